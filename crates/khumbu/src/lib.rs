@@ -1,0 +1,1 @@
+//! An autotuner for MPI + GPU programs.
