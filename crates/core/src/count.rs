@@ -1,0 +1,157 @@
+//! How many orders a space has.
+//!
+//! For one set of choices it is the number of topological orders, times the number of ways to
+//! split the device ops among unnamed streams. Topological orders are counted over sets of issued
+//! ops while those are few enough. Otherwise they are estimated by the mean product of the
+//! branching along random playouts (Knuth, *Estimating the efficiency of backtrack programs*, 1975).
+
+use num_bigint::BigUint;
+use num_traits::{One, Zero};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use rustc_hash::FxHashMap;
+
+use crate::{Dag, Graph, Kind, Process, Space};
+
+/// The sets of issued ops that one variant may visit: above the 2^20 of 20 ops.
+const SETS: usize = 1_200_000;
+/// The work, in sets visited and ops built, that all variants together may take.
+const WORK: usize = 40_000_000;
+
+/// The size of a [`Space`], not counting the placement of syncs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Orders {
+    /// The number of orders, in decimal.
+    pub count: String,
+    /// False if the count is an estimate, rounded to two digits.
+    pub exact: bool,
+}
+
+impl Space {
+    /// Counts the schedules without their syncs, up to renaming of streams, over all choices.
+    pub fn orders(&self) -> Orders {
+        let exact = self.count(&mut vec![None; self.graph().choices().len()], &mut { WORK });
+        Orders { exact: exact.is_some(), count: exact.map_or_else(|| self.estimate(), |count| count.to_string()) }
+    }
+
+    fn count(&self, made: &mut Vec<Option<usize>>, work: &mut usize) -> Option<BigUint> {
+        let graph = self.graph();
+        let (mut factor, before) = (BigUint::one(), made.clone());
+        let total = loop {
+            let Some(choice) = graph.open_choice(made) else {
+                *work = work.checked_sub(100 * graph.ops().len())?;
+                let dag = graph.dag(made);
+                break topological_orders(&dag, work)? * partitions(devices(graph, &dag), self.streams());
+            };
+            let values = graph.choices()[choice].values.len();
+            if graph.choices()[choice].is_parameter || interchangeable(graph, choice) {
+                made[choice] = Some(0);
+                factor *= values;
+                continue;
+            }
+            let each = |value| {
+                made[choice] = Some(value);
+                self.count(made, work)
+            };
+            break (0..values).map(each).sum::<Option<BigUint>>()?;
+        };
+        *made = before;
+        Some(total * factor)
+    }
+
+    fn estimate(&self) -> String {
+        let graph = self.graph();
+        let mut rng = SmallRng::seed_from_u64(0);
+        let (variants, playouts) = (if graph.choices().is_empty() { 1 } else { 40 }, 2_000_000 / graph.ops().len());
+        let mut logs = Vec::new();
+        for _ in 0..variants {
+            let mut log = 0.0;
+            let made = graph.choose(|choice| {
+                let values = graph.choices()[choice].values.len();
+                log += (values as f64).log10();
+                rng.random_range(0..values)
+            });
+            let dag = graph.dag(&made);
+            let digits = partitions(devices(graph, &dag), self.streams()).to_string();
+            log += digits.len() as f64 + format!("0.{digits}").parse::<f64>().expect("decimal digits").log10();
+            let count = (playouts / variants / (1 + dag.edges().len() / graph.ops().len())).max(1);
+            logs.extend((0..count).map(|_| log + playout(graph, &dag, &mut rng)));
+        }
+        let top = logs.iter().copied().fold(0.0, f64::max);
+        let log = top + (logs.iter().map(|log| 10f64.powf(log - top)).sum::<f64>() / logs.len() as f64).log10();
+        let zeros = (log.floor() - 1.0).max(0.0);
+        format!("{:.0}{}", 10f64.powf(log - zeros), "0".repeat(zeros as usize))
+    }
+}
+
+/// Whether a choice's alternatives are single ops that all give the same edges.
+fn interchangeable(graph: &Graph, choice: usize) -> bool {
+    let ops: Vec<_> = graph.ops().iter().filter(|op| op.alternative.is_some_and(|(of, _)| of == choice)).collect();
+    let choice = &graph.choices()[choice];
+    ops.len() == choice.values.len()
+        && ops.iter().all(|op| {
+            let first = ops[0];
+            op.name == choice.name
+                && (op.kind, op.channel, &op.accesses, &op.parameters)
+                    == (first.kind, first.channel, &first.accesses, &first.parameters)
+        })
+}
+
+fn devices(graph: &Graph, dag: &Dag) -> usize {
+    dag.ops().iter().filter(|&&op| graph.ops()[op].kind == Kind::Device).count()
+}
+
+/// The ways to split `items` into at most `groups` groups: a sum of Stirling numbers.
+fn partitions(items: usize, groups: usize) -> BigUint {
+    let mut ways = vec![BigUint::zero(); groups + 1];
+    ways[0] = BigUint::one();
+    for _ in 0..items {
+        for used in (1..=groups).rev() {
+            ways[used] = &ways[used] * used + &ways[used - 1];
+        }
+        ways[0] = BigUint::zero();
+    }
+    ways.into_iter().sum()
+}
+
+fn topological_orders(dag: &Dag, work: &mut usize) -> Option<u128> {
+    let ops = dag.ops();
+    if ops.len() > u128::BITS as usize {
+        return ops.windows(2).all(|pair| dag.precedes(pair[0], pair[1])).then_some(1);
+    }
+    let needs = |&op: &usize| (0..ops.len()).filter(|&bit| dag.precedes(ops[bit], op)).map(|bit| 1u128 << bit).sum();
+    let needs: Vec<u128> = ops.iter().map(needs).collect();
+    let (mut layer, mut visited) = (FxHashMap::from_iter([(0u128, 1u128)]), 0);
+    for _ in ops {
+        let mut next: FxHashMap<u128, u128> = FxHashMap::default();
+        for (&issued, &ways) in &layer {
+            for bit in (0..ops.len()).filter(|&bit| issued >> bit & 1 == 0 && needs[bit] & !issued == 0) {
+                let total = next.entry(issued | 1 << bit).or_default();
+                *total = total.checked_add(ways)?;
+            }
+            if visited + next.len() > SETS {
+                return None;
+            }
+        }
+        visited += next.len();
+        layer = next;
+    }
+    *work = work.checked_sub(visited)?;
+    layer.into_values().next()
+}
+
+/// The decimal logarithm of the product of the branching along one random order.
+fn playout(graph: &Graph, dag: &Dag, rng: &mut SmallRng) -> f64 {
+    let mut lacking: Vec<usize> = (0..graph.ops().len()).map(|op| dag.predecessors(op).len()).collect();
+    let mut ready: Vec<usize> = dag.ops().iter().copied().filter(|&op| lacking[op] == 0).collect();
+    let mut log = 0.0;
+    while !ready.is_empty() {
+        log += (ready.len() as f64).log10();
+        for &next in dag.successors(ready.swap_remove(rng.random_range(0..ready.len()))) {
+            lacking[next] -= 1;
+            ready.extend((lacking[next] == 0).then_some(next));
+        }
+    }
+    log
+}

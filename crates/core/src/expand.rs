@@ -1,0 +1,363 @@
+//! Turns a nested spec into flat tables, resolving and checking every name.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::graph::{Guard, Node, Tables};
+use crate::{Access, Choice, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec, did_you_mean};
+
+type Result<T> = std::result::Result<T, GraphError>;
+
+/// Where in the nesting an op is being expanded.
+#[derive(Clone, Default)]
+struct Scope<'a> {
+    prefix: String,
+    guard: Guard,
+    depth: usize,
+    binds: Vec<&'a BTreeMap<String, Access>>,
+}
+
+/// What a declared op expanded to.
+struct Item {
+    enter: Node,
+    leave: Node,
+    ops: Range<usize>,
+}
+
+struct Expander<'a> {
+    root: &'a Spec,
+    tables: Tables,
+    channels: FxHashMap<String, usize>,
+    choice_names: FxHashSet<String>,
+    /// The parameters of the enclosing graphs, innermost last.
+    visible: Vec<(&'a str, usize)>,
+}
+
+pub(crate) fn expand(root: &Spec) -> Result<Tables> {
+    let mut names = FxHashSet::default();
+    for (index, graph) in root.graphs.iter().enumerate() {
+        let place = item(&[], "graph", index);
+        if !names.insert(&graph.name) {
+            return Err(GraphError::at(&place, "name", format!("two graphs are named {:?}; rename one", graph.name)));
+        }
+        if !graph.graphs.is_empty() {
+            return Err(GraphError::at(&place, "graph", "declare every reusable graph at the top level".into()));
+        }
+    }
+    let mut expander = Expander {
+        root,
+        tables: Tables::default(),
+        channels: FxHashMap::default(),
+        choice_names: FxHashSet::default(),
+        visible: Vec::new(),
+    };
+    expander.graph(&root.parameters, &root.ops, &[], &Scope::default())?;
+    if expander.tables.ops.is_empty() {
+        return Err(GraphError::new(&[], format!("graph {:?} has no ops; add one", root.name)));
+    }
+    Ok(expander.tables)
+}
+
+fn item(place: &[Key], list: &'static str, index: usize) -> Vec<Key> {
+    [place, &[Key::Field(list), Key::Item(index)]].concat()
+}
+
+/// Indexes `ops` by name.
+fn by_name<'a>(ops: &'a [OpSpec], place: &[Key], list: &'static str) -> Result<FxHashMap<&'a str, usize>> {
+    let mut names = FxHashMap::default();
+    for (index, op) in ops.iter().enumerate() {
+        let fault = if op.name.is_empty() || op.name.contains('/') {
+            format!("{:?} cannot name an {list}: a name is not empty and has no \"/\"", op.name)
+        } else if names.insert(op.name.as_str(), index).is_some() {
+            format!("two {list}s are named {:?}; rename one", op.name)
+        } else {
+            continue;
+        };
+        return Err(GraphError::at(&item(place, list, index), "name", fault));
+    }
+    Ok(names)
+}
+
+/// Refuses keys that mean nothing for the op's kind, and demands those that it needs.
+fn check_keys(op: &OpSpec, name: &str, place: &[Key]) -> Result<()> {
+    use Kind::{Choice, Compound, Device, Host, Post, Wait};
+    const RUNS: &[Kind] = &[Host, Device, Post];
+    let keys: [(_, _, &[Kind], _); 10] = [
+        ("reads", !op.reads.is_empty(), RUNS, None),
+        ("writes", !op.writes.is_empty(), RUNS, None),
+        ("accumulates", !op.accumulates.is_empty(), &[Host, Device], None),
+        ("parameters", !op.parameters.is_empty(), RUNS, None),
+        ("channel", op.channel.is_some(), &[Host, Device, Post, Wait], Some(Post)),
+        ("for", op.completes.is_some(), &[Wait], Some(Wait)),
+        ("alternative", !op.alternatives.is_empty(), &[Choice], Some(Choice)),
+        ("op", !op.ops.is_empty(), &[Compound], None),
+        ("graph", op.graph.is_some(), &[Compound], None),
+        ("bind", !op.bind.is_empty(), &[Compound], None),
+    ];
+    for (key, given, allowed, needed_by) in keys {
+        if given && !allowed.contains(&op.kind) {
+            let kinds: Vec<_> = allowed.iter().map(Kind::to_string).collect();
+            let fault = format!("{} op {name:?} cannot have `{key}`, which is for {} ops", op.kind, kinds.join(", "));
+            return Err(GraphError::at(place, key, fault));
+        }
+        if !given && needed_by == Some(op.kind) {
+            return Err(GraphError::new(place, format!("{} op {name:?} needs `{key}`; add it", op.kind)));
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Expander<'a> {
+    fn graph(
+        &mut self,
+        parameters: &'a [Parameter],
+        ops: &'a [OpSpec],
+        place: &[Key],
+        scope: &Scope<'a>,
+    ) -> Result<Vec<Item>> {
+        let outer = self.visible.len();
+        for (index, parameter) in parameters.iter().enumerate() {
+            self.parameter(parameter, &item(place, "parameter", index), scope)?;
+        }
+        let names = by_name(ops, place, "op")?;
+        let mut items = Vec::new();
+        for (index, op) in ops.iter().enumerate() {
+            items.push(self.op(op, format!("{}{}", scope.prefix, op.name), &item(place, "op", index), scope)?);
+        }
+        for (index, op) in ops.iter().enumerate() {
+            let (place, name) = (item(place, "op", index), format!("{}{}", scope.prefix, op.name));
+            let find = |other: &str, key, relation| {
+                names.get(other).copied().ok_or_else(|| {
+                    let hint = did_you_mean(other, ops.iter().map(|op| op.name.as_str()).filter(|&n| n != op.name));
+                    GraphError::at(&place, key, format!("op {name:?} {relation} {other:?}, which does not exist{hint}"))
+                })
+            };
+            let mut earlier =
+                op.after.iter().map(|other| find(other, "after", "comes after")).collect::<Result<Vec<_>>>()?;
+            earlier.sort_unstable();
+            earlier.dedup();
+            self.tables
+                .links
+                .extend(earlier.iter().map(|&other| (items[other].leave, items[index].enter, scope.guard)));
+            if let Some(post) = &op.completes {
+                let post = find(post, "for", "waits for")?;
+                self.pair(&ops[post], items[post].ops.clone(), items[index].ops.start)?;
+            }
+        }
+        let first = items.first().map_or(self.tables.ops.len(), |item| item.ops.start);
+        if let Some(post) = self.tables.ops[first..].iter().find(|op| op.kind == Kind::Post && op.wait.is_none()) {
+            let own_name = post.name.rsplit('/').next().unwrap_or_default();
+            let fault =
+                format!("post {:?} has no wait; add an op with kind = \"wait\" and for = {own_name:?}", post.name);
+            return Err(GraphError::new(&post.place, fault));
+        }
+        self.visible.truncate(outer);
+        Ok(items)
+    }
+
+    /// Ties `wait` to a post, or to a choice between posts.
+    fn pair(&mut self, declared: &OpSpec, posts: Range<usize>, wait: usize) -> Result<()> {
+        let ops = &mut self.tables.ops;
+        let (name, place) = (ops[wait].name.clone(), ops[wait].place.clone());
+        let fault = |cause: &str| {
+            Err(GraphError::at(&place, "for", format!("wait {name:?} is for {:?}, {cause}", declared.name)))
+        };
+        let is_post = |op: &OpSpec| op.kind == Kind::Post;
+        if !(is_post(declared) || declared.kind == Kind::Choice && declared.alternatives.iter().all(is_post)) {
+            return fault(&format!("which is a {} op; name a post", declared.kind));
+        }
+        for post in posts {
+            if let Some(other) = ops[post].wait.replace(wait) {
+                return fault(&format!("which {:?} already completes; remove one wait", ops[other].name));
+            }
+            if ops[wait].channel.is_some_and(|channel| Some(channel) != ops[post].channel) {
+                return fault("which is on another channel; a post and its wait share one");
+            }
+            ops[wait].channel = ops[post].channel;
+        }
+        Ok(())
+    }
+
+    fn parameter(&mut self, parameter: &'a Parameter, place: &[Key], scope: &Scope) -> Result<()> {
+        let name = format!("{}{}", scope.prefix, parameter.name);
+        let distinct: FxHashSet<_> = parameter.values.iter().map(ToString::to_string).collect();
+        let finite = |value: &crate::Value| !matches!(value, crate::Value::Real(real) if !real.is_finite());
+        let count = parameter.values.len();
+        if !(1..=MAX_OPS).contains(&count) || distinct.len() < count || !parameter.values.iter().all(finite) {
+            let fault = format!("parameter {name:?} needs 1 to {MAX_OPS} values, all finite and none repeated");
+            return Err(GraphError::at(place, "values", fault));
+        }
+        let choice = Choice {
+            name,
+            values: parameter.values.clone(),
+            is_parameter: true,
+            guard: scope.guard,
+            readers: Vec::new(),
+        };
+        let index = self.choice(choice, place)?;
+        self.visible.push((&parameter.name, index));
+        Ok(())
+    }
+
+    fn choice(&mut self, choice: Choice, place: &[Key]) -> Result<usize> {
+        if self.tables.choices.len() == MAX_OPS {
+            return Err(GraphError::new(
+                place,
+                format!("the graph passes the limit of {MAX_OPS} choices and parameters"),
+            ));
+        }
+        // Two alternatives of one choice may each hold an inner choice of the same name.
+        let exclusive = self
+            .tables
+            .choices
+            .iter()
+            .filter(|other| other.name == choice.name)
+            .all(|other| crate::dag::exclusive(&self.tables, other.guard, choice.guard));
+        if !self.choice_names.insert(choice.name.clone()) && !exclusive {
+            return Err(GraphError::at(
+                place,
+                "name",
+                format!("two choices or parameters are named {:?}; rename one", choice.name),
+            ));
+        }
+        self.tables.choices.push(choice);
+        Ok(self.tables.choices.len() - 1)
+    }
+
+    fn op(&mut self, op: &'a OpSpec, name: String, place: &[Key], scope: &Scope<'a>) -> Result<Item> {
+        check_keys(op, &name, place)?;
+        let first = self.tables.ops.len();
+        if !matches!(op.kind, Kind::Choice | Kind::Compound) {
+            self.leaf(op, name, place, scope)?;
+            return Ok(Item { enter: Node::Op(first), leave: Node::Op(first), ops: first..first + 1 });
+        }
+        if scope.depth == MAX_NESTING {
+            let fault = format!(
+                "op {:?} passes the limit of {MAX_NESTING} levels of nesting; does a graph contain itself?",
+                op.name
+            );
+            return Err(GraphError::new(place, fault));
+        }
+        let group = self.tables.groups.len();
+        if group == 2 * MAX_OPS {
+            return Err(GraphError::new(place, format!("the graph passes the limit of {group} choices and compounds")));
+        }
+        self.tables.groups.push((name.clone(), place.to_vec()));
+        let (enter, leave) = (Node::Enter(group), Node::Leave(group));
+        let inner = Scope { depth: scope.depth + 1, ..scope.clone() };
+        let members = match op.kind {
+            Kind::Choice => self.alternatives(op, name, place, inner)?,
+            _ => self.compound(op, &name, place, inner)?.into_iter().map(|item| (item, scope.guard)).collect(),
+        };
+        // The direct link carries dependencies across a group that turns out empty.
+        self.tables.links.push((enter, leave, scope.guard));
+        for (member, guard) in members {
+            self.tables.links.extend([(enter, member.enter, guard), (member.leave, leave, guard)]);
+        }
+        Ok(Item { enter, leave, ops: first..self.tables.ops.len() })
+    }
+
+    fn alternatives(
+        &mut self,
+        op: &'a OpSpec,
+        name: String,
+        place: &[Key],
+        mut scope: Scope<'a>,
+    ) -> Result<Vec<(Item, Guard)>> {
+        by_name(&op.alternatives, place, "alternative")?;
+        let values = op.alternatives.iter().map(|alternative| alternative.name.as_str().into()).collect();
+        let choice =
+            Choice { name: name.clone(), values, is_parameter: false, guard: scope.guard, readers: Vec::new() };
+        let choice = self.choice(choice, place)?;
+        let mut members = Vec::new();
+        for (index, alternative) in op.alternatives.iter().enumerate() {
+            let place = item(place, "alternative", index);
+            if matches!(alternative.kind, Kind::Wait | Kind::Choice) {
+                let fault =
+                    format!("an alternative of {name:?} cannot be a {}; put it inside a compound", alternative.kind);
+                return Err(GraphError::at(&place, "kind", fault));
+            }
+            if !alternative.after.is_empty() {
+                return Err(GraphError::at(
+                    &place,
+                    "after",
+                    format!("an alternative has no `after`; move it to the choice {name:?}"),
+                ));
+            }
+            scope.guard = Some((choice, index));
+            members.push((self.op(alternative, name.clone(), &place, &scope)?, scope.guard));
+        }
+        Ok(members)
+    }
+
+    fn compound(&mut self, op: &'a OpSpec, name: &str, place: &[Key], mut scope: Scope<'a>) -> Result<Vec<Item>> {
+        scope.prefix = format!("{name}/");
+        scope.binds.push(&op.bind);
+        let Some(wanted) = &op.graph else { return self.graph(&[], &op.ops, place, &scope) };
+        if !op.ops.is_empty() {
+            return Err(GraphError::at(
+                place,
+                "graph",
+                format!("compound {name:?} has both `graph` and ops of its own; keep one"),
+            ));
+        }
+        let graphs = &self.root.graphs;
+        let Some(index) = graphs.iter().position(|graph| graph.name == *wanted) else {
+            let hint = did_you_mean(wanted, graphs.iter().map(|graph| graph.name.as_str()));
+            return Err(GraphError::at(
+                place,
+                "graph",
+                format!("compound {name:?} uses graph {wanted:?}, which does not exist{hint}"),
+            ));
+        };
+        self.graph(&graphs[index].parameters, &graphs[index].ops, &item(&[], "graph", index), &scope)
+    }
+
+    fn leaf(&mut self, op: &OpSpec, name: String, place: &[Key], scope: &Scope) -> Result<()> {
+        let index = self.tables.ops.len();
+        if index == MAX_OPS {
+            return Err(GraphError::new(place, format!("the graph passes the limit of {MAX_OPS} ops")));
+        }
+        let mut parameters = Vec::new();
+        for wanted in &op.parameters {
+            let Some(&(_, choice)) = self.visible.iter().rfind(|(known, _)| known == wanted) else {
+                let hint = did_you_mean(wanted, self.visible.iter().map(|&(known, _)| known));
+                let fault = format!("op {name:?} reads parameter {wanted:?}, which does not exist{hint}");
+                return Err(GraphError::at(place, "parameters", fault));
+            };
+            self.tables.choices[choice].readers.push(index);
+            parameters.push(choice);
+        }
+        let channel = op.channel.as_ref().map(|channel| {
+            *self.channels.entry(format!("{}{channel}", scope.prefix)).or_insert_with_key(|channel| {
+                self.tables.channels.push(channel.clone());
+                self.tables.channels.len() - 1
+            })
+        });
+        let accesses = [&op.reads, &op.writes, &op.accumulates]
+            .map(|list| list.iter().map(|access| bound(access, scope)).collect());
+        let place = place.to_vec();
+        self.tables.ops.push(Op {
+            name,
+            kind: op.kind,
+            channel,
+            wait: None,
+            parameters,
+            alternative: scope.guard,
+            accesses,
+            place,
+        });
+        Ok(())
+    }
+}
+
+/// `access` in the outermost graph's names. A region of a bound region counts as all of the latter.
+fn bound(access: &Access, scope: &Scope) -> Access {
+    scope.binds.iter().rev().fold(access.clone(), |access, binds| match binds.get(&access.buffer) {
+        Some(outer) if outer.region.is_empty() => Access { buffer: outer.buffer.clone(), region: access.region },
+        Some(outer) => outer.clone(),
+        None => access,
+    })
+}

@@ -1,0 +1,135 @@
+//! A schedule as files hold it: by name, so that it needs no graph to be read.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Action, Graph, Illegal, Schedule, Value, did_you_mean};
+
+const FORMAT: u32 = 1;
+
+/// A schedule in its JSON form. [`Graph::name`] makes one, and [`Graph::resolve`] reads one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NamedSchedule {
+    #[serde(default)]
+    format: Format,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    choices: BTreeMap<String, Value>,
+    actions: Vec<NamedAction>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
+struct Format;
+
+impl TryFrom<u32> for Format {
+    type Error = String;
+
+    fn try_from(format: u32) -> Result<Self, String> {
+        let unknown =
+            || format!("the schedule has format {format}, but this Khumbu reads format {FORMAT}; use a newer one");
+        (format == FORMAT).then_some(Self).ok_or_else(unknown)
+    }
+}
+
+impl From<Format> for u32 {
+    fn from(_: Format) -> Self {
+        FORMAT
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NamedAction {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    op: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    record: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream_wait: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_wait: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream: Option<usize>,
+}
+
+impl Graph {
+    /// The JSON form of one of this graph's schedules.
+    pub fn name(&self, schedule: &Schedule) -> NamedSchedule {
+        let made = self.choices().iter().zip(&schedule.choices);
+        let choices =
+            made.filter_map(|(choice, value)| Some((choice.name.clone(), choice.values[(*value)?].clone()))).collect();
+        let name = |action: &Action| {
+            let mut named = NamedAction { stream: action.stream(), ..NamedAction::default() };
+            match *action {
+                Action::Host { op } | Action::Device { op, .. } => named.op = Some(self.ops()[op].name.clone()),
+                Action::Record { event, .. } => named.record = Some(event),
+                Action::StreamWait { event, .. } => named.stream_wait = Some(event),
+                Action::HostWait { event } => named.host_wait = Some(event),
+            }
+            named
+        };
+        NamedSchedule { format: Format, choices, actions: schedule.actions.iter().map(name).collect() }
+    }
+
+    /// Looks up a schedule's names, and checks that it is legal.
+    ///
+    /// A choice that is left out takes its first value. A graph without choices ignores the
+    /// schedule's: they pick implementations, which such a graph does not describe.
+    ///
+    /// # Errors
+    /// If a name is unknown, or as [`Graph::check`].
+    pub fn resolve(&self, named: &NamedSchedule) -> Result<Schedule, Illegal> {
+        let choices = self.resolve_choices(&named.choices)?;
+        let dag = self.dag(&choices);
+        let ops: FxHashMap<&str, usize> = dag.ops().iter().map(|&op| (self.ops()[op].name.as_str(), op)).collect();
+        let resolve = |(index, action): (usize, &NamedAction)| {
+            Ok(match (&action.op, action.record, action.stream_wait, action.host_wait, action.stream) {
+                (Some(name), None, None, None, stream) => {
+                    let &op = ops.get(name.as_str()).ok_or_else(|| {
+                        let hint = did_you_mean(name, dag.ops().iter().map(|&op| self.ops()[op].name.as_str()));
+                        Illegal(format!("the graph has no op {name:?}{hint}"))
+                    })?;
+                    stream.map_or(Action::Host { op }, |stream| Action::Device { op, stream })
+                }
+                (None, Some(event), None, None, Some(stream)) => Action::Record { event, stream },
+                (None, None, Some(event), None, Some(stream)) => Action::StreamWait { event, stream },
+                (None, None, None, Some(event), None) => Action::HostWait { event },
+                _ => {
+                    let forms = "`op`, `host_wait`, or `stream` with one of `op`, `record` and `stream_wait`";
+                    return Err(Illegal(format!("action {index} must have {forms}")));
+                }
+            })
+        };
+        let schedule = Schedule::new(choices, named.actions.iter().enumerate().map(resolve).collect::<Result<_, _>>()?);
+        self.check(&schedule)?;
+        Ok(schedule)
+    }
+
+    fn resolve_choices(&self, named: &BTreeMap<String, Value>) -> Result<Vec<Option<usize>>, Illegal> {
+        let known = || self.choices().iter().map(|choice| choice.name.as_str());
+        if let Some(name) = named.keys().find(|name| !self.choices().is_empty() && known().all(|other| other != *name))
+        {
+            return Err(Illegal(format!(
+                "the graph has no choice or parameter {name:?}{}",
+                did_you_mean(name, known())
+            )));
+        }
+        let mut fault = None;
+        let made = self.choose(|choice| {
+            let choice = &self.choices()[choice];
+            let Some(wanted) = named.get(&choice.name).map(Value::to_string) else { return 0 };
+            let values: Vec<_> = choice.values.iter().map(Value::to_string).collect();
+            values.iter().position(|value| *value == wanted).unwrap_or_else(|| {
+                fault = Some(Illegal(format!(
+                    "{:?} cannot be {wanted:?}: it is one of {}",
+                    choice.name,
+                    values.join(", ")
+                )));
+                0
+            })
+        });
+        fault.map_or(Ok(made), Err)
+    }
+}

@@ -1,0 +1,159 @@
+//! All that one tuning knows: where it ran, its trials, and its result.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Graph, Schedule, Trial};
+
+/// Where a run's times come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Source {
+    /// Measured while tuning.
+    #[default]
+    Measured,
+    /// Looked up in a recording.
+    Replayed,
+}
+
+/// How a run was made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Provenance {
+    /// Where the times come from.
+    pub source: Source,
+    /// When the run began, in RFC 3339.
+    pub started: String,
+    /// The solver's seed.
+    pub seed: u64,
+    /// What was tuned: all that must be the same for trials to be comparable.
+    pub subject: BTreeMap<String, String>,
+    /// How it was searched.
+    pub options: BTreeMap<String, String>,
+    /// The software's versions.
+    pub versions: BTreeMap<String, String>,
+    /// The program and its arguments.
+    pub command_line: Vec<String>,
+    /// The machine.
+    pub hardware: BTreeMap<String, String>,
+}
+
+/// Why a search ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StopReason {
+    /// Every schedule was tried.
+    Exhausted,
+    /// The budget of trials was spent.
+    Trials,
+    /// The budget of time was spent.
+    Time,
+    /// It was asked to stop.
+    Interrupted,
+}
+
+/// The result of racing the finalists against the baseline on fresh samples.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The baseline's median seconds a step.
+    pub baseline_seconds: f64,
+    /// The winner's median speed-up over the baseline; 1 if the baseline is kept.
+    pub speedup: f64,
+    /// A 95% interval for the leading finalist's speed-up, corrected for the number of finalists.
+    /// If the baseline is kept, it includes 1.
+    pub speedup_interval: [f64; 2],
+    /// Whether the gain is beyond noise. If not, the baseline is kept.
+    pub significant: bool,
+    /// For the baseline and each finalist: its trial's index, and its time in each round.
+    pub rounds: Vec<(usize, Vec<f64>)>,
+}
+
+/// When one action ran, in seconds from the start of the step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    /// When it began.
+    pub start: f64,
+    /// When it ended.
+    pub end: f64,
+}
+
+/// One timed step of a schedule.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Profile {
+    /// For each action, when the host was busy with it.
+    pub host: Vec<Interval>,
+    /// For each action, when its stream ran it, if it is a device op.
+    pub device: Vec<Option<Interval>>,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The index of the winning trial.
+    pub best: usize,
+    /// Its seconds a step: from the race if there was one.
+    pub best_seconds: f64,
+    /// Why the search ended.
+    pub stop: StopReason,
+    /// The race, if there was one.
+    #[serde(default)]
+    pub verdict: Option<Verdict>,
+    /// A profile for each rank, by trial index, for the baseline and the winner.
+    #[serde(default)]
+    pub profiles: BTreeMap<usize, Vec<Profile>>,
+    /// Where the tuning's time went, in seconds.
+    #[serde(default)]
+    pub spent: BTreeMap<String, f64>,
+}
+
+impl Summary {
+    /// A result with no race and no profiles.
+    pub fn new(best: usize, best_seconds: f64, stop: StopReason) -> Self {
+        Self { best, best_seconds, stop, verdict: None, profiles: BTreeMap::new(), spent: BTreeMap::new() }
+    }
+}
+
+/// One tuning.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Run {
+    /// What was scheduled.
+    pub graph: Graph,
+    /// How the run was made.
+    pub provenance: Provenance,
+    /// The trials, in order. In a measured run the first is the baseline.
+    pub trials: Vec<Trial>,
+    /// The result, once the run has ended.
+    pub summary: Option<Summary>,
+}
+
+impl Run {
+    /// A run with no trials yet.
+    pub fn new(graph: Graph, provenance: Provenance) -> Self {
+        Self { graph, provenance, trials: Vec::new(), summary: None }
+    }
+
+    /// The index of the winner, or of the fastest trial so far if the run has not ended.
+    pub fn best(&self) -> Option<usize> {
+        let fastest = || self.timed().min_by(|a, b| a.2.total_cmp(&b.2)).map(|timed| timed.0);
+        self.summary.as_ref().map(|summary| summary.best).or_else(fastest)
+    }
+
+    /// The index of the baseline, if the run has one.
+    pub fn baseline(&self) -> Option<usize> {
+        let has_one = self.provenance.options.contains_key("baseline");
+        self.trials.first().filter(|trial| has_one && trial.outcome.is_ok()).map(|_| 0)
+    }
+
+    /// The index, schedule and seconds of each trial that did not fail.
+    pub fn timed(&self) -> impl Iterator<Item = (usize, &Schedule, f64)> {
+        self.trials.iter().enumerate().filter_map(|(index, trial)| Some((index, &trial.schedule, trial.seconds()?)))
+    }
+}

@@ -1,0 +1,148 @@
+//! Schedules, and their identity up to renaming.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use rustc_hash::FxHashMap;
+
+use crate::{Graph, Issue};
+
+/// One thing that the host does. Ops are indices into [`Graph::ops`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the fields are an op, a stream and an event, each counted from 0")]
+pub enum Action {
+    /// Run a host op, a post or a wait.
+    Host { op: usize },
+    /// Queue a device op on a stream.
+    Device { op: usize, stream: usize },
+    /// Record an event, which happens once the stream's earlier work is done.
+    Record { event: usize, stream: usize },
+    /// Hold the stream's later work until the event.
+    StreamWait { event: usize, stream: usize },
+    /// Block the host until the event.
+    HostWait { event: usize },
+}
+
+impl Action {
+    /// The op that this issues, unless it is a sync.
+    #[inline]
+    pub fn op(self) -> Option<usize> {
+        match self {
+            Self::Host { op } | Self::Device { op, .. } => Some(op),
+            _ => None,
+        }
+    }
+
+    /// The stream that this is queued on.
+    #[inline]
+    pub fn stream(self) -> Option<usize> {
+        match self {
+            Self::Device { stream, .. } | Self::Record { stream, .. } | Self::StreamWait { stream, .. } => Some(stream),
+            _ => None,
+        }
+    }
+
+    /// The event that this waits for.
+    #[inline]
+    pub fn awaited(self) -> Option<usize> {
+        match self {
+            Self::StreamWait { event, .. } | Self::HostWait { event } => Some(event),
+            _ => None,
+        }
+    }
+}
+
+/// One way to run a graph.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Schedule {
+    /// For each of [`Graph::choices`], the index of its value; `None` where it does not arise.
+    pub choices: Vec<Option<usize>>,
+    /// What the host does, in order.
+    pub actions: Vec<Action>,
+}
+
+impl Schedule {
+    /// An unchecked schedule: see [`Graph::check`].
+    pub fn new(choices: Vec<Option<usize>>, actions: Vec<Action>) -> Self {
+        Self { choices, actions }
+    }
+
+    /// One more than the highest stream used.
+    pub fn streams(&self) -> usize {
+        self.actions.iter().filter_map(|action| action.stream()).max().map_or(0, |stream| stream + 1)
+    }
+
+    /// The ops as they are issued, without the syncs.
+    pub fn order(&self) -> Vec<Issue> {
+        self.actions.iter().filter_map(|action| Some(Issue { op: action.op()?, stream: action.stream() })).collect()
+    }
+
+    /// The same schedule, with streams numbered by their first op and events by their record.
+    pub fn canonical(&self) -> Self {
+        fn number(names: &mut FxHashMap<usize, usize>, name: usize) -> usize {
+            let next = names.len();
+            *names.entry(name).or_insert(next)
+        }
+        let (mut streams, mut events) = (FxHashMap::default(), FxHashMap::default());
+        for action in &self.actions {
+            if let Action::Device { stream, .. } = *action {
+                number(&mut streams, stream);
+            }
+        }
+        let rename = |action: &Action| match *action {
+            Action::Host { op } => Action::Host { op },
+            Action::Device { op, stream } => Action::Device { op, stream: number(&mut streams, stream) },
+            Action::Record { event, stream } => {
+                Action::Record { event: number(&mut events, event), stream: number(&mut streams, stream) }
+            }
+            Action::StreamWait { event, stream } => {
+                Action::StreamWait { event: number(&mut events, event), stream: number(&mut streams, stream) }
+            }
+            Action::HostWait { event } => Action::HostWait { event: number(&mut events, event) },
+        };
+        Self::new(self.choices.clone(), self.actions.iter().map(rename).collect())
+    }
+
+    /// A hash that is equal for renamings of one schedule. It is not stable between builds.
+    pub fn fingerprint(&self) -> u64 {
+        let pack = |kind: u64, id: usize, stream: usize| kind | (stream as u64) << 3 | (id as u64) << 24;
+        let mut hasher = DefaultHasher::new();
+        self.choices.hash(&mut hasher);
+        for action in self.canonical().actions {
+            hasher.write_u64(match action {
+                Action::Host { op } => pack(0, op, 0),
+                Action::Device { op, stream } => pack(1, op, stream),
+                Action::Record { event, stream } => pack(2, event, stream),
+                Action::StreamWait { event, stream } => pack(3, event, stream),
+                Action::HostWait { event } => pack(4, event, 0),
+            });
+        }
+        hasher.finish()
+    }
+}
+
+impl Graph {
+    /// For each action of a legal schedule: who acts, and what it does, in words.
+    pub fn describe(&self, schedule: &Schedule) -> Vec<(String, String)> {
+        let (mut latest, mut marks) = (FxHashMap::default(), FxHashMap::default());
+        let describe = |action: &Action| {
+            let text = match *action {
+                Action::Host { op } => self.label(op),
+                Action::Device { op, stream } => {
+                    latest.insert(stream, &self.ops()[op].name);
+                    self.label(op)
+                }
+                Action::Record { event, stream } => {
+                    marks
+                        .insert(event, latest.get(&stream).map_or_else(String::new, |name| format!(" (after {name})")));
+                    format!("record event {event}")
+                }
+                Action::StreamWait { event, .. } | Action::HostWait { event } => {
+                    format!("wait for event {event}{}", marks.get(&event).map_or("", String::as_str))
+                }
+            };
+            (action.stream().map_or_else(|| "host".into(), |stream| format!("stream {stream}")), text)
+        };
+        schedule.actions.iter().map(describe).collect()
+    }
+}

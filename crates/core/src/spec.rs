@@ -1,0 +1,174 @@
+//! A graph as the user wrote it. This is also the schema of the graph file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Access;
+
+/// A graph as declared: nested, with names not yet resolved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Spec {
+    /// The graph's name.
+    pub name: String,
+    /// Its parameters.
+    #[serde(rename = "parameter", default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<Parameter>,
+    /// Its ops, in declaration order.
+    #[serde(rename = "op", default)]
+    pub ops: Vec<OpSpec>,
+    /// Reusable graphs that compounds name. Only the outermost graph has any.
+    #[serde(rename = "graph", default, skip_serializing_if = "Vec::is_empty")]
+    pub graphs: Vec<Spec>,
+}
+
+impl Spec {
+    /// An empty graph.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+/// What an op is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Runs on the rank's control thread, and is done when it returns.
+    Host,
+    /// Is queued on a stream, and is done some time later.
+    Device,
+    /// Starts transfers on a channel.
+    Post,
+    /// Completes a post.
+    Wait,
+    /// One of several alternatives.
+    Choice,
+    /// A graph, expanded in place.
+    Compound,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One declared op.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct OpSpec {
+    /// Unique within its graph.
+    pub name: String,
+    /// What it is.
+    pub kind: Kind,
+    /// Ops of the same graph that must be done first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
+    /// What it reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reads: Vec<Access>,
+    /// What it writes, and may read too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<Access>,
+    /// What it adds to atomically.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accumulates: Vec<Access>,
+    /// The parameters that it reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<String>,
+    /// The channel that it communicates on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub channel: Option<String>,
+    /// For a wait: the post that it completes.
+    #[serde(rename = "for", default, skip_serializing_if = "Option::is_none")]
+    pub completes: Option<String>,
+    /// For a choice: its alternatives. The first is the default.
+    #[serde(rename = "alternative", default, skip_serializing_if = "Vec::is_empty")]
+    pub alternatives: Vec<OpSpec>,
+    /// For a compound: its ops, written in place.
+    #[serde(rename = "op", default, skip_serializing_if = "Vec::is_empty")]
+    pub ops: Vec<OpSpec>,
+    /// For a compound: the reusable graph that it expands to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graph: Option<String>,
+    /// For a compound: what each buffer name inside it stands for outside.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bind: BTreeMap<String, Access>,
+}
+
+impl OpSpec {
+    /// An op with no dependencies.
+    pub fn new(name: impl Into<String>, kind: Kind) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            after: Vec::new(),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            accumulates: Vec::new(),
+            parameters: Vec::new(),
+            channel: None,
+            completes: None,
+            alternatives: Vec::new(),
+            ops: Vec::new(),
+            graph: None,
+            bind: BTreeMap::new(),
+        }
+    }
+}
+
+/// A named list of values, of which a schedule picks one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Parameter {
+    /// Its name.
+    pub name: String,
+    /// Its values. The first is the default.
+    pub values: Vec<Value>,
+}
+
+/// The value of a parameter, or the name of an alternative.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a value must be a number, a string, true or false")]
+pub enum Value {
+    /// True or false.
+    Flag(bool),
+    /// A whole number.
+    Integer(i64),
+    /// Any other number.
+    Real(f64),
+    /// A name.
+    Text(String),
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag(value) => value.fmt(f),
+            Self::Integer(value) => value.fmt(f),
+            Self::Real(value) => value.fmt(f),
+            Self::Text(value) => value.fmt(f),
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => $variant:ident),*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+value_from!(bool => Flag, i32 => Integer, u32 => Integer, i64 => Integer, f64 => Real, &str => Text, String => Text);
+
+impl From<usize> for Value {
+    fn from(value: usize) -> Self {
+        i64::try_from(value).map_or(Self::Real(value as f64), Self::Integer)
+    }
+}

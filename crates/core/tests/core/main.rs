@@ -1,0 +1,5 @@
+//! Tests of graphs, schedules and decision processes.
+
+mod graphs;
+mod processes;
+mod schedules;
