@@ -1,0 +1,91 @@
+//! The final race.
+//!
+//! The fastest trials were picked for having been fast, and partly lucky, so their times flatter
+//! them. The race takes fresh samples: each round times the baseline and every finalist once, in a
+//! shuffled order. A finalist's speed-up is the median of its ratios to the baseline within rounds,
+//! which cancels drift. Its interval is a pair of order statistics, which assumes nothing about the
+//! noise's shape, at a level divided among the finalists (Bonferroni).
+
+use std::time::Instant;
+
+use khumbu_core::{Measurement, Trial, Verdict};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
+
+use crate::{Evaluator, Failure};
+
+/// The chance of claiming a gain where there is none.
+const LEVEL: f64 = 0.025;
+
+/// Races `entrants`, which index `trials`, the baseline first. Returns the winner and the verdict,
+/// or `None` if `hurry` or failures left too few rounds for one.
+pub(crate) fn race(
+    evaluator: &mut dyn Evaluator,
+    trials: &[Trial],
+    entrants: &[usize],
+    hurry: &dyn Fn() -> bool,
+) -> Result<Option<(usize, Verdict)>, Failure> {
+    let (effort, start) = (evaluator.effort(), Instant::now());
+    let mut rounds: Vec<(usize, Vec<f64>)> = entrants.iter().map(|&trial| (trial, Vec::new())).collect();
+    let mut rng = SmallRng::seed_from_u64(trials.len() as u64);
+    'race: for round in 0..effort.rounds.1 {
+        if round >= effort.rounds.0 && start.elapsed() > effort.race_time {
+            break;
+        }
+        let mut turns: Vec<usize> = (0..rounds.len()).collect();
+        turns.shuffle(&mut rng);
+        let mut times = vec![None; rounds.len()];
+        for turn in turns {
+            if hurry() {
+                break 'race;
+            }
+            times[turn] = match evaluator.sample(&trials[rounds[turn].0].schedule) {
+                Err(Failure::Trial(_)) => None,
+                sample => Some(sample?),
+            };
+        }
+        // A round without the baseline is void, and a finalist that fails is out.
+        if times[0].is_some() {
+            let mut times = times.into_iter();
+            rounds.retain_mut(|(_, samples)| times.next().flatten().map(|time| samples.push(time)).is_some());
+        }
+    }
+    Ok(judge(rounds, entrants.len() - 1))
+}
+
+fn judge(rounds: Vec<(usize, Vec<f64>)>, finalists: usize) -> Option<(usize, Verdict)> {
+    let (baseline, times) = &rounds[0];
+    let outside = outside(times.len(), LEVEL / finalists.max(1) as f64)?;
+    let gain = |(trial, samples): &(usize, Vec<f64>)| {
+        let mut ratios: Vec<f64> = times.iter().zip(samples).map(|(baseline, own)| baseline / own).collect();
+        ratios.sort_by(f64::total_cmp);
+        (
+            ratios[outside] > 1.0,
+            Measurement::of(&ratios).median(),
+            [ratios[outside], ratios[ratios.len() - 1 - outside]],
+            *trial,
+        )
+    };
+    let leader = rounds[1..].iter().map(gain).max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    let (significant, speedup, [low, high], trial) = leader.unwrap_or((false, 1.0, [1.0; 2], *baseline));
+    let winner = if significant { trial } else { *baseline };
+    let mut verdict = Verdict::default();
+    verdict.baseline_seconds = Measurement::of(times).median();
+    (verdict.speedup, verdict.speedup_interval) =
+        if significant { (speedup, [low, high]) } else { (1.0, [low, high.max(1.0)]) };
+    (verdict.significant, verdict.rounds) = (significant, rounds);
+    Some((winner, verdict))
+}
+
+/// How many of `count` sorted samples may be left out at each end, so that the median lies beyond
+/// an end with a chance of at most `level`. `None` if even all of them are too few.
+fn outside(count: usize, level: f64) -> Option<usize> {
+    let (mut log_term, mut tail) = (-(count as f64) * 2f64.ln(), 0.0);
+    let within = |&left_out: &usize| {
+        tail += log_term.exp();
+        log_term += ((count - left_out) as f64 / (left_out + 1) as f64).ln();
+        tail <= level
+    };
+    (0..count / 2).take_while(within).last()
+}

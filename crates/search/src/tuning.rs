@@ -1,0 +1,211 @@
+//! The state of one tuning: propose, measure, and in the end race.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use khumbu_core::{Measurement, Run, Schedule, StopReason, Summary, Trial};
+
+use crate::{Evaluator, Failure, Solver, race, sampling};
+
+const FINALISTS: usize = 3;
+/// Extra finalists: trials that may have been measured just after the machine slowed down.
+const HOPEFULS: usize = 2;
+
+/// Drives a solver against an evaluator. The caller owns the loop, the budget and the files.
+pub struct Tuning {
+    run: Run,
+    solver: Box<dyn Solver>,
+    baseline: Option<Schedule>,
+    started: Instant,
+    /// The seconds that the run had taken before it was resumed.
+    earlier: f64,
+    fastest: f64,
+    scale: f64,
+    /// How many trials there were when the reference was last measured.
+    referenced: Option<usize>,
+    /// For trials between two references that differ: their time if the later one applies.
+    hopes: Vec<(usize, f64)>,
+    spent: BTreeMap<String, f64>,
+}
+
+impl Tuning {
+    /// Starts, or resumes if `run` has trials. The baseline, if any, is the first trial.
+    pub fn new(mut run: Run, mut solver: Box<dyn Solver>, baseline: Option<Schedule>) -> Self {
+        run.summary = None;
+        run.trials.iter().for_each(|trial| solver.observe(&trial.schedule, trial.seconds()));
+        let last = run.trials.iter().rev().find_map(|trial| trial.outcome.as_ref().ok());
+        Self {
+            solver,
+            baseline: baseline.map(|baseline| run.trials.first().map_or(baseline, |trial| trial.schedule.clone())),
+            started: Instant::now(),
+            earlier: run.trials.last().map_or(0.0, |trial| trial.elapsed),
+            fastest: run.timed().map(|timed| timed.2).fold(f64::INFINITY, f64::min),
+            scale: last.map_or(1.0, |measurement| measurement.scale),
+            referenced: run.trials.is_empty().then_some(0),
+            hopes: Vec::new(),
+            spent: BTreeMap::new(),
+            run,
+        }
+    }
+
+    /// The run so far.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// The solver.
+    pub fn solver(&self) -> &dyn Solver {
+        &*self.solver
+    }
+
+    /// Seconds since the run began, not counting the time that it lay interrupted.
+    pub fn elapsed(&self) -> f64 {
+        self.earlier + self.started.elapsed().as_secs_f64()
+    }
+
+    /// The fastest trial's seconds a step, if any has succeeded.
+    pub fn fastest(&self) -> Option<f64> {
+        self.fastest.is_finite().then_some(self.fastest)
+    }
+
+    fn timed<R>(&mut self, activity: &str, work: impl FnOnce(&mut Self) -> R) -> R {
+        let start = Instant::now();
+        let result = work(self);
+        *self.spent.entry(activity.into()).or_default() += start.elapsed().as_secs_f64();
+        result
+    }
+
+    /// The next schedule to try, or `None` if the space is exhausted.
+    pub fn propose(&mut self) -> Option<Schedule> {
+        let first = self.baseline.clone().filter(|_| self.run.trials.is_empty());
+        first.or_else(|| self.timed("proposing", |tuning| tuning.solver.propose()))
+    }
+
+    /// Measures a legal schedule as the next trial.
+    ///
+    /// # Errors
+    /// Only [`Failure::Fatal`]: the other kind is the trial's outcome.
+    pub fn measure(&mut self, schedule: Schedule, evaluator: &mut dyn Evaluator) -> Result<&Trial, Failure> {
+        let outcome = match evaluator.stored(&schedule) {
+            Some(stored) => Ok(stored),
+            None => survivable(self.sample(&schedule, evaluator))?,
+        };
+        Ok(self.record(schedule, outcome))
+    }
+
+    /// Adds a trial whose outcome was found some other way.
+    pub fn record(&mut self, schedule: Schedule, outcome: Result<Measurement, String>) -> &Trial {
+        let trial = Trial::new(schedule, outcome, self.elapsed());
+        self.timed("proposing", |tuning| tuning.solver.observe(&trial.schedule, trial.seconds()));
+        self.fastest = self.fastest.min(trial.seconds().unwrap_or(f64::INFINITY));
+        self.run.trials.push_mut(trial)
+    }
+
+    fn sample(&mut self, schedule: &Schedule, evaluator: &mut dyn Evaluator) -> Result<Measurement, Failure> {
+        let every = evaluator.effort().reference_every;
+        if self.referenced.is_none_or(|count| self.run.trials.len() >= count + every) {
+            self.reference(evaluator)?;
+        }
+        self.timed("checking", |_| evaluator.admit(schedule))?;
+        let best = self.fastest * self.scale;
+        let mut measurement = self.timed("measuring", |_| sampling::measure(evaluator, schedule, best))?;
+        measurement.scale = self.scale;
+        if self.run.trials.is_empty() {
+            self.hint(schedule, evaluator)?;
+        }
+        Ok(measurement)
+    }
+
+    fn hint(&mut self, schedule: &Schedule, evaluator: &mut dyn Evaluator) -> Result<(), Failure> {
+        let profiles = survivable(self.timed("profiling", |_| evaluator.profile(schedule)))?;
+        self.solver.hint(schedule, &profiles.unwrap_or_default());
+        Ok(())
+    }
+
+    /// Measures the first successful trial again, to learn how fast the machine is now.
+    fn reference(&mut self, evaluator: &mut dyn Evaluator) -> Result<(), Failure> {
+        let since = self.referenced.replace(self.run.trials.len());
+        let first = self.run.timed().next().filter(|_| evaluator.effort().reference_every > 0);
+        let Some((schedule, original)) = first.map(|(_, schedule, seconds)| (schedule.clone(), seconds)) else {
+            return Ok(());
+        };
+        if since.is_none() {
+            // The run was resumed, and the evaluator has yet to see its baseline.
+            survivable(evaluator.admit(&schedule))?.ok();
+            self.hint(&schedule, evaluator)?;
+        }
+        let before = self.scale;
+        let now = self.timed("reference", |_| sampling::rescale(evaluator, &schedule, original, before));
+        self.scale = survivable(now)?.unwrap_or(before);
+        if self.scale > before {
+            let trials = self.run.trials.iter().enumerate().skip(since.unwrap_or(usize::MAX));
+            self.hopes
+                .extend(trials.filter_map(|(index, trial)| Some((index, trial.seconds()? * before / self.scale))));
+        }
+        Ok(())
+    }
+
+    fn entrants(&self) -> Vec<usize> {
+        let fastest = |mut times: Vec<(usize, f64)>, count: usize| {
+            times.retain(|time| time.0 != 0);
+            times.sort_by(|a, b| a.1.total_cmp(&b.1));
+            times.truncate(count);
+            times
+        };
+        let finalists = fastest(self.run.timed().map(|(index, _, seconds)| (index, seconds)).collect(), FINALISTS);
+        let cut = finalists.last().map_or(0.0, |last| last.1);
+        let hopeful = |hope: &&(usize, f64)| hope.1 < cut && finalists.iter().all(|finalist| finalist.0 != hope.0);
+        let hopefuls = fastest(self.hopes.iter().filter(hopeful).copied().collect(), HOPEFULS);
+        [(0, 0.0)].iter().chain(&finalists).chain(&hopefuls).map(|entrant| entrant.0).collect()
+    }
+
+    /// Races the finalists against the baseline, and profiles the winner. Once `hurry` returns
+    /// true nothing more is measured, and without a race the fastest trial wins.
+    ///
+    /// # Errors
+    /// If no trial succeeded, or the evaluator fails for good.
+    pub fn finish(
+        mut self,
+        stop: StopReason,
+        evaluator: &mut dyn Evaluator,
+        hurry: &dyn Fn() -> bool,
+    ) -> Result<Run, Failure> {
+        let Some(fastest) = self.run.best() else {
+            let cause = self.run.trials.first().and_then(|trial| trial.outcome.clone().err());
+            let count = self.run.trials.len();
+            return Err(Failure::Fatal(cause.map_or("no trial was finished".into(), |cause| {
+                format!("all {count} trials failed; the first: {cause}")
+            })));
+        };
+        let mut summary = Summary::new(fastest, self.fastest, stop);
+        let baseline = self.baseline.as_ref().and(self.run.trials[0].seconds()).map(|_| 0);
+        if baseline.is_some() && evaluator.effort().rounds.1 > 0 && !hurry() {
+            self.reference(evaluator)?;
+            let entrants = self.entrants();
+            if let Some((winner, verdict)) =
+                self.timed("racing", |tuning| race::race(evaluator, &tuning.run.trials, &entrants, hurry))?
+            {
+                (summary.best, summary.best_seconds) = (winner, verdict.baseline_seconds / verdict.speedup);
+                summary.verdict = Some(verdict);
+            }
+        }
+        for trial in baseline.into_iter().chain([summary.best]).filter(|_| !hurry()) {
+            let profiles =
+                survivable(self.timed("profiling", |tuning| evaluator.profile(&tuning.run.trials[trial].schedule)))?;
+            summary
+                .profiles
+                .extend(profiles.ok().filter(|profiles| !profiles.is_empty()).map(|profiles| (trial, profiles)));
+        }
+        summary.spent = self.spent;
+        self.run.summary = Some(summary);
+        Ok(self.run)
+    }
+}
+
+/// Separates the failures that end a tuning from those that only end a trial.
+fn survivable<T>(result: Result<T, Failure>) -> Result<Result<T, String>, Failure> {
+    match result {
+        Err(Failure::Trial(cause)) => Ok(Err(cause)),
+        result => result.map(Ok),
+    }
+}

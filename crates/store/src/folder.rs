@@ -1,0 +1,267 @@
+//! The run folder. docs/files.md describes it.
+//!
+//! The journal only grows, by one whole line a write, and every other file is replaced by a rename.
+//! So a process that is killed at any moment leaves a folder that opens.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use khumbu_core::{Graph, Measurement, NamedSchedule, Provenance, Run, Spec, Summary, Trial};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, Error, read_text};
+
+const FORMAT: u64 = 1;
+const HEADER: &str = "run.json";
+pub(crate) const JOURNAL: &str = "trials.jsonl";
+const RESULT: &str = "result.json";
+const BEST: &str = "best.json";
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u64,
+    #[serde(flatten)]
+    provenance: Provenance,
+    graph: Spec,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ending {
+    /// How many trials the run had. A resumed run outgrows its earlier result.
+    trials: usize,
+    summary: Summary,
+}
+
+/// A line of the journal.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Line {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(default)]
+    elapsed: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    measurement: Option<Measurement>,
+    schedule: NamedSchedule,
+}
+
+impl Line {
+    pub fn into_entry(self, line: usize) -> Entry {
+        let measurement = self.measurement.or(self.seconds.map(|seconds| Measurement::of(&[seconds])));
+        Entry {
+            line,
+            schedule: self.schedule,
+            measurement: measurement.filter(|time| time.seconds().is_normal() && time.seconds() > 0.0),
+        }
+    }
+}
+
+/// The journal's numbered lines, and how many bytes they take. A last line that was cut off is left out.
+pub(crate) fn read_journal(path: &Path) -> Result<(Vec<(usize, Line)>, usize), Error> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::unreadable(path, &cause))?;
+    let (mut lines, mut length) = (Vec::new(), 0);
+    for (number, raw) in (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n')) {
+        let (text, ..) = encoding_rs::UTF_8.decode(raw);
+        match serde_json::from_str(text.trim_end()) {
+            Ok(line) => lines.push((number, line)),
+            Err(_) if !raw.ends_with(b"\n") => break,
+            Err(_) if text.trim().is_empty() => {}
+            Err(cause) => return Err(Error::json(path, number, &cause)),
+        }
+        length += raw.len();
+    }
+    Ok((lines, length))
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    serde_json::from_str(&read_text(path)?).map_err(|cause| Error::json(path, 1, &cause))
+}
+
+fn read_header(folder: &Path) -> Result<Run, Error> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u64,
+    }
+    let path = folder.join(HEADER);
+    if !path.exists() {
+        return Err(Error::input(folder, format!("this is not a run folder: it has no {HEADER}")));
+    }
+    let Version { format } = read_json(&path)?;
+    if format != FORMAT {
+        return Err(Error::input(
+            &path,
+            format!("the run has format {format}, but this Khumbu reads format {FORMAT}; use a newer one"),
+        ));
+    }
+    let header: Header = read_json(&path)?;
+    Ok(Run::new(Graph::new(header.graph).map_err(|cause| Error::input(&path, cause))?, header.provenance))
+}
+
+/// Adds the journal's trials to `run`, and returns the length of their lines.
+fn read_trials(folder: &Path, run: &mut Run) -> Result<usize, Error> {
+    let path = folder.join(JOURNAL);
+    let (lines, length) = read_journal(&path)?;
+    for (number, mut line) in lines {
+        let (error, elapsed) = (line.error.take(), line.elapsed);
+        let entry = line.into_entry(number);
+        let schedule = entry.resolve(&run.graph, &path)?;
+        let outcome = error
+            .map(Err)
+            .or(entry.measurement.map(Ok))
+            .ok_or_else(|| Error::at(&path, number, "the trial has neither positive `seconds` nor an `error`"))?;
+        run.trials.push(Trial::new(schedule, outcome, elapsed));
+    }
+    Ok(length)
+}
+
+/// Reads a run, finished or not.
+///
+/// # Errors
+/// If the folder is not a run, is damaged, or is of a newer format.
+pub fn load_run(folder: &Path) -> Result<Run, Error> {
+    let mut run = read_header(folder)?;
+    read_trials(folder, &mut run)?;
+    let path = folder.join(RESULT);
+    if path.exists() {
+        let Ending { trials, summary } = read_json(&path)?;
+        let timed = |trial: usize| run.trials.get(trial).is_some_and(|trial| trial.outcome.is_ok());
+        let fits = |(&trial, ranks): (&usize, &Vec<khumbu_core::Profile>)| {
+            timed(trial)
+                && ranks
+                    .iter()
+                    .all(|rank| [rank.host.len(), rank.device.len()] == [run.trials[trial].schedule.actions.len(); 2])
+        };
+        let current = trials == run.trials.len() && timed(summary.best) && summary.profiles.iter().all(fits);
+        run.summary = current.then_some(summary);
+    }
+    Ok(run)
+}
+
+/// A run folder that this process is writing. It is locked until dropped.
+#[derive(Debug)]
+pub struct RunFolder {
+    path: PathBuf,
+    journal: File,
+}
+
+impl RunFolder {
+    /// Starts a folder for `run`, which has no trials yet.
+    ///
+    /// # Errors
+    /// If the folder already holds a run, or cannot be written. Then no stored byte has changed.
+    pub fn create(path: &Path, run: &Run) -> Result<Self, Error> {
+        let taken =
+            || Error::input(path, "the folder already holds a run; resume it with --resume, or name another folder");
+        if path.join(HEADER).exists() {
+            return Err(taken());
+        }
+        let folder = Self::lock(path)?;
+        if path.join(HEADER).exists() || folder.journal.metadata().is_ok_and(|journal| journal.len() > 0) {
+            return Err(taken());
+        }
+        folder.write_json(
+            HEADER,
+            &Header { format: FORMAT, provenance: run.provenance.clone(), graph: run.graph.spec().clone() },
+        )?;
+        Ok(folder)
+    }
+
+    /// Opens the folder to go on with its run, or starts one if it has none. `run`, which has no
+    /// trials yet, receives the stored provenance and trials.
+    ///
+    /// # Errors
+    /// If the stored run is of another graph or subject, is in use, or is damaged.
+    pub fn resume(path: &Path, run: &mut Run) -> Result<Self, Error> {
+        if !path.join(HEADER).exists() {
+            return Self::create(path, run);
+        }
+        let stored = read_header(path)?;
+        let (then, now) = (&stored.provenance.subject, &run.provenance.subject);
+        let show = |value: Option<&String>| value.map_or("nothing", String::as_str).to_owned();
+        let subject = then.keys().chain(now.keys()).map(|key| (key.as_str(), show(then.get(key)), show(now.get(key))));
+        let (then, now) = (stored.graph.outline(), run.graph.outline());
+        let graph = (0..then.len().max(now.len())).map(|line| ("graph", show(then.get(line)), show(now.get(line))));
+        if let Some((what, then, now)) = subject.chain(graph).find(|(_, then, now)| then != now) {
+            return Err(Error::input(
+                path,
+                format!(
+                    "cannot resume, because of a difference in {what}: the run has {then}, and this tuning has {now}"
+                ),
+            ));
+        }
+        let mut folder = Self::lock(path)?;
+        run.provenance = stored.provenance;
+        let (length, journal) = (read_trials(path, run)?, path.join(JOURNAL));
+        let mend = |file: &mut File| {
+            file.set_len(length as u64)?;
+            file.write_all(if std::fs::read(&journal)?.last().is_none_or(|&byte| byte == b'\n') { b"" } else { b"\n" })
+        };
+        mend(&mut folder.journal).map_err(|cause| Error::unwritable(&journal, &cause))?;
+        Ok(folder)
+    }
+
+    fn lock(path: &Path) -> Result<Self, Error> {
+        let open = std::fs::create_dir_all(path)
+            .and_then(|()| OpenOptions::new().create(true).append(true).open(path.join(JOURNAL)));
+        let journal = open.map_err(|cause| Error::unwritable(path, &cause))?;
+        // Some cluster file systems have no locks. There the run goes ahead without one.
+        if let Err(TryLockError::WouldBlock) = journal.try_lock() {
+            return Err(Error::input(path, "another tuning is using this folder; wait for it, or name another folder"));
+        }
+        Ok(Self { path: path.into(), journal })
+    }
+
+    /// Where the folder is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Adds a trial to the journal.
+    ///
+    /// # Errors
+    /// If it cannot be written. Earlier trials stay readable.
+    pub fn append(&mut self, graph: &Graph, trial: &Trial) -> Result<(), Error> {
+        let (measurement, error) = (trial.outcome.clone().ok(), trial.outcome.clone().err());
+        let line = Line {
+            seconds: trial.seconds(),
+            error,
+            elapsed: trial.elapsed,
+            measurement,
+            schedule: graph.name(&trial.schedule),
+        };
+        let text = serde_json::to_string(&line).map_err(io::Error::from);
+        text.and_then(|text| self.journal.write_all((text + "\n").as_bytes()))
+            .map_err(|cause| Error::unwritable(&self.path.join(JOURNAL), &cause))
+    }
+
+    /// Writes the result and the best schedule of a run that has ended.
+    ///
+    /// # Errors
+    /// If they cannot be written.
+    pub fn finish(&self, run: &Run) -> Result<(), Error> {
+        let Some(summary) = run.summary.clone() else { return Ok(()) };
+        self.journal.sync_data().map_err(|cause| Error::unwritable(&self.path.join(JOURNAL), &cause))?;
+        self.write_json(BEST, &run.graph.name(&run.trials[summary.best].schedule))?;
+        self.write_json(RESULT, &Ending { trials: run.trials.len(), summary })
+    }
+
+    fn write_json(&self, name: &str, value: &impl Serialize) -> Result<(), Error> {
+        let text = serde_json::to_string_pretty(value)
+            .map_err(|cause| Error::unwritable(&self.path.join(name), &cause.into()))?;
+        self.write(name, &(text + "\n"))
+    }
+
+    /// Writes a file in the folder, whole or not at all.
+    ///
+    /// # Errors
+    /// If it cannot be written.
+    pub fn write(&self, name: &str, text: &str) -> Result<(), Error> {
+        let (path, partial) = (self.path.join(name), self.path.join(format!(".{name}.partial")));
+        let written =
+            File::create(&partial).and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_data()));
+        written.and_then(|()| std::fs::rename(&partial, &path)).map_err(|cause| Error::unwritable(&path, &cause))
+    }
+}

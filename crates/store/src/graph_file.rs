@@ -1,0 +1,60 @@
+//! The graph file, with errors that point at a line.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use khumbu_core::{Graph, Key, Spec, did_you_mean};
+use toml::de::{DeTable, DeValue};
+
+use crate::Error;
+
+const LARGEST: u64 = 16 << 20;
+/// No graph within the limit on ops needs this many tables, and parsing them would take gigabytes.
+const MOST_TABLES: usize = 16 * khumbu_core::MAX_OPS;
+
+/// Reads and checks a graph file.
+///
+/// # Errors
+/// With the file, the line, the cause and, for a misspelt name, a suggestion.
+pub fn read_graph(path: &Path) -> Result<Graph, Error> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::unreadable(path, &cause))?;
+    if bytes.len() as u64 > LARGEST {
+        return Err(Error::input(path, "the file passes the limit of 16 MiB for a graph file"));
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    if text.lines().filter(|line| line.trim_start().starts_with("[[")).count() > MOST_TABLES {
+        return Err(Error::input(path, format!("the graph passes the limit of {} ops", khumbu_core::MAX_OPS)));
+    }
+    let fault = |offset: usize, cause: &str| {
+        Error::at(path, text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1, cause)
+    };
+    let spec: Spec = toml::from_str(&text)
+        .map_err(|cause| fault(cause.span().map_or(0, |span| span.start), &suggest(cause.message())))?;
+    Graph::new(spec).map_err(|cause| fault(offset(&text, cause.place()), &cause.to_string()))
+}
+
+/// Adds a suggestion to "unknown field `afer`, expected one of `after`, …".
+fn suggest(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let hint = quoted.next().filter(|_| message.starts_with("unknown")).map(|unknown| did_you_mean(unknown, quoted));
+    format!("{message}{}", hint.unwrap_or_default())
+}
+
+/// Where the deepest part of `place` that the text has begins.
+fn offset(text: &str, place: &[Key]) -> usize {
+    let Ok(root) = DeTable::parse(text) else { return 0 };
+    let root = DeValue::Table(root.into_inner());
+    let descend = |value: &mut &DeValue, key: &Key| {
+        let inner = match *key {
+            Key::Field(name) => value.get(name),
+            Key::Item(index) => value.get(index),
+        }?;
+        *value = inner.get_ref();
+        Some(inner.span().start)
+    };
+    place.iter().scan(&root, descend).last().unwrap_or(0)
+}

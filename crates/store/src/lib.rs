@@ -1,0 +1,21 @@
+//! Khumbu's files: graphs, schedules, recordings and run folders.
+
+mod error;
+mod folder;
+mod graph_file;
+mod schedules;
+mod tenzing;
+
+pub use error::Error;
+pub use folder::{RunFolder, load_run};
+pub use graph_file::read_graph;
+pub use schedules::{Entry, read_recording, read_schedule, read_schedules};
+pub use tenzing::to_tenzing;
+
+use std::path::Path;
+
+/// The text of a file that a user saved.
+fn read_text(path: &Path) -> Result<String, Error> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::unreadable(path, &cause))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

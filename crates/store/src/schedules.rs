@@ -1,0 +1,94 @@
+//! Reading schedules from any file that holds them: JSON, JSON Lines, a journal, or a recording.
+
+use std::path::Path;
+
+use khumbu_core::{Graph, Measurement, NamedSchedule, Recording, Schedule};
+
+use crate::folder::{JOURNAL, Line};
+use crate::{Error, read_text, tenzing};
+
+/// A schedule from a file, not yet checked against a graph.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The line on which it begins.
+    pub line: usize,
+    /// The schedule.
+    pub schedule: NamedSchedule,
+    /// Its time, if the file has one.
+    pub measurement: Option<Measurement>,
+}
+
+impl Entry {
+    /// The schedule for `graph`. `path` is the file that the entry came from.
+    ///
+    /// # Errors
+    /// If it is not legal there.
+    pub fn resolve(&self, graph: &Graph, path: &Path) -> Result<Schedule, Error> {
+        graph.resolve(&self.schedule).map_err(|cause| {
+            Error::at(path, self.line, format!("the schedule does not fit graph {:?}: {cause}", graph.spec().name))
+        })
+    }
+}
+
+/// Reads a schedule, JSON Lines of them, a run folder or its journal, or one of Tenzing's recordings.
+///
+/// # Errors
+/// If the file is none of those, or holds no schedule.
+pub fn read_schedules(path: &Path) -> Result<Vec<Entry>, Error> {
+    let entries = if path.is_dir() {
+        crate::folder::read_journal(&path.join(JOURNAL))?
+            .0
+            .into_iter()
+            .map(|(number, line)| line.into_entry(number))
+            .collect()
+    } else {
+        let text = read_text(path)?;
+        if tenzing::recognises(&text) { tenzing::parse(&text, path)? } else { parse_json(&text, path)? }
+    };
+    if entries.is_empty() {
+        return Err(Error::input(path, "there is no schedule in it"));
+    }
+    Ok(entries)
+}
+
+fn parse_json(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>();
+    let (mut entries, mut line, mut counted) = (Vec::new(), 1, 0);
+    loop {
+        let start = text.len() - text[values.byte_offset()..].trim_start().len();
+        line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count();
+        let Some(value) = values.next() else { return Ok(entries) };
+        let value = value.map_err(|cause| Error::json(path, 1, &cause))?;
+        let entry = match value.get("schedule") {
+            Some(_) => serde_json::from_value(value).map(|journal: Line| journal.into_entry(line)),
+            None => serde_json::from_value(value).map(|schedule| Entry { line, schedule, measurement: None }),
+        };
+        entries.push(entry.map_err(|cause| Error::at(path, line, format!("this is not a schedule: {cause}")))?);
+    }
+}
+
+/// Reads a file that holds one schedule, legal for `graph`.
+///
+/// # Errors
+/// If it holds anything else.
+pub fn read_schedule(graph: &Graph, path: &Path) -> Result<Schedule, Error> {
+    match &read_schedules(path)?[..] {
+        [entry] => entry.resolve(graph, path),
+        entries => Err(Error::input(path, format!("it holds {} schedules, where one is wanted", entries.len()))),
+    }
+}
+
+/// Reads the timed schedules of a recording or a run folder.
+///
+/// # Errors
+/// If one is not legal for `graph`, or none has a time.
+pub fn read_recording(graph: &Graph, path: &Path) -> Result<Recording, Error> {
+    let mut timed = Vec::new();
+    for entry in read_schedules(path)? {
+        let schedule = entry.resolve(graph, path)?;
+        timed.extend(entry.measurement.map(|measurement| (schedule, measurement)));
+    }
+    Recording::new(graph, timed)
+        .ok_or_else(|| Error::input(path, "no schedule in it has a time, so it cannot be replayed"))
+}
