@@ -6,6 +6,7 @@ use khumbu_core::{Measurement, Profile, Recording, Schedule};
 
 /// Why a schedule has no time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Failure {
     /// This schedule failed, and others may be tried.
     #[error("{0}")]
@@ -13,6 +14,9 @@ pub enum Failure {
     /// Nothing more can be measured.
     #[error("{0}")]
     Fatal(String),
+    /// The user asked to stop, so the sample was abandoned.
+    #[error("interrupted")]
+    Interrupted,
 }
 
 /// How much sampling an evaluator can afford.

@@ -13,7 +13,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
-use crate::{Evaluator, Failure};
+use crate::{Effort, Evaluator, Failure};
 
 /// The chance of claiming a gain where there is none.
 const LEVEL: f64 = 0.025;
@@ -24,9 +24,10 @@ pub(crate) fn race(
     evaluator: &mut dyn Evaluator,
     trials: &[Trial],
     entrants: &[usize],
+    effort: Effort,
     hurry: &dyn Fn() -> bool,
 ) -> Result<Option<(usize, Verdict)>, Failure> {
-    let (effort, start) = (evaluator.effort(), Instant::now());
+    let start = Instant::now();
     let mut rounds: Vec<(usize, Vec<f64>)> = entrants.iter().map(|&trial| (trial, Vec::new())).collect();
     let mut rng = SmallRng::seed_from_u64(trials.len() as u64);
     'race: for round in 0..effort.rounds.1 {
@@ -42,6 +43,7 @@ pub(crate) fn race(
             }
             times[turn] = match evaluator.sample(&trials[rounds[turn].0].schedule) {
                 Err(Failure::Trial(_)) => None,
+                Err(Failure::Interrupted) => break 'race,
                 sample => Some(sample?),
             };
         }

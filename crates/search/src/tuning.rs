@@ -26,6 +26,7 @@ pub struct Tuning {
     /// For trials between two references that differ: their time if the later one applies.
     hopes: Vec<(usize, f64)>,
     spent: BTreeMap<String, f64>,
+    rounds: Option<usize>,
 }
 
 impl Tuning {
@@ -44,8 +45,14 @@ impl Tuning {
             referenced: run.trials.is_empty().then_some(0),
             hopes: Vec::new(),
             spent: BTreeMap::new(),
+            rounds: None,
             run,
         }
+    }
+
+    /// Sets the rounds of the final race in place of the evaluator's; 0 for no race.
+    pub fn race_rounds(&mut self, rounds: usize) {
+        self.rounds = Some(rounds);
     }
 
     /// The run so far.
@@ -84,7 +91,7 @@ impl Tuning {
     /// Measures a legal schedule as the next trial.
     ///
     /// # Errors
-    /// Only [`Failure::Fatal`]: the other kind is the trial's outcome.
+    /// Any [`Failure`] but [`Failure::Trial`], which is the trial's outcome. Then no trial is added.
     pub fn measure(&mut self, schedule: Schedule, evaluator: &mut dyn Evaluator) -> Result<&Trial, Failure> {
         let outcome = match evaluator.stored(&schedule) {
             Some(stored) => Ok(stored),
@@ -179,11 +186,14 @@ impl Tuning {
         };
         let mut summary = Summary::new(fastest, self.fastest, stop);
         let baseline = self.baseline.as_ref().and(self.run.trials[0].seconds()).map(|_| 0);
-        if baseline.is_some() && evaluator.effort().rounds.1 > 0 && !hurry() {
-            self.reference(evaluator)?;
+        let mut effort = evaluator.effort();
+        effort.rounds = self.rounds.filter(|_| effort.rounds.1 > 0).map_or(effort.rounds, |rounds| (rounds, rounds));
+        if baseline.is_some() && effort.rounds.1 > 0 && !hurry() {
+            self.reference(evaluator)
+                .or_else(|failure| if failure == Failure::Interrupted { Ok(()) } else { Err(failure) })?;
             let entrants = self.entrants();
             if let Some((winner, verdict)) =
-                self.timed("racing", |tuning| race::race(evaluator, &tuning.run.trials, &entrants, hurry))?
+                self.timed("racing", |tuning| race::race(evaluator, &tuning.run.trials, &entrants, effort, hurry))?
             {
                 (summary.best, summary.best_seconds) = (winner, verdict.baseline_seconds / verdict.speedup);
                 summary.verdict = Some(verdict);

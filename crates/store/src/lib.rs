@@ -3,12 +3,14 @@
 mod error;
 mod folder;
 mod graph_file;
+mod in_flight;
 mod schedules;
 mod tenzing;
 
 pub use error::Error;
 pub use folder::{RunFolder, load_run};
 pub use graph_file::read_graph;
+pub use in_flight::InFlight;
 pub use schedules::{Entry, read_recording, read_schedule, read_schedules};
 pub use tenzing::to_tenzing;
 

@@ -1,15 +1,19 @@
 //! Fits the timeline's costs and the residual model together.
 //!
-//! With θ the logarithms of the costs, `ln seconds = ln timeline(θ) + w·features + noise`, where θ,
-//! w and the noise are Gaussian. Integrating w out leaves a least-squares problem in θ with
+//! With θ the logarithms of the costs, `ln seconds = ln timeline(θ) + f(features) + noise`, where θ,
+//! f and the noise are Gaussian. Integrating f out leaves a least-squares problem in θ with
 //! correlated errors. Gauss–Newton solves it in the space of the trials, so that the cost of a step
-//! does not grow with the cube of the number of costs. The sizes of w and of the noise are those
+//! does not grow with the cube of the number of costs. The sizes of f and of the noise are those
 //! that make the trials most likely.
 
 use khumbu_core::Schedule;
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 
 use super::timeline::{Clocks, Plain, Tape, Timeline};
+
+/// Slow trials count as noisier, by this share of their excess, because it is among the fast ones
+/// that the model must be right.
+const FOCUS: f64 = 0.1;
 
 /// Standard deviations, in log time.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +26,7 @@ pub(super) struct Problem<'a> {
     pub timeline: &'a Timeline,
     pub schedules: Vec<&'a Schedule>,
     pub log_times: DVector<f64>,
-    /// The inner products of the trials' features.
+    /// The residual model's kernel between the trials.
     pub similarity: DMatrix<f64>,
     pub prior: DVector<f64>,
     pub prior_deviation: DVector<f64>,
@@ -34,8 +38,10 @@ fn factor(matrix: DMatrix<f64>) -> Cholesky<f64, Dyn> {
 
 impl Problem<'_> {
     fn errors(&self, scatter: Scatter) -> DMatrix<f64> {
-        let count = self.schedules.len();
-        &self.similarity * scatter.residual.powi(2) + DMatrix::identity(count, count) * scatter.noise.powi(2)
+        let fastest = self.log_times.min();
+        let noise =
+            self.log_times.map(|time| scatter.noise.powi(2) + (FOCUS * (time - fastest)).powi(2));
+        &self.similarity * scatter.residual.powi(2) + DMatrix::from_diagonal(&noise)
     }
 
     pub fn residuals(&self, logs: &DVector<f64>, width: f64) -> DVector<f64> {
@@ -108,8 +114,10 @@ impl Problem<'_> {
         moves.into_iter().map(judge).min_by(|a, b| a.0.total_cmp(&b.0)).map_or(scatter, |best| best.1)
     }
 
-    /// How much of each trial's features goes into w.
-    pub fn loadings(&self, logs: &DVector<f64>, scatter: Scatter, width: f64) -> DVector<f64> {
-        factor(self.errors(scatter)).solve(&self.residuals(logs, width)) * scatter.residual.powi(2)
+    /// The factored covariance of the trials' errors, and each trial's weight in the residual model.
+    pub fn posterior(&self, logs: &DVector<f64>, scatter: Scatter, width: f64) -> (DMatrix<f64>, DVector<f64>) {
+        let errors = factor(self.errors(scatter));
+        let loadings = errors.solve(&self.residuals(logs, width)) * scatter.residual.powi(2);
+        (errors.unpack(), loadings)
     }
 }

@@ -1,4 +1,4 @@
-//! A model of a step's time, fitted to trials: a timeline, and a linear model of its residuals.
+//! A model of a step's time, fitted to trials: a timeline, and a Gaussian process for its residuals.
 
 mod features;
 mod fit;
@@ -24,6 +24,8 @@ const PROFILED: f64 = 0.6;
 const COLD: [f64; 10] = [0.2, 0.2, 0.1, 0.1, 0.05, 0.03, 0.02, 0.01, 0.01, FINAL];
 const WARM: [f64; 4] = [0.02, 0.01, FINAL, FINAL];
 const FINAL: f64 = 0.01;
+const LINEAR: f64 = 0.2;
+const LOCAL: f64 = 1.6;
 
 /// Predicts the time of any schedule of a graph from the times of some.
 #[derive(Clone, Debug)]
@@ -32,8 +34,19 @@ pub struct Model {
     /// In units of `unit` seconds.
     costs: Vec<f64>,
     unit: f64,
+    /// A linear stand-in for the residual model, which is fast enough to anneal on.
     weights: Vec<f32>,
+    /// The fitted trials' features, a column each, with their weights and factored covariance.
+    signs: DMatrix<f64>,
+    loadings: DVector<f64>,
+    covariance: DMatrix<f64>,
     scatter: Scatter,
+}
+
+/// How alike the residuals of two schedules are, from the inner product of their features and the
+/// features' squared norm. The linear part carries a trend far, and the other stays near its trials.
+fn kernel(product: f64, norm: f64) -> f64 {
+    LINEAR * product + LOCAL * (product - norm).exp()
 }
 
 /// Reusable space for predictions.
@@ -54,7 +67,7 @@ impl Model {
 
     /// The modelled seconds a step of a legal schedule.
     pub fn predict(&self, schedule: &Schedule) -> f64 {
-        self.log_time(&schedule.canonical(), &mut Scratch::default()).exp()
+        self.belief(&schedule.canonical(), &mut Scratch::default()).0.exp()
     }
 
     /// The modelled times of a legal schedule's actions, stretched so that the step takes `seconds`.
@@ -74,18 +87,34 @@ impl Model {
         (time * self.unit).ln() + f64::from(signs.dot(&nalgebra::DVectorView::from(&self.weights[..])))
     }
 
+    /// The mean and the deviation of a canonical schedule's log time. Unlike `log_time`, it heeds
+    /// the trials near the schedule, at the cost of comparing it with each.
+    pub(crate) fn belief(&self, schedule: &Schedule, scratch: &mut Scratch) -> (f64, f64) {
+        let time = self.shape.0.run(&mut Plain { costs: &self.costs, width: FINAL }, schedule, &mut scratch.0);
+        let signs = self.signs_of(schedule, &mut scratch.1);
+        let (norm, size) = (signs.norm_squared(), self.scatter.residual);
+        let mut near = self.signs.tr_mul(&signs).map(|product| kernel(product, norm));
+        let mean = (time * self.unit).ln() + near.dot(&self.loadings);
+        self.covariance.solve_lower_triangular_mut(&mut near);
+        (mean, size * (kernel(norm, norm) - size * size * near.norm_squared()).max(0.0).sqrt())
+    }
+
     /// The typical error of a prediction, in log time.
     pub(crate) fn error(&self) -> f64 {
         self.scatter.residual.hypot(self.scatter.noise)
     }
 
-    /// Makes schedules look slower the less they resemble `anchor`: by about `pull` for a stranger.
+    /// Makes `log_time` follow the residual model's slope at `anchor`, and makes schedules look
+    /// slower the less they resemble it: by about `pull` for a stranger.
     pub(crate) fn anchor(&mut self, anchor: &Schedule, pull: f64) {
-        let mut space = Signs::default();
-        self.weights
-            .iter_mut()
-            .zip(self.shape.1.of(anchor, &mut space))
-            .for_each(|(weight, sign)| *weight -= pull as f32 * sign);
+        let signs = self.signs_of(anchor, &mut Signs::default());
+        let slopes = self.signs.tr_mul(&signs).map(|product| LINEAR + LOCAL * (product - signs.norm_squared()).exp());
+        let weights = &self.signs * slopes.component_mul(&self.loadings) - signs * pull;
+        self.weights = weights.iter().map(|&weight| weight as f32).collect();
+    }
+
+    fn signs_of(&self, schedule: &Schedule, space: &mut Signs) -> DVector<f64> {
+        DVector::from_iterator(self.signs.nrows(), self.shape.1.of(schedule, space).iter().map(|&sign| f64::from(sign)))
     }
 }
 
@@ -122,11 +151,12 @@ impl Fitter {
         for (mut column, trial) in signs.column_iter_mut().zip(trials) {
             column.iter_mut().zip(features.of(&trial.0, &mut space)).for_each(|(cell, &sign)| *cell = f64::from(sign));
         }
+        let norm = signs.column(0).norm_squared();
         let mut problem = Problem {
             timeline,
             schedules: trials.iter().map(|trial| &trial.0).collect(),
             log_times: DVector::from_iterator(trials.len(), trials.iter().map(|trial| trial.1.ln() - log_unit)),
-            similarity: signs.transpose() * &signs,
+            similarity: (signs.transpose() * &signs).map(|product| kernel(product, norm)),
             prior: DVector::from_column_slice(&timeline.typical).map(f64::ln),
             prior_deviation: DVector::from_element(timeline.typical.len(), GUESSED),
         };
@@ -147,9 +177,18 @@ impl Fitter {
         let (logs, _) = warm.filter(|warm| warm.1 < cold.1).unwrap_or(cold);
         self.scatter = problem.rescale(&logs, self.scatter, FINAL);
         self.last = Some(logs.add_scalar(log_unit));
-        let weights =
-            (signs * problem.loadings(&logs, self.scatter, FINAL)).iter().map(|&weight| weight as f32).collect();
+        let (covariance, loadings) = problem.posterior(&logs, self.scatter, FINAL);
+        let weights = (&signs * &loadings).iter().map(|&weight| (LINEAR * weight) as f32).collect();
         let costs = logs.iter().map(|log| log.exp()).collect();
-        Model { shape: Arc::clone(&self.shape), costs, unit: log_unit.exp(), weights, scatter: self.scatter }
+        Model {
+            shape: Arc::clone(&self.shape),
+            costs,
+            unit: log_unit.exp(),
+            weights,
+            signs,
+            loadings,
+            covariance,
+            scatter: self.scatter,
+        }
     }
 }

@@ -162,7 +162,10 @@ impl Timeline {
             typical.len() - count
         };
         let costs = |op: &khumbu_core::Op| {
-            let issue = add(if op.kind == Kind::Host { 4.0 } else { 1.0 }, 1);
+            let issue = add(
+                match op.kind { Kind::Host => 4.0, Kind::Wait => 0.2, _ => 1.0 },
+                1,
+            );
             let work = if op.kind == Kind::Device { add(5.0, 1) } else { issue };
             let extras = op.parameters.iter().map(|&choice| (choice, add(2.0, graph.choices()[choice].values.len())));
             OpCosts { kind: op.kind, channel: op.channel, issue, work, extras: extras.collect() }

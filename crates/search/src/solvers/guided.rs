@@ -14,19 +14,21 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::{Goal, Random, Solver, anneal};
 use crate::model::{Fitter, Model, Scratch};
 
-const RANDOM_TRIALS: usize = 6;
+const RANDOM_TRIALS: usize = 4;
 /// A space is listed if its schedules hold no more actions than this.
 const LISTED_ACTIONS: usize = 400_000;
 /// A fit takes the fastest trials, the latest, and an even spread of all.
 const FITTED: [usize; 3] = [40, 30, 50];
 /// How far each fit's prior is moved, in its deviations.
-const DRAW: f64 = 0.7;
+const DRAW: f64 = 0.9;
+/// In a listed space, this many of the most promising are ranked again by their mean less `HOPE`
+/// deviations. Without that, the search stays in one family of schedules that the timeline overrates.
+const SHORTLIST: usize = 400;
+const HOPE: f64 = 3.0;
 /// The model is judged on this many of its latest picks.
 const JUDGED: usize = 12;
 
-fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
+use crate::knob;
 
 /// The default solver. It measures what a model fitted to the trials so far finds promising, and
 /// falls back to random sampling while the model's picks do no better than chance.
@@ -121,7 +123,7 @@ impl<P: Process> Guided<P> {
         let (mut model, mut scratch) = (self.fit(&ranked), Scratch::default());
         let Random { process, rng, seen, .. } = &mut self.random;
         // Moving the syncs of a measured order teaches little, above all when the model is poor.
-        let repeat = knob("REPEAT", 0.1) * model.error();
+        let repeat = 0.2 * model.error();
         let penalty = |schedule: &Schedule| match seen.contains(&schedule.fingerprint()) {
             true => f64::INFINITY,
             false => repeat * self.orders.get(&order_of(schedule)).map_or(0.0, |&count| count as f64),
@@ -130,14 +132,17 @@ impl<P: Process> Guided<P> {
             let mut scored: Vec<_> =
                 listed.iter().map(|schedule| (model.log_time(schedule, &mut scratch), schedule)).collect();
             scored.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let mut best = (f64::INFINITY, None);
-            for (score, schedule) in scored {
-                if score >= best.0 {
-                    break;
-                }
-                best = std::cmp::min_by(best, (score + penalty(schedule), Some(schedule)), |a, b| a.0.total_cmp(&b.0));
-            }
-            return best.1.cloned();
+            let shortlist = scored.into_iter().map(|scored| scored.1).filter(|schedule| penalty(schedule).is_finite());
+            
+            let hope = |schedule| {
+                let (mean, deviation) = model.belief(schedule, &mut scratch);
+                (mean - HOPE * deviation + penalty(schedule), schedule)
+            };
+            return shortlist
+                .take(SHORTLIST)
+                .map(hope)
+                .min_by(|a, b| a.0.total_cmp(&b.0))
+                .map(|best| best.1.clone());
         }
         // The model's own optimum tends to be where it is most wrong, so most proposals are held
         // near a schedule that was measured to be fast, some loosely and some tightly.
@@ -165,7 +170,7 @@ impl<P: Process> Guided<P> {
 impl<P: Process> Solver for Guided<P> {
     fn propose(&mut self) -> Option<Schedule> {
         let pick = match self.goal {
-            _ if self.trials.len() < knob("INIT", RANDOM_TRIALS as f64) as usize => None,
+            _ if self.trials.len() < RANDOM_TRIALS => None,
             // A distrusted model gets an occasional pick, with which to earn trust back.
             Goal::Speed if self.trusted() || self.random.rng.random_bool(0.2) => self.fastest(),
             // Every other trial is random, so that the times still show how large each class is.

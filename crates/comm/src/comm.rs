@@ -1,0 +1,72 @@
+//! The communicator.
+
+use std::rc::Rc;
+
+use crate::transport::Transport;
+use crate::{Result, require};
+
+/// One rank's handle to a group of ranks. It stays on the rank's own thread.
+///
+/// All ranks must call its collectives in the same order. A clone is the same communicator; see
+/// [`Comm::duplicate`] for one with messages of its own.
+#[derive(Clone)]
+pub struct Comm {
+    rank: usize,
+    size: usize,
+    pub(crate) transport: Rc<dyn Transport>,
+}
+
+impl std::fmt::Debug for Comm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "rank {} of {}", self.rank, self.size)
+    }
+}
+
+impl Comm {
+    pub(crate) fn new(rank: usize, size: usize, transport: Box<dyn Transport>) -> Self {
+        Self { rank, size, transport: transport.into() }
+    }
+
+    /// This rank, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How many ranks there are.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// This rank's share of its node's cores, at least 1.
+    pub fn cores(&self) -> usize {
+        self.transport.cores().max(1)
+    }
+
+    /// Collective: a communicator for each `color`, with ranks ordered by `key`, then as here.
+    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
+        let wishes = self.allgather(&[[color, key]])?;
+        let mut members: Vec<usize> = (0..self.size).filter(|&rank| wishes[rank][0] == color).collect();
+        members.sort_by_key(|&rank| wishes[rank][1]);
+        let rank = members.iter().position(|&rank| rank == self.rank).expect("a rank has its own color");
+        Ok(Self::new(rank, members.len(), self.transport.subset(self, &members)?))
+    }
+
+    /// Collective: the same ranks, with messages that cannot be confused with this one's.
+    pub fn duplicate(&self) -> Result<Self> {
+        self.split(0, 0)
+    }
+
+    /// Ends the whole launch. Under MPI it prints `cause` and does not return. On thread ranks,
+    /// every rank's communication fails with `cause` from now on.
+    pub fn abort(&self, cause: &str) {
+        self.transport.abort(cause);
+    }
+
+    #[inline]
+    pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
+        require!(rank < self.size, "there is no rank {rank}: the communicator has {}", self.size);
+        Ok(())
+    }
+}

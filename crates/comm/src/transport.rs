@@ -1,0 +1,104 @@
+//! What a back end supplies: moving bytes, and optionally collectives of its own.
+
+use std::any::TypeId;
+
+use crate::operator::Builtin;
+use crate::{Comm, Plain, Result};
+
+/// Memory that a message comes from or goes to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub start: *mut u8,
+    pub bytes: usize,
+    pub kind: TypeId,
+}
+
+// SAFETY: it points at `Plain` data, which may go to another thread.
+unsafe impl Send for Span {}
+
+impl Span {
+    #[inline]
+    pub fn of<T: Plain>(data: *const [T]) -> Self {
+        Self { start: data.cast_mut().cast(), bytes: data.len() * size_of::<T>(), kind: TypeId::of::<T>() }
+    }
+
+    #[inline]
+    pub fn of_mut<T: Plain>(data: *mut [T]) -> Self {
+        Self::of(data)
+    }
+
+    /// # Panics
+    /// If the part goes past the end.
+    #[inline]
+    pub fn part(self, offset: usize, bytes: usize) -> Self {
+        assert!(offset <= self.bytes && bytes <= self.bytes - offset);
+        Self { start: self.start.wrapping_add(offset), bytes, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Send,
+    Receive,
+}
+
+/// A back end's handle to a transfer in flight.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pub side: Side,
+    pub words: [usize; 2],
+}
+
+/// A collective that a back end may have a faster form of. Sizes come from its two spans.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has collectives of its own"))]
+pub(crate) enum Native {
+    Barrier,
+    Broadcast { root: usize },
+    Gather { root: usize },
+    Scatter { root: usize },
+    Allgather,
+    Alltoall,
+    Reduce { builtin: Builtin, root: usize },
+    Allreduce(Builtin),
+    Scan(Builtin),
+    Exscan(Builtin),
+}
+
+pub(crate) trait Transport {
+    /// Starts a transfer. Those with the same peer and tag match in order.
+    ///
+    /// # Safety
+    /// The memory must stay valid, and be left alone, until the ticket ends or is cancelled.
+    unsafe fn start(&self, side: Side, span: Span, peer: usize, tag: u32) -> Result<Ticket>;
+
+    /// The bytes moved, or `None` if the transfer is still going and `block` is not set.
+    /// Any other result ends the ticket.
+    fn finish(&self, ticket: &mut Ticket, block: bool) -> Result<Option<usize>>;
+
+    /// Ends a ticket, whether or not the transfer happened.
+    fn cancel(&self, ticket: Ticket);
+
+    /// Waits for a message that no receive has matched, and returns its bytes.
+    fn probe(&self, from: usize, tag: u32) -> Result<usize>;
+
+    /// Collective: a transport for `members`, which are ranks of `comm` and include this one.
+    fn subset(&self, comm: &Comm, members: &[usize]) -> Result<Box<dyn Transport>>;
+
+    /// Collective: the lowest rank on this rank's node.
+    fn node(&self) -> Result<usize>;
+
+    /// The cores that this rank has to itself; 0 if ranks outnumber them.
+    fn cores(&self) -> usize;
+
+    fn abort(&self, cause: &str);
+
+    /// Runs a collective, or on all ranks returns false.
+    ///
+    /// # Safety
+    /// The spans must be valid, of the sizes that the collective needs, and `receive` exclusive.
+    #[inline]
+    unsafe fn native(&self, _call: Native, _send: Span, _receive: Span) -> Result<bool> {
+        Ok(false)
+    }
+}

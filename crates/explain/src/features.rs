@@ -1,0 +1,162 @@
+//! Yes-or-no facts about a schedule that a person can act on.
+
+use khumbu_core::{Action, Graph, Kind, Schedule};
+use rustc_hash::FxHashMap;
+
+/// Ops are given by the first op of their name, so that alternatives count as one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Feature {
+    Choice(usize, usize),
+    Before(usize, usize),
+    Together(usize, usize),
+    /// The host has waited for the first when it issues the second.
+    HostWaits(usize, usize),
+    /// The first sync that waits for the first op also waits for the second, issued later.
+    Covers(usize, usize),
+    /// Both are device ops, and the second cannot start until the first is done.
+    Queues(usize, usize),
+}
+
+impl Feature {
+    pub fn holds(self, facts: &Facts) -> bool {
+        let both = |a: usize, b: usize| facts.ops[a].zip(facts.ops[b]);
+        let knows = |clock: usize, op: Placed| op.stream.is_some_and(|stream| facts.clocks[clock + stream] >= op.place);
+        match self {
+            Self::Choice(choice, value) => facts.choices[choice] == Some(value),
+            Self::Before(a, b) => both(a, b).is_some_and(|(a, b)| a.place < b.place),
+            Self::Together(a, b) => both(a, b).is_some_and(|(a, b)| a.stream.is_some() && a.stream == b.stream),
+            Self::HostWaits(a, b) => both(a, b).is_some_and(|(a, b)| knows(b.host_clock, a)),
+            Self::Covers(a, b) => {
+                both(a, b).is_some_and(|(a, b)| a.stream == b.stream && a.place < b.place && b.place < a.covered_at)
+            }
+            Self::Queues(a, b) => both(a, b).is_some_and(|(a, b)| a.place < b.place && knows(b.clock, a)),
+        }
+    }
+
+    /// The feature, or its absence, as a clause.
+    pub fn clause(self, graph: &Graph, holds: bool) -> String {
+        let name = |op: usize| &graph.ops()[op].name;
+        let always = |op: usize| graph.ops()[op].alternative.is_none() || graph.label(op) != *name(op);
+        let pick = |yes, no| if holds { yes } else { no };
+        match self {
+            Self::Choice(choice, value) => {
+                let choice = &graph.choices()[choice];
+                format!("{} {} {}", choice.name, pick("is", "is not"), choice.values[value])
+            }
+            Self::Before(a, b) if !holds && always(a) && always(b) => {
+                format!("{} is issued before {}", name(b), name(a))
+            }
+            Self::Before(a, b) => format!("{} {} issued before {}", name(a), pick("is", "is not"), name(b)),
+            Self::Together(a, b) => format!("{} and {} {} a stream", name(a), name(b), pick("share", "do not share")),
+            Self::HostWaits(a, b) => {
+                format!("the host {} for {} before it issues {}", pick("waits", "does not wait"), name(a), name(b))
+            }
+            Self::Covers(a, b) => {
+                format!("the sync for {} {} {}", name(a), pick("also covers", "does not cover"), name(b))
+            }
+            Self::Queues(a, b) => {
+                format!("{} {} {} is done", name(b), pick("cannot start until", "may start before"), name(a))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Placed {
+    /// Its action, counted from 1.
+    place: usize,
+    stream: Option<usize>,
+    /// Where its own vector clock and the host's begin in `Facts::clocks`.
+    clock: usize,
+    host_clock: usize,
+    /// The place of the first awaited record after it on its stream, or 0.
+    covered_at: usize,
+}
+
+/// What features need to know of one schedule.
+pub(crate) struct Facts {
+    choices: Vec<Option<usize>>,
+    ops: Vec<Option<Placed>>,
+    clocks: Vec<usize>,
+}
+
+/// The features of one graph.
+#[derive(Clone, Debug)]
+pub(crate) struct Catalogue {
+    pub graph: Graph,
+    names: Vec<usize>,
+}
+
+impl Catalogue {
+    pub fn new(graph: &Graph) -> Self {
+        let mut first = FxHashMap::default();
+        let names = graph.ops().iter().enumerate().map(|(index, op)| *first.entry(&op.name).or_insert(index)).collect();
+        Self { graph: graph.clone(), names }
+    }
+
+    /// Every feature, the plainest first. In a very large graph, only pairs declared near each other.
+    pub fn features(&self) -> Vec<Feature> {
+        const PAIRS: usize = 60_000;
+        let graph = &self.graph;
+        let ops: Vec<usize> = (0..self.names.len()).filter(|&op| self.names[op] == op).collect();
+        let (dag, reach) = (graph.dag(&graph.choose(|_| 0)), PAIRS / ops.len());
+        let pairs =
+            || ops.iter().enumerate().flat_map(|(index, &a)| ops[index + 1..].iter().take(reach).map(move |&b| (a, b)));
+        let device = |op: usize| graph.ops()[op].kind == Kind::Device;
+        let either = || pairs().flat_map(|(a, b)| [(a, b), (b, a)]).filter(|&(a, b)| device(a) && !dag.precedes(b, a));
+        let choices = graph
+            .choices()
+            .iter()
+            .enumerate()
+            .flat_map(|(index, choice)| (0..choice.values.len()).map(move |value| Feature::Choice(index, value)));
+        choices
+            .chain(
+                pairs()
+                    .filter(|&(a, b)| !dag.precedes(a, b) && !dag.precedes(b, a))
+                    .map(|(a, b)| Feature::Before(a, b)),
+            )
+            .chain(pairs().filter(|&(a, b)| device(a) && device(b)).map(|(a, b)| Feature::Together(a, b)))
+            .chain(either().map(|(a, b)| Feature::HostWaits(a, b)))
+            .chain(either().filter(|&(_, b)| device(b)).map(|(a, b)| Feature::Covers(a, b)))
+            .chain(either().filter(|&(a, b)| device(b) && !dag.precedes(a, b)).map(|(a, b)| Feature::Queues(a, b)))
+            .collect()
+    }
+
+    /// `schedule` must be legal.
+    pub fn facts(&self, schedule: &Schedule) -> Facts {
+        let schedule = schedule.canonical();
+        let width = schedule.streams();
+        let (mut clocks, mut ops) = (vec![0; width], vec![None; self.names.len()]);
+        let (mut host, mut streams) = (0, vec![0; width]);
+        // For each event: its clock, its place and its stream. For each stream: its ops.
+        let (mut events, mut queued) = (Vec::new(), vec![Vec::new(); width]);
+        for (place, &action) in (1..).zip(&schedule.actions) {
+            let (stream, clock) = (action.stream(), clocks.len());
+            let awaited: Option<(usize, usize, usize)> = action.awaited().map(|event| events[event]);
+            let sources = [host, stream.map_or(0, |stream| streams[stream]), awaited.map_or(0, |event| event.0)];
+            for lane in 0..width {
+                clocks.push(if stream == Some(lane) {
+                    place
+                } else {
+                    sources.iter().map(|source| clocks[source + lane]).max().unwrap_or(0)
+                });
+            }
+            if let Some(op) = action.op() {
+                ops[self.names[op]] = Some(Placed { place, stream, clock, host_clock: host, covered_at: 0 });
+                stream.into_iter().for_each(|stream| queued[stream].push(self.names[op]));
+            }
+            if let Action::Record { stream, .. } = action {
+                events.push((clock, place, stream));
+            }
+            if let Some((_, recorded, stream)) = awaited {
+                let covered =
+                    queued[stream].partition_point(|&op: &usize| ops[op].is_some_and(|op: Placed| op.place < recorded));
+                queued[stream]
+                    .drain(..covered)
+                    .for_each(|op| ops[op].iter_mut().for_each(|op| op.covered_at = recorded));
+            }
+            *stream.map_or(&mut host, |stream| &mut streams[stream]) = clock;
+        }
+        Facts { choices: schedule.choices, ops, clocks }
+    }
+}

@@ -1,0 +1,18 @@
+//! Why a schedule is fast: design rules, a report and exports, from a finished or unfinished run.
+
+mod classes;
+mod export;
+mod features;
+mod report;
+mod rules;
+mod table;
+mod timeline;
+mod tree;
+mod words;
+mod worth;
+
+pub use export::{to_csv, to_perfetto};
+pub use report::report;
+pub use rules::{Class, Rule, Rules};
+pub use words::{changes, verdict};
+pub use worth::Worth;

@@ -1,0 +1,60 @@
+//! The graph, drawn in columns from left to right, with the best schedule's choices.
+
+use khumbu_core::{Edge, Run};
+use maud::{Markup, html};
+
+use super::lanes::colour;
+use super::{fit, round};
+
+const ROW: f64 = 36.0;
+const HEIGHT: f64 = 26.0;
+const GAP: f64 = 46.0;
+
+pub(super) fn draw(run: &Run) -> Markup {
+    let graph = &run.graph;
+    let dag =
+        graph.dag(&run.best().map_or_else(|| graph.choose(|_| 0), |best| run.trials[best].schedule.choices.clone()));
+    // Each op goes as far right as its successors allow, which keeps edges short.
+    let mut depth = vec![0; graph.ops().len()];
+    for &op in dag.ops() {
+        depth[op] = dag.predecessors(op).iter().map(|&before| depth[before] + 1).max().unwrap_or(0);
+    }
+    for &op in dag.ops().iter().rev() {
+        depth[op] = dag.successors(op).iter().map(|&after| depth[after] - 1).min().unwrap_or(depth[op]);
+    }
+    let mut columns = vec![Vec::new(); depth.iter().max().map_or(0, |last| last + 1)];
+    dag.ops().iter().for_each(|&op| columns[depth[op]].push(op));
+
+    // And near the mean height of its predecessors.
+    let (mut boxes, mut left) = (vec![(0.0, 0.0, 0.0); depth.len()], 2.0);
+    for column in &mut columns {
+        let wish = |op: usize, boxes: &[(f64, f64, f64)]| match dag.predecessors(op) {
+            [] => f64::INFINITY,
+            before => before.iter().map(|&before| boxes[before].1).sum::<f64>() / before.len() as f64,
+        };
+        column.sort_by(|&a, &b| wish(a, &boxes).total_cmp(&wish(b, &boxes)));
+        let longest = column.iter().map(|&op| graph.label(op).chars().count()).max().unwrap_or(0);
+        let (width, mut free) = (20.0 + 7.0 * longest.clamp(4, 28) as f64, 2.0);
+        for &op in column.iter() {
+            let top = Some(wish(op, &boxes)).filter(|wish| wish.is_finite()).map_or(free, |wish| round(wish).max(free));
+            (boxes[op], free) = ((left, top, width), top + ROW);
+        }
+        left += width + GAP;
+    }
+    let curve = |edge: &Edge| {
+        let ((x0, y0, width), (x1, y1, _)) = (boxes[edge.from], boxes[edge.to]);
+        let (x0, y0, y1) = (x0 + width, y0 + HEIGHT / 2.0, y1 + HEIGHT / 2.0);
+        format!("M{x0} {y0}C{} {y0} {} {y1} {x1} {y1}", x0 + GAP / 2.0, x1 - GAP / 2.0)
+    };
+    let name = |op: usize| &graph.ops()[op].name;
+    html! {
+        svg width=(left - GAP + 2.0) height=(boxes.iter().map(|place| place.1).fold(0.0, f64::max) + ROW) role="img" aria-label="the graph" {
+            @for edge in dag.edges().iter().take(5000) { path.edge d=(curve(edge)) { title { (name(edge.from)) " → " (name(edge.to)) ": " (edge.cause) } } }
+            @for &op in dag.ops() {
+                @let ((x, y, width), kind) = (boxes[op], graph.ops()[op].kind);
+                rect.(colour(kind)) x=(x) y=(y) width=(width) height=(HEIGHT) rx="5" { title { (kind) " op " (graph.label(op)) } }
+                text x=(x + width / 2.0) y=(y + 17.0) text-anchor="middle" { (fit(&graph.label(op), width - 8.0)) }
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A run's result in sentences, for the terminal and the report alike.
+
+use khumbu_core::{Graph, Run, Schedule, Source, StopReason, format_seconds};
+
+/// One or two sentences that say what the run found, and how sure that is.
+pub fn verdict(run: &Run) -> String {
+    let Some(best) = run.best() else { return "No schedule has been measured successfully.".into() };
+    let fastest = format_seconds(run.trials[best].seconds().unwrap_or_default());
+    let summary = run.summary.as_ref();
+    let Some(verdict) = summary.and_then(|summary| summary.verdict.as_ref()) else {
+        let reason = match summary.map(|summary| summary.stop) {
+            _ if run.provenance.source == Source::Replayed => {
+                return format!("The best replayed schedule takes {fastest} a step.");
+            }
+            None => "the run has not ended",
+            Some(StopReason::Interrupted) => "the run was interrupted",
+            Some(_) if run.baseline().is_none() => "the baseline failed",
+            Some(_) => "the race had too few rounds",
+        };
+        return format!("The fastest trial takes {fastest} a step. No race has confirmed it, because {reason}.");
+    };
+    let [low, high] = verdict.speedup_interval;
+    match verdict.rounds.len() {
+        _ if verdict.significant => format!(
+            "The best schedule is {:.3}× as fast as the baseline (95% interval {low:.3} to {high:.3}).",
+            verdict.speedup
+        ),
+        1 => "There was no other schedule to race, so the baseline is kept.".into(),
+        _ => format!("The gain is within noise (95% interval {low:.3} to {high:.3}), so the baseline is kept."),
+    }
+}
+
+/// How `to` differs from `from`, a sentence for each change. Both must be legal.
+pub fn changes(graph: &Graph, from: &Schedule, to: &Schedule) -> Vec<String> {
+    let (from, to, mut changes) = (from.canonical(), to.canonical(), Vec::new());
+    for (choice, (&old, &new)) in
+        graph.choices().iter().zip(from.choices.iter().zip(&to.choices)).filter(|(_, (old, new))| old != new)
+    {
+        let was = old.map(|old| format!(" instead of {}", choice.values[old])).unwrap_or_default();
+        changes.extend(new.map(|new| format!("{} is {}{was}.", choice.name, choice.values[new])));
+    }
+    let named = |schedule: &Schedule| {
+        schedule.order().iter().map(|issue| (graph.ops()[issue.op].name.as_str(), issue.stream)).collect::<Vec<_>>()
+    };
+    let (old, new) = (named(&from), named(&to));
+    let list = |names: Vec<&str>| match names.split_at_checked(6) {
+        Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    };
+    let lane = |order: &[(&'_ str, Option<usize>)], stream| {
+        let mut names: Vec<String> =
+            order.iter().filter(|issue| issue.1 == Some(stream)).map(|issue| issue.0.into()).collect();
+        names.sort();
+        names
+    };
+    let lanes = |order, schedule: &Schedule| {
+        (0..schedule.streams()).map(|stream| lane(order, stream)).collect::<std::collections::BTreeSet<_>>()
+    };
+    if lanes(&old, &from) != lanes(&new, &to) {
+        let on = |stream| list(new.iter().filter(|issue| issue.1 == Some(stream)).map(|issue| issue.0).collect());
+        changes.push(match to.streams() {
+            0 | 1 => "All device ops share one stream.".into(),
+            streams => format!("The streams are: {}.", (0..streams).map(on).collect::<Vec<_>>().join("; ")),
+        });
+    }
+
+    // The ops outside a longest common subsequence are the fewest moves that explain the new order.
+    let places: Vec<(usize, usize)> = new
+        .iter()
+        .enumerate()
+        .filter_map(|(place, issue)| Some((place, old.iter().position(|other| other.0 == issue.0)?)))
+        .collect();
+    let mut chains: Vec<(usize, Option<usize>)> = Vec::new();
+    for index in 0..places.len() {
+        let before = (0..index).filter(|&other| places[other].1 < places[index].1).max_by_key(|&other| chains[other].0);
+        chains.push((1 + before.map_or(0, |other| chains[other].0), before));
+    }
+    let kept: Vec<usize> =
+        std::iter::successors((0..places.len()).max_by_key(|&index| chains[index].0), |&index| chains[index].1)
+            .collect();
+    for (_, &(place, _)) in places.iter().enumerate().filter(|(index, _)| !kept.contains(index)) {
+        changes.push(place.checked_sub(1).map_or_else(
+            || format!("{} is issued first.", new[place].0),
+            |before| format!("{} is issued right after {}.", new[place].0, new[before].0),
+        ));
+    }
+    let waits = |schedule: &Schedule| schedule.actions.iter().filter(|action| action.awaited().is_some()).count();
+    match (waits(&from), waits(&to)) {
+        (old, new) if old != new => changes.push(format!("The number of waits for events goes from {old} to {new}.")),
+        _ if changes.is_empty() && from != to => changes.push("Only the placement of the syncs differs.".into()),
+        _ => {}
+    }
+    changes
+}

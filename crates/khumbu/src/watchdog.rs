@@ -1,0 +1,63 @@
+//! Ends the process when a schedule hangs. A thread that is stuck in a user's op cannot be stopped
+//! any other way, and under MPI the launcher then ends the other ranks.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::crash::LastWords;
+
+/// Time for the other ranks' watchdogs to say where they are.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// When the work in hand began, and its schedule as JSON.
+type Watched = Option<(Instant, Arc<str>)>;
+
+pub(crate) struct Watchdog {
+    watched: Arc<Mutex<Watched>>,
+    /// Dropping this ends the thread.
+    _alive: Sender<()>,
+}
+
+impl Watchdog {
+    /// `running` names the ops that the rank is in.
+    pub fn start(rank: usize, limit: Duration, running: impl Fn() -> Vec<String> + Send + 'static) -> Self {
+        let (watched, (alive, ended)) = (Arc::<Mutex<Watched>>::default(), mpsc::channel());
+        let shared = Arc::clone(&watched);
+        std::thread::spawn(move || {
+            while ended.recv_timeout(GRACE / 2) == Err(RecvTimeoutError::Timeout) {
+                let late = shared
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .clone()
+                    .filter(|watched| watched.0.elapsed() > limit);
+                let Some((_, schedule)) = late else { continue };
+                let ops = running();
+                let place = if ops.is_empty() {
+                    "waiting for other ranks".into()
+                } else {
+                    format!("in op {:?}", ops.join("\" and \"")).replace("\\\"", "\"")
+                };
+                let cause = format!("rank {rank} was stuck for {} {place}", humantime::format_duration(limit));
+                eprintln!(
+                    "error: {cause}, under the schedule {schedule}\nResume the run to go past it, or raise the time-out."
+                );
+                std::thread::sleep(if ops.is_empty() { 2 * GRACE } else { GRACE });
+                LastWords::exit(&cause);
+            }
+        });
+        Self { watched, _alive: alive }
+    }
+
+    pub fn watch<R>(&self, schedule: &Arc<str>, work: impl FnOnce() -> R) -> R {
+        struct Rest<'a>(&'a Mutex<Watched>);
+        impl Drop for Rest<'_> {
+            fn drop(&mut self) {
+                *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+            }
+        }
+        *self.watched.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), Arc::clone(schedule)));
+        let _rest = Rest(&self.watched);
+        work()
+    }
+}

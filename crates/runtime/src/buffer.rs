@@ -1,0 +1,156 @@
+//! Handles to buffers and to regions of them.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use khumbu_core::Span;
+
+/// The most dimensions that a buffer may have.
+pub(crate) const DIMENSIONS: usize = 4;
+
+/// What a buffer can hold. Outputs of `f64` and `f32` are compared within a tolerance, and others exactly.
+pub trait Element: bytemuck::Pod + Send + Sync {}
+
+impl<T: bytemuck::Pod + Send + Sync> Element for T {}
+
+/// A handle to one of a program's buffers.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer<T> {
+    pub(crate) program: u32,
+    pub(crate) index: u32,
+    pub(crate) dimensions: u8,
+    /// Row-major. Unused dimensions are 1.
+    pub(crate) shape: [usize; DIMENSIONS],
+    pub(crate) element: PhantomData<fn() -> T>,
+}
+
+impl<T: Element> Buffer<T> {
+    /// How many elements it has.
+    pub fn len(self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    /// A range of its first dimension.
+    ///
+    /// # Panics
+    /// If the range is outside the buffer.
+    #[inline]
+    pub fn part(self, range: Range<usize>) -> Region<T> {
+        self.region([range])
+    }
+
+    /// A box: a range for each leading dimension.
+    ///
+    /// # Panics
+    /// If the box is outside the buffer.
+    #[inline]
+    pub fn region<const N: usize>(self, ranges: [Range<usize>; N]) -> Region<T> {
+        let shape = &self.shape[..self.dimensions.into()];
+        let inside = N <= shape.len()
+            && ranges.iter().zip(shape).all(|(range, &size)| range.start <= range.end && range.end <= size);
+        assert!(inside, "the region {ranges:?} is outside a buffer of shape {shape:?}");
+        let mut region = Region::from(self);
+        region
+            .area
+            .spans
+            .iter_mut()
+            .zip(ranges)
+            .for_each(|(span, range)| (span.start, span.end) = (range.start, range.end));
+        region.area.whole = false;
+        region
+    }
+}
+
+/// A region without its element's type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Area {
+    pub program: u32,
+    pub buffer: u32,
+    pub dimensions: u8,
+    /// Set for a whole buffer, which conflicts with every access to it even where it is empty.
+    pub whole: bool,
+    pub shape: [usize; DIMENSIONS],
+    pub spans: [Span; DIMENSIONS],
+}
+
+impl Area {
+    #[inline]
+    pub fn contains(&self, other: &Self) -> bool {
+        let within = |(outer, inner): (&Span, &Span)| {
+            let aligned = outer.step == 1
+                || outer.contains(inner.start)
+                    && (inner.step.is_multiple_of(outer.step) || inner.end - inner.start == 1);
+            outer.start <= inner.start && inner.end <= outer.end && aligned
+        };
+        (self.program, self.buffer) == (other.program, other.buffer)
+            && (self.whole || self.spans.iter().zip(&other.spans).all(within))
+    }
+
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        self.buffer == other.buffer && self.spans.iter().zip(&other.spans).all(|(a, b)| a.may_overlap(b))
+    }
+
+    #[inline]
+    pub fn count(&self, dimension: usize) -> usize {
+        let span = self.spans[dimension];
+        if span.step == 1 { span.end - span.start } else { (span.end - span.start).div_ceil(span.step) }
+    }
+
+    /// The flat offset of an index.
+    #[inline]
+    pub fn offset(&self, index: [usize; DIMENSIONS]) -> usize {
+        index.iter().zip(&self.shape).fold(0, |offset, (index, size)| offset * size + index)
+    }
+
+    /// Its elements in the flat buffer, if they have no gaps.
+    #[inline]
+    pub fn flat(&self) -> Option<Range<usize>> {
+        if self.whole {
+            return Some(0..self.shape.iter().product());
+        }
+        let length: usize = (0..DIMENSIONS).map(|dimension| self.count(dimension)).product();
+        if length == 0 {
+            return Some(0..0);
+        }
+        let first = self.offset(self.spans.map(|span| span.start));
+        let last = self.offset(std::array::from_fn(|d| self.spans[d].start + (self.count(d) - 1) * self.spans[d].step));
+        (last - first + 1 == length).then_some(first..last + 1)
+    }
+}
+
+/// A buffer, or a box of one, perhaps strided. Ops whose regions are disjoint can overlap in time.
+#[derive(Clone, Copy, Debug)]
+pub struct Region<T> {
+    pub(crate) area: Area,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T> Region<T> {
+    /// Only every `step`-th index along `dimension`.
+    ///
+    /// # Panics
+    /// If there is no such dimension, or `step` is 0.
+    #[must_use]
+    pub fn every(mut self, dimension: usize, step: usize) -> Self {
+        assert!(
+            dimension < self.area.dimensions.into() && step > 0,
+            "cannot take steps of {step} along dimension {dimension}"
+        );
+        self.area.spans[dimension].step = self.area.spans[dimension].step.saturating_mul(step);
+        self.area.whole = false;
+        self
+    }
+}
+
+impl<T> From<Buffer<T>> for Region<T> {
+    #[inline]
+    fn from(Buffer { program, index, dimensions, shape, element }: Buffer<T>) -> Self {
+        let spans = shape.map(|end| Span { end, ..Span::ALL });
+        Self { area: Area { program, buffer: index, dimensions, whole: true, shape, spans }, element }
+    }
+}
