@@ -30,7 +30,7 @@ fn describe(options: &Options, graph: &Graph, custom: bool, baseline: Option<Str
         ("baseline", baseline),
     ];
     provenance.options.clone_from(&options.notes);
-provenance.options.extend(named.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    provenance.options.extend(named.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
     (provenance.source, provenance.seed, provenance.subject) = (source, search.seed, options.subject.clone());
     Run::new(graph.clone(), provenance)
 }

@@ -46,6 +46,7 @@ pub use khumbu_runtime::{
 pub use khumbu_search as search;
 pub use khumbu_store as store;
 pub use khumbu_teams as teams;
+pub use provenance::other_hardware;
 pub use tuner::{External, Progress, Tuned, Tuner};
 
 /// Runs `program` once on each of `ranks` threads, and returns each one's result.

@@ -22,3 +22,13 @@ pub(crate) fn here() -> Provenance {
     provenance.hardware.extend(hardware.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
     provenance
 }
+
+/// The hardware that `run` was made on, in words, if it is not this machine's.
+pub fn other_hardware(run: &khumbu_core::Run) -> Option<String> {
+    let (then, now) = (&run.provenance.hardware, here().hardware);
+    let differs = |key: &str| {
+        Some(format!("{key} {:?}, not {:?}", then.get(key)?, now.get(key).filter(|now| then.get(key) != Some(now))?))
+    };
+    let differences: Vec<String> = ["cpu", "cores", "system"].into_iter().filter_map(differs).collect();
+    (!differences.is_empty()).then(|| format!("other hardware ({})", differences.join("; ")))
+}

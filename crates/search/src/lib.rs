@@ -36,6 +36,3 @@ pub use solvers::{
     Strategy, StrategyKind,
 };
 pub use tuning::Tuning;
-fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}

@@ -10,6 +10,8 @@ use crate::{Evaluator, Failure, Solver, race, sampling};
 const FINALISTS: usize = 3;
 /// Extra finalists: trials that may have been measured just after the machine slowed down.
 const HOPEFULS: usize = 2;
+/// A trial within this factor of the fastest may become a finalist.
+const CONTENDER: f64 = 1.05;
 
 /// Drives a solver against an evaluator. The caller owns the loop, the budget and the files.
 pub struct Tuning {
@@ -21,6 +23,8 @@ pub struct Tuning {
     earlier: f64,
     fastest: f64,
     scale: f64,
+    /// The lowest scale so far.
+    calmest: f64,
     /// How many trials there were when the reference was last measured.
     referenced: Option<usize>,
     /// For trials between two references that differ: their time if the later one applies.
@@ -42,6 +46,7 @@ impl Tuning {
             earlier: run.trials.last().map_or(0.0, |trial| trial.elapsed),
             fastest: run.timed().map(|timed| timed.2).fold(f64::INFINITY, f64::min),
             scale: last.map_or(1.0, |measurement| measurement.scale),
+            calmest: 1.0,
             referenced: run.trials.is_empty().then_some(0),
             hopes: Vec::new(),
             spent: BTreeMap::new(),
@@ -117,6 +122,11 @@ impl Tuning {
         let best = self.fastest * self.scale;
         let mut measurement = self.timed("measuring", |_| sampling::measure(evaluator, schedule, best))?;
         measurement.scale = self.scale;
+        // A slow spell may have ended since the reference was measured, which would flatter this trial.
+        if self.scale > self.calmest && measurement.seconds() < CONTENDER * self.fastest {
+            self.reference(evaluator)?;
+            measurement.scale = measurement.scale.min(self.scale);
+        }
         if self.run.trials.is_empty() {
             self.hint(schedule, evaluator)?;
         }
@@ -144,6 +154,7 @@ impl Tuning {
         let before = self.scale;
         let now = self.timed("reference", |_| sampling::rescale(evaluator, &schedule, original, before));
         self.scale = survivable(now)?.unwrap_or(before);
+        self.calmest = self.calmest.min(self.scale);
         if self.scale > before {
             let trials = self.run.trials.iter().enumerate().skip(since.unwrap_or(usize::MAX));
             self.hopes

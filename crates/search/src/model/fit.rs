@@ -39,8 +39,7 @@ fn factor(matrix: DMatrix<f64>) -> Cholesky<f64, Dyn> {
 impl Problem<'_> {
     fn errors(&self, scatter: Scatter) -> DMatrix<f64> {
         let fastest = self.log_times.min();
-        let noise =
-            self.log_times.map(|time| scatter.noise.powi(2) + (FOCUS * (time - fastest)).powi(2));
+        let noise = self.log_times.map(|time| scatter.noise.powi(2) + (FOCUS * (time - fastest)).powi(2));
         &self.similarity * scatter.residual.powi(2) + DMatrix::from_diagonal(&noise)
     }
 

@@ -163,7 +163,11 @@ impl Timeline {
         };
         let costs = |op: &khumbu_core::Op| {
             let issue = add(
-                match op.kind { Kind::Host => 4.0, Kind::Wait => 0.2, _ => 1.0 },
+                match op.kind {
+                    Kind::Host => 4.0,
+                    Kind::Wait => 0.2,
+                    _ => 1.0,
+                },
                 1,
             );
             let work = if op.kind == Kind::Device { add(5.0, 1) } else { issue };

@@ -25,10 +25,10 @@ const DRAW: f64 = 0.9;
 /// deviations. Without that, the search stays in one family of schedules that the timeline overrates.
 const SHORTLIST: usize = 400;
 const HOPE: f64 = 3.0;
+/// For rules, a trial is picked from this many random schedules.
+const CANDIDATES: usize = 30;
 /// The model is judged on this many of its latest picks.
 const JUDGED: usize = 12;
-
-use crate::knob;
 
 /// The default solver. It measures what a model fitted to the trials so far finds promising, and
 /// falls back to random sampling while the model's picks do no better than chance.
@@ -113,7 +113,7 @@ impl<P: Process> Guided<P> {
         subset.dedup();
         self.fitter.fit(
             &subset.iter().map(|&trial| &self.trials[trial]).collect::<Vec<_>>(),
-            knob("DRAW", DRAW),
+            DRAW,
             &mut self.random.rng,
         )
     }
@@ -133,21 +133,17 @@ impl<P: Process> Guided<P> {
                 listed.iter().map(|schedule| (model.log_time(schedule, &mut scratch), schedule)).collect();
             scored.sort_by(|a, b| a.0.total_cmp(&b.0));
             let shortlist = scored.into_iter().map(|scored| scored.1).filter(|schedule| penalty(schedule).is_finite());
-            
+
             let hope = |schedule| {
                 let (mean, deviation) = model.belief(schedule, &mut scratch);
                 (mean - HOPE * deviation + penalty(schedule), schedule)
             };
-            return shortlist
-                .take(SHORTLIST)
-                .map(hope)
-                .min_by(|a, b| a.0.total_cmp(&b.0))
-                .map(|best| best.1.clone());
+            return shortlist.take(SHORTLIST).map(hope).min_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1.clone());
         }
         // The model's own optimum tends to be where it is most wrong, so most proposals are held
         // near a schedule that was measured to be fast, some loosely and some tightly.
-        let start = &self.trials[ranked[rng.random_range(0..ranked.len().min(knob("TOP", 3.0) as usize))]].0;
-        model.anchor(start, knob("PULL", 1.0) * model.error() * [0.0, 1.0, 2.0, 4.0].choose(rng)?);
+        let start = &self.trials[ranked[rng.random_range(0..ranked.len().min(2))]].0;
+        model.anchor(start, model.error() * [0.0, 0.3, 1.0, 2.0].choose(rng)?);
         anneal::minimise(process.space()?, start, rng, |schedule| model.log_time(schedule, &mut scratch), penalty)
     }
 
@@ -155,7 +151,7 @@ impl<P: Process> Guided<P> {
     fn least_understood(&mut self) -> Option<Schedule> {
         let (ranked, mut scratch) = (self.ranked(), Scratch::default());
         let models = [self.fit(&ranked), self.fit(&ranked)];
-        let candidates: Vec<_> = (0..knob("CAND", 30.0) as usize).map(|_| self.random.sample()).collect();
+        let candidates: Vec<_> = (0..CANDIDATES).map(|_| self.random.sample()).collect();
         let doubt = |schedule: Schedule| {
             (
                 (models[0].log_time(&schedule, &mut scratch) - models[1].log_time(&schedule, &mut scratch)).abs(),

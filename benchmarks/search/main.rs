@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use khumbu_core::{Process, Schedule, Space, Walk};
-use khumbu_search::{Search, Solver};
+use khumbu::graph::{Process, Schedule, Space, Walk};
+use khumbu::search::{Search, Solver};
 use khumbu_testkit::{Machine, data, halo, spmv};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -71,7 +71,7 @@ fn mean(curves: &[Vec<f64>]) -> Vec<f64> {
 fn recordings(figures: &mut Figures, panels: &mut Vec<Panel>) {
     for name in ["spmv-150000", "spmv-15000"] {
         let Some(path) = data(&format!("perlmutter/{name}.csv")) else { return };
-        let recording = khumbu_store::read_recording(&spmv(), &path).unwrap();
+        let recording = khumbu::store::read_recording(&spmv(), &path).unwrap();
         let seconds = |schedule: &Schedule| recording.measurement(schedule).unwrap().seconds();
         let best = Walk::new(recording.clone()).map(|schedule| seconds(&schedule)).fold(f64::INFINITY, f64::min);
         println!(
@@ -92,6 +92,27 @@ fn recordings(figures: &mut Figures, panels: &mut Vec<Panel>) {
         figures.extend([25, 50].map(|trials| (format!("{name}_excess_percent_{trials}"), curves[0][trials - 1])));
         panels.push((format!("{name}, replayed: % over the best"), curves.into()));
     }
+}
+
+/// How fast the machine can go: the best of annealing on the machine itself, without noise.
+fn anneal_on(machine: &Machine, space: &Space) -> f64 {
+    const STEPS: usize = 200_000;
+    let (graph, mut rng) = (space.graph(), SmallRng::seed_from_u64(1));
+    let (dag, mut order, mut level, mut best) = (graph.dag(&[]), graph.default_schedule().order(), 1.0f64, 1.0f64);
+    for step in 0..STEPS {
+        let mut next = order.clone();
+        let mut issue = next.remove(rng.random_range(0..next.len()));
+        issue.stream =
+            issue.stream.map(|stream| if rng.random() { stream } else { rng.random_range(0..space.streams()) });
+        let first = next.iter().rposition(|other| dag.precedes(other.op, issue.op)).map_or(0, |place| place + 1);
+        let last = next.iter().position(|other| dag.precedes(issue.op, other.op)).unwrap_or(next.len());
+        next.insert(rng.random_range(first..=last), issue);
+        let seconds = machine.seconds(&graph.place(Vec::new(), &next));
+        if (seconds / level).ln() < -0.01 * (1.0 - step as f64 / STEPS as f64) * rng.random::<f64>().ln() {
+            (order, level, best) = (next, seconds, best.min(seconds));
+        }
+    }
+    best
 }
 
 fn synthetic(figures: &mut Figures, panels: &mut Vec<Panel>) {
@@ -118,6 +139,13 @@ fn synthetic(figures: &mut Figures, panels: &mut Vec<Panel>) {
         }
         curve
     });
+    let ceiling = |machine: &Machine| {
+        let random = (0..SEEDS).map(|seed| run("random", machine, 100 + seed, 2000)[1999]).sum::<f64>() / SEEDS as f64;
+        100.0 * (1.0 - anneal_on(machine, &space) / random)
+    };
+    let ceilings: Vec<f64> = machines.iter().map(ceiling).collect();
+    let each: String = ceilings.iter().map(|gain| format!("{gain:7.1}%")).collect();
+    println!("{:16}{:7.1}%{:8} {each}", "200,000 trials", ceilings.iter().sum::<f64>() / 5.0, "");
     panels.push(("halo, simulated: % over the best of 2,000 random".into(), curves.into()));
 }
 

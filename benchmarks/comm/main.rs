@@ -1,0 +1,99 @@
+//! Typed collectives and sorting on MPI. Run it through `scripts/bench comm`.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use khumbu::Comm;
+use khumbu::comm::{Error, Max, Sum, mpi};
+use khumbu_benchmarks::{conclude, interleave, peer, ratio, row, time};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+type Call = fn(&Comm, &[f64], &mut [f64], usize) -> Result<(), Error>;
+
+/// In the order of the cases in peer.cpp. Each gets buffers of a block for each rank, and the block's length.
+const COLLECTIVES: [(&str, Call); 9] = [
+    ("broadcast", |comm, _, to, n| comm.broadcast(&mut to[..n], 0)),
+    ("gather", |comm, from, to, n| comm.gather_into(&from[..n], to, 0)),
+    ("scatter", |comm, from, to, n| comm.scatter_into(from, &mut to[..n], 0)),
+    ("allgather", |comm, from, to, n| comm.allgather_into(&from[..n], to)),
+    ("alltoall", |comm, from, to, _| comm.alltoall_into(from, to)),
+    ("reduce", |comm, from, to, n| comm.reduce_into(&from[..n], &mut to[..n], Sum, 0)),
+    ("allreduce", |comm, from, to, n| comm.allreduce_into(&from[..n], &mut to[..n], Sum)),
+    ("scan", |comm, from, to, n| comm.scan_into(&from[..n], &mut to[..n], Sum)),
+    ("exscan", |comm, from, to, n| comm.exscan_into(&from[..n], &mut to[..n], Sum)),
+];
+
+/// The slowest rank's seconds for `work`, from a barrier.
+fn slowest(comm: &Comm, work: impl FnMut()) -> f64 {
+    comm.barrier().unwrap();
+    comm.allreduce(time(1, work), Max).unwrap()
+}
+
+fn compare(comm: &Comm, case: &str, [ours, theirs]: [Vec<f64>; 2], peer: &str) -> f64 {
+    if comm.rank() == 0 { row(case, &ours, &[(peer, &theirs)]) } else { ratio(&ours, &theirs) }
+}
+
+/// Times `ours` against the collective of that name called from C, on blocks of `bytes`.
+fn against_c(comm: &Comm, name: &str, bytes: usize, mut ours: impl FnMut(&[f64], &mut [f64], usize)) -> [Vec<f64>; 2] {
+    // SAFETY: this is the type in peer.cpp.
+    let direct: unsafe extern "C" fn(i32, *const f64, *mut f64, i32, usize) = unsafe { peer("collective") };
+    let which = COLLECTIVES.iter().position(|collective| collective.0 == name).unwrap();
+    let (count, repeats) = (bytes / 8, ((4 << 20) / bytes).clamp(4, 1000));
+    let (send, receive) = (vec![1.0; count * comm.size()], RefCell::new(vec![0.0; count * comm.size()]));
+    let each = |work: &mut dyn FnMut(&mut [f64])| slowest(comm, || work(&mut receive.borrow_mut())) / repeats as f64;
+    interleave(
+        101,
+        Duration::ZERO,
+        [
+            &mut || each(&mut |receive| (0..repeats).for_each(|_| ours(&send, receive, count))),
+            // SAFETY: both buffers have a block for each rank.
+            &mut || {
+                each(&mut |receive| unsafe {
+                    direct(which as i32, send.as_ptr(), receive.as_mut_ptr(), count as i32, repeats)
+                })
+            },
+        ],
+    )
+}
+
+fn wrapper(comm: &Comm) -> f64 {
+    let case = |((name, call), bytes): ((&str, Call), usize)| {
+        let times = against_c(comm, name, bytes, |from, to, count| call(comm, from, to, count).unwrap());
+        compare(comm, &format!("{name}, {bytes} B"), times, "C")
+    };
+    COLLECTIVES
+        .into_iter()
+        .flat_map(|collective| [8, 8 << 10, 1 << 20].map(|bytes| (collective, bytes)))
+        .map(case)
+        .fold(f64::INFINITY, f64::min)
+}
+
+fn sort(comm: &Comm) -> f64 {
+    // SAFETY: this is the type in peer.cpp.
+    let std_sort: unsafe extern "C" fn(*mut u64, usize) = unsafe { peer("sort") };
+    let mut rng = SmallRng::seed_from_u64(comm.rank() as u64);
+    let keys: Vec<u64> = (0..10_000_000).map(|_| rng.random()).collect();
+    let mut ours = || {
+        let mut data = keys.clone();
+        let seconds = slowest(comm, || comm.sort_by(&mut data, Ord::cmp).unwrap());
+        assert!(comm.is_sorted_by(&data, Ord::cmp).unwrap());
+        seconds
+    };
+    let mut alone = || {
+        let mut data = if comm.rank() == 0 { keys.clone() } else { Vec::new() };
+        // SAFETY: the length is the array's.
+        slowest(comm, || unsafe { std_sort(data.as_mut_ptr(), data.len()) })
+    };
+    compare(comm, "sort, 10 million a rank", interleave(9, Duration::ZERO, [&mut ours, &mut alone]), "std::sort")
+}
+
+fn main() -> Result<(), Error> {
+    mpi::launch(|comm| {
+        let ratios = [("wrapper", wrapper(&comm)), ("sort", sort(&comm))];
+        if comm.rank() == 0 {
+            conclude(ratios);
+        }
+        Ok::<_, Error>(())
+    })
+}

@@ -1,0 +1,73 @@
+//! `khumbu export`, `report` and `dot`: runs and graphs in other formats.
+
+use std::path::PathBuf;
+
+use khumbu::{Error, explain, store};
+
+use crate::file_error;
+use crate::output::Output;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// A row for each trial
+    Csv,
+    /// Chrome trace JSON of the best schedule, for each rank
+    Perfetto,
+    /// Tenzing's result file
+    Tenzing,
+    /// The best schedule in Graphviz's language
+    Dot,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The run folder
+    run: PathBuf,
+    /// The format to print
+    #[arg(long)]
+    to: Format,
+}
+
+pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
+    let run = store::load_run(&arguments.run).map_err(file_error)?;
+    let no_best = || Error::Input(format!("{} has no successful trial", arguments.run.display()));
+    Ok(match arguments.to {
+        Format::Csv => Output::document("csv", explain::to_csv(&run)),
+        Format::Tenzing => Output::document("tenzing", store::to_tenzing(&run)),
+        Format::Dot => {
+            Output::document("dot", run.graph.schedule_to_dot(&run.trials[run.best().ok_or_else(no_best)?].schedule))
+        }
+        Format::Perfetto => {
+            let trace = explain::to_perfetto(&run).ok_or_else(no_best)?;
+            Output::new(trace.clone(), serde_json::from_str(&trace).expect("the trace is JSON"))
+        }
+    })
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ReportArguments {
+    /// The run folder
+    run: PathBuf,
+}
+
+pub(crate) fn report(arguments: &ReportArguments) -> Result<Output, Error> {
+    let (run, path) = (store::load_run(&arguments.run).map_err(file_error)?, arguments.run.join("report.html"));
+    std::fs::write(&path, explain::report(&run))
+        .map_err(|cause| Error::Failed(format!("cannot write {}: {cause}", path.display())))?;
+    Ok(Output::new(format!("{}\n", path.display()), serde_json::json!({"report": path.to_string_lossy()})))
+}
+
+#[derive(clap::Args)]
+pub(crate) struct DotArguments {
+    /// The graph file
+    graph: PathBuf,
+    /// A schedule to draw in place of the graph
+    schedule: Option<PathBuf>,
+}
+
+pub(crate) fn dot(arguments: &DotArguments) -> Result<Output, Error> {
+    let graph = store::read_graph(&arguments.graph).map_err(file_error)?;
+    let schedule =
+        arguments.schedule.as_ref().map(|path| store::read_schedule(&graph, path)).transpose().map_err(file_error)?;
+    Ok(Output::document("dot", schedule.map_or_else(|| graph.to_dot(), |schedule| graph.schedule_to_dot(&schedule))))
+}

@@ -1,0 +1,91 @@
+//! The `khumbu` command, as a function. docs/commands.md describes it.
+
+mod bench;
+mod check;
+mod command;
+mod export;
+mod output;
+mod ranks;
+mod rules;
+mod run;
+mod space;
+mod summary;
+mod tune;
+mod workload;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+use khumbu::Error;
+
+use output::Output;
+
+/// Finds the fastest way to run one step of an MPI + GPU program.
+#[derive(Parser)]
+#[command(name = "khumbu", version)]
+struct Arguments {
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Search for the fastest schedule of a workload or a graph
+    Tune(Box<tune::Arguments>),
+    /// Run a workload under the best schedule of a run
+    Run(run::Arguments),
+    /// Count, list or sample a graph's schedules
+    Space(space::Arguments),
+    /// Check that schedules are legal for a graph
+    Check(check::Arguments),
+    /// Draw a graph, or a schedule of it, in Graphviz's DOT language
+    Dot(export::DotArguments),
+    /// Explain a run with design rules
+    Rules(rules::Arguments),
+    /// Write a run's report.html again
+    Report(export::ReportArguments),
+    /// Print a run in another tool's format
+    Export(export::Arguments),
+    /// Measure the network
+    Bench(bench::Arguments),
+}
+
+fn file_error(error: khumbu::store::Error) -> Error {
+    match error {
+        khumbu::store::Error::Input(cause) => Error::Input(cause),
+        other => Error::Failed(other.to_string()),
+    }
+}
+
+/// Runs the command with `arguments`, the first being its name, and returns its exit status:
+/// 0 on success, 1 if a check or the tuning fails, and 2 on bad input.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Arguments { json, command } = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            drop(ranks::speaks().then(|| usage.print()));
+            return if usage.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let result = match command {
+        Command::Tune(arguments) => tune::main(&arguments),
+        Command::Run(arguments) => run::main(&arguments),
+        Command::Bench(arguments) => bench::main(&arguments),
+        Command::Space(arguments) => ranks::alone(|| space::main(&arguments)),
+        Command::Check(arguments) => ranks::alone(|| check::main(&arguments)),
+        Command::Dot(arguments) => ranks::alone(|| export::dot(&arguments)),
+        Command::Rules(arguments) => ranks::alone(|| rules::main(&arguments)),
+        Command::Report(arguments) => ranks::alone(|| export::report(&arguments)),
+        Command::Export(arguments) => ranks::alone(|| export::main(&arguments)),
+    };
+    result.and_then(|output| output.print(json)).unwrap_or_else(|error| {
+        if ranks::speaks() {
+            eprintln!("error: {error}");
+            drop(Output::new(String::new(), serde_json::json!({"error": error.to_string()})).print(json));
+        }
+        if matches!(error, Error::Input(_)) { 2 } else { 1 }
+    })
+}

@@ -1,0 +1,54 @@
+//! What a command prints.
+
+use std::io::{self, ErrorKind, Write};
+
+use khumbu::Error;
+use serde_json::Value;
+
+/// A result, for people and as JSON.
+#[derive(Default)]
+pub(crate) struct Output {
+    text: String,
+    /// `None` if the text is data, which is printed either way.
+    json: Option<Value>,
+    pub failed: bool,
+}
+
+impl Output {
+    pub fn new(text: String, json: Value) -> Self {
+        Self { text, json: Some(json), failed: false }
+    }
+
+    /// Text in another format, which `--json` wraps under `key`.
+    pub fn document(key: &str, text: String) -> Self {
+        let json = serde_json::json!({key: text});
+        Self::new(text, json)
+    }
+
+    /// Returns the exit status.
+    pub fn print(self, json: bool) -> Result<u8, Error> {
+        stream(|out| match self.json.filter(|_| json) {
+            Some(json) => writeln!(out, "{json}"),
+            None => out.write_all(self.text.as_bytes()),
+        })?;
+        Ok(self.failed.into())
+    }
+}
+
+/// Writes to stdout. A reader that has seen enough, as `head` does, is no error.
+pub(crate) fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::Failed(format!("cannot write the output: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Users' text with control characters made visible, so that it cannot steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars()
+        .map(|char| if char.is_control() && char != '\n' { char.escape_default().to_string() } else { char.into() })
+        .collect()
+}

@@ -1,0 +1,86 @@
+//! Where a command's ranks come from: a launcher such as `mpirun`, or threads.
+
+use khumbu::{Comm, Error};
+
+use crate::output::Output;
+
+/// The number of tasks and this task's rank, as Open MPI, MPICH and Slurm's `srun` give them.
+const LAUNCHERS: [[&str; 2]; 3] = [
+    ["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"],
+    ["PMI_SIZE", "PMI_RANK"],
+    ["SLURM_STEP_NUM_TASKS", "SLURM_PROCID"],
+];
+const DEFAULT_RANKS: usize = 2;
+
+fn launched() -> Option<[usize; 2]> {
+    let number = |name: &str| std::env::var(name).ok()?.parse().ok();
+    LAUNCHERS.iter().find_map(|[size, rank]| Some([number(size)?, number(rank).unwrap_or(0)]))
+}
+
+/// Whether this process is the one that prints.
+pub(crate) fn speaks() -> bool {
+    launched().is_none_or(|[_, rank]| rank == 0)
+}
+
+/// Refuses to be one of several copies. A launcher ends all tasks as soon as one fails, so the
+/// silent ones give rank 0 time to say why.
+fn refuse_copies(advice: &str) -> Result<(), Error> {
+    let Some([tasks @ (2..), rank]) = launched() else { return Ok(()) };
+    if rank > 0 {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+    Err(Error::Input(format!("khumbu was launched as {tasks} tasks, which would each do the same work: {advice}")))
+}
+
+/// Runs a command that has no ranks.
+pub(crate) fn alone(command: impl FnOnce() -> Result<Output, Error>) -> Result<Output, Error> {
+    refuse_copies("run this command without a launcher")?;
+    command()
+}
+
+/// Runs `program` on every rank, and returns rank 0's output on rank 0. `prepare` runs once in each
+/// process, and gets the number of ranks.
+pub(crate) fn on_ranks<S: Sync>(
+    ranks: Option<usize>,
+    prepare: impl FnOnce(usize) -> Result<S, Error>,
+    program: impl Fn(&Comm, &S) -> Result<Output, Error> + Sync,
+) -> Result<Output, Error> {
+    #[cfg(feature = "mpi")]
+    if launched().is_some_and(|[tasks, _]| tasks > 1 || ranks.is_none_or(|ranks| ranks == 1)) {
+        return under_mpi(ranks, prepare, program);
+    }
+    refuse_copies(
+        "this build has no MPI; build it with `--features mpi`, or run it without a launcher and use --ranks",
+    )?;
+    let ranks = ranks.unwrap_or(DEFAULT_RANKS);
+    let shared = prepare(ranks)?;
+    Ok(khumbu::launch(ranks, |comm| program(&comm, &shared))?.swap_remove(0))
+}
+
+/// Bad input is agreed on by all ranks, which then end in good order. Any other error aborts the job.
+#[cfg(feature = "mpi")]
+fn under_mpi<S>(
+    ranks: Option<usize>,
+    prepare: impl FnOnce(usize) -> Result<S, Error>,
+    program: impl Fn(&Comm, &S) -> Result<Output, Error>,
+) -> Result<Output, Error> {
+    khumbu::comm::mpi::launch(|comm| {
+        let shared = match ranks.filter(|&ranks| ranks != comm.size()) {
+            Some(ranks) => {
+                Err(Error::Input(format!("{ranks} ranks are asked for, but the launcher started {}", comm.size())))
+            }
+            None => prepare(comm.size()),
+        };
+        let (_, failed) = comm.max_with_rank(u8::from(shared.is_err()))?;
+        let cause =
+            comm.broadcastv(shared.as_ref().err().map(Error::to_string).unwrap_or_default().as_bytes(), failed)?;
+        let result = match shared {
+            Ok(shared) if cause.is_empty() => program(&comm, &shared),
+            _ => Err(Error::Input(String::from_utf8_lossy(&cause).into_owned())),
+        };
+        match result {
+            Err(Error::Failed(cause)) => Err(Error::Failed(cause)),
+            result => Ok(result.map(|output| if comm.rank() == 0 { output } else { Output::default() })),
+        }
+    })?
+}

@@ -1,0 +1,78 @@
+//! What `khumbu tune` prints: progress while it runs, and the result.
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use khumbu::graph::{Run, Source, format_seconds};
+use khumbu::{Progress, explain};
+use serde_json::{Value, json};
+
+use crate::output::{Output, printable};
+
+/// A terminal gets one line that changes, and a log gets a line every few seconds.
+pub(crate) fn progress() -> impl FnMut(Progress) {
+    let terminal = std::io::stderr().is_terminal();
+    let (pause, mut shown, mut ended) =
+        (Duration::from_millis(if terminal { 100 } else { 2000 }), None::<Instant>, false);
+    move |Progress { trials, fastest, done, .. }| {
+        if ended || trials == 0 || done < 1.0 && shown.is_some_and(|shown| shown.elapsed() < pause) {
+            return;
+        }
+        (shown, ended) = (Some(Instant::now()), done >= 1.0);
+        let fastest = fastest.map(|seconds| format!(", fastest {}", format_seconds(seconds))).unwrap_or_default();
+        let (start, end) = (if terminal { "\r\x1b[K" } else { "" }, if terminal && !ended { "" } else { "\n" });
+        drop(write!(std::io::stderr(), "{start}searching {:3.0}%: {trials} trials{fastest}{end}", 100.0 * done));
+    }
+}
+
+pub(crate) fn result(run: &Run, folder: &Path, workload: Option<Value>) -> Output {
+    let summary = run.summary.as_ref().expect("the run has ended");
+    let (best, failed) = (&run.trials[summary.best].schedule, run.trials.len() - run.timed().count());
+    let mut json = json!({
+        "trials": run.trials.len(), "failed": failed, "best": run.graph.name(best), "best_seconds": summary.best_seconds,
+        "source": run.provenance.source, "stop": summary.stop, "spent": summary.spent, "out": folder.to_string_lossy(),
+    });
+    let mut text = String::new();
+    if let Some(baseline) = run.baseline() {
+        let verdict = summary.verdict.as_ref();
+        let seconds =
+            verdict.map(|verdict| verdict.baseline_seconds).or(run.trials[baseline].seconds()).unwrap_or_default();
+        let origin = &run.provenance.options["baseline"];
+        text += &format!("baseline  {:>8} a step  ({origin})\n", format_seconds(seconds));
+        (json["baseline"], json["baseline_seconds"], json["speedup"]) =
+            (json!(origin), json!(seconds), json!(seconds / summary.best_seconds));
+        if run.provenance.source == Source::Measured {
+            json["speedup_interval"] = json!(verdict.map(|verdict| verdict.speedup_interval));
+            json["significant"] = json!(verdict.is_some_and(|verdict| verdict.significant));
+        }
+    }
+    text += &format!("best      {:>8} a step\n{}\n\n", format_seconds(summary.best_seconds), explain::verdict(run));
+    for (choice, value) in run.graph.choices().iter().zip(&best.choices) {
+        text.extend(value.map(|value| format!("  {} = {}\n", choice.name, choice.values[value])));
+    }
+    text.extend(run.graph.describe(best).iter().map(|(lane, action)| format!("  {lane:>9}  {action}\n")));
+
+    let spent: Vec<String> =
+        summary.spent.iter().map(|(what, &seconds)| format!("{what} {}", format_seconds(seconds))).collect();
+    text += &format!("\n{} trials, {failed} failed. Time spent: {}.\n", run.trials.len(), spent.join(", "));
+    text.extend(
+        run.trials
+            .iter()
+            .find_map(|trial| trial.outcome.as_ref().err())
+            .map(|cause| format!("The first failure: {cause}\n")),
+    );
+    if let Some(workload) = workload {
+        text += &format!("Workload: {}\n", facts(&workload));
+        json["workload"] = workload;
+    }
+    Output::new(printable(&format!("{text}Report: {}\n", folder.join("report.html").display())), json)
+}
+
+/// An object's fields on one line. JSON has no infinity or NaN, which are null in it.
+pub(crate) fn facts(object: &Value) -> String {
+    let fact = |(key, value): (&String, &Value)| {
+        if value.is_null() { format!("{key} not finite") } else { format!("{key} {value}") }
+    };
+    object.as_object().into_iter().flatten().map(fact).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,251 @@
+//! `khumbu tune`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime};
+
+use khumbu::graph::{Process, Walk, did_you_mean};
+use khumbu::search::{Goal, Search, SolverKind, StrategyKind};
+use khumbu::{Error, Tuner, store};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+
+use crate::command::Shell;
+use crate::output::Output;
+use crate::workload::{self, Workload};
+use crate::{file_error, ranks, summary};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Device {
+    /// Streams are queues that the CPU's threads run
+    Host,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A built-in workload (spmv), or a graph file with --replay or --command
+    target: PathBuf,
+    /// Take times from a recording or a run folder, and propose only its schedules
+    #[arg(long, value_name = "RECORDING", conflicts_with = "command")]
+    replay: Option<PathBuf>,
+    /// Time a schedule by running this in the shell. It finds the schedule's path in
+    /// KHUMBU_SCHEDULE, and its last line of output is seconds a step
+    #[arg(long, value_name = "CMD")]
+    command: Option<String>,
+    /// Run a workload on this many ranks, as threads [default: 2, or the launcher's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    ranks: Option<u16>,
+    /// The most streams that a schedule may use
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    streams: usize,
+    /// What runs the device ops
+    #[arg(long, default_value = "host")]
+    device: Device,
+    /// guided, mcts, random or dfs [default: guided]
+    #[arg(long)]
+    solver: Option<SolverKind>,
+    /// For mcts: min-time, coverage or random [default: min-time]
+    #[arg(long, value_name = "NAME")]
+    strategy: Option<StrategyKind>,
+    /// For mcts: keep whole rollouts in the tree
+    #[arg(long)]
+    keep_rollouts: bool,
+    /// For guided: spend the trials on speed, or on rules
+    #[arg(long, default_value = "speed")]
+    goal: Goal,
+    /// Stop after this many distinct schedules [default: 100 for a graph file]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    trials: Option<u64>,
+    /// Stop searching after this long, such as 30s or 5m [default: 8s for a workload]
+    #[arg(long, value_parser = duration)]
+    time: Option<Duration>,
+    /// The solver's seed
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// The schedule to beat
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// The rounds of the final race; 0 for none [default: 12 for a command]
+    #[arg(long, value_name = "N")]
+    race_rounds: Option<usize>,
+    /// How far a workload's results may be from the baseline's, relatively [default: 1e-9]
+    #[arg(long, value_parser = tolerance)]
+    tolerance: Option<f64>,
+    /// How long a command or a step may take before it counts as hung
+    #[arg(long, default_value = "5m", value_parser = duration)]
+    timeout: Duration,
+    /// The run folder [default: a new one in khumbu-runs]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on from the trials in the run folder, to the same total budget
+    #[arg(long, requires = "out")]
+    resume: bool,
+    #[command(flatten)]
+    workload: workload::Options,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    bare.or_else(|| humantime::parse_duration(text).ok())
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| "give a positive time, such as 30s, 5m or 1h".into())
+}
+
+fn tolerance(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|tolerance| *tolerance >= 0.0)
+        .ok_or_else(|| "give a number that is not negative, such as 1e-6".into())
+}
+
+/// A flag that the first signal sets. A second ends the process at once.
+fn stop_flag() -> Result<Arc<AtomicBool>, Error> {
+    let flag = Arc::default();
+    for signal in [SIGINT, SIGTERM, SIGUSR1] {
+        let registered = signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, Arc::clone(&flag));
+        registered
+            .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&flag)))
+            .map_err(|cause| Error::Failed(format!("cannot handle signals: {cause}")))?;
+    }
+    Ok(flag)
+}
+
+/// The options that every kind of tuning shares, settled.
+struct Plan<'a> {
+    arguments: &'a Arguments,
+    search: Search,
+    folder: PathBuf,
+    trials: Option<usize>,
+    time: Option<Duration>,
+    stop: Arc<AtomicBool>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(arguments: &'a Arguments) -> Result<Self, Error> {
+        let for_mcts = arguments.strategy.is_some() || arguments.keep_rollouts;
+        let mut search = Search::default();
+        search.solver = arguments.solver.unwrap_or(if for_mcts { SolverKind::Mcts } else { SolverKind::Guided });
+        (search.strategy, search.keep_rollouts) = (arguments.strategy.unwrap_or_default(), arguments.keep_rollouts);
+        (search.goal, search.seed) = (arguments.goal, arguments.seed);
+        if for_mcts && search.solver != SolverKind::Mcts {
+            return Err(Error::Input(format!(
+                "--strategy and --keep-rollouts are for --solver mcts, not {}",
+                search.solver
+            )));
+        }
+        if search.goal != Goal::Speed && search.solver != SolverKind::Guided {
+            return Err(Error::Input(format!("--goal {} is for --solver guided, not {}", search.goal, search.solver)));
+        }
+        let folder = arguments.out.clone().unwrap_or_else(|| {
+            let (name, now) = (
+                arguments.target.file_stem().unwrap_or_default(),
+                humantime::format_rfc3339_seconds(SystemTime::now()),
+            );
+            Path::new("khumbu-runs").join(format!(
+                "{}-{}-{}",
+                name.display(),
+                now.to_string().replace([':', '-'], ""),
+                std::process::id()
+            ))
+        });
+        let (mut trials, mut time) = (arguments.trials.map(|trials| trials as usize), arguments.time);
+        if let Some(stored) =
+            (arguments.resume && (trials, time) == (None, None)).then(|| store::load_run(&folder).ok()).flatten()
+        {
+            let option = |key: &str| stored.provenance.options.get(key);
+            (trials, time) = (
+                option("trials").and_then(|text| text.parse().ok()),
+                option("time").and_then(|text| duration(text).ok()),
+            );
+        }
+        Ok(Self { arguments, search, folder, trials, time, stop: stop_flag()? })
+    }
+
+    fn configure<S>(&self, tuner: Tuner<S>) -> Tuner<S> {
+        fn with<S, T>(tuner: Tuner<S>, option: Option<T>, set: fn(Tuner<S>, T) -> Tuner<S>) -> Tuner<S> {
+            option.into_iter().fold(tuner, set)
+        }
+        let arguments = self.arguments;
+        let tuner = tuner
+            .streams(arguments.streams)
+            .search(self.search)
+            .progress(summary::progress())
+            .stop_on(Arc::clone(&self.stop));
+        let tuner = with(with(tuner, self.trials, Tuner::trials), self.time, Tuner::time);
+        let tuner =
+            with(with(tuner, arguments.race_rounds, Tuner::race_rounds), arguments.baseline.clone(), Tuner::baseline);
+        if arguments.resume { tuner.resume(&self.folder) } else { tuner.out(&self.folder) }
+    }
+
+    fn workload(&self, name: &str) -> Result<Output, Error> {
+        let arguments = self.arguments;
+        let load = |ranks| Workload::load(name, &arguments.workload, ranks);
+        ranks::on_ranks(arguments.ranks.map(usize::from), load, |comm, workload| {
+            let (program, describe) = workload.program(comm)?;
+            let mut tuner = self.configure(Tuner::new(program)).timeout(arguments.timeout);
+            tuner = arguments.tolerance.into_iter().fold(tuner, Tuner::tolerance);
+            if comm.rank() == 0 {
+                tuner = workload.subject().into_iter().fold(tuner, |tuner, (key, value)| tuner.about(key, value));
+                tuner = arguments.workload.notes().fold(tuner, |tuner, (key, value)| tuner.note(key, value));
+            }
+            let mut tuned = tuner.tune()?;
+            tuned.run()?;
+            let result = describe(&mut tuned)?;
+            Ok(tuned.record().map(|run| summary::result(run, &self.folder, Some(result))).unwrap_or_default())
+        })
+    }
+
+    fn graph_file(&self) -> Result<Output, Error> {
+        let arguments = self.arguments;
+        let graph = store::read_graph(&arguments.target).map_err(file_error)?;
+        let run = match (&arguments.replay, &arguments.command) {
+            (Some(path), _) => {
+                let recording = store::read_recording(&graph, path).map_err(file_error)?;
+                let times: Vec<f64> = Walk::new(recording.clone())
+                    .filter_map(|schedule| Some(recording.measurement(&schedule)?.seconds()))
+                    .collect();
+                let about = format!(
+                    "{} schedules of {:?}, whose times add up to {:.9e} s",
+                    times.len(),
+                    recording.graph().spec().name,
+                    times.iter().sum::<f64>()
+                );
+                self.configure(Tuner::replay(recording))
+                    .about("recording", about)
+                    .note("recording file", path.display())
+                    .tune()?
+            }
+            (None, command) => {
+                let command = command.clone().unwrap_or_default();
+                let shell = Shell {
+                    graph: graph.clone(),
+                    command,
+                    folder: self.folder.clone(),
+                    timeout: arguments.timeout,
+                    stop: Arc::clone(&self.stop),
+                };
+                let note = shell.command.clone();
+                self.configure(Tuner::external(&graph, shell))
+                    .about("workload", "a command")
+                    .note("timed command", note)
+                    .tune()?
+            }
+        };
+        Ok(summary::result(&run, &self.folder, None))
+    }
+}
+
+pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
+    let (plan, name) = (Plan::new(arguments)?, arguments.target.to_string_lossy());
+    if arguments.replay.is_some() || arguments.command.is_some() {
+        return ranks::alone(|| plan.graph_file());
+    }
+    if Workload::NAMES.contains(&&*name) {
+        return plan.workload(&name);
+    }
+    let hint = did_you_mean(&name, Workload::NAMES);
+    Err(Error::Input(format!(
+        "{name:?} is not a built-in workload ({}){hint}; to tune a graph file, add --command or --replay",
+        Workload::NAMES.join(", ")
+    )))
+}

@@ -1,7 +1,0 @@
-//! x
-use khumbu_core::*; use khumbu_search::*; use khumbu_testkit::*;
-fn main(){ let sp=Space::new(&halo(6),3).unwrap(); let mut all=vec![];
-for k in 0..5{ let m=Machine::new(sp.graph(),k); let mut q=Random::new(sp.clone(),9); let r=(0..2000).map(|_|m.seconds(&q.propose().unwrap())).fold(1.,f64::min);
- let mut g=0.; for seed in 0..3{ let mut q=Guided::new(sp.clone(),seed); let mut b=1f64; for _ in 0..150{let s=q.propose().unwrap(); let t=m.seconds(&s); q.observe(&s,Some(t*(1.+((s.fingerprint()%1000) as f64-500.)*1.7e-5))); b=b.min(t);} g+=100.*(1.-b/r)/3.; all.push(100.*(1.-b/r));} print!("{g:.1} ");
- if std::env::var("OPT").is_ok(){ use rand::*; let mut rng=rngs::SmallRng::seed_from_u64(1); let gr=sp.graph(); let dag=gr.dag(&[]); let mut o=gr.default_schedule().order(); let mut c=1f64; let mut b=1f64; for i in 0..200000{ let mut n=o.clone(); let a=rng.random_range(0..38); let mut x=n.remove(a); if x.stream.is_some()&&rng.random_bool(0.5){x.stream=Some(rng.random_range(0..3));} let lo=n.iter().rposition(|y|dag.precedes(y.op,x.op)).map_or(0,|p|p+1); let hi=n.iter().position(|y|dag.precedes(x.op,y.op)).unwrap_or(37); n.insert(rng.random_range(lo..=hi),x); let t=m.seconds(&gr.place(vec![],&n)); if t.ln()<c.ln()-0.01*(1.-i as f64/2e5)*rng.random::<f64>().ln(){c=t;o=n;b=b.min(t);} } print!("(opt {:.1}) ",100.*(1.-b/r));}}
-println!(" mean {:.1} worst {:.1}",all.iter().sum::<f64>()/15.,all.iter().fold(99f64,|a,&b|a.min(b)));}

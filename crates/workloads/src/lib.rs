@@ -1,0 +1,3 @@
+//! The programs that the `khumbu` command tunes. They use only the public API of [`khumbu`].
+
+pub mod spmv;
