@@ -91,7 +91,11 @@ fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
         LONG,
         3,
         [
-            &|a| pool.range(0..LONG).for_each_block_mut(a, 1, |block, a| axpy(a, &b[block.clone()], &c[block])),
+            &|a| {
+                pool.range(0..LONG)
+                    .schedule(Schedule::Dynamic)
+                    .for_each_block_mut(a, 1, |block, a| axpy(a, &b[block.clone()], &c[block]))
+            },
             // SAFETY: all three have that length.
             &|a| unsafe { triad(LONG, a.as_mut_ptr(), b.as_ptr(), c.as_ptr()) },
             &|a| a.par_iter_mut().zip(b.par_iter().zip(&c)).for_each(|(a, (b, c))| *a = b + 3.0 * c),
@@ -102,7 +106,7 @@ fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
         1,
         4,
         [
-            &|sum| sum[0] = pool.range(0..LONG).reduce(Sum, |i| b[i] * c[i]),
+            &|sum| sum[0] = pool.range(0..LONG).schedule(Schedule::Dynamic).reduce(Sum, |i| b[i] * c[i]),
             // SAFETY: both have that length.
             &|sum| sum[0] = unsafe { dot(LONG, b.as_ptr(), c.as_ptr()) },
             &|sum| sum[0] = b.par_iter().zip(&c).map(|(b, c)| b * c).sum(),
@@ -119,19 +123,21 @@ fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
         )
         .collect();
     let (x, rows) = (&b[..matrix.columns()], matrix.rows());
-    let product = |row: usize, y: &mut f64| {
+    let (starts, columns, values) = (&starts[..], &columns[..], &values[..]);
+    let product = move |row: usize, y: &mut f64| {
         let span = starts[row] as usize..starts[row + 1] as usize;
+        // SAFETY: the columns are within x. All three contenders leave that unchecked.
         *y = columns[span.clone()]
             .iter()
             .zip(&values[span])
-            .fold(0.0, |sum, (&column, value)| sum + value * x[column as usize]);
+            .fold(0.0, |sum, (&column, value)| sum + value * unsafe { x.get_unchecked(column as usize) });
     };
     case(
         "spmv",
         rows,
         10,
         [
-            &|y| pool.range(0..rows).schedule(Schedule::Dynamic).for_each_mut(y, product),
+            &|y| pool.range(0..rows).for_each_mut(y, product),
             // SAFETY: the arrays are a matrix of that many rows, and x and y fit it.
             &|y| unsafe { spmv(rows, starts.as_ptr(), columns.as_ptr(), values.as_ptr(), x.as_ptr(), y.as_mut_ptr()) },
             &|y| y.par_iter_mut().enumerate().for_each(|(row, y)| product(row, y)),

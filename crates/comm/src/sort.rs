@@ -1,6 +1,7 @@
 //! Arrays that are spread over the ranks in order: sorting them, and evening them out.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 
 use crate::reduce::Tagged;
 use crate::{Comm, Plain, Result, zeroed};
@@ -46,8 +47,24 @@ impl Comm {
         let cuts: Vec<usize> = [0].into_iter().chain(splitters.iter().map(cut)).chain([data.len()]).collect();
         let (mut runs, lengths) =
             self.alltoallv(data, &cuts.windows(2).map(|cut| cut[1].saturating_sub(cut[0])).collect::<Vec<_>>())?;
-        merge_runs(&mut runs, &lengths, data, compare);
-        self.refill(&runs, data, &counts)
+        let (lower, upper) = merge_halves(&mut runs, &lengths, data, compare);
+
+        // The last merge writes straight into `data`, but for its ends, which belong to neighbours.
+        let (mut going, mut coming) = self.overlaps(lower.len() + upper.len(), &counts)?;
+        let (rank, mut rest) = (self.rank(), [&*lower, &*upper]);
+        let ([head, own, tail], before) = (
+            [&going[..rank], &going[rank..=rank], &going[rank + 1..]].map(|parts| parts.iter().sum()),
+            coming[..rank].iter().sum(),
+        );
+        let (mut leaving, mut arriving) = (zeroed(head + tail), zeroed(data.len() - own));
+        merge(&mut rest, &mut leaving[..head], compare);
+        merge(&mut rest, &mut data[before..before + own], compare);
+        merge(&mut rest, &mut leaving[head..], compare);
+        (going[rank], coming[rank]) = (0, 0);
+        self.exchange_parts(&leaving, &going, &mut arriving, &coming)?;
+        data[..before].copy_from_slice(&arriving[..before]);
+        data[before + own..].copy_from_slice(&arriving[before..]);
+        Ok(())
     }
 
     /// Bitonic sort, for any number of ranks. Each rank keeps its number of elements.
@@ -106,7 +123,13 @@ impl Comm {
 
     /// Copies the array whose parts are `from` to the one whose parts are `to`, of lengths `counts`.
     fn refill<T: Plain>(&self, from: &[T], to: &mut [T], counts: &[usize]) -> Result<()> {
-        let lengths = self.allgather(&[from.len()])?;
+        let (going, coming) = self.overlaps(from.len(), counts)?;
+        self.exchange_parts(from, &going, to, &coming)
+    }
+
+    /// What goes to and comes from each rank, when this one's `length` is to become its `counts`.
+    fn overlaps(&self, length: usize, counts: &[usize]) -> Result<(Vec<usize>, Vec<usize>)> {
+        let lengths = self.allgather(&[length])?;
         let overlaps = |own: &[usize], others: &[usize]| {
             let start: usize = own[..self.rank()].iter().sum();
             let within = |place: usize| place.clamp(start, start + own[self.rank()]);
@@ -116,27 +139,55 @@ impl Comm {
             };
             others.iter().scan(0, overlap).collect::<Vec<_>>()
         };
-        self.exchange_parts(from, &overlaps(&lengths, counts), to, &overlaps(counts, &lengths))
+        Ok((overlaps(&lengths, counts), overlaps(counts, &lengths)))
     }
 }
 
-/// Merges consecutive sorted runs, stably. `spare` is overwritten.
-fn merge_runs<T: Plain>(runs: &mut [T], lengths: &[usize], spare: &mut [T], compare: &impl Fn(&T, &T) -> Ordering) {
-    if lengths.len() < 2 {
-        return;
-    }
+/// Merges consecutive sorted runs into two, stably. `spare` is overwritten.
+fn merge_halves<'a, T: Plain>(
+    runs: &'a mut [T],
+    lengths: &[usize],
+    spare: &mut [T],
+    compare: &impl Fn(&T, &T) -> Ordering,
+) -> (&'a mut [T], &'a mut [T]) {
     let (left, right) = lengths.split_at(lengths.len() / 2);
-    let middle = left.iter().sum();
-    let Some(lower) = spare.get_mut(..middle) else { return runs.sort_by(compare) };
-    merge_runs(&mut runs[..middle], left, lower, compare);
-    merge_runs(&mut runs[middle..], right, spare, compare);
-    let lower = &mut spare[..middle];
-    lower.copy_from_slice(&runs[..middle]);
-    let (mut low, mut high) = (0, middle);
-    while low < lower.len() && high < runs.len() {
-        let higher_first = compare(&runs[high], &lower[low]).is_lt();
-        runs[low + high - middle] = std::hint::select_unpredictable(higher_first, runs[high], lower[low]);
-        (low, high) = (low + usize::from(!higher_first), high + usize::from(higher_first));
+    let (lower, upper) = runs.split_at_mut(left.iter().sum());
+    for (half, lengths) in [(&mut *lower, left), (&mut *upper, right)].into_iter().filter(|half| half.1.len() > 1) {
+        let Some(spare) = spare.get_mut(..half.len()) else {
+            half.sort_by(compare);
+            continue;
+        };
+        let (a, b) = merge_halves(half, lengths, spare, compare);
+        merge(&mut [a, b], spare, compare);
+        half.copy_from_slice(spare);
     }
-    runs[low + high - middle..high].copy_from_slice(&lower[low..]);
+    (lower, upper)
+}
+
+/// Fills `out` with the least elements of two sorted runs, stably, and takes them off the runs.
+fn merge<T: Plain>(runs: &mut [&[T]; 2], out: &mut [T], compare: &impl Fn(&T, &T) -> Ordering) {
+    let [a, b] = *runs;
+    let (mut low, mut high) = (out.len().saturating_sub(b.len()), out.len().min(a.len()));
+    while low < high {
+        let middle = low.midpoint(high);
+        (low, high) =
+            if compare(&b[out.len() - middle - 1], &a[middle]).is_lt() { (low, middle) } else { (middle + 1, high) };
+    }
+    let ((a, rest_of_a), (b, rest_of_b)) = (a.split_at(low), b.split_at(out.len() - low));
+    *runs = [rest_of_a, rest_of_b];
+
+    // Each step waits for the comparison before it, so working from both ends is nearly twice as fast.
+    let (mut front, mut back) = ([0, 0], [a.len(), b.len()]);
+    while front[0] < back[0] && front[1] < back[1] {
+        let second = compare(&b[front[1]], &a[front[0]]).is_lt();
+        out[front[0] + front[1]] = select_unpredictable(second, b[front[1]], a[front[0]]);
+        front = [front[0] + usize::from(!second), front[1] + usize::from(second)];
+        if front[0] < back[0] && front[1] < back[1] {
+            let first = compare(&b[back[1] - 1], &a[back[0] - 1]).is_lt();
+            out[back[0] + back[1] - 1] = select_unpredictable(first, a[back[0] - 1], b[back[1] - 1]);
+            back = [back[0] - usize::from(first), back[1] - usize::from(!first)];
+        }
+    }
+    let left = if front[0] < back[0] { &a[front[0]..back[0]] } else { &b[front[1]..back[1]] };
+    out[front[0] + front[1]..back[0] + back[1]].copy_from_slice(left);
 }

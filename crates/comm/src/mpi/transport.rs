@@ -218,7 +218,7 @@ impl Transport for Mpi {
             return Ok(true);
         }
         let (from, to, byte, comm) = (send.start.cast::<c_void>(), receive.start.cast::<c_void>(), byte(), self.raw);
-        let reduction = |builtin: Builtin| (count / builtin.1.size() as c_int, handles(builtin));
+        let reduction = |builtin: Builtin| (count >> builtin.1.size().trailing_zeros(), handles(builtin));
         // SAFETY: the caller promises spans of the sizes that each call needs.
         unsafe {
             match call {

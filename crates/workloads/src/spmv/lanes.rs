@@ -72,6 +72,9 @@ mod x86 {
 
     use super::{Column, LANES, Lanes};
 
+    /// How many steps of a slice the matrix is fetched ahead.
+    const AHEAD: usize = 32;
+
     /// AVX2 with fused multiply-add. x comes by scalar loads into the lanes, or with `GATHER` by the
     /// gather instruction, which is faster on some CPUs and much slower on others.
     pub(in crate::spmv) struct Avx2<const GATHER: bool>;
@@ -85,6 +88,9 @@ mod x86 {
     ) -> [f64; LANES] {
         let mut sums = [_mm256_setzero_pd(); 2];
         for (columns, values) in columns.iter().zip(values) {
+            // Hardware prefetch stops at each page's end, which a matrix that streams from memory feels.
+            _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().wrapping_add(AHEAD * LANES).cast());
+            _mm_prefetch::<_MM_HINT_T0>(columns.as_ptr().wrapping_add(AHEAD * LANES).cast());
             for (half, sum) in sums.iter_mut().enumerate() {
                 let [a, b, c, d] = std::array::from_fn(|lane| columns[4 * half + lane].into() as usize);
                 // SAFETY: the caller promises that the columns are within x.

@@ -1,0 +1,104 @@
+use khumbu_testkit::data;
+use serde_json::{Value, json};
+
+use crate::{COUNTING, Desk};
+
+#[test]
+fn spmv_is_tuned_stored_explained_and_run_again() {
+    let desk = Desk::new();
+    desk.write("a.mtx", "%%MatrixMarket matrix coordinate real general\n2 3 3\n1 1 2\n1 3 4\n2 2 8\n");
+    let result = desk.json("tune spmv --matrix a.mtx --ranks 3 --trials 12 --race-rounds 12 --out run", &[]);
+    assert_eq!(result["workload"], json!({"rows": 2, "columns": 3, "entries": 3, "checksum": 7.0 + 2.0 * 9.0}));
+    assert_eq!((&result["trials"], &result["failed"], desk.trials("run").len()), (&json!(12), &json!(0), 12));
+    let number = |value: &Value| value.as_f64().unwrap();
+    let speedup = number(&result["speedup"]);
+    assert!(
+        number(&result["speedup_interval"][0]) <= speedup + 1e-9
+            && speedup <= number(&result["speedup_interval"][1]) + 1e-9
+    );
+    assert_eq!(result["significant"], speedup > 1.0);
+    assert_eq!(serde_json::from_str::<Value>(&desk.read("run/best.json")).unwrap(), result["best"]);
+    assert_eq!(desk.json("check spmv.toml run", &[])["legal"], 12);
+    assert!(desk.read("run/report.html").contains("measured: one profiled step"));
+    assert_eq!(desk.json("run run --steps 3", &[])["workload"], result["workload"]);
+    let trace = desk.json("export run --to perfetto", &[]);
+    assert_eq!(trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == "y").count(), 3);
+
+    desk.refuses(
+        "tune spmv --matrix a.mtx --out run --resume",
+        &[],
+        "difference in ranks: the run has 3, and this tuning has 2",
+    );
+    desk.refuses("tune spmv --rows 50 --ranks 3 --out run --resume", &[], "difference in matrix");
+    assert_eq!(
+        desk.json("tune spmv --matrix a.mtx --ranks 3 --trials 15 --race-rounds 12 --out run --resume", &[])["trials"],
+        15
+    );
+
+    desk.write("own.json", &desk.run("space spmv.toml --sample 1", &[]).stdout);
+    let text = desk.run("tune spmv --rows 500 --trials 2 --race-rounds 12 --baseline own.json", &[]);
+    assert!(
+        text.stdout.contains("(the schedule in own.json)")
+            && text.stdout.contains("stream 0  ")
+            && text.stderr.contains("searching"),
+        "{}",
+        text.stderr
+    );
+}
+
+#[test]
+fn a_command_is_tuned_and_its_run_replays() {
+    let desk = Desk::new();
+    let result = desk.json("tune spmv.toml --trials 40 --out run --command", &[COUNTING]);
+    assert_eq!(
+        (&result["best_seconds"], &result["baseline_seconds"], &result["significant"]),
+        (&json!(0.7), &json!(1.0), &json!(true))
+    );
+    assert_eq!(desk.read("log").lines().collect::<std::collections::HashSet<_>>().len(), 40);
+    desk.write("run.csv", &desk.run("export run --to tenzing", &[]).stdout);
+    for (recording, solver) in [("run", "--solver dfs"), ("run.csv", "--strategy coverage --keep-rollouts --out tree")]
+    {
+        let replayed = desk.json(&format!("tune spmv.toml --replay {recording} {solver}"), &[]);
+        assert_eq!(
+            (&replayed["trials"], &replayed["best_seconds"], &replayed["speedup"]),
+            (&json!(40), &json!(0.7), &Value::Null)
+        );
+    }
+    assert!(desk.read("tree/tree.dot").contains("40 visits"));
+    assert_eq!(desk.run("export run --to csv", &[]).stdout.lines().count(), 41);
+}
+
+#[test]
+fn a_failing_command_fails_only_its_trial() {
+    let desk = Desk::new();
+    let command = "echo >> count; case $(wc -l < count) in 2) echo oh no >&2; exit 3;; 3) echo done;; 4) sleep 100;; 5) echo nan;; *) echo 1;; esac";
+    assert_eq!(
+        desk.json("tune stencil.toml --trials 7 --timeout 2s --race-rounds 0 --out run --command", &[command])["failed"],
+        4
+    );
+    let causes = [
+        "exit status: 3; its stderr ends:\noh no",
+        "\"done\", is not a positive number",
+        "timed out after 2s",
+        "\"nan\"",
+    ];
+    desk.trials("run")[1..]
+        .iter()
+        .zip(causes)
+        .for_each(|(trial, cause)| assert!(trial["error"].as_str().unwrap().contains(cause), "{trial}"));
+    let ended = desk.run("tune spmv.toml --trials 3 --command false", &[]);
+    assert!(ended.status == 1 && ended.stderr.contains("all 3 trials failed"));
+}
+
+#[test]
+fn tenzings_recording_is_checked_replayed_and_explained() {
+    let Some(path) = data("perlmutter/spmv-150000.csv") else { return };
+    let (desk, path) = (Desk::new(), std::path::absolute(path).unwrap());
+    let recording = [path.to_str().unwrap()];
+    assert_eq!(desk.json("check spmv.toml", &recording), json!({"legal": 2036, "illegal": []}));
+    let result = desk.json("tune spmv.toml --solver random --trials 5000 --out run --replay", &recording);
+    assert_eq!(result["trials"], 2036);
+    let rules = desk.json("rules run --predict", &recording);
+    assert_eq!((rules["classes"].as_array().unwrap().len(), rules["predicted"].as_array().unwrap().len()), (3, 2036));
+    assert_eq!(rules["classes"][0]["min_seconds"], result["best_seconds"]);
+}

@@ -1,0 +1,132 @@
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use khumbu_core::{Graph, Kind, OpSpec, Run, Spec};
+use khumbu_explain::{changes, report, to_csv, to_perfetto};
+use khumbu_testkit::{Machine, halo, within};
+use serde_json::Value;
+
+use crate::random_run;
+
+const HOSTILE: &str = "=1+1\"><img src=x onerror=console.error(1)>&amp;";
+
+fn hostile_run() -> Run {
+    let mut spec = Spec::new("</title><script>console.error(1)</script>");
+    let mut choice = OpSpec::new(HOSTILE, Kind::Choice);
+    choice.alternatives = ["@first", "-second"].map(|name| OpSpec::new(name, Kind::Device)).into();
+    spec.ops = vec![choice, OpSpec::new("größe", Kind::Device), OpSpec::new("+sum", Kind::Host)];
+    let graph = Graph::new(spec).unwrap();
+    let mut run = random_run(&graph, 0, 60, |schedule| 1e-3 * (1 + schedule.choices[0].unwrap()) as f64);
+    run.trials[5].outcome = Err(HOSTILE.into());
+    run.provenance.options.insert("baseline".into(), HOSTILE.into());
+    run
+}
+
+#[test]
+fn users_text_stays_text() {
+    let run = hostile_run();
+    let page = report(&run);
+    assert!(
+        !page.contains("<img")
+            && !page.contains("<script")
+            && page.contains("&lt;img src=x")
+            && page.contains("modelled")
+    );
+    let table = to_csv(&run);
+    let rows: Vec<_> = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .from_reader(table.as_bytes())
+        .records()
+        .map(Result::unwrap)
+        .collect();
+    assert_eq!((rows.len(), &rows[6][8]), (61, &*format!("'{HOSTILE}")));
+    assert!(rows.iter().flatten().all(|cell| !cell.starts_with(['=', '+', '-', '@'])));
+}
+
+#[test]
+fn the_trace_has_each_op_on_its_lane() {
+    let graph = halo(2);
+    let machine = Machine::new(&graph, 0);
+    let run = random_run(&graph, 0, 30, |schedule| machine.seconds(schedule));
+    let trace: Value = serde_json::from_str(&to_perfetto(&run).unwrap()).unwrap();
+    let slices: Vec<_> = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").collect();
+    let best = &run.trials[run.best().unwrap()];
+    for issue in best.schedule.order() {
+        let slice = slices.iter().find(|slice| slice["name"] == graph.ops()[issue.op].name).unwrap();
+        assert_eq!(slice["tid"], issue.stream.map_or(0, |stream| stream + 1));
+        assert!(
+            slice["cat"] == "modelled"
+                && slice["ts"].as_f64().unwrap() + slice["dur"].as_f64().unwrap() <= best.seconds().unwrap() * 1e6
+        );
+    }
+}
+
+#[test]
+fn changes_are_the_fewest_moves() {
+    let graph = khumbu_testkit::spmv();
+    let (baseline, mut order) = (graph.default_schedule(), graph.default_schedule().order());
+    order[1..4].rotate_left(1);
+    assert_eq!(changes(&graph, &baseline, &graph.place(Vec::new(), &order)), ["yl is issued right after PostSend."]);
+    assert!(changes(&graph, &baseline, &baseline).is_empty());
+}
+
+#[test]
+fn large_and_empty_runs_give_reports_of_modest_size() {
+    for (faces, trials) in [(66, 60), (2, 10_000), (2, 0)] {
+        let graph = halo(faces);
+        let machine = Machine::new(&graph, 0);
+        let page = report(&random_run(&graph, 0, trials, |schedule| machine.seconds(schedule)));
+        assert!(page.len() < 1 << 20 && !page.contains("NaN") && page.contains("Provenance"), "{} bytes", page.len());
+    }
+}
+
+/// The console's messages, the requests that the page made, and the page as Chromium built it.
+fn browse(page: &str) -> Option<(Vec<String>, Vec<String>, String)> {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, log) = (folder.path().join("report.html"), folder.path().join("network.json"));
+    std::fs::write(&path, page).unwrap();
+    let mut chromium = Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]);
+    chromium.args(["--host-resolver-rules=MAP * ~NOTFOUND", "--enable-logging=stderr", "--dump-dom"]);
+    chromium.args([
+        format!("--user-data-dir={}", folder.path().join("profile").display()),
+        format!("--log-net-log={}", log.display()),
+    ]);
+    chromium.args((path.metadata().unwrap().uid() == 0).then_some("--no-sandbox")).arg(&path);
+    let output = within(120, move || chromium.output()).ok()?;
+    let console = String::from_utf8_lossy(&output.stderr)
+        .lines()
+        .filter(|line| line.contains("CONSOLE"))
+        .map(String::from)
+        .collect();
+    // The browser's own requests have no origin, and a file's have the origin "null".
+    let requests = std::fs::read_to_string(log)
+        .unwrap()
+        .lines()
+        .filter(|line| line.contains(r#""initiator":"null""#) || line.contains(r#""initiator":"file"#))
+        .map(String::from)
+        .collect();
+    Some((console, requests, String::from_utf8_lossy(&output.stdout).into_owned()))
+}
+
+#[test]
+fn chromium_shows_the_report_without_errors_or_requests() {
+    let Some((console, requests, page)) = browse(&report(&hostile_run())) else {
+        assert!(std::env::var_os("KHUMBU_REQUIRE_CHROMIUM").is_none(), "chromium is not on the PATH");
+        return writeln!(std::io::stderr(), "skipped the browser test: chromium is not on the PATH").unwrap();
+    };
+    assert_eq!((console, requests), (vec![], vec![]));
+    assert!(page.contains("<h2>Timelines</h2>") && !page.contains("<img"));
+    let (console, requests, _) =
+        browse("<script>console.error('planted')</script><img src='http://localhost:1/planted.png'>").unwrap();
+    assert!(!console.is_empty() && !requests.is_empty(), "the test can see both kinds of fault");
+}

@@ -1,0 +1,5 @@
+//! Tests of running and tuning programs, through the public API.
+
+mod execution;
+mod survival;
+mod tuning;

@@ -1,0 +1,4 @@
+//! Tests of the solvers, and of the statistics above an evaluator.
+
+mod solvers;
+mod statistics;

@@ -1,0 +1,131 @@
+//! These run against a simulated clock.
+
+use khumbu_core::{Provenance, Run, Schedule, Space, StopReason};
+use khumbu_search::{Effort, Evaluator, Failure, Random, Tuning};
+use khumbu_testkit::spmv;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use rand_distr::StandardNormal;
+
+/// Its times come from a function of the trial's index and of how many samples there have been.
+struct Fake<F> {
+    effort: Effort,
+    seconds: F,
+    noise: f64,
+    rng: SmallRng,
+    known: Vec<Schedule>,
+    samples: usize,
+}
+
+impl<F: Fn(usize, usize) -> f64> Evaluator for Fake<F> {
+    fn effort(&self) -> Effort {
+        self.effort
+    }
+
+    fn admit(&mut self, schedule: &Schedule) -> Result<(), Failure> {
+        self.known.push(schedule.clone());
+        Ok(())
+    }
+
+    fn sample(&mut self, schedule: &Schedule) -> Result<f64, Failure> {
+        self.samples += 1;
+        let seconds = (self.seconds)(self.known.iter().position(|known| known == schedule).unwrap(), self.samples);
+        let noisy = seconds * (self.noise * self.rng.sample::<f64, _>(StandardNormal)).exp();
+        if seconds.is_nan() { Err(Failure::Trial("planted".into())) } else { Ok(noisy) }
+    }
+}
+
+fn tune(
+    seed: u64,
+    mut effort: Effort,
+    trials: usize,
+    noise: f64,
+    seconds: impl Fn(usize, usize) -> f64,
+) -> Result<Run, Failure> {
+    (effort.trial_time, effort.race_time) = (std::time::Duration::MAX, std::time::Duration::MAX);
+    let (graph, mut fake) =
+        (spmv(), Fake { effort, seconds, noise, rng: SmallRng::seed_from_u64(seed), known: Vec::new(), samples: 0 });
+    let solver = Box::new(Random::new(Space::new(&graph, 2).unwrap(), seed));
+    let mut tuning =
+        Tuning::new(Run::new(graph.clone(), Provenance::default()), solver, Some(graph.default_schedule()));
+    for _ in 0..trials {
+        let schedule = tuning.propose().unwrap();
+        tuning.measure(schedule, &mut fake)?;
+    }
+    tuning.finish(StopReason::Trials, &mut fake, &|| false)
+}
+
+#[test]
+fn noise_alone_is_rarely_called_a_gain() {
+    for effort in [Effort::CHEAP, Effort::COSTLY] {
+        let summaries: Vec<_> =
+            (0..200).map(|seed| tune(seed, effort, 30, 0.02, |_, _| 1.0).unwrap().summary.unwrap()).collect();
+        let (gains, kept): (Vec<_>, Vec<_>) =
+            summaries.iter().partition(|summary| summary.verdict.as_ref().unwrap().significant);
+        assert!(gains.len() <= 12, "{} of 200", gains.len());
+        assert!(kept.iter().all(|summary| summary.best == 0 && summary.verdict.as_ref().unwrap().speedup == 1.0));
+    }
+}
+
+#[test]
+fn the_leader_wins_although_the_machine_slows_down() {
+    for (effort, samples) in [(Effort::CHEAP, 1000), (Effort::COSTLY, 45)] {
+        let wins = |&seed: &u64| {
+            let mut rng = SmallRng::seed_from_u64(seed);
+            let (leader, slow_from) = (rng.random_range(1..40), rng.random_range(0..samples));
+            let seconds =
+                |trial, sample| if trial == leader { 0.95 } else { 1.0 } * if sample > slow_from { 1.3 } else { 1.0 };
+            tune(seed, effort, 40, 0.01, seconds).unwrap().best() == Some(leader)
+        };
+        let wins = (0..100).filter(wins).count();
+        assert!(wins >= 90, "{wins} of 100 with {effort:?}");
+    }
+}
+
+#[test]
+fn the_interval_covers_the_true_speedup_and_comes_from_fresh_samples() {
+    let covers = |&seed: &u64| {
+        let verdict = tune(seed, Effort::COSTLY, 30, 0.03, |trial, _| if trial == 0 { 1.2 } else { 1.0 })
+            .unwrap()
+            .summary
+            .unwrap()
+            .verdict
+            .unwrap();
+        assert!(verdict.significant);
+        (verdict.speedup_interval[0]..verdict.speedup_interval[1]).contains(&1.2)
+    };
+    assert!((0..200).filter(covers).count() >= 188);
+}
+
+#[test]
+fn slow_schedules_are_dropped_early_and_trends_are_flagged() {
+    let mut effort = Effort::CHEAP;
+    effort.reference_every = 0;
+    let run =
+        tune(0, effort, 4, 0.001, |trial, sample| [1.0, 3.0, 1.0 + sample as f64 / 1000.0, f64::NAN][trial]).unwrap();
+    let flags = |trial: usize| {
+        run.trials[trial].outcome.as_ref().map(|time| (time.samples, time.cut_short, time.drifting)).ok()
+    };
+    assert_eq!(
+        [0, 1, 2, 3].map(flags),
+        [Some((24, false, false)), Some((3, true, false)), Some((24, false, true)), None]
+    );
+}
+
+#[test]
+fn failures_leave_a_result_while_any_trial_succeeds() {
+    let failed_baseline =
+        tune(0, Effort::COSTLY, 5, 0.0, |trial, _| if trial == 0 { f64::NAN } else { 1.0 / trial as f64 }).unwrap();
+    assert_eq!((failed_baseline.best(), failed_baseline.summary.unwrap().verdict), (Some(4), None));
+    let flaky =
+        tune(
+            0,
+            Effort::COSTLY,
+            5,
+            0.0,
+            |trial, sample| if trial == 4 && sample > 9 { f64::NAN } else { 1.0 / (1 + trial) as f64 },
+        )
+        .unwrap();
+    assert_eq!(flaky.best(), Some(3));
+    assert!(tune(0, Effort::COSTLY, 5, 0.0, |_, _| f64::NAN).unwrap_err().to_string().contains("all 5 trials failed"));
+}
