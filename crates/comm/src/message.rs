@@ -137,11 +137,8 @@ impl Comm {
     pub fn start_receive<T: Plain>(&self, length: usize, from: usize, tag: u32) -> Result<Request<T>> {
         let mut data = zeroed(length);
         // SAFETY: the request owns the data, and drops the transfer first.
-        Ok(Request {
-            transfer: unsafe { self.start_receive_raw(&raw mut data[..], from, tag) }?,
-            side: Side::Receive,
-            data,
-        })
+        let transfer = unsafe { self.start_receive_raw(&raw mut data[..], from, tag) }?;
+        Ok(Request { transfer, side: Side::Receive, data })
     }
 
     /// Sends, and may block until the receive is posted.

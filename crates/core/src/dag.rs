@@ -174,7 +174,9 @@ fn inferred_edges(tables: &Tables, present: &[usize], incoming: &mut Incoming) {
     const READ: usize = 0;
     const WRITE: usize = 1;
     let network = Access { buffer: String::new(), region: Vec::new() };
-    let mut users: FxHashMap<&str, (Cause, Vec<(usize, usize, &Access)>)> = FxHashMap::default();
+    /// An op, its mode, and what it reaches.
+    type Use<'a> = (usize, usize, &'a Access);
+    let mut users: FxHashMap<&str, (Cause, Vec<Use>)> = FxHashMap::default();
     users.insert("", (Cause::Communication, Vec::new()));
     let mut behind = vec![FixedBitSet::with_capacity(tables.ops.len()); tables.ops.len()];
     for &to in present {

@@ -61,6 +61,22 @@ impl Feature {
     }
 }
 
+/// Conditions as clauses, with the values that a choice does not have gathered into one.
+pub(crate) fn clauses(graph: &Graph, conditions: &[(Feature, bool)]) -> Vec<String> {
+    let (mut clauses, mut negated): (Vec<String>, FxHashMap<usize, usize>) = Default::default();
+    for &(feature, holds) in conditions {
+        match feature {
+            Feature::Choice(choice, value)
+                if !holds && *negated.entry(choice).or_insert(clauses.len()) < clauses.len() =>
+            {
+                clauses[negated[&choice]] += &format!(" or {}", graph.choices()[choice].values[value]);
+            }
+            _ => clauses.push(feature.clause(graph, holds)),
+        }
+    }
+    clauses
+}
+
 #[derive(Clone, Copy)]
 struct Placed {
     /// Its action, counted from 1.

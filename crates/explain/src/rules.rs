@@ -225,15 +225,12 @@ impl Rules {
             .filter(|right| best(right) + count / 40 >= best(&plain));
         self.model_labelled = modelled.is_some();
         let right = modelled.unwrap_or(plain);
-        let enough = |right: &usize, all: &[usize]| {
-            right + if self.model_labelled { count / 50 } else { count / 400 } >= best(all)
-        };
-        let limit = if self.model_labelled {
-            right.iter().rposition(|own| enough(own, &right))
-        } else {
-            right.iter().position(|own| enough(own, &right))
-        };
-        let limit = limit.unwrap_or(0).max(1);
+        // A model that is nearly always right knows cases that the trials missed, so its tree keeps them.
+        let trusted = self.model_labelled && 20 * best(&right) >= 19 * count;
+        let right = &right;
+        let within = |slack: usize| (0..MOST_LEAVES).filter(move |&limit| right[limit] + slack >= best(right));
+        let limit =
+            if trusted { within(count / 50).next_back() } else { within(count / 400).next() }.unwrap_or(0).max(1);
         self.accuracy = Some(right[limit] as f64 / count as f64);
         let trees = problem.grow(|_| true, self.model_labelled);
         let tree = largest(&trees, limit + 1);
@@ -245,11 +242,7 @@ impl Rules {
         };
         self.leaves = tree.iter().map(exact).collect();
         for leaf in tree {
-            let conditions = problem
-                .simplify(leaf)
-                .into_iter()
-                .map(|(feature, holds)| feature.clause(problem.graph, holds))
-                .collect();
+            let conditions = crate::features::clauses(problem.graph, &problem.simplify(leaf));
             self.classes[leaf.class].rules.push(Rule { conditions, support: 0, exceptions: 0 });
         }
     }

@@ -89,8 +89,19 @@ pub(crate) fn critical_path(schedule: &Schedule, profile: &Profile) -> Vec<[bool
             device && schedule.actions[other].op().is_some() && schedule.actions[other].stream() == stream
         });
         let host = if device { Some(index) } else { index.checked_sub(1) };
-        let causes =
-            host.map(|host| (host, false)).into_iter().chain(queued.map(|queued| (queued, true))).chain(awaited);
+        // On the host device, a host that waits for a message runs queued ops, and ends when they do.
+        let own = profile.host[index];
+        let fills = |ran: Interval| {
+            ran.start >= own.start && ran.end <= own.end && own.end - ran.end < 0.03 * (ran.end - ran.start)
+        };
+        let helped =
+            (0..index).filter(|&other| !device && profile.device[other].is_some_and(fills)).map(|other| (other, true));
+        let causes = host
+            .map(|host| (host, false))
+            .into_iter()
+            .chain(queued.map(|queued| (queued, true)))
+            .chain(awaited)
+            .chain(helped);
         at = causes.max_by(|&a, &b| span(a).end.total_cmp(&span(b).end));
         // A host that waited for a stream was idle: the path runs through the stream instead.
         path[index][usize::from(device)] = device || at.is_none_or(|(_, device)| !device);

@@ -58,10 +58,10 @@ pub fn changes(graph: &Graph, from: &Schedule, to: &Schedule) -> Vec<String> {
     };
     if lanes(&old, &from) != lanes(&new, &to) {
         let on = |stream| list(new.iter().filter(|issue| issue.1 == Some(stream)).map(|issue| issue.0).collect());
-        changes.push(match to.streams() {
-            0 | 1 => "All device ops share one stream.".into(),
-            streams => format!("The streams are: {}.", (0..streams).map(on).collect::<Vec<_>>().join("; ")),
-        });
+        match to.streams() {
+            0 | 1 => changes.push("All device ops share one stream.".into()),
+            streams => changes.extend((0..streams).map(|stream| format!("Stream {stream} runs {}.", on(stream)))),
+        }
     }
 
     // The ops outside a longest common subsequence are the fewest moves that explain the new order.

@@ -37,8 +37,11 @@ pub fn read_graph(path: &Path) -> Result<Graph, Error> {
     Graph::new(spec).map_err(|cause| fault(offset(&text, cause.place()), &cause.to_string()))
 }
 
-/// Adds a suggestion to "unknown field `afer`, expected one of `after`, …".
+/// Puts the parser's message in our terms, and adds a suggestion to "unknown field `afer`, expected one of `after`, …".
 fn suggest(message: &str) -> String {
+    if message.contains("recursion") {
+        return format!("the graph passes the limit of {} levels of nesting", khumbu_core::MAX_NESTING);
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     let hint = quoted.next().filter(|_| message.starts_with("unknown")).map(|unknown| did_you_mean(unknown, quoted));
     format!("{message}{}", hint.unwrap_or_default())

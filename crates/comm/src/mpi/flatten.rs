@@ -120,11 +120,11 @@ unsafe fn decode(raw: MPI_Datatype, codes: &[(c_int, Combiner)]) -> Result<Datat
             flat
         };
         let parts: Vec<_> = parts.into_iter().map(take).collect();
-        let places: Vec<isize> = places.into_iter().map(|place| place as isize).collect();
+
         derived(combiner, &numbers, &places, &parts.into_iter().collect::<Result<Vec<_>>>()?)?
     };
     // MPI pads structs, and its word on the extent is the one that counts.
-    Ok(flat.resized(lower as isize, extent as isize))
+    Ok(flat.resized(lower, extent))
 }
 
 /// The arguments are laid out as in the standard's section on decoding a datatype.

@@ -145,7 +145,7 @@ fn rule_tables(rules: &Rules) -> Markup {
             p.soft {
                 "The times fall into " (rules.classes.len()) " classes. In cross-validation the rules put "
                 (format!("{:.1}%", 100.0 * accuracy)) " of the trials in the right one."
-                @if rules.model_labelled { " They were also fitted to schedules labelled by the timeline model; the counts are of measured trials only." }
+                @if rules.model_labelled { " They were also fitted to schedules labelled by the timeline model; the counts are of measured trials only, and rules that none supports are left out." }
             }
             @if !rules.decisions.is_empty() {
                 h3 { "Decisions, by the time that they save" }
@@ -156,10 +156,10 @@ fn rule_tables(rules: &Rules) -> Markup {
                     span.key.{ "c" (index) } {} "Class " (index) ": " (format_seconds(class.min_seconds)) " to " (format_seconds(class.max_seconds))
                     span.soft { " · " (class.trials) " trials" }
                 }
-                @if class.rules.is_empty() { p.soft { "No rule singles these out." } } @else {
+                @if class.rules.iter().all(|rule| rule.support == 0) { p.soft { "No rule singles these out." } } @else {
                     table {
                         tr { th { "when" } th.number { "support" } th.number { "exceptions" } }
-                        @for rule in &class.rules {
+                        @for rule in class.rules.iter().filter(|rule| rule.support > 0) {
                             tr { td { ul { @for condition in &rule.conditions { li { (condition) } } } } td.number { (rule.support) } td.number { (rule.exceptions) } }
                         }
                     }
