@@ -41,19 +41,16 @@ fn against_c(comm: &Comm, name: &str, bytes: usize, mut ours: impl FnMut(&[f64],
     let which = COLLECTIVES.iter().position(|collective| collective.0 == name).unwrap();
     let (count, repeats) = (bytes / 8, ((4 << 20) / bytes).clamp(4, 1000));
     let (send, receive) = (vec![1.0; count * comm.size()], RefCell::new(vec![0.0; count * comm.size()]));
+    // SAFETY: both buffers have a block for each rank.
+    let from_c =
+        |to: &mut [f64]| unsafe { direct(which as i32, send.as_ptr(), to.as_mut_ptr(), count as i32, repeats) };
     let each = |work: &mut dyn FnMut(&mut [f64])| slowest(comm, || work(&mut receive.borrow_mut())) / repeats as f64;
     interleave(
         101,
         Duration::ZERO,
-        [
-            &mut || each(&mut |receive| (0..repeats).for_each(|_| ours(&send, receive, count))),
-            // SAFETY: both buffers have a block for each rank.
-            &mut || {
-                each(&mut |receive| unsafe {
-                    direct(which as i32, send.as_ptr(), receive.as_mut_ptr(), count as i32, repeats)
-                })
-            },
-        ],
+        [&mut || each(&mut |receive| (0..repeats).for_each(|_| ours(&send, receive, count))), &mut || {
+            each(&mut |receive| from_c(receive))
+        }],
     )
 }
 

@@ -57,6 +57,7 @@ fn synchronisation(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str,
 fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
     const LONG: usize = 1 << 23;
     const SKEWED: usize = 10_000;
+    type Kernel<'a> = &'a (dyn Fn(&mut [f64]) + Sync);
     type Triad = unsafe extern "C" fn(usize, *mut f64, *const f64, *const f64);
     type Dot = unsafe extern "C" fn(usize, *const f64, *const f64) -> f64;
     type Spmv = unsafe extern "C" fn(usize, *const u32, *const u32, *const f64, *const f64, *mut f64);
@@ -65,7 +66,7 @@ fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
         unsafe { (peer("triad"), peer("dot"), peer("spmv"), peer("skewed")) };
 
     let mut ratios = Vec::new();
-    let mut case = |case, length: usize, count: usize, kernels: [&(dyn Fn(&mut [f64]) + Sync); 3]| {
+    let mut case = |case, length: usize, count: usize, kernels: [Kernel; 3]| {
         let results = kernels.map(|kernel| {
             let mut result = vec![0.0; length];
             rayon.install(|| kernel(&mut result));

@@ -31,9 +31,11 @@ pub struct Progress {
     pub done: f64,
 }
 
+type MakeSolver = Box<dyn FnOnce(Space) -> Box<dyn Solver>>;
+
 pub(crate) struct Options {
     pub search: Search,
-    pub solver: Option<Box<dyn FnOnce(Space) -> Box<dyn Solver>>>,
+    pub solver: Option<MakeSolver>,
     pub streams: usize,
     pub trials: Option<usize>,
     pub time: Option<Duration>,

@@ -102,11 +102,11 @@ impl<'a> Bench<'a> {
             guarded(|| step.hooks.verify.as_mut()?(&step.buffers)).map(|cause| format!("the result is wrong: {cause}"))
         };
         // The hook may communicate, so it runs on all ranks or on none.
-        if let Some(fault) = first_complaint(&step.traffic.comm.clone(), step.take_failure())? {
+        if let Some(fault) = first_complaint(&step.traffic.own.clone(), step.take_failure())? {
             return Ok(Err(fault));
         }
         let complaint = verify(step).or_else(|| self.unwritten()).or_else(|| self.difference());
-        if let Some(fault) = first_complaint(&self.step.traffic.comm, complaint)? {
+        if let Some(fault) = first_complaint(&self.step.traffic.own, complaint)? {
             return Ok(Err(fault));
         }
         if self.expected.is_none() {
@@ -129,7 +129,7 @@ impl<'a> Bench<'a> {
         let finite =
             floats(&**storage, &bytes).into_iter().flat_map(|floats| floats.0).filter(|value| value.is_finite());
         let own = finite.fold([0.0; 2], |[sum, count], value| [sum + value.abs(), count + 1.0]);
-        self.step.traffic.comm.allreduce_into(&own, &mut totals, Sum)?;
+        self.step.traffic.own.allreduce_into(&own, &mut totals, Sum)?;
         Ok(Expected { buffer, bytes, typical: totals[0] / totals[1].max(1.0) })
     }
 
@@ -182,17 +182,17 @@ impl<'a> Bench<'a> {
     /// The slowest rank's `seconds`, or a fault on any.
     fn conclude(&mut self, seconds: f64) -> Result<Result<f64, Fault>, Error> {
         let failure = self.step.take_failure();
-        let slowest = self.step.traffic.comm.allreduce(if failure.is_some() { f64::INFINITY } else { seconds }, Max)?;
+        let slowest = self.step.traffic.own.allreduce(if failure.is_some() { f64::INFINITY } else { seconds }, Max)?;
         if slowest.is_finite() {
             return Ok(Ok(slowest));
         }
-        Ok(Err(first_complaint(&self.step.traffic.comm, failure)?.unwrap_or_default()))
+        Ok(Err(first_complaint(&self.step.traffic.own, failure)?.unwrap_or_default()))
     }
 
     /// Runs a batch of up to `steps` from a barrier, and returns the slowest rank's seconds a step.
     pub fn time(&mut self, steps: usize) -> Result<Result<f64, Fault>, Error> {
         let steps = self.make_room(steps);
-        self.step.traffic.comm.barrier()?;
+        self.step.traffic.own.barrier()?;
         let start = Instant::now();
         (0..steps).try_for_each(|_| self.step.execute(|| ()))?;
         self.conclude(start.elapsed().as_secs_f64().max(1e-9) / steps as f64)
@@ -203,7 +203,7 @@ impl<'a> Bench<'a> {
         self.make_room(1);
         let mut marks = Vec::with_capacity(self.step.schedule.actions.len() + 1);
         self.step.kernels.profiling.store(true, Relaxed);
-        self.step.traffic.comm.barrier()?;
+        self.step.traffic.own.barrier()?;
         marks.push(Instant::now());
         self.step.execute(|| marks.push(Instant::now()))?;
         self.step.kernels.profiling.store(false, Relaxed);

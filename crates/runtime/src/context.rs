@@ -151,7 +151,8 @@ pub(crate) type Pending = (Transfer, Option<usize>);
 
 /// What is known of the messages in one step.
 pub(crate) struct Traffic {
-    pub comm: Comm,
+    /// For the channels, and for tuning.
+    pub own: Comm,
     /// For the ops' own collectives.
     pub users: Comm,
     /// For each wait op, what it completes.
@@ -212,7 +213,7 @@ impl HostContext<'_> {
     pub fn send<T: Element>(&self, region: impl Into<Region<T>>, to: usize) -> Result<(), crate::Error> {
         let data = self.slice::<T>(&region.into().area, Mode::Reads, 0).0;
         // SAFETY: a post holds its buffers until its wait, and a step ends every transfer.
-        self.hand_over((unsafe { self.traffic.comm.start_send_raw(data, to, self.tag(0, to)?) }?, None))
+        self.hand_over((unsafe { self.traffic.own.start_send_raw(data, to, self.tag(0, to)?) }?, None))
     }
 
     /// Starts a receive that fills a region without gaps that the post writes, on its channel.
@@ -233,7 +234,7 @@ impl HostContext<'_> {
             filling.insert(place, data.addr()..data.addr() + bytes);
         }
         // SAFETY: as in `send`, and no other receive has these elements.
-        self.hand_over((unsafe { self.traffic.comm.start_receive_raw(data, from, self.tag(1, from)?) }?, Some(bytes)))
+        self.hand_over((unsafe { self.traffic.own.start_receive_raw(data, from, self.tag(1, from)?) }?, Some(bytes)))
     }
 
     /// The program's ranks, for a host op that is declared [`collective`](crate::OpBuilder::collective).

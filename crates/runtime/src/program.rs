@@ -20,13 +20,16 @@ pub(crate) enum HostBody {
     Code(Box<dyn for<'a> Body<HostContext<'a>>>),
 }
 
+type Reset = Box<dyn FnMut(&mut Buffers)>;
+type Verify = Box<dyn FnMut(&Buffers) -> Option<String>>;
+
 /// How tuning tells a right result from a wrong one, and returns to the start.
 #[derive(Default)]
 pub(crate) struct Hooks {
     /// Buffers, and whether each is rewritten whole by a step.
     pub outputs: Vec<(usize, bool)>,
-    pub reset: Option<Box<dyn FnMut(&mut Buffers)>>,
-    pub verify: Option<Box<dyn FnMut(&Buffers) -> Option<String>>>,
+    pub reset: Option<Reset>,
+    pub verify: Option<Verify>,
     pub longest_batch: Option<usize>,
     pub baseline: Vec<(String, usize)>,
 }

@@ -50,7 +50,7 @@ impl Program {
 
         let (states, bodies): (Vec<_>, Vec<_>) = ops.into_iter().unzip();
         let traffic = Traffic {
-            comm: comm.duplicate()?,
+            own: comm.duplicate()?,
             users: comm.duplicate()?,
             pending: RefCell::new(bodies.iter().map(|_| Vec::new()).collect()),
             peers: RefCell::new(vec![Default::default(); graph.channels().len()]),
@@ -200,7 +200,7 @@ impl Step {
         if let Err(error) = &result {
             self.kernels.fail(error.to_string());
             self.broken = Some(error.clone());
-            self.traffic.comm.abort(&error.to_string());
+            self.traffic.own.abort(&error.to_string());
             self.traffic.pending.get_mut().iter_mut().for_each(Vec::clear);
         }
         self.device.drain();

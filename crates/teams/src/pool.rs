@@ -223,7 +223,8 @@ impl Turn<'_> {
         if size_of::<F>() <= size_of::<Payload>() && align_of::<F>() <= align_of::<Payload>() {
             self.publish(job);
         } else {
-            self.publish(&job);
+            let borrowed = &job;
+            self.publish(borrowed);
         }
         let nested = IN_KERNEL.replace(true);
         let own = catch_unwind(AssertUnwindSafe(|| job(0))).err();
