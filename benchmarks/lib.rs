@@ -47,7 +47,7 @@ pub fn row(case: &str, ours: &[f64], peers: &[(&str, &[f64])]) -> f64 {
     let lowest = peers.iter().map(|peer| ratio(ours, peer.1)).fold(f64::INFINITY, f64::min);
     let peers: String =
         peers.iter().map(|(name, times)| format!("  {name} {:>8}", format_seconds(median(times)))).collect();
-    println!("{case:26}{lowest:6.2}×  khumbu {:>8}{peers}", format_seconds(median(ours)));
+    println!("{case:34}{lowest:6.2}×  khumbu {:>8}{peers}", format_seconds(median(ours)));
     lowest
 }
 

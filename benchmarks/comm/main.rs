@@ -1,11 +1,13 @@
 //! Typed collectives and sorting on MPI. Run it through `scripts/bench comm`.
 
 use std::cell::RefCell;
+use std::path::Path;
 use std::time::Duration;
 
 use khumbu::Comm;
+use khumbu::collectives::{Dispatcher, Table};
 use khumbu::comm::{Error, Max, Sum, mpi};
-use khumbu_benchmarks::{conclude, interleave, peer, ratio, row, time};
+use khumbu_benchmarks::{conclude, geometric_mean, interleave, peer, ratio, row, time};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -66,6 +68,31 @@ fn wrapper(comm: &Comm) -> f64 {
         .fold(f64::INFINITY, f64::min)
 }
 
+/// Dispatch by the tables in `sweeps`: the worst and the mean ratio over every power of two of bytes.
+fn tuned(comm: &Comm, sweeps: &str) -> Result<[f64; 2], Error> {
+    type Call = fn(&mut Dispatcher, &[f64], &mut [f64], usize) -> Result<(), Error>;
+    let calls: [(&str, Call); 3] = [
+        ("allgather", |tuned, from, to, n| tuned.allgather(&from[..n], to)),
+        ("alltoall", |tuned, from, to, _| tuned.alltoall(from, to)),
+        ("allreduce", |tuned, from, to, n| tuned.allreduce(&from[..n], &mut to[..n], Sum)),
+    ];
+    let mut ratios = Vec::new();
+    for (name, call) in calls {
+        let table = Table::read(&Path::new(sweeps).join(name))?;
+        let mut tuned = Dispatcher::new(comm, std::slice::from_ref(&table))?;
+        for bytes in (3..=22).map(|bit| 1 << bit) {
+            let times = against_c(comm, name, bytes, |from, to, count| call(&mut tuned, from, to, count).unwrap());
+            ratios.push(compare(
+                comm,
+                &format!("{name}, {bytes} B, {}", tuned.method(table.collective, bytes)),
+                times,
+                "C",
+            ));
+        }
+    }
+    Ok([ratios.iter().copied().fold(f64::INFINITY, f64::min), geometric_mean(&ratios)])
+}
+
 fn sort(comm: &Comm) -> f64 {
     // SAFETY: this is the type in peer.cpp.
     let std_sort: unsafe extern "C" fn(*mut u64, usize) = unsafe { peer("sort") };
@@ -87,7 +114,8 @@ fn sort(comm: &Comm) -> f64 {
 
 fn main() -> Result<(), Error> {
     mpi::launch(|comm| {
-        let ratios = [("wrapper", wrapper(&comm)), ("sort", sort(&comm))];
+        let [worst, mean] = tuned(&comm, &std::env::args().nth(1).expect("run this through scripts/bench"))?;
+        let ratios = [("tuned_worst", worst), ("tuned_mean", mean), ("wrapper", wrapper(&comm)), ("sort", sort(&comm))];
         if comm.rank() == 0 {
             conclude(ratios);
         }

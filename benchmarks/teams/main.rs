@@ -127,21 +127,41 @@ fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
     let (starts, columns, values) = (&starts[..], &columns[..], &values[..]);
     let product = move |row: usize, y: &mut f64| {
         let span = starts[row] as usize..starts[row + 1] as usize;
-        // SAFETY: the columns are within x. All three contenders leave that unchecked.
+
         *y = columns[span.clone()]
             .iter()
             .zip(&values[span])
-            .fold(0.0, |sum, (&column, value)| sum + value * unsafe { x.get_unchecked(column as usize) });
+            .fold(0.0, |sum, (&column, value)| sum + value * x[column as usize]);
     };
     case(
         "spmv",
         rows,
         10,
         [
-            &|y| pool.range(0..rows).for_each_mut(y, product),
+            &|y| pool.range(0..rows).schedule(Schedule::Dynamic).for_each_mut(y, product),
             // SAFETY: the arrays are a matrix of that many rows, and x and y fit it.
             &|y| unsafe { spmv(rows, starts.as_ptr(), columns.as_ptr(), values.as_ptr(), x.as_ptr(), y.as_mut_ptr()) },
             &|y| y.par_iter_mut().enumerate().for_each(|(row, y)| product(row, y)),
+        ],
+    );
+    // SAFETY: this is the type in openmp.c.
+    let in_c: Spmv = unsafe { peer("spmv_rows") };
+    // SAFETY: the rows from `first` on are within the matrix, and x fits it.
+    let rows_in = |kernel: Spmv, first: usize, y: &mut [f64]| unsafe {
+        kernel(y.len(), starts[first..].as_ptr(), columns.as_ptr(), values.as_ptr(), x.as_ptr(), y.as_mut_ptr())
+    };
+    case(
+        "spmv_c_kernel",
+        rows,
+        10,
+        [
+            &|y| {
+                pool.range(0..rows)
+                    .schedule(Schedule::Dynamic)
+                    .for_each_block_mut(y, 1, |block, y| rows_in(in_c, block.start, y))
+            },
+            &|y| rows_in(spmv, 0, y),
+            &|y| y.par_chunks_mut(1024).enumerate().for_each(|(chunk, y)| rows_in(in_c, 1024 * chunk, y)),
         ],
     );
     let climb = |i: usize, y: &mut f64| *y = (0..i * i / (4 * SKEWED)).fold(1.0, |value, _| value * 0.999 + 1.0);

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use khumbu::collectives::Table;
 use khumbu::{Error, explain, store};
 
 use crate::file_error;
@@ -17,6 +18,8 @@ enum Format {
     Tenzing,
     /// The best schedule in Graphviz's language
     Dot,
+    /// For a sweep under Open MPI: its dynamic rules file
+    Openmpi,
 }
 
 #[derive(clap::Args)]
@@ -29,16 +32,18 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
-    let run = store::load_run(&arguments.run).map_err(file_error)?;
+    let run = || store::load_run(&arguments.run).map_err(file_error);
     let no_best = || Error::Input(format!("{} has no successful trial", arguments.run.display()));
     Ok(match arguments.to {
-        Format::Csv => Output::document("csv", explain::to_csv(&run)),
-        Format::Tenzing => Output::document("tenzing", store::to_tenzing(&run)),
+        Format::Openmpi => crate::sweep::openmpi_rules(&arguments.run)?,
+        Format::Csv => Output::document("csv", explain::to_csv(&run()?)),
+        Format::Tenzing => Output::document("tenzing", store::to_tenzing(&run()?)),
         Format::Dot => {
+            let run = run()?;
             Output::document("dot", run.graph.schedule_to_dot(&run.trials[run.best().ok_or_else(no_best)?].schedule))
         }
         Format::Perfetto => {
-            let trace = explain::to_perfetto(&run).ok_or_else(no_best)?;
+            let trace = explain::to_perfetto(&run()?).ok_or_else(no_best)?;
             Output::new(trace.clone(), serde_json::from_str(&trace).expect("the trace is JSON"))
         }
     })
@@ -51,9 +56,12 @@ pub(crate) struct ReportArguments {
 }
 
 pub(crate) fn report(arguments: &ReportArguments) -> Result<Output, Error> {
-    let (run, path) = (store::load_run(&arguments.run).map_err(file_error)?, arguments.run.join("report.html"));
-    std::fs::write(&path, explain::report(&run))
-        .map_err(|cause| Error::Failed(format!("cannot write {}: {cause}", path.display())))?;
+    let (path, is_sweep) = (arguments.run.join("report.html"), arguments.run.join(Table::FILE).exists());
+    let page = match is_sweep {
+        true => crate::sweep::report(&crate::sweep::read_table(&arguments.run)?),
+        false => explain::report(&store::load_run(&arguments.run).map_err(file_error)?),
+    };
+    store::write_whole(&path, &page).map_err(file_error)?;
     Ok(Output::new(format!("{}\n", path.display()), serde_json::json!({"report": path.to_string_lossy()})))
 }
 

@@ -8,8 +8,10 @@ mod output;
 mod ranks;
 mod rules;
 mod run;
+mod simulate;
 mod space;
 mod summary;
+mod sweep;
 mod tune;
 mod workload;
 
@@ -49,6 +51,8 @@ enum Command {
     Report(export::ReportArguments),
     /// Print a run in another tool's format
     Export(export::Arguments),
+    /// Rank the algorithms of a collective on a simulated machine
+    Simulate(simulate::Arguments),
     /// Measure the network
     Bench(bench::Arguments),
 }
@@ -74,6 +78,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Tune(arguments) => tune::main(&arguments),
         Command::Run(arguments) => run::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
+        Command::Simulate(arguments) => ranks::alone(|| simulate::main(&arguments)),
         Command::Space(arguments) => ranks::alone(|| space::main(&arguments)),
         Command::Check(arguments) => ranks::alone(|| check::main(&arguments)),
         Command::Dot(arguments) => ranks::alone(|| export::dot(&arguments)),

@@ -10,7 +10,7 @@ use serde_json::Value;
 pub(crate) struct Output {
     text: String,
     /// `None` if the text is data, which is printed either way.
-    json: Option<Value>,
+    pub json: Option<Value>,
     pub failed: bool,
 }
 

@@ -84,3 +84,12 @@ fn under_mpi<S>(
         }
     })?
 }
+
+/// Lets Open MPI's own algorithms be picked one by one. It must come before any thread or MPI starts.
+pub(crate) fn offer_openmpi_algorithms() {
+    const SWITCH: &str = "OMPI_MCA_coll_tuned_use_dynamic_rules";
+    if std::env::var_os(LAUNCHERS[0][0]).is_some() && std::env::var_os(SWITCH).is_none() {
+        // SAFETY: the command has started no other thread yet.
+        unsafe { std::env::set_var(SWITCH, "1") };
+    }
+}

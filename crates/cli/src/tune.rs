@@ -5,15 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
+use khumbu::collectives::Collective;
 use khumbu::graph::{Process, Walk, did_you_mean};
 use khumbu::search::{Goal, Search, SolverKind, StrategyKind};
-use khumbu::{Error, Tuner, store};
+use khumbu::{Error, Program, Tuner, store};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
 use crate::command::Shell;
 use crate::output::Output;
+use crate::sweep::Sweep;
 use crate::workload::{self, Workload};
 use crate::{file_error, ranks, summary};
+
+/// A sweep races at every size, so each race is short.
+const SWEEP_ROUNDS: usize = 30;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Device {
@@ -23,7 +28,8 @@ enum Device {
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A built-in workload (spmv), or a graph file with --replay or --command
+    /// A built-in workload (spmv, halo), a collective (allgather, alltoall, allreduce, bcast, reduce, barrier),
+    /// or a graph file with --replay or --command
     target: PathBuf,
     /// Take times from a recording or a run folder, and propose only its schedules
     #[arg(long, value_name = "RECORDING", conflicts_with = "command")]
@@ -80,6 +86,9 @@ pub(crate) struct Arguments {
     /// Go on from the trials in the run folder, to the same total budget
     #[arg(long, requires = "out")]
     resume: bool,
+    /// For a collective: the bytes in a block at each size, multiples of 8 [default: 8 to 4 MiB, doubling]
+    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = crate::sweep::block_bytes, conflicts_with_all = ["replay", "command"])]
+    bytes: Vec<usize>,
     #[command(flatten)]
     workload: workload::Options,
 }
@@ -161,7 +170,7 @@ impl<'a> Plan<'a> {
         Ok(Self { arguments, search, folder, trials, time, stop: stop_flag()? })
     }
 
-    fn configure<S>(&self, tuner: Tuner<S>) -> Tuner<S> {
+    fn configure<S>(&self, tuner: Tuner<S>, folder: &Path) -> Tuner<S> {
         fn with<S, T>(tuner: Tuner<S>, option: Option<T>, set: fn(Tuner<S>, T) -> Tuner<S>) -> Tuner<S> {
             option.into_iter().fold(tuner, set)
         }
@@ -174,7 +183,7 @@ impl<'a> Plan<'a> {
         let tuner = with(with(tuner, self.trials, Tuner::trials), self.time, Tuner::time);
         let tuner =
             with(with(tuner, arguments.race_rounds, Tuner::race_rounds), arguments.baseline.clone(), Tuner::baseline);
-        if arguments.resume { tuner.resume(&self.folder) } else { tuner.out(&self.folder) }
+        if arguments.resume { tuner.resume(folder) } else { tuner.out(folder) }
     }
 
     fn workload(&self, name: &str) -> Result<Output, Error> {
@@ -182,7 +191,7 @@ impl<'a> Plan<'a> {
         let load = |ranks| Workload::load(name, &arguments.workload, ranks);
         ranks::on_ranks(arguments.ranks.map(usize::from), load, |comm, workload| {
             let (program, describe) = workload.program(comm)?;
-            let mut tuner = self.configure(Tuner::new(program)).timeout(arguments.timeout);
+            let mut tuner = self.configure(Tuner::new(program), &self.folder).timeout(arguments.timeout);
             tuner = arguments.tolerance.into_iter().fold(tuner, Tuner::tolerance);
             if comm.rank() == 0 {
                 tuner = workload.subject().into_iter().fold(tuner, |tuner, (key, value)| tuner.about(key, value));
@@ -193,6 +202,23 @@ impl<'a> Plan<'a> {
             let result = describe(&mut tuned)?;
             Ok(tuned.record().map(|run| summary::result(run, &self.folder, Some(result))).unwrap_or_default())
         })
+    }
+
+    fn collective(&self, collective: Collective) -> Result<Output, Error> {
+        let arguments = self.arguments;
+        let configure = |tuner: Tuner<Program>, folder: &Path| {
+            self.configure(tuner.race_rounds(SWEEP_ROUNDS), folder).progress(drop).timeout(arguments.timeout)
+        };
+        let sweep = Sweep {
+            collective,
+            bytes: &arguments.bytes,
+            folder: &self.folder,
+            resume: arguments.resume,
+            configure: &configure,
+            stop: &self.stop,
+        };
+        ranks::offer_openmpi_algorithms();
+        ranks::on_ranks(arguments.ranks.map(usize::from), |_| Ok(()), |comm, ()| sweep.run(comm))
     }
 
     fn graph_file(&self) -> Result<Output, Error> {
@@ -210,7 +236,7 @@ impl<'a> Plan<'a> {
                     recording.graph().spec().name,
                     times.iter().sum::<f64>()
                 );
-                self.configure(Tuner::replay(recording))
+                self.configure(Tuner::replay(recording), &self.folder)
                     .about("recording", about)
                     .note("recording file", path.display())
                     .tune()?
@@ -225,7 +251,7 @@ impl<'a> Plan<'a> {
                     stop: Arc::clone(&self.stop),
                 };
                 let note = shell.command.clone();
-                self.configure(Tuner::external(&graph, shell))
+                self.configure(Tuner::external(&graph, shell), &self.folder)
                     .about("workload", "a command")
                     .note("timed command", note)
                     .tune()?
@@ -243,9 +269,17 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     if Workload::NAMES.contains(&&*name) {
         return plan.workload(&name);
     }
-    let hint = did_you_mean(&name, Workload::NAMES);
+    if let Ok(collective) = name.parse() {
+        return plan.collective(collective);
+    }
+    let names: Vec<String> = Workload::NAMES
+        .map(String::from)
+        .into_iter()
+        .chain(Collective::ALL.iter().map(Collective::to_string))
+        .collect();
+    let hint = did_you_mean(&name, names.iter().map(String::as_str));
     Err(Error::Input(format!(
         "{name:?} is not a built-in workload ({}){hint}; to tune a graph file, add --command or --replay",
-        Workload::NAMES.join(", ")
+        names.join(", ")
     )))
 }

@@ -4,10 +4,13 @@ use std::path::PathBuf;
 
 use khumbu::graph::Provenance;
 use khumbu::{Comm, Error, Program, Step};
+use khumbu_workloads::halo::{Grid, Halo};
 use khumbu_workloads::spmv::{Matrix, Spmv};
 use serde_json::{Value, json};
 
 const DEFAULT_ROWS: u32 = 150_000;
+/// The options that those of the halo cannot go with.
+const OTHERS: [&str; 4] = ["matrix", "rows", "replay", "command"];
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Workloads")]
@@ -18,21 +21,52 @@ pub(crate) struct Options {
     /// For spmv: the rows of the generated matrix [default: 150000]
     #[arg(long, value_name = "N", conflicts_with_all = ["matrix", "replay", "command"], value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
     pub rows: Option<u32>,
+    /// For halo: the points along each side of the whole grid [default: 64]
+    #[arg(long, value_name = "N", conflicts_with_all = OTHERS, value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    pub size: Option<u32>,
+    /// For halo: the quantities at each point [default: 3]
+    #[arg(long, value_name = "N", conflicts_with_all = OTHERS, value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub quantities: Option<u32>,
+    /// For halo: the reach of the stencil, and so the depth of the ghost cells [default: 3]
+    #[arg(long, value_name = "N", conflicts_with_all = OTHERS, value_parser = clap::value_parser!(u32).range(1..=64))]
+    pub radius: Option<u32>,
+    /// For halo: whether the quantity varies fastest or slowest in memory [default: slowest]
+    #[arg(long, conflicts_with_all = OTHERS, value_parser = ["fastest", "slowest"])]
+    pub order: Option<String>,
 }
 
 /// A workload's input, loaded once in each process.
 pub(crate) enum Workload {
     Spmv(Matrix),
+    Halo(Grid),
 }
 
 /// Describes a step's result, on all ranks together.
 pub(crate) type Describe = Box<dyn Fn(&mut Step) -> Result<Value, Error>>;
 
 impl Workload {
-    pub const NAMES: [&str; 1] = ["spmv"];
+    pub const NAMES: [&str; 2] = ["spmv", "halo"];
 
     pub fn load(name: &str, options: &Options, ranks: usize) -> Result<Self, Error> {
+        let for_halo = options.size.or(options.quantities).or(options.radius).is_some() || options.order.is_some();
         match name {
+            "spmv" if for_halo => {
+                Err(Error::Input("--size, --quantities, --radius and --order are for halo, not spmv".into()))
+            }
+            "halo" if options.matrix.is_some() || options.rows.is_some() => {
+                Err(Error::Input("--matrix and --rows are for spmv, not halo".into()))
+            }
+            "halo" => {
+                let (mut grid, or) =
+                    (Grid::default(), |option: Option<u32>, default| option.map_or(default, |value| value as usize));
+                (grid.size, grid.quantities, grid.radius) = (
+                    or(options.size, grid.size),
+                    or(options.quantities, grid.quantities),
+                    or(options.radius, grid.radius),
+                );
+                grid.quantity_fastest = options.order.as_deref() == Some("fastest");
+                Ok(Self::Halo(grid))
+            }
             "spmv" => {
                 let band = || Ok(Matrix::band(options.rows.unwrap_or(DEFAULT_ROWS) as usize, ranks));
                 options.matrix.as_deref().map_or_else(band, Matrix::read).map(Self::Spmv)
@@ -45,7 +79,10 @@ impl Workload {
 
     /// What must be the same for a schedule's time to mean the same.
     pub fn subject(&self) -> Vec<(&'static str, String)> {
-        let Self::Spmv(matrix) = self;
+        let matrix = match self {
+            Self::Spmv(matrix) => matrix,
+            Self::Halo(grid) => return vec![("workload", "halo".into()), ("grid", grid.to_string())],
+        };
         let size = format!(
             "{} by {}, {} entries, digest {:016x}",
             matrix.rows(),
@@ -57,7 +94,18 @@ impl Workload {
     }
 
     pub fn program(&self, comm: &Comm) -> Result<(Program, Describe), Error> {
-        let Self::Spmv(matrix) = self;
+        let matrix = match *self {
+            Self::Spmv(ref matrix) => matrix,
+            Self::Halo(grid @ Grid { size, quantities, radius, .. }) => {
+                let (program, halo) = Halo::program(comm, grid)?;
+                let describe = move |step: &mut Step| {
+                    Ok(
+                        json!({"size": size, "quantities": quantities, "radius": radius, "checksum": halo.checksum(step)?}),
+                    )
+                };
+                return Ok((program, Box::new(describe)));
+            }
+        };
         let ((program, spmv), size) =
             (Spmv::program(comm, matrix)?, [matrix.rows(), matrix.columns(), matrix.entries()]);
         Ok((
@@ -76,16 +124,19 @@ impl Options {
             .matrix
             .as_ref()
             .map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()).display().to_string());
-        [("matrix file", matrix), ("rows", self.rows.map(|rows| rows.to_string()))]
+        let numbers =
+            [("rows", self.rows), ("size", self.size), ("quantities", self.quantities), ("radius", self.radius)];
+        let notes = numbers.map(|(key, number)| (key, number.map(|number| number.to_string())));
+        notes
             .into_iter()
+            .chain([("matrix file", matrix), ("order", self.order.clone())])
             .filter_map(|(key, value)| Some((key, value?)))
     }
 
     pub fn noted(provenance: &Provenance) -> Self {
-        let note = |key: &str| provenance.options.get(key);
-        Self {
-            matrix: note("matrix file").map(PathBuf::from),
-            rows: note("rows").and_then(|rows| rows.parse().ok()).filter(|&rows| rows > 0),
-        }
+        let note = |key: &str| provenance.options.get(key).cloned();
+        let [rows, size, quantities, radius] =
+            ["rows", "size", "quantities", "radius"].map(|key| note(key)?.parse().ok().filter(|&number| number > 0));
+        Self { matrix: note("matrix file").map(PathBuf::from), rows, size, quantities, radius, order: note("order") }
     }
 }

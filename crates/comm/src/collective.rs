@@ -10,10 +10,10 @@ type Parts<'a> = &'a mut dyn Iterator<Item = (usize, usize)>;
 /// The `_into` forms allocate nothing under MPI. The `v` forms take a different length from each
 /// rank, and also return how many elements came from each.
 impl Comm {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn native<T: Plain>(&self, call: Native, send: &[T], receive: &mut [T]) -> Result<bool> {
         // SAFETY: both are borrowed throughout, and each caller has checked their lengths.
-        unsafe { self.transport.native(call, Span::of(send), Span::of_mut(receive)) }
+        self.direct.map_or(Ok(false), |direct| unsafe { direct.run(call, Span::of(send), Span::of_mut(receive)) })
     }
 
     /// Sends consecutive parts of `send`, or all of it each time if `repeat`, and receives

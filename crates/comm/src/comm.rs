@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::transport::Transport;
+use crate::transport::{Direct, Transport};
 use crate::{Result, require};
 
 /// One rank's handle to a group of ranks. It stays on the rank's own thread.
@@ -14,6 +14,7 @@ pub struct Comm {
     rank: usize,
     size: usize,
     pub(crate) transport: Rc<dyn Transport>,
+    pub(crate) direct: Option<Direct>,
 }
 
 impl std::fmt::Debug for Comm {
@@ -24,7 +25,7 @@ impl std::fmt::Debug for Comm {
 
 impl Comm {
     pub(crate) fn new(rank: usize, size: usize, transport: Box<dyn Transport>) -> Self {
-        Self { rank, size, transport: transport.into() }
+        Self { rank, size, direct: transport.direct(), transport: transport.into() }
     }
 
     /// This rank, from 0.
@@ -56,6 +57,20 @@ impl Comm {
     /// Collective: the same ranks, with messages that cannot be confused with this one's.
     pub fn duplicate(&self) -> Result<Self> {
         self.split(0, 0)
+    }
+
+    /// Collective: a duplicate that is made while one of the MPI library's integer control variables
+    /// has `value`. `None` if it cannot be set on every rank.
+    pub fn duplicate_with(&self, variable: &str, value: i32) -> Result<Option<Self>> {
+        let before = self.transport.control(variable, value);
+        let duplicate = self.duplicate();
+        before.and_then(|before| self.transport.control(variable, before));
+        self.all(before.is_some())?.then_some(duplicate).transpose()
+    }
+
+    /// What carries its messages: the MPI library's name and version, or `thread ranks`.
+    pub fn library(&self) -> String {
+        self.transport.library()
     }
 
     /// Ends the whole launch. Under MPI it prints `cause` and does not return. On thread ranks,

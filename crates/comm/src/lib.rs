@@ -73,8 +73,18 @@ macro_rules! require {
 }
 use require;
 
+/// Room to receive into. A large one asks for huge pages, since faulting in small ones costs more than the message.
 fn zeroed<T: Plain>(length: usize) -> Vec<T> {
-    bytemuck::zeroed_vec(length)
+    const PAGE: usize = 2 << 20;
+    let mut data: Vec<T> = bytemuck::zeroed_vec(length);
+    let skipped = data.as_ptr().addr().wrapping_neg() % PAGE;
+    let bytes = size_of_val(&data[..]).saturating_sub(skipped) / PAGE * PAGE;
+    #[cfg(target_os = "linux")]
+    if bytes > 0 {
+        // SAFETY: the advice changes no contents, and covers only this allocation.
+        unsafe { libc::madvise(data.as_mut_ptr().wrapping_byte_add(skipped).cast(), bytes, libc::MADV_HUGEPAGE) };
+    }
+    data
 }
 
 /// What a panic said.

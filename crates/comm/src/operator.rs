@@ -42,6 +42,12 @@ pub trait Operator<T> {
     /// Combines the values of a lower and a higher rank.
     fn apply(&self, lower: T, higher: T) -> T;
 
+    /// Whether the operands may be swapped. Built-in operators commute, and closures are taken not to.
+    #[inline]
+    fn commutes(&self) -> bool {
+        self.builtin().is_some()
+    }
+
     #[doc(hidden)]
     #[inline]
     fn builtin(&self) -> Option<Builtin> {

@@ -24,7 +24,7 @@ fn combine<T: Plain>(operator: &impl Operator<T>, own: &mut [T], other: &[T], lo
 
 /// The `_into` forms combine arrays of one length, element by element.
 impl Comm {
-    #[inline]
+    #[inline(always)]
     fn builtin<T: Plain>(
         &self,
         operator: &impl Operator<T>,

@@ -261,6 +261,10 @@ impl Transport for Threads {
         self.world.cores / self.world.stations.len()
     }
 
+    fn library(&self) -> String {
+        "thread ranks".into()
+    }
+
     fn abort(&self, cause: &str) {
         self.world.aborted.get_or_init(|| format!("rank {}: {cause}", self.thread));
         self.world.tell_all();

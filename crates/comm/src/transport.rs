@@ -93,12 +93,32 @@ pub(crate) trait Transport {
 
     fn abort(&self, cause: &str);
 
-    /// Runs a collective, or on all ranks returns false.
-    ///
-    /// # Safety
-    /// The spans must be valid, of the sizes that the collective needs, and `receive` exclusive.
-    #[inline]
-    unsafe fn native(&self, _call: Native, _send: Span, _receive: Span) -> Result<bool> {
-        Ok(false)
+    fn library(&self) -> String;
+
+    /// Sets one of the library's integer control variables, and returns what it was, if it can.
+    fn control(&self, _name: &str, _value: i32) -> Option<i32> {
+        None
+    }
+
+    /// Its own collectives, if it has any.
+    fn direct(&self) -> Option<Direct> {
+        None
+    }
+}
+
+cfg_select! {
+    feature = "mpi" => {
+        pub(crate) use crate::mpi::Direct;
+    }
+    _ => {
+        /// Only MPI has collectives of its own.
+        #[derive(Clone, Copy)]
+        pub(crate) enum Direct {}
+
+        impl Direct {
+            pub unsafe fn run(self, _: Native, _: Span, _: Span) -> Result<bool> {
+                match self {}
+            }
+        }
     }
 }

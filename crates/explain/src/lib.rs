@@ -12,7 +12,7 @@ mod words;
 mod worth;
 
 pub use export::{to_csv, to_perfetto};
-pub use report::report;
+pub use report::{Curve, report, sweep_report};
 pub use rules::{Class, Rule, Rules};
 pub use words::{changes, verdict};
 pub use worth::Worth;

@@ -25,6 +25,7 @@
 //! # Ok::<(), khumbu::Error>(())
 //! ```
 
+mod collective;
 mod crash;
 mod drive;
 mod live;
@@ -34,6 +35,8 @@ mod watchdog;
 
 use std::path::Path;
 
+pub use collective::CollectiveOp;
+pub use khumbu_collectives as collectives;
 pub use khumbu_comm as comm;
 pub use khumbu_comm::Comm;
 /// Graphs, schedules and the decision process.

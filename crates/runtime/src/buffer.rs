@@ -131,6 +131,16 @@ pub struct Region<T> {
 }
 
 impl<T> Region<T> {
+    /// How many elements it has.
+    pub fn len(&self) -> usize {
+        (0..DIMENSIONS).map(|dimension| self.area.count(dimension)).product()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
     /// Only every `step`-th index along `dimension`.
     ///
     /// # Panics

@@ -83,6 +83,11 @@ impl Program {
         }
     }
 
+    /// The program's ranks.
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
     fn require(&mut self, holds: bool, mistake: impl FnOnce() -> String) {
         if !holds {
             self.mistake.get_or_insert_with(mistake);

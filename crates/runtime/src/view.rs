@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, Index, IndexMut};
 
-use khumbu_teams::{Pool, Schedule};
+use khumbu_teams::{Member, Pool, Schedule};
 
 use crate::buffer::{Area, DIMENSIONS};
 
@@ -77,11 +77,13 @@ impl<'a, T> ViewMut<'a, T> {
         unsafe { &mut *self.0.line(&outer) }
     }
 
-    /// Calls `body` on the threads of `pool` with each row, and the indices that [`View::row`] takes for it.
+    /// Calls `body` with each row, and the indices that [`View::row`] takes for it. Teams of up to
+    /// `team_size` from `pool` take a few neighbouring rows at a time.
     pub fn for_each_row<const N: usize>(
         &mut self,
         pool: &Pool,
         schedule: Schedule,
+        team_size: usize,
         body: impl Fn([usize; N], &mut [T]) + Sync,
     ) where
         T: Send + Sync,
@@ -89,7 +91,9 @@ impl<'a, T> ViewMut<'a, T> {
         const { assert!(N < DIMENSIONS) };
         let view = &self.0;
         let counts: [usize; N] = std::array::from_fn(|dimension| view.area.count(dimension));
-        pool.range(0..counts.iter().product()).schedule(schedule).for_each(|mut row| {
+        const ITEM: usize = 32;
+        let rows: usize = counts.iter().product();
+        let visit = |mut row: usize| {
             let mut outer = [0; N];
             for dimension in (0..N).rev() {
                 let span = view.area.spans[dimension];
@@ -97,7 +101,12 @@ impl<'a, T> ViewMut<'a, T> {
             }
             // SAFETY: each row is visited once, and the region is borrowed exclusively.
             body(outer, unsafe { &mut *view.line(&outer) });
-        });
+        };
+        let league = pool.league(rows.div_ceil(ITEM)).team_size(team_size.clamp(1, pool.threads())).schedule(schedule);
+        let item = |member: &Member| {
+            member.thread_for(member.league_rank() * ITEM..rows.min((member.league_rank() + 1) * ITEM), &visit)
+        };
+        league.for_each(item).expect("the team fits the pool");
     }
 }
 

@@ -259,9 +259,17 @@ impl RunFolder {
     /// # Errors
     /// If it cannot be written.
     pub fn write(&self, name: &str, text: &str) -> Result<(), Error> {
-        let (path, partial) = (self.path.join(name), self.path.join(format!(".{name}.partial")));
-        let written =
-            File::create(&partial).and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_data()));
-        written.and_then(|()| std::fs::rename(&partial, &path)).map_err(|cause| Error::unwritable(&path, &cause))
+        write_whole(&self.path.join(name), text)
     }
+}
+
+/// Writes a file, whole or not at all.
+///
+/// # Errors
+/// If it cannot be written.
+pub fn write_whole(path: &Path, text: &str) -> Result<(), Error> {
+    let partial = path.with_added_extension("partial");
+    let written =
+        File::create(&partial).and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_data()));
+    written.and_then(|()| std::fs::rename(&partial, path)).map_err(|cause| Error::unwritable(path, &cause))
 }

@@ -8,7 +8,7 @@ mod schedules;
 mod tenzing;
 
 pub use error::Error;
-pub use folder::{RunFolder, load_run};
+pub use folder::{RunFolder, load_run, write_whole};
 pub use graph_file::read_graph;
 pub use in_flight::InFlight;
 pub use schedules::{Entry, read_recording, read_schedule, read_schedules};

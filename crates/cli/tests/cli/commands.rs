@@ -94,3 +94,23 @@ fn network_benchmarks_sweep_within_their_memory() {
     assert!(desk.run("bench p2p -m 0.00001 --ranks 3", &[]).stdout.contains("\n2,true,4096,"));
     assert!(desk.run("bench sort -m 0.0001 --ranks 3", &[]).stdout.contains("\n3,bitonic,256,"));
 }
+
+#[test]
+fn simulate_ranks_the_algorithms_or_says_how_to_get_simgrid() {
+    let desk = Desk::new();
+    let missing = end(desk.command("simulate allgather --ranks 4", &[]).env("PATH", "").spawn().unwrap());
+    assert!(missing.status == 1 && missing.stderr.contains("apt install libsimgrid-dev"));
+    if std::env::var_os("KHUMBU_REQUIRE_TOOLS").is_none() {
+        return std::io::Write::write_all(
+            &mut std::io::stderr(),
+            b"skipped simulating: set KHUMBU_REQUIRE_TOOLS if SimGrid is installed\n",
+        )
+        .unwrap();
+    }
+    let result = desk.json("simulate allgather --ranks 28 --bytes 8", &[]);
+    let seconds = |name: &str| result["seconds"][name].as_f64().unwrap();
+    assert!(result["simulated"] == true && seconds("mesh3d") < seconds("bruck") && seconds("bruck") < seconds("ring"));
+    assert!(result["not_applicable"]["recursive-doubling"].is_string());
+    desk.write("bad.xml", "<platform");
+    assert!(desk.run("simulate barrier --ranks 2 --platform bad.xml", &[]).stderr.contains("SimGrid failed"));
+}

@@ -102,3 +102,42 @@ fn tenzings_recording_is_checked_replayed_and_explained() {
     assert_eq!((rules["classes"].as_array().unwrap().len(), rules["predicted"].as_array().unwrap().len()), (3, 2036));
     assert_eq!(rules["classes"][0]["min_seconds"], result["best_seconds"]);
 }
+
+#[test]
+fn every_collective_is_swept_into_a_table() {
+    let desk = Desk::new();
+    for collective in khumbu::collectives::Collective::ALL {
+        let result =
+            desk.json(&format!("tune {collective} --ranks 3 --bytes 8,80000 --race-rounds 10 --out {collective}"), &[]);
+        let table = khumbu::collectives::Table::read(&desk.path(&collective.to_string())).unwrap();
+        assert_eq!(
+            (&result["failed"], &result["trials"]),
+            (&json!(0), &json!(table.rows.iter().map(|row| row.seconds.len()).sum::<usize>()))
+        );
+        assert!(table.rows.iter().all(|row| row.seconds.len() >= 4 && row.seconds.contains_key(&row.winner)));
+        assert!(desk.read(&format!("{collective}/report.html")).contains("<polyline"));
+    }
+    assert_eq!(desk.trials("allgather/80000-bytes").len(), 8);
+    desk.refuses("tune allgather --ranks 3 --out allgather", &[], "already holds a run");
+    desk.refuses("tune alltoall --ranks 3 --out allgather --resume", &[], "already holds a run");
+    desk.refuses("export allgather --to openmpi", &[], "did not measure Open MPI");
+    desk.json("tune allgather --ranks 3 --bytes 64 --trials 2 --race-rounds 10 --out allgather --resume", &[]);
+    assert_eq!(
+        khumbu::collectives::Table::read(&desk.path("allgather"))
+            .unwrap()
+            .rows
+            .iter()
+            .map(|row| row.bytes)
+            .collect::<Vec<_>>(),
+        [8, 64, 80_000]
+    );
+}
+
+#[test]
+fn the_halo_is_tuned_and_run_again() {
+    let desk = Desk::new();
+    let result = desk
+        .json("tune halo --size 12 --radius 2 --order fastest --ranks 4 --trials 10 --race-rounds 10 --out run", &[]);
+    assert_eq!((&result["failed"], &desk.json("run run --steps 2", &[])["workload"]), (&json!(0), &result["workload"]));
+    desk.refuses("tune halo --size 12", &[], "at least 7 points");
+}

@@ -10,6 +10,7 @@ macro_rules! call {
     };
 }
 
+mod direct;
 mod flatten;
 mod transport;
 
@@ -23,11 +24,12 @@ use ::mpi::ffi;
 use ::mpi::raw::AsRaw;
 use ::mpi::topology::SimpleCommunicator;
 use ::mpi::traits::Communicator;
+pub(crate) use direct::Direct;
 pub use flatten::flatten;
 
 use crate::{Comm, Error, Result, panic_text};
 
-#[inline]
+#[inline(always)]
 fn check(function: &str, code: c_int) -> Result<()> {
     #[cold]
     fn describe(function: &str, code: c_int) -> Error {

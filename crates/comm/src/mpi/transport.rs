@@ -1,13 +1,15 @@
 //! Moving bytes with MPI.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
 
-use ::mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Op, MPI_Request, MPI_Status};
+use ::mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request, MPI_Status};
 
-use crate::operator::{Builtin, Operation};
-use crate::transport::{Native, Side, Span, Ticket, Transport};
-use crate::{Comm, Primitive, Result};
+use super::Direct;
+use crate::transport::{Side, Span, Ticket, Transport};
+use crate::{Comm, Result};
 
 /// Messages too long for an `int` count are sent as pieces of this size, and a remainder.
 const PIECE: usize = 1 << 30;
@@ -27,7 +29,8 @@ pub(super) fn output<T: Copy>(call: impl FnOnce(*mut T) -> Result<()>) -> Result
     Ok(unsafe { value.assume_init() })
 }
 
-fn byte() -> MPI_Datatype {
+#[inline]
+pub(super) fn byte() -> MPI_Datatype {
     // SAFETY: MPI's constants never change.
     unsafe { ffi::RSMPI_UINT8_T }
 }
@@ -100,35 +103,6 @@ fn request(ticket: &mut Ticket) -> *mut MPI_Request {
     ticket.words.as_mut_ptr().cast()
 }
 
-/// MPI's operator and type.
-#[inline]
-fn handles(Builtin(operation, primitive): Builtin) -> (MPI_Op, MPI_Datatype) {
-    use Primitive::{Float, Signed, Unsigned};
-    let operation = match operation {
-        Operation::Sum => &raw const ffi::RSMPI_SUM,
-        Operation::Product => &raw const ffi::RSMPI_PROD,
-        Operation::Min => &raw const ffi::RSMPI_MIN,
-        Operation::Max => &raw const ffi::RSMPI_MAX,
-        Operation::BitAnd => &raw const ffi::RSMPI_BAND,
-        Operation::BitOr => &raw const ffi::RSMPI_BOR,
-        Operation::BitXor => &raw const ffi::RSMPI_BXOR,
-    };
-    let primitive = match primitive {
-        Signed(1) => &raw const ffi::RSMPI_INT8_T,
-        Signed(2) => &raw const ffi::RSMPI_INT16_T,
-        Signed(4) => &raw const ffi::RSMPI_INT32_T,
-        Signed(_) => &raw const ffi::RSMPI_INT64_T,
-        Unsigned(1) => &raw const ffi::RSMPI_UINT8_T,
-        Unsigned(2) => &raw const ffi::RSMPI_UINT16_T,
-        Unsigned(4) => &raw const ffi::RSMPI_UINT32_T,
-        Unsigned(_) => &raw const ffi::RSMPI_UINT64_T,
-        Float(4) => &raw const ffi::RSMPI_FLOAT,
-        Float(_) => &raw const ffi::RSMPI_DOUBLE,
-    };
-    // SAFETY: MPI's constants never change.
-    unsafe { (*operation, *primitive) }
-}
-
 impl Transport for Mpi {
     #[inline]
     unsafe fn start(&self, side: Side, span: Span, peer: usize, tag: u32) -> Result<Ticket> {
@@ -197,6 +171,54 @@ impl Transport for Mpi {
         self.cores
     }
 
+    fn library(&self) -> String {
+        let version = ::mpi::environment::library_version().unwrap_or_default();
+        version.split([',', '\n', '\0']).next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    fn control(&self, name: &str, value: i32) -> Option<i32> {
+        static STARTED: OnceLock<bool> = OnceLock::new();
+        // SAFETY: the tool interface may start at any time. It is never ended.
+        let start =
+            || output(|provided| unsafe { call!(MPI_T_init_thread(ffi::RSMPI_THREAD_FUNNELED, provided)) }).is_ok();
+        let name = CString::new(name).ok().filter(|_| *STARTED.get_or_init(start))?;
+        // SAFETY: the name is a C string.
+        let index = output(|index| unsafe { call!(MPI_T_cvar_get_index(name.as_ptr(), index)) }).ok()?;
+        let (mut bind, mut kind, mut count, mut before) = (0, byte(), 0, 0);
+        // SAFETY: null is allowed for each result that is not wanted.
+        unsafe {
+            call!(MPI_T_cvar_get_info(
+                index,
+                null_mut(),
+                null_mut(),
+                null_mut(),
+                &mut kind,
+                null_mut(),
+                null_mut(),
+                null_mut(),
+                &mut bind,
+                null_mut()
+            ))
+        }
+        .ok()?;
+        // SAFETY: MPI has just named the type.
+        let size = output(|size| unsafe { call!(MPI_Type_size(kind, size)) }).ok()?;
+        (size as usize == size_of::<i32>() && bind == ffi::MPI_T_BIND_NO_OBJECT as c_int).then_some(())?;
+        // SAFETY: the variable is bound to no object.
+        let mut handle =
+            output(|handle| unsafe { call!(MPI_T_cvar_handle_alloc(index, null_mut(), handle, &mut count)) }).ok()?;
+        // SAFETY: it holds one value of the size of ours.
+        let set = count == 1
+            && unsafe {
+                call!(MPI_T_cvar_read(handle, (&raw mut before).cast()))
+                    .and_then(|()| call!(MPI_T_cvar_write(handle, (&raw const value).cast())))
+            }
+            .is_ok();
+        // SAFETY: the handle is ours.
+        unsafe { ffi::MPI_T_cvar_handle_free(&mut handle) };
+        set.then_some(before)
+    }
+
     fn abort(&self, cause: &str) {
         eprintln!("error: rank {}: {cause}", self.rank);
         // SAFETY: the communicator is valid.
@@ -204,74 +226,7 @@ impl Transport for Mpi {
         std::process::exit(1);
     }
 
-    #[inline]
-    unsafe fn native(&self, call: Native, send: Span, receive: Span) -> Result<bool> {
-        // The block is a size that every rank knows, so that all take the same path.
-        let block = match call {
-            Native::Broadcast { .. } | Native::Scatter { .. } => receive.bytes,
-            Native::Alltoall => send.bytes / self.size,
-            _ => send.bytes,
-        };
-        let Ok(count) = c_int::try_from(block) else { return Ok(false) };
-        if block == 0 && !matches!(call, Native::Barrier) {
-            // Empty slices share an address, which MPI may refuse, or take for MPI_IN_PLACE.
-            return Ok(true);
-        }
-        let (from, to, byte, comm) = (send.start.cast::<c_void>(), receive.start.cast::<c_void>(), byte(), self.raw);
-        let reduction = |builtin: Builtin| (count >> builtin.1.size().trailing_zeros(), handles(builtin));
-        // SAFETY: the caller promises spans of the sizes that each call needs.
-        unsafe {
-            match call {
-                Native::Barrier => call!(MPI_Barrier(comm)),
-                Native::Broadcast { root } => call!(MPI_Bcast(to, count, byte, root as c_int, comm)),
-                Native::Gather { root } => call!(MPI_Gather(
-                    from,
-                    count,
-                    byte,
-                    if root == self.rank { to } else { std::ptr::null_mut() },
-                    count,
-                    byte,
-                    root as c_int,
-                    comm
-                )),
-                Native::Scatter { root } => call!(MPI_Scatter(
-                    if root == self.rank { from } else { std::ptr::null() },
-                    count,
-                    byte,
-                    to,
-                    count,
-                    byte,
-                    root as c_int,
-                    comm
-                )),
-                Native::Allgather => call!(MPI_Allgather(from, count, byte, to, count, byte, comm)),
-                Native::Alltoall => call!(MPI_Alltoall(from, count, byte, to, count, byte, comm)),
-                Native::Reduce { builtin, root } => {
-                    let (count, (operation, kind)) = reduction(builtin);
-                    call!(MPI_Reduce(
-                        from,
-                        if root == self.rank { to } else { std::ptr::null_mut() },
-                        count,
-                        kind,
-                        operation,
-                        root as c_int,
-                        comm
-                    ))
-                }
-                Native::Allreduce(builtin) => {
-                    let (count, (operation, kind)) = reduction(builtin);
-                    call!(MPI_Allreduce(from, to, count, kind, operation, comm))
-                }
-                Native::Scan(builtin) => {
-                    let (count, (operation, kind)) = reduction(builtin);
-                    call!(MPI_Scan(from, to, count, kind, operation, comm))
-                }
-                Native::Exscan(builtin) => {
-                    let (count, (operation, kind)) = reduction(builtin);
-                    call!(MPI_Exscan(from, to, count, kind, operation, comm))
-                }
-            }
-        }
-        .map(|()| true)
+    fn direct(&self) -> Option<Direct> {
+        Some(Direct { raw: self.raw, rank: self.rank, size: self.size })
     }
 }

@@ -18,6 +18,7 @@ unsafe impl AsRaw for Raw {
     }
 }
 
+#[allow(clippy::unnecessary_cast, reason = "the constants' types differ between MPI libraries")]
 fn random_type(rng: &mut SmallRng, depth: usize) -> MPI_Datatype {
     // SAFETY: MPI's constants never change.
     let named = unsafe {
@@ -39,7 +40,7 @@ fn random_type(rng: &mut SmallRng, depth: usize) -> MPI_Datatype {
             [kind as usize] as i32
     });
     let (by, grid) = (
-        kinds.map(|kind| if kind == 3 { 2 } else { ffi::MPI_DISTRIBUTE_DFLT_DARG as i32 }),
+        kinds.map(|kind| if kind == 3 { 2 } else { ffi::MPI_DISTRIBUTE_DFLT_DARG as std::ffi::c_int }),
         kinds.map(|kind| kind.min(1) + 1),
     );
     let (ranks, wide) = (grid[..count as usize].iter().product(), sizes.map(|size| size + 1));

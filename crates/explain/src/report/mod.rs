@@ -4,16 +4,17 @@
 mod charts;
 mod graph;
 mod lanes;
+mod sweep;
 
 use khumbu_core::{Run, Source, StopReason, format_seconds};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+pub use sweep::{Curve, sweep_report};
+
 use crate::timeline::Timelines;
 use crate::{Rules, changes, verdict};
 
-/// A run as a web page that works offline.
-pub fn report(run: &Run) -> String {
-    let (name, rules) = (&run.graph.spec().name, Rules::of(run));
+fn page(name: &str, content: &Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -32,24 +33,33 @@ pub fn report(run: &Run) -> String {
                 } }
                 div.soft { "Khumbu report" }
                 h1 { (name) }
-                (headline(run))
-                (timelines(run))
-                @if let Some(rules) = &rules {
-                    (rule_tables(rules))
-                    h2 { "Trials" }
-                    div.pair {
-                        div { h3 { "Sorted by time, coloured by class" } (charts::sorted(run, rules)) }
-                        div { h3 { "In order, with the best so far" } (charts::history(run, rules)) }
-                    }
-                }
-                h2 { "Graph" }
-                div.scroll { (graph::draw(run)) }
-                (failures(run))
-                (provenance(run))
+                (content)
             }
         }
     };
     page.into_string()
+}
+
+/// A run as a web page that works offline.
+pub fn report(run: &Run) -> String {
+    let rules = Rules::of(run);
+    let content = html! {
+        (headline(run))
+        (timelines(run))
+        @if let Some(rules) = &rules {
+            (rule_tables(rules))
+            h2 { "Trials" }
+            div.pair {
+                div { h3 { "Sorted by time, coloured by class" } (charts::sorted(run, rules)) }
+                div { h3 { "In order, with the best so far" } (charts::history(run, rules)) }
+            }
+        }
+        h2 { "Graph" }
+        div.scroll { (graph::draw(run)) }
+        (failures(run))
+        (provenance(run))
+    };
+    page(&run.graph.spec().name, &content)
 }
 
 /// `text`, cut to fit `width` pixels of the drawings' type.

@@ -121,7 +121,7 @@ fn browse(page: &str) -> Option<(Vec<String>, Vec<String>, String)> {
 #[test]
 fn chromium_shows_the_report_without_errors_or_requests() {
     let Some((console, requests, page)) = browse(&report(&hostile_run())) else {
-        assert!(std::env::var_os("KHUMBU_REQUIRE_CHROMIUM").is_none(), "chromium is not on the PATH");
+        assert!(std::env::var_os("KHUMBU_REQUIRE_TOOLS").is_none(), "chromium is not on the PATH");
         return writeln!(std::io::stderr(), "skipped the browser test: chromium is not on the PATH").unwrap();
     };
     assert_eq!((console, requests), (vec![], vec![]));

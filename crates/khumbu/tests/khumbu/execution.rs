@@ -161,7 +161,7 @@ fn regions_parameters_blocking_sends_and_swaps_work_together() {
         program
             .device("negate")
             .writes(corner)
-            .run(move |op| op.view_mut(corner).for_each_row(op.pool(), Schedule::Dynamic, |[_], row| row[0] *= -1));
+            .run(move |op| op.view_mut(corner).for_each_row(op.pool(), Schedule::Dynamic, 2, |[_], row| row[0] *= -1));
         let mut step = program.build()?;
         assert!(!step.graph().dag(&[Some(0)]).precedes(0, 1));
         step.run()?;

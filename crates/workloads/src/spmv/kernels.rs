@@ -2,43 +2,16 @@
 
 use std::ops::Range;
 
-use khumbu::teams::{Atomic, Pool, Schedule};
+use khumbu::teams::Atomic;
 
 use super::Matrix;
 use super::lanes::{Column, LANES, Lanes};
+use crate::threading::Spread;
 
 /// Rows are sorted by length within windows of this many, which keeps the writes to y in cache.
 const WINDOW: usize = 1024;
 /// The rows in a work item of a team.
 const ITEM: usize = 256;
-
-/// How a kernel spreads over threads.
-#[derive(Clone, Copy)]
-pub(super) struct Spread<'a> {
-    pub pool: &'a Pool,
-    /// `None` keeps to the calling thread.
-    pub schedule: Option<Schedule>,
-    pub team_size: usize,
-}
-
-impl Spread<'_> {
-    /// Calls `work` with blocks of `0..count`. A team shares `item` of them at a time.
-    #[inline]
-    fn blocks(self, count: usize, item: usize, work: impl Fn(Range<usize>) + Sync) {
-        let Some(schedule) = self.schedule.filter(|_| self.pool.threads() > 1 && count > 0) else {
-            return work(0..count);
-        };
-        let league = self
-            .pool
-            .league(count.div_ceil(item))
-            .team_size(self.team_size.min(self.pool.threads()))
-            .schedule(schedule);
-        let share = |member: &khumbu::teams::Member| {
-            member.thread_range(member.league_rank() * item..count.min((member.league_rank() + 1) * item))
-        };
-        league.for_each(|member| work(share(member))).expect("the team fits the pool");
-    }
-}
 
 fn dot(row: impl Iterator<Item = (u32, f64)>, x: &[f64]) -> f64 {
     // SAFETY: a matrix's columns are within its size, and each kernel checks x against that.

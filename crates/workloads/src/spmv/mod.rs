@@ -12,11 +12,11 @@ mod partition;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use khumbu::comm::{Max, Min, Sum};
-use khumbu::teams::Schedule;
-use khumbu::{Buffer, Comm, Context, DeviceOp, Error, OpBuilder, Parameter, Program, Step};
+use khumbu::comm::{Max, Sum};
+use khumbu::{Buffer, Comm, Context, DeviceOp, Error, OpBuilder, Program, Step};
 
-use kernels::{Sliced, Spread};
+use crate::threading::Threading;
+use kernels::Sliced;
 use lanes::{Column, Lanes, Portable};
 pub use matrix::Matrix;
 use partition::Partition;
@@ -43,29 +43,14 @@ struct Product {
     matrix: Matrix,
     x: Buffer<f64>,
     y: Buffer<f64>,
-    threading: Option<(Parameter<&'static str>, Parameter<usize>)>,
+    threading: Threading,
     wide: OnceLock<Arc<Sliced<u32>>>,
     narrow: OnceLock<Arc<Sliced<u16>>>,
 }
 
 impl Product {
     fn declare<'a>(&self, step: &'a mut Program, name: &str) -> OpBuilder<'a, DeviceOp> {
-        let op = step.device(name).reads(self.x).writes(self.y);
-        match self.threading {
-            Some((schedule, team_size)) => op.uses(schedule).uses(team_size),
-            None => op,
-        }
-    }
-
-    fn spread<'a>(&self, op: &'a Context) -> Spread<'a> {
-        let (schedule, team_size) =
-            self.threading.map_or(("serial", 1), |(schedule, size)| (*op.value(schedule), *op.value(size)));
-        let schedule = match schedule {
-            "static" => Some(Schedule::Static),
-            "dynamic" => Some(Schedule::Dynamic),
-            _ => None,
-        };
-        Spread { pool: op.pool(), schedule, team_size }
+        self.threading.device(step, name).reads(self.x).writes(self.y)
     }
 
     fn sliced<C: Column, L: Lanes>(
@@ -77,7 +62,7 @@ impl Product {
         let (this, source) = (Arc::clone(self), Arc::clone(self));
         let prepare = move || Arc::clone(layout(&source).get_or_init(|| Arc::new(Sliced::new(&source.matrix))));
         self.declare(step, name).run_prepared(prepare, move |sliced, op| {
-            sliced.multiply::<L>(op.read(this.x), op.write(this.y), this.spread(op))
+            sliced.multiply::<L>(op.read(this.x), op.write(this.y), this.threading.spread(op))
         });
     }
 
@@ -95,7 +80,7 @@ impl Product {
     fn alternatives(self: Arc<Self>, step: &mut Program, comm: &Comm) -> Result<(), Error> {
         let this = Arc::clone(&self);
         self.declare(step, "csr")
-            .run(move |op| kernels::csr(&this.matrix, op.read(this.x), op.write(this.y), this.spread(op)));
+            .run(move |op| kernels::csr(&this.matrix, op.read(this.x), op.write(this.y), this.threading.spread(op)));
         self.family::<Portable>(step, comm, "")?;
         #[cfg(target_arch = "x86_64")]
         self.family::<lanes::Avx2<false>>(step, comm, "-avx2")
@@ -130,11 +115,7 @@ impl Spmv {
         ]
         .map(|(name, length)| step.buffer(name, vec![0.0; length]));
         [outgoing, incoming, yl, yr, y].into_iter().for_each(|buffer| step.rewritten_output(buffer));
-        let cores = comm.allreduce(comm.cores(), Min)?;
-        let team_sizes = (0..=cores.min(8).ilog2()).map(|bit| 1usize << bit);
-        let threading = (cores > 1).then(|| {
-            (step.parameter("schedule", ["static", "dynamic", "serial"]), step.parameter("team_size", team_sizes))
-        });
+        let threading = Threading::declare(&mut step)?;
         let product = |step: &mut Program, name: &str, matrix, x, y| {
             let product = Arc::new(Product { matrix, x, y, threading, wide: OnceLock::new(), narrow: OnceLock::new() });
             let mut result = Ok(());

@@ -1,0 +1,8 @@
+//! Ranks form the most even X×Y grid, and share all that they have along the row, then the column.
+
+use crate::algorithms::patterns::{mesh_allgather, sides};
+use crate::{Plan, Shape};
+
+pub(in crate::algorithms) fn plan(plan: &mut Plan, shape: &Shape, rank: usize) {
+    mesh_allgather(plan, shape, rank, sides(shape.ranks, 2));
+}

@@ -1,0 +1,253 @@
+//! One step of a star stencil on a periodic 3D grid, with a halo exchange over each of six faces.
+//!
+//! For each direction of travel there is a pack, a send, a receive, their waits and an unpack. The
+//! `interior` stencil needs none of them, and the `boundary` stencil needs all.
+
+use std::fmt;
+use std::ops::Range;
+
+use khumbu::comm::Sum;
+use khumbu::{Buffer, Comm, Context, Error, Program, Region, Step, ViewMut};
+
+use crate::threading::Threading;
+
+/// Ranges of points along z, y and x.
+type Block = [Range<usize>; 3];
+
+/// The whole grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Grid {
+    /// The points along each side.
+    pub size: usize,
+    /// The quantities at each point.
+    pub quantities: usize,
+    /// The reach of the stencil.
+    pub radius: usize,
+    /// Whether a point's quantities lie together, and not each in a grid of its own.
+    pub quantity_fastest: bool,
+}
+
+impl Default for Grid {
+    fn default() -> Self {
+        Self { size: 64, quantities: 3, radius: 3, quantity_fastest: false }
+    }
+}
+
+impl fmt::Display for Grid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let order = if self.quantity_fastest { "fastest" } else { "slowest" };
+        write!(f, "{}³ points, {} quantities varying {order}, radius {}", self.size, self.quantities, self.radius)
+    }
+}
+
+impl Grid {
+    /// A quantity's value at a point (z, y, x) before the step.
+    pub fn input(quantity: usize, [z, y, x]: [usize; 3]) -> f64 {
+        ((31 * quantity + 17 * z + 7 * y + 3 * x + x * y * z) % 64) as f64 / 8.0
+    }
+
+    /// The weight of each point at a distance along an axis. Powers of two keep the sums exact.
+    pub fn weight(distance: usize) -> f64 {
+        0.5f64.powi(distance.min(8) as i32)
+    }
+
+    /// The grids in a buffer, and the values of a point in each.
+    fn layout(self) -> (usize, usize) {
+        if self.quantity_fastest { (1, self.quantities) } else { (self.quantities, 1) }
+    }
+
+    fn buffer(
+        self,
+        step: &mut Program,
+        name: &str,
+        [z, y, x]: [usize; 3],
+        value: impl Fn(usize, [usize; 3]) -> f64,
+    ) -> Buffer<f64> {
+        let values = self.points([z, y, x]).map(|(quantity, point)| value(quantity, point));
+        step.grid(name, [self.layout().0, z, y, x * self.layout().1], values.collect())
+    }
+
+    /// The quantity and the point of each element of a buffer.
+    fn points(self, [z, y, x]: [usize; 3]) -> impl Iterator<Item = (usize, [usize; 3])> {
+        let (planes, width) = self.layout();
+        (0..planes * z * y * x * width).map(move |index| {
+            let point = index / width;
+            (index % width + point / (z * y * x), [point / (y * x) % z, point / x % y, point % x])
+        })
+    }
+
+    fn region(self, buffer: Buffer<f64>, [z, y, x]: Block) -> Region<f64> {
+        let (planes, width) = self.layout();
+        buffer.region([0..planes, z, y, x.start * width..x.end * width])
+    }
+
+    /// Computes `block` of `new` from `old`, in which every point lies `radius` further on.
+    fn apply(self, op: &Context, threading: Threading, old: Buffer<f64>, new: Buffer<f64>, block: &Block) {
+        let (radius, width, spread) = (self.radius, self.layout().1, threading.spread(op));
+        let old = op.view(self.region(old, block.clone().map(|range| range.start..range.end + 2 * radius)));
+        let row = |[plane, z, y]: [usize; 3], new: &mut [f64]| {
+            let length = new.len();
+            let at = |dz: usize, dy: usize, dx: usize| &old.row([plane, z + dz, y + dy])[dx * width..][..length];
+            new.copy_from_slice(at(radius, radius, radius));
+            for distance in 1..=radius {
+                let (low, high, weight) = (radius - distance, radius + distance, Self::weight(distance));
+                let [a, b, c] = [at(low, radius, radius), at(radius, low, radius), at(radius, radius, low)];
+                let [d, e, f] = [at(high, radius, radius), at(radius, high, radius), at(radius, radius, high)];
+                (0..length).for_each(|x| new[x] += weight * (a[x] + b[x] + c[x] + d[x] + e[x] + f[x]));
+            }
+        };
+        let mut new: ViewMut<f64> = op.view_mut(self.region(new, block.clone()));
+        match spread.schedule {
+            Some(schedule) => new.for_each_row(spread.pool, schedule, spread.team_size, row),
+            None => self.rows(block).for_each(|outer| row(outer, new.row_mut(outer))),
+        }
+    }
+
+    fn rows(self, [z, y, _]: &Block) -> impl Iterator<Item = [usize; 3]> {
+        (0..self.layout().0).flat_map(move |plane| z.clone().flat_map(move |z| y.clone().map(move |y| [plane, z, y])))
+    }
+}
+
+/// The ranks along z, y and x: the most even factoring, with the most along z, whose faces are cheapest.
+fn arrange(ranks: usize) -> [usize; 3] {
+    let divisors = |number: usize| (1..=number).filter(move |&divisor| number.is_multiple_of(divisor));
+    let all = divisors(ranks).flat_map(|x| divisors(ranks / x).map(move |y| [ranks / x / y, y, x]));
+    all.min_by_key(|sides| sides.iter().sum::<usize>()).unwrap_or([1; 3])
+}
+
+/// One rank's handle to the step's result.
+#[derive(Clone, Debug)]
+pub struct Halo {
+    grid: Grid,
+    own: Block,
+    new: Buffer<f64>,
+}
+
+impl Halo {
+    /// Collective: this rank's program.
+    ///
+    /// # Errors
+    /// If some rank's part would have no interior, or could not be allocated.
+    pub fn program(comm: &Comm, grid: Grid) -> Result<(Program, Self), Error> {
+        const MOST_VALUES: f64 = (1u64 << 32) as f64;
+        let (sides, radius) = (arrange(comm.size()), grid.radius);
+        if grid.size / sides[0] <= 2 * radius || radius * grid.quantities == 0 {
+            return Err(Error::Input(format!(
+                "{grid} cannot be split {sides:?}: each rank needs at least {} points a side",
+                2 * radius + 1
+            )));
+        }
+        if (grid.size as f64).powi(3) * grid.quantities as f64 / comm.size() as f64 > MOST_VALUES {
+            return Err(Error::Input(format!("{grid} passes the limit of 2^32 values on a rank")));
+        }
+        let strides = [sides[1] * sides[2], sides[2], 1];
+        let place: [usize; 3] = std::array::from_fn(|axis| comm.rank() / strides[axis] % sides[axis]);
+        let own: Block = std::array::from_fn(|axis| {
+            grid.size * place[axis] / sides[axis]..grid.size * (place[axis] + 1) / sides[axis]
+        });
+        let extent = own.clone().map(|range| range.len());
+        let core: Block = extent.map(|length| radius..radius + length);
+
+        let mut step = Program::new("halo", comm);
+        let initial = |quantity, point: [usize; 3]| match (0..3).all(|axis| core[axis].contains(&point[axis])) {
+            true => Grid::input(quantity, std::array::from_fn(|axis| own[axis].start + point[axis] - radius)),
+            false => f64::NAN,
+        };
+        let old = grid.buffer(&mut step, "old", extent.map(|length| length + 2 * radius), initial);
+        let new = grid.buffer(&mut step, "new", extent, |_, _| 0.0);
+        step.rewritten_output(new);
+        let threading = Threading::declare(&mut step)?;
+        let inner: Block = extent.map(|length| radius..length - radius);
+        let (interior, op) =
+            (inner.clone(), threading.device(&mut step, "interior").reads(grid.region(old, core.clone())));
+        op.writes(grid.region(new, inner.clone())).run(move |op| grid.apply(op, threading, old, new, &interior));
+
+        let (mut shell, mut ways) = (Vec::new(), Vec::new());
+        for (axis, upwards) in [2, 1, 0].into_iter().flat_map(|axis| [(axis, false), (axis, true)]) {
+            let way = format!("{}{}", ["z", "y", "x"][axis], if upwards { "p" } else { "m" });
+            let neighbour = |by: usize| {
+                comm.rank() - place[axis] * strides[axis] + (place[axis] + by) % sides[axis] * strides[axis]
+            };
+            let slab = |start: usize| {
+                std::array::from_fn(|other| if other == axis { start..start + radius } else { core[other].clone() })
+            };
+            let ([before, after], length) = ([sides[axis] - 1, 1].map(neighbour), extent[axis]);
+            let face = if upwards {
+                ([after, before], [slab(length), slab(0)])
+            } else {
+                ([before, after], [slab(radius), slab(length + radius)])
+            };
+            exchange(&mut step, grid, old, &way, face);
+            let side = if upwards { length - radius..length } else { 0..radius };
+            shell.push(std::array::from_fn(|other| {
+                [inner[other].clone(), side.clone(), 0..extent[other]][(1 + other.cmp(&axis) as isize) as usize].clone()
+            }));
+            ways.push(way);
+        }
+        let op = shell.iter().fold(threading.device(&mut step, "boundary").reads(old), |op, block: &Block| {
+            op.writes(grid.region(new, block.clone()))
+        });
+        op.run(move |op| shell.iter().for_each(|block| grid.apply(op, threading, old, new, block)));
+
+        // As an expert would write it: the interior is under way, on a stream of its own, while the faces travel.
+        let stage = |stages: &'static [&str]| {
+            ways.iter().flat_map(move |way| stages.iter().map(move |stage| (format!("{stage}_{way}"), 0)))
+        };
+        let sent = stage(&["recv"]).chain(stage(&["pack"])).chain([("interior".into(), 1)]).chain(stage(&["send"]));
+        step.baseline(
+            sent.chain(stage(&["wait_recv", "unpack"])).chain([("boundary".into(), 0)]).chain(stage(&["wait_send"])),
+        );
+        Ok((step, Self { grid, own, new }))
+    }
+
+    /// After a step: each of this rank's values, with its quantity and its point in the whole grid.
+    pub fn values<'a>(&'a self, step: &'a mut Step) -> impl Iterator<Item = (usize, [usize; 3], f64)> {
+        let points = self.grid.points(self.own.clone().map(|range| range.len())).zip(step.buffers().get(self.new));
+        points.map(|((quantity, point), &value)| {
+            (quantity, std::array::from_fn(|axis| self.own[axis].start + point[axis]), value)
+        })
+    }
+
+    /// Collective: the sum of `(1 + (quantity + 2z + 3y + 4x) mod 5) · value` after a step.
+    ///
+    /// # Errors
+    /// If communication fails.
+    pub fn checksum(&self, step: &mut Step) -> Result<f64, Error> {
+        let own = self
+            .values(step)
+            .map(|(quantity, [z, y, x], value)| (1 + (quantity + 2 * z + 3 * y + 4 * x) % 5) as f64 * value)
+            .sum::<f64>();
+        Ok(step.comm().allreduce(own, Sum)?)
+    }
+}
+
+/// Declares the ops of one direction of travel: `edge` goes to one rank, and `ghost` comes from another.
+fn exchange(
+    step: &mut Program,
+    grid: Grid,
+    old: Buffer<f64>,
+    way: &str,
+    ([to, from], [edge, ghost]): ([usize; 2], [Block; 2]),
+) {
+    let name = |stage: &str| format!("{stage}_{way}");
+    let (source, target, row) =
+        (grid.region(old, edge.clone()), grid.region(old, ghost.clone()), edge[2].len() * grid.layout().1);
+    let [outgoing, incoming] = ["outgoing", "incoming"].map(|side| step.buffer(&name(side), vec![0.0; source.len()]));
+    step.device(&name("pack")).reads(source).writes(outgoing).run(move |op| {
+        let source = op.view(source);
+        grid.rows(&edge)
+            .zip(op.write(outgoing).chunks_mut(row))
+            .for_each(|(outer, packed)| packed.copy_from_slice(source.row(outer)));
+    });
+    step.post(&name("recv"), way).writes(incoming).run(move |op| op.receive(incoming, from));
+    step.post(&name("send"), way).reads(outgoing).run(move |op| op.send(outgoing, to));
+    step.wait(&name("wait_send"), &name("send"));
+    step.wait(&name("wait_recv"), &name("recv"));
+    step.device(&name("unpack")).reads(incoming).writes(target).run(move |op| {
+        let mut target = op.view_mut(target);
+        grid.rows(&ghost)
+            .zip(op.read(incoming).chunks(row))
+            .for_each(|(outer, packed)| target.row_mut(outer).copy_from_slice(packed));
+    });
+}
