@@ -70,6 +70,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let Arguments { json, command } = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(usage) => {
+            ranks::defer_to_rank_0();
             drop(ranks::speaks().then(|| usage.print()));
             return if usage.use_stderr() { 2 } else { 0 };
         }
@@ -87,8 +88,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Export(arguments) => ranks::alone(|| export::main(&arguments)),
     };
     result.and_then(|output| output.print(json)).unwrap_or_else(|error| {
+        ranks::defer_to_rank_0();
+        eprintln!("error: {error}");
         if ranks::speaks() {
-            eprintln!("error: {error}");
             drop(Output::new(String::new(), serde_json::json!({"error": error.to_string()})).print(json));
         }
         if matches!(error, Error::Input(_)) { 2 } else { 1 }

@@ -22,13 +22,18 @@ pub(crate) fn speaks() -> bool {
     launched().is_none_or(|[_, rank]| rank == 0)
 }
 
-/// Refuses to be one of several copies. A launcher ends all tasks as soon as one fails, so the
-/// silent ones give rank 0 time to say why.
-fn refuse_copies(advice: &str) -> Result<(), Error> {
-    let Some([tasks @ (2..), rank]) = launched() else { return Ok(()) };
-    if rank > 0 {
-        std::thread::sleep(std::time::Duration::from_secs(1));
+/// Call before reporting an error. A launcher ends all tasks as soon as one fails, and rank 0 most
+/// likely has the same error, so the other ranks give it time to be the one that says so.
+pub(crate) fn defer_to_rank_0() {
+    if !speaks() {
+        std::thread::sleep(std::time::Duration::from_secs(3));
     }
+}
+
+/// Refuses to be one of several copies.
+fn refuse_copies(advice: &str) -> Result<(), Error> {
+    let Some([tasks @ (2..), _]) = launched() else { return Ok(()) };
+
     Err(Error::Input(format!("khumbu was launched as {tasks} tasks, which would each do the same work: {advice}")))
 }
 

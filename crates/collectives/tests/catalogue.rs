@@ -211,7 +211,6 @@ fn simulated_plans_come_close_to_simgrids_own() {
                 let alike =
                     if ours == "mesh3d" && bytes > 8 { platform.replay(ranks, &[], in_turn).unwrap() } else { plan };
                 assert!((alike / own - 1.0).abs() < 0.15 && plan <= alike, "{alike} against {own}");
-                println!("  sending as SimGrid does: {:.1} µs", alike * 1e6);
             }
         }
     });
