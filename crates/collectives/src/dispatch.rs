@@ -6,7 +6,7 @@ use std::path::Path;
 use khumbu_comm::{Comm, Error, Operator};
 use serde::{Deserialize, Serialize};
 
-use crate::{Collective, Element, NoOperator, Result, Runner};
+use crate::{Collective, Element, NoOperator, Result, Runner, openmpi};
 
 const FORMAT: u64 = 1;
 
@@ -89,7 +89,8 @@ struct Routes {
 /// Collectives that run what tuning found fastest for their size.
 ///
 /// A collective without a table is the library's own. So is a reduction by an operator that does
-/// not commute, where the winner needs one that does.
+/// not commute, where the winner needs one that does. Where one of Open MPI's algorithms won and
+/// this job cannot pick them, the fastest other method runs; [`Dispatcher::method`] says which.
 pub struct Dispatcher {
     comm: Comm,
     routes: Vec<Routes>,
@@ -111,14 +112,16 @@ impl Dispatcher {
                     comm.size()
                 )));
             }
+            let steerable = comm.all(openmpi::methods(comm, collective).next().is_some())?;
             for row in &table.rows {
-                let index = routes
-                    .runners
-                    .iter()
-                    .position(|runner| runner.name() == row.winner)
-                    .unwrap_or(routes.runners.len());
+                let usable = |name: &str| steerable || !name.starts_with(openmpi::PREFIX);
+                let others = row.seconds.iter().filter(|method| usable(method.0));
+                let runner_up = || others.min_by(|a, b| a.1.total_cmp(b.1)).map_or("library", |method| method.0);
+                let winner = if usable(&row.winner) { &row.winner } else { runner_up() };
+                let index =
+                    routes.runners.iter().position(|runner| runner.name() == winner).unwrap_or(routes.runners.len());
                 if index == routes.runners.len() {
-                    routes.runners.push(Runner::new(comm, collective, &row.winner)?);
+                    routes.runners.push(Runner::new(comm, collective, winner)?);
                 }
                 routes.ranges.push((row.bytes, index));
             }

@@ -6,7 +6,7 @@ use khumbu_comm::Comm;
 
 use crate::{Collective, Result, Row, Table};
 
-const PREFIX: &str = "openmpi-";
+pub(crate) const PREFIX: &str = "openmpi-";
 /// Its default keeps a size unless another algorithm is faster by this factor.
 const MARGIN: f64 = 1.05;
 

@@ -142,13 +142,13 @@ fn a_table_steers_calls_and_becomes_rules() {
         let row = |bytes, winner: &str, ring| {
             Row::new(bytes, winner.into(), 1.0, [("library".into(), 1.0), ("openmpi-ring".into(), ring)].into())
         };
-        table.rows = vec![row(8, "shared", 0.99), row(64, "ring", 0.5), row(128, "ring", 0.5)];
+        table.rows = vec![row(8, "shared", 0.99), row(64, "ring", 0.5), row(128, "openmpi-ring", 0.5)];
         let mut tuned = Dispatcher::new(&comm, std::slice::from_ref(&table))?;
         assert_eq!(
             [1, 63, 64, 9999].map(|bytes| tuned.method(Collective::Allreduce, bytes)),
-            ["shared", "shared", "ring", "ring"]
+            ["shared", "shared", "ring", "library"]
         );
-        for count in [1, 100] {
+        for count in [1, 8, 100] {
             let (own, mut result) = (vec![comm.rank(); count], vec![0; count]);
             tuned.allreduce(&own, &mut result, Sum)?;
             assert_eq!(result, vec![3; count]);
