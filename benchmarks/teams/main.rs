@@ -67,9 +67,13 @@ fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
 
     let mut ratios = Vec::new();
     let mut case = |case, length: usize, count: usize, kernels: [Kernel; 3]| {
-        let results = kernels.map(|kernel| {
+        let results = [0, 1, 2].map(|kernel| {
             let mut result = vec![0.0; length];
-            rayon.install(|| kernel(&mut result));
+            if kernel == 2 {
+                rayon.install(|| kernels[2](&mut result))
+            } else {
+                kernels[kernel](&mut result)
+            }
             result
         });
         assert!(results[0] == results[1] && results[0] == results[2], "the results of {case} differ");
@@ -145,7 +149,7 @@ fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
         ],
     );
     // SAFETY: this is the type in openmp.c.
-    let in_c: Spmv = unsafe { peer("spmv_rows") };
+    let (in_c, blocks): (Spmv, Spmv) = unsafe { (peer("spmv_rows"), peer("spmv_blocks")) };
     // SAFETY: the rows from `first` on are within the matrix, and x fits it.
     let rows_in = |kernel: Spmv, first: usize, y: &mut [f64]| unsafe {
         kernel(y.len(), starts[first..].as_ptr(), columns.as_ptr(), values.as_ptr(), x.as_ptr(), y.as_mut_ptr())
@@ -160,7 +164,7 @@ fn loops(pool: &Pool, rayon: &rayon::ThreadPool) -> Vec<(&'static str, f64)> {
                     .schedule(Schedule::Dynamic)
                     .for_each_block_mut(y, 1, |block, y| rows_in(in_c, block.start, y))
             },
-            &|y| rows_in(spmv, 0, y),
+            &|y| rows_in(blocks, 0, y),
             &|y| y.par_chunks_mut(1024).enumerate().for_each(|(chunk, y)| rows_in(in_c, 1024 * chunk, y)),
         ],
     );

@@ -46,13 +46,18 @@ void spmv(size_t n, const uint32_t *starts, const uint32_t *columns, const doubl
     }
 }
 
-/* The same loop for some rows, so that the others can run the very code that OpenMP does. */
-void spmv_rows(size_t n, const uint32_t *starts, const uint32_t *columns, const double *values, const double *x, double *restrict y) {
+/* The same loop for some rows, so that all contenders can run the very same machine code. */
+__attribute__((noipa)) void spmv_rows(size_t n, const uint32_t *starts, const uint32_t *columns, const double *values, const double *x, double *restrict y) {
     for (size_t row = 0; row < n; row++) {
         double sum = 0;
         for (size_t k = starts[row]; k < starts[row + 1]; k++) sum += values[k] * x[columns[k]];
         y[row] = sum;
     }
+}
+
+void spmv_blocks(size_t n, const uint32_t *starts, const uint32_t *columns, const double *values, const double *x, double *restrict y) {
+#pragma omp parallel for num_threads(2) schedule(static)
+    for (size_t row = 0; row < n; row += 1024) spmv_rows(n - row < 1024 ? n - row : 1024, starts + row, columns, values, x, y + row);
 }
 
 void skewed(size_t n, double *y) {

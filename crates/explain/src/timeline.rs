@@ -75,13 +75,16 @@ pub(crate) fn syncs(schedule: &Schedule) -> Vec<(usize, usize)> {
 
 /// For each action, whether its time on the host and its time on a stream are on the critical path.
 /// The path is traced back from the end, each time to whatever finished last.
-pub(crate) fn critical_path(schedule: &Schedule, profile: &Profile) -> Vec<[bool; 2]> {
+pub(crate) fn critical_path(schedule: &Schedule, profile: &Profile, measured: bool) -> Vec<[bool; 2]> {
     let (syncs, mut path) = (syncs(schedule), vec![[false; 2]; schedule.actions.len()]);
     let span = |(index, device): (usize, bool)| {
         if device { profile.device[index].unwrap_or_default() } else { profile.host[index] }
     };
     let mut at = schedule.actions.len().checked_sub(1).map(|last| (last, false));
-    while let Some((index, device)) = at {
+    let mut visited = path.clone();
+    while let Some((index, device)) =
+        at.filter(|&(index, device)| !std::mem::replace(&mut visited[index][usize::from(device)], true))
+    {
         let stream = schedule.actions[index].stream();
         let awaited =
             syncs.iter().filter(|sync| sync.1 == index && device == stream.is_some()).map(|sync| (sync.0, true));
@@ -103,6 +106,12 @@ pub(crate) fn critical_path(schedule: &Schedule, profile: &Profile) -> Vec<[bool
             .chain(awaited)
             .chain(helped);
         at = causes.max_by(|&a, &b| span(a).end.total_cmp(&span(b).end));
+        // An op that started long after all that it needed was waiting for a core.
+        let start = span((index, device)).start;
+        if measured && device && at.is_some_and(|cause| start - span(cause).end > 0.02 * length(profile)) {
+            let all = (0..path.len()).flat_map(|other| [(other, false), (other, true)]);
+            at = all.filter(|&other| span(other).end <= start).max_by(|&a, &b| span(a).end.total_cmp(&span(b).end));
+        }
         // A host that waited for a stream was idle: the path runs through the stream instead.
         path[index][usize::from(device)] = device || at.is_none_or(|(_, device)| !device);
     }

@@ -34,7 +34,7 @@ pub(crate) fn recognises(text: &str) -> bool {
     results(text)
         .next()
         .and_then(|line| line.1.split_once('|'))
-        .is_some_and(|(index, _)| index.trim().parse::<u64>().is_ok())
+        .is_some_and(|(index, _)| index.trim_matches([' ', '"']).parse::<u64>().is_ok())
 }
 
 pub(crate) fn parse(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
@@ -42,7 +42,12 @@ pub(crate) fn parse(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
 }
 
 fn parse_line(line: usize, text: &str) -> Result<Entry, String> {
-    let fields: Vec<&str> = text.splitn(8, '|').collect();
+    // Tenzing quotes nothing, but a table tool that saves the file again does.
+    let unquoted = text.contains("\"{").then(|| {
+        csv::ReaderBuilder::new().delimiter(b'|').has_headers(false).from_reader(text.as_bytes()).records().next()?.ok()
+    });
+    let unquoted = unquoted.flatten().map(|record| record.iter().collect::<Vec<_>>().join("|"));
+    let fields: Vec<&str> = unquoted.as_deref().unwrap_or(text).splitn(8, '|').collect();
     let [_, ref times @ .., mut rest] = fields[..] else {
         return Err("the line has no fields separated by \"|\"".into());
     };

@@ -90,6 +90,8 @@ fn a_run_survives_its_folder_and_tenzings_format() {
         run.timed()
             .for_each(|(_, schedule, seconds)| assert_eq!(recording.measurement(schedule).unwrap().seconds(), seconds));
     }
+    let resaved = r#"0|1|2|3|4|5|6|"{""name"":""a"",""stream"":0}"||"#;
+    assert_eq!(with_file(resaved, |path| read_schedules(path).unwrap()[0].measurement.clone().unwrap().seconds()), 2.0);
     for (text, message) in [
         ("0|1|2|3", ":1: the line is cut short"),
         ("\n0|1|x|3|4|5|6|{}", ":2: \"x\" is not a time"),

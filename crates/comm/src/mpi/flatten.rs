@@ -121,10 +121,20 @@ unsafe fn decode(raw: MPI_Datatype, codes: &[(c_int, Combiner)]) -> Result<Datat
         };
         let parts: Vec<_> = parts.into_iter().map(take).collect();
 
-        derived(combiner, &numbers, &places, &parts.into_iter().collect::<Result<Vec<_>>>()?)?
+        derived(
+            combiner,
+            &numbers,
+            &places.into_iter().map(bytes).collect::<Vec<_>>(),
+            &parts.into_iter().collect::<Result<Vec<_>>>()?,
+        )?
     };
     // MPI pads structs, and its word on the extent is the one that counts.
-    Ok(flat.resized(lower, extent))
+    Ok(flat.resized(bytes(lower), bytes(extent)))
+}
+
+#[allow(clippy::unnecessary_cast, reason = "the type differs between MPI libraries")]
+fn bytes(address: MPI_Aint) -> isize {
+    address as isize
 }
 
 /// The arguments are laid out as in the standard's section on decoding a datatype.

@@ -184,7 +184,7 @@ impl Transport for Mpi {
         let name = CString::new(name).ok().filter(|_| *STARTED.get_or_init(start))?;
         // SAFETY: the name is a C string.
         let index = output(|index| unsafe { call!(MPI_T_cvar_get_index(name.as_ptr(), index)) }).ok()?;
-        let (mut bind, mut kind, mut count, mut before) = (0, byte(), 0, 0);
+        let (mut kind, mut count, mut before) = (byte(), 0, 0);
         // SAFETY: null is allowed for each result that is not wanted.
         unsafe {
             call!(MPI_T_cvar_get_info(
@@ -196,15 +196,15 @@ impl Transport for Mpi {
                 null_mut(),
                 null_mut(),
                 null_mut(),
-                &mut bind,
+                null_mut(),
                 null_mut()
             ))
         }
         .ok()?;
         // SAFETY: MPI has just named the type.
         let size = output(|size| unsafe { call!(MPI_Type_size(kind, size)) }).ok()?;
-        (size as usize == size_of::<i32>() && bind == ffi::MPI_T_BIND_NO_OBJECT as c_int).then_some(())?;
-        // SAFETY: the variable is bound to no object.
+        (size as usize == size_of::<i32>()).then_some(())?;
+        // SAFETY: the index is valid, and for a variable that needs an object the call fails.
         let mut handle =
             output(|handle| unsafe { call!(MPI_T_cvar_handle_alloc(index, null_mut(), handle, &mut count)) }).ok()?;
         // SAFETY: it holds one value of the size of ours.

@@ -25,17 +25,17 @@ pub(super) fn draw(run: &Run) -> Markup {
     let mut columns = vec![Vec::new(); depth.iter().max().map_or(0, |last| last + 1)];
     dag.ops().iter().for_each(|&op| columns[depth[op]].push(op));
 
-    // And near the mean height of its predecessors.
+    // A column keeps declaration order, with each op as near the mean height of its predecessors as that allows.
     let (mut boxes, mut left) = (vec![(0.0, 0.0, 0.0); depth.len()], 2.0);
-    for column in &mut columns {
+    for column in &columns {
         let wish = |op: usize, boxes: &[(f64, f64, f64)]| match dag.predecessors(op) {
             [] => f64::INFINITY,
             before => before.iter().map(|&before| boxes[before].1).sum::<f64>() / before.len() as f64,
         };
-        column.sort_by(|&a, &b| wish(a, &boxes).total_cmp(&wish(b, &boxes)));
+
         let longest = column.iter().map(|&op| graph.label(op).chars().count()).max().unwrap_or(0);
         let (width, mut free) = (20.0 + 7.0 * longest.clamp(4, 28) as f64, 2.0);
-        for &op in column.iter() {
+        for &op in column {
             let top = Some(wish(op, &boxes)).filter(|wish| wish.is_finite()).map_or(free, |wish| round(wish).max(free));
             (boxes[op], free) = ((left, top, width), top + ROW);
         }

@@ -27,7 +27,7 @@ pub(super) fn draw(graph: &Graph, title: &str, timeline: &Timeline, end: f64) ->
     let Some((rank, profile)) = slowest else { return html! {} };
     let (schedule, lanes) = (timeline.schedule, timeline.schedule.streams() + 1);
     let (described, critical, mut arrows) =
-        (graph.describe(schedule), critical_path(schedule, profile), syncs(schedule));
+        (graph.describe(schedule), critical_path(schedule, profile, timeline.measured), syncs(schedule));
     if arrows.len() > MOST_ARROWS {
         arrows.retain(|&(from, to)| critical[from][1] && (critical[to][1] || schedule.actions[to].stream().is_none()));
     }
