@@ -35,7 +35,7 @@ fn main() -> Result<(), Error> {
     match std::env::args().nth(1).as_deref() {
         Some("suite") => mpi::launch(|comm| suite::all(&comm)),
         Some("long") => mpi::launch(|comm| suite::long_messages(&comm)),
-        Some("datatypes") => mpi::launch(|_| datatypes::agree_with_pack()),
+        Some("datatypes") => mpi::launch(|comm| datatypes::agree_with_pack(&comm.library())),
         Some("adopted") => adopted(),
         Some("error") => mpi::launch(|comm| on_last(comm, || Error::Usage("planted".into()))),
         Some("panic") => mpi::launch(|comm| on_last(comm, || panic!("planted"))),
