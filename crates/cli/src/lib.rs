@@ -16,6 +16,7 @@ mod tune;
 mod workload;
 
 use std::ffi::OsString;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::{Parser, Subcommand};
 use khumbu::Error;
@@ -67,14 +68,20 @@ fn file_error(error: khumbu::store::Error) -> Error {
 /// Runs the command with `arguments`, the first being its name, and returns its exit status:
 /// 0 on success, 1 if a check or the tuning fails, and 2 on bad input.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let Arguments { json, command } = match Arguments::try_parse_from(arguments) {
+    let arguments: Vec<OsString> = arguments.into_iter().collect();
+    let Arguments { json, command } = match Arguments::try_parse_from(&arguments) {
         Ok(arguments) => arguments,
         Err(usage) => {
             ranks::defer_to_rank_0();
             drop(ranks::speaks().then(|| usage.print()));
+            if usage.use_stderr() && ranks::speaks() {
+                output::JSON.store(arguments.iter().any(|word| word == "--json"), Relaxed);
+                drop(Output::error(&usage.to_string().trim_start_matches("error: ").trim_end()).print());
+            }
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };
+    output::JSON.store(json, Relaxed);
     let result = match command {
         Command::Tune(arguments) => tune::main(&arguments),
         Command::Run(arguments) => run::main(&arguments),
@@ -87,11 +94,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Report(arguments) => ranks::alone(|| export::report(&arguments)),
         Command::Export(arguments) => ranks::alone(|| export::main(&arguments)),
     };
-    result.and_then(|output| output.print(json)).unwrap_or_else(|error| {
+    result.and_then(Output::print).unwrap_or_else(|error| {
         ranks::defer_to_rank_0();
         eprintln!("error: {error}");
         if ranks::speaks() {
-            drop(Output::new(String::new(), serde_json::json!({"error": error.to_string()})).print(json));
+            drop(Output::error(&error).print());
         }
         if matches!(error, Error::Input(_)) { 2 } else { 1 }
     })

@@ -1,9 +1,13 @@
 //! What a command prints.
 
 use std::io::{self, ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu::Error;
 use serde_json::Value;
+
+/// Whether `--json` was given.
+pub(crate) static JSON: AtomicBool = AtomicBool::new(false);
 
 /// A result, for people and as JSON.
 #[derive(Default)]
@@ -25,9 +29,14 @@ impl Output {
         Self::new(text, json)
     }
 
+    /// What `--json` prints in place of a result. People read the cause on stderr.
+    pub fn error(cause: &dyn std::fmt::Display) -> Self {
+        Self::new(String::new(), serde_json::json!({"error": cause.to_string()}))
+    }
+
     /// Returns the exit status.
-    pub fn print(self, json: bool) -> Result<u8, Error> {
-        stream(|out| match self.json.filter(|_| json) {
+    pub fn print(self) -> Result<u8, Error> {
+        stream(|out| match self.json.filter(|_| JSON.load(Relaxed)) {
             Some(json) => writeln!(out, "{json}"),
             None => out.write_all(self.text.as_bytes()),
         })?;

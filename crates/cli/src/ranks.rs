@@ -84,7 +84,11 @@ fn under_mpi<S>(
             _ => Err(Error::Input(String::from_utf8_lossy(&cause).into_owned())),
         };
         match result {
-            Err(Error::Failed(cause)) => Err(Error::Failed(cause)),
+            Err(Error::Failed(cause)) => {
+                defer_to_rank_0();
+                drop(speaks().then(|| Output::error(&cause).print()));
+                Err(Error::Failed(cause))
+            }
             result => Ok(result.map(|output| if comm.rank() == 0 { output } else { Output::default() })),
         }
     })?

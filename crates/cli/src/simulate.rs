@@ -87,6 +87,10 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
             .into_iter()
             .flat_map(|worker| worker.join().expect("simulating does not panic"))
             .collect::<Result<Vec<_>, _>>()
+    })
+    .map_err(|error| match error {
+        khumbu::comm::Error::Usage(cause) => Error::Input(cause),
+        other => other.into(),
     })?;
     times.sort_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(b.0)));
 

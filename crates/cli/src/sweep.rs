@@ -68,12 +68,14 @@ impl Sweep<'_> {
         }
         let (mut table, mut results) = (Table::new(self.collective, comm), Vec::new());
         let earlier = Table::read(&stored).map(|table| table.rows).unwrap_or_default();
+        let listed = sizes.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
         for bytes in sizes {
             let folder = self.folder.join(format!("{bytes}-bytes"));
             let tuner = Tuner::new(khumbu_workloads::collective::program(comm, self.collective, bytes / 8)?);
             let tuned = (self.configure)(tuner, &folder)
                 .about("workload", self.collective)
                 .about("bytes", bytes)
+                .note("sizes", &listed)
                 .about("library", &table.library)
                 .tune()?;
             if let Some(run) = tuned.record() {

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use khumbu::collectives::Collective;
-use khumbu::graph::{Process, Walk, did_you_mean};
+use khumbu::graph::{Process, Provenance, Walk, did_you_mean};
 use khumbu::search::{Goal, Search, SolverKind, StrategyKind};
 use khumbu::{Error, Program, Tuner, store};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
@@ -39,7 +39,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "CMD")]
     command: Option<String>,
     /// Run a workload on this many ranks, as threads [default: 2, or the launcher's]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096), conflicts_with_all = ["replay", "command"])]
     ranks: Option<u16>,
     /// The most streams that a schedule may use
     #[arg(long, value_name = "N", default_value_t = 2)]
@@ -56,18 +56,18 @@ pub(crate) struct Arguments {
     /// For mcts: keep whole rollouts in the tree
     #[arg(long)]
     keep_rollouts: bool,
-    /// For guided: spend the trials on speed, or on rules
-    #[arg(long, default_value = "speed")]
-    goal: Goal,
+    /// For guided: spend the trials on speed, or on rules [default: speed]
+    #[arg(long)]
+    goal: Option<Goal>,
     /// Stop after this many distinct schedules [default: 100 for a graph file]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     trials: Option<u64>,
     /// Stop searching after this long, such as 30s or 5m [default: 8s for a workload]
     #[arg(long, value_parser = duration)]
     time: Option<Duration>,
-    /// The solver's seed
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
+    /// The solver's seed [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// The schedule to beat
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -75,7 +75,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N")]
     race_rounds: Option<usize>,
     /// How far a workload's results may be from the baseline's, relatively [default: 1e-9]
-    #[arg(long, value_parser = tolerance)]
+    #[arg(long, value_parser = tolerance, conflicts_with_all = ["replay", "command"])]
     tolerance: Option<f64>,
     /// How long a command or a step may take before it counts as hung
     #[arg(long, default_value = "5m", value_parser = duration)]
@@ -83,7 +83,7 @@ pub(crate) struct Arguments {
     /// The run folder [default: a new one in khumbu-runs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Go on from the trials in the run folder, to the same total budget
+    /// Go on from the trials in the run folder, with its solver, seed and total budget unless others are given
     #[arg(long, requires = "out")]
     resume: bool,
     /// For a collective: the bytes in a block at each size, multiples of 8 [default: 8 to 4 MiB, doubling]
@@ -119,6 +119,14 @@ fn stop_flag() -> Result<Arc<AtomicBool>, Error> {
     Ok(flag)
 }
 
+/// How the run in `folder` was made. For a sweep, that of its latest size.
+fn stored(folder: &Path) -> Option<Provenance> {
+    let sizes = std::fs::read_dir(folder).ok()?.filter_map(|entry| Some(entry.ok()?.path()));
+    let written = |folder: PathBuf| Some((folder.join("run.json").metadata().ok()?.modified().ok()?, folder));
+    let latest = || sizes.filter_map(written).max();
+    Some(store::load_run(&written(folder.into()).or_else(latest)?.1).ok()?.provenance)
+}
+
 /// The options that every kind of tuning shares, settled.
 struct Plan<'a> {
     arguments: &'a Arguments,
@@ -126,16 +134,27 @@ struct Plan<'a> {
     folder: PathBuf,
     trials: Option<usize>,
     time: Option<Duration>,
+    bytes: Vec<usize>,
     stop: Arc<AtomicBool>,
 }
 
 impl<'a> Plan<'a> {
     fn new(arguments: &'a Arguments) -> Result<Self, Error> {
+        let stored = arguments.out.as_deref().filter(|_| arguments.resume).and_then(stored).unwrap_or_default();
+        let option = |key: &str| stored.options.get(key);
         let for_mcts = arguments.strategy.is_some() || arguments.keep_rollouts;
         let mut search = Search::default();
-        search.solver = arguments.solver.unwrap_or(if for_mcts { SolverKind::Mcts } else { SolverKind::Guided });
-        (search.strategy, search.keep_rollouts) = (arguments.strategy.unwrap_or_default(), arguments.keep_rollouts);
-        (search.goal, search.seed) = (arguments.goal, arguments.seed);
+        if !for_mcts && arguments.solver.is_none() && arguments.goal.is_none() {
+            search.solver = option("solver").and_then(|text| text.parse().ok()).unwrap_or_default();
+            search.strategy = option("strategy").and_then(|text| text.parse().ok()).unwrap_or_default();
+            search.goal = option("goal").and_then(|text| text.parse().ok()).unwrap_or_default();
+            search.keep_rollouts = option("rollouts").is_some_and(|text| text == "kept");
+        } else {
+            search.solver = arguments.solver.unwrap_or(if for_mcts { SolverKind::Mcts } else { SolverKind::Guided });
+            (search.strategy, search.keep_rollouts) = (arguments.strategy.unwrap_or_default(), arguments.keep_rollouts);
+            search.goal = arguments.goal.unwrap_or_default();
+        }
+        search.seed = arguments.seed.unwrap_or(stored.seed);
         if for_mcts && search.solver != SolverKind::Mcts {
             return Err(Error::Input(format!(
                 "--strategy and --keep-rollouts are for --solver mcts, not {}",
@@ -158,16 +177,24 @@ impl<'a> Plan<'a> {
             ))
         });
         let (mut trials, mut time) = (arguments.trials.map(|trials| trials as usize), arguments.time);
-        if let Some(stored) =
-            (arguments.resume && (trials, time) == (None, None)).then(|| store::load_run(&folder).ok()).flatten()
-        {
-            let option = |key: &str| stored.provenance.options.get(key);
+        if (trials, time) == (None, None) {
             (trials, time) = (
                 option("trials").and_then(|text| text.parse().ok()),
                 option("time").and_then(|text| duration(text).ok()),
             );
         }
-        Ok(Self { arguments, search, folder, trials, time, stop: stop_flag()? })
+        let bytes = match (&arguments.bytes[..], option("sizes")) {
+            ([], Some(sizes)) => sizes.split(',').filter_map(|size| crate::sweep::block_bytes(size).ok()).collect(),
+            (given, _) => given.to_vec(),
+        };
+        if let Some((then, _)) =
+            option("timed command").zip(arguments.command.as_ref()).filter(|(then, now)| then != now)
+        {
+            eprintln!(
+                "warning: the run's trials were timed by another command, {then:?}, so their times may not compare"
+            );
+        }
+        Ok(Self { arguments, search, folder, trials, time, bytes, stop: stop_flag()? })
     }
 
     fn configure<S>(&self, tuner: Tuner<S>, folder: &Path) -> Tuner<S> {
@@ -188,6 +215,9 @@ impl<'a> Plan<'a> {
 
     fn workload(&self, name: &str) -> Result<Output, Error> {
         let arguments = self.arguments;
+        if !arguments.bytes.is_empty() {
+            return Err(Error::Input(format!("--bytes is for a collective, not {name}")));
+        }
         let load = |ranks| Workload::load(name, &arguments.workload, ranks);
         ranks::on_ranks(arguments.ranks.map(usize::from), load, |comm, workload| {
             let (program, describe) = workload.program(comm)?;
@@ -206,12 +236,15 @@ impl<'a> Plan<'a> {
 
     fn collective(&self, collective: Collective) -> Result<Output, Error> {
         let arguments = self.arguments;
+        if let Some((option, _)) = arguments.workload.notes().next() {
+            return Err(Error::Input(format!("the {option} option is for a workload, not {collective}")));
+        }
         let configure = |tuner: Tuner<Program>, folder: &Path| {
             self.configure(tuner.race_rounds(SWEEP_ROUNDS), folder).progress(drop).timeout(arguments.timeout)
         };
         let sweep = Sweep {
             collective,
-            bytes: &arguments.bytes,
+            bytes: &self.bytes,
             folder: &self.folder,
             resume: arguments.resume,
             configure: &configure,

@@ -73,7 +73,13 @@ impl Platform {
         let complaints =
             || log.lines().filter(|line| !line.contains("Configuration change")).take(6).collect::<Vec<_>>().join("\n");
         end.ok_or_else(|| {
-            Error::System(format!("SimGrid failed:\n{}{}", String::from_utf8_lossy(&output.stdout), complaints()))
+            let said = format!("{}{}", String::from_utf8_lossy(&output.stdout), complaints());
+            match self {
+                Self::File(path) => {
+                    Error::Usage(format!("{}: SimGrid failed on this platform:\n{said}", path.display()))
+                }
+                Self::Flat { .. } => Error::System(format!("SimGrid failed:\n{said}")),
+            }
         })
     }
 }

@@ -45,7 +45,7 @@ pub trait Operator<T> {
     /// Whether the operands may be swapped. Built-in operators commute, and closures are taken not to.
     #[inline]
     fn commutes(&self) -> bool {
-        self.builtin().is_some()
+        false
     }
 
     #[doc(hidden)]
@@ -81,8 +81,15 @@ macro_rules! builtins {
             }
 
             #[inline]
+            fn commutes(&self) -> bool {
+                true
+            }
+
+            #[inline]
             fn builtin(&self) -> Option<Builtin> {
-                Some(Builtin(Operation::$name, Primitive::$class(size_of::<$number>() as u8)))
+                // Open MPI's vectorised sums of short integers saturate, where these must wrap.
+                let sound = size_of::<$number>() >= 4 || !matches!(Operation::$name, Operation::Sum);
+                sound.then_some(Builtin(Operation::$name, Primitive::$class(size_of::<$number>() as u8)))
             }
         }
     )*};

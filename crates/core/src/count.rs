@@ -1,7 +1,7 @@
 //! How many orders a space has.
 //!
 //! For one set of choices it is the number of topological orders, times the number of ways to
-//! split the device ops among unnamed streams. Topological orders are counted over sets of issued
+//! split the device ops among unnamed streams. Topological orders are counted over sets of
 //! ops while those are few enough. Otherwise they are estimated by the mean product of the
 //! branching along random playouts (Knuth, *Estimating the efficiency of backtrack programs*, 1975).
 
@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{Dag, Graph, Kind, Process, Space};
 
-/// The sets of issued ops that one variant may visit: above the 2^20 of 20 ops.
+/// The sets of ops that one variant may visit: above the 2^20 of 20 ops.
 const SETS: usize = 1_200_000;
 /// The work, in sets visited and ops built, that all variants together may take.
 const WORK: usize = 40_000_000;
@@ -120,25 +120,53 @@ fn topological_orders(dag: &Dag, work: &mut usize) -> Option<u128> {
     if ops.len() > u128::BITS as usize {
         return ops.windows(2).all(|pair| dag.precedes(pair[0], pair[1])).then_some(1);
     }
-    let needs = |&op: &usize| (0..ops.len()).filter(|&bit| dag.precedes(ops[bit], op)).map(|bit| 1u128 << bit).sum();
-    let needs: Vec<u128> = ops.iter().map(needs).collect();
-    let (mut layer, mut visited) = (FxHashMap::from_iter([(0u128, 1u128)]), 0);
-    for _ in ops {
-        let mut next: FxHashMap<u128, u128> = FxHashMap::default();
-        for (&issued, &ways) in &layer {
-            for bit in (0..ops.len()).filter(|&bit| issued >> bit & 1 == 0 && needs[bit] & !issued == 0) {
-                let total = next.entry(issued | 1 << bit).or_default();
-                *total = total.checked_add(ways)?;
-            }
-            if visited + next.len() > SETS {
-                return None;
-            }
+    let set =
+        |holds: &dyn Fn(usize) -> bool| (0..ops.len()).filter(|&bit| holds(ops[bit])).map(|bit| 1u128 << bit).sum();
+    let sides = |&op: &usize| [set(&|other| dag.precedes(other, op)), set(&|other| dag.precedes(op, other))];
+    let mut counter = Counter { sides: ops.iter().map(sides).collect(), known: FxHashMap::default() };
+    let orders = counter.orders(set(&|_| true))?;
+    *work = work.checked_sub(counter.known.len())?;
+    Some(orders)
+}
+
+/// Counts the orders of sets of ops. Unrelated parts are counted apart and interleaved (Kangas et al.,
+/// *Counting linear extensions of sparse posets*, 2016).
+struct Counter {
+    /// For each op, the ops before it and the ops after it.
+    sides: Vec<[u128; 2]>,
+    known: FxHashMap<u128, u128>,
+}
+
+fn members(set: u128) -> impl Iterator<Item = usize> + Clone {
+    let rests = std::iter::successors(Some(set), |rest| Some(rest & rest.wrapping_sub(1)));
+    rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize)
+}
+
+impl Counter {
+    /// `None` on overflow, or after too many sets.
+    fn orders(&mut self, set: u128) -> Option<u128> {
+        if let Some(&orders) = self.known.get(&set).or((set.count_ones() < 2).then_some(&1)) {
+            return Some(orders);
         }
-        visited += next.len();
-        layer = next;
+        (self.known.len() < SETS).then_some(())?;
+        let (mut part, mut fresh) = (0, 1 << set.trailing_zeros());
+        while fresh != 0 {
+            part |= fresh;
+            fresh = members(fresh).fold(0, |near, op| near | self.sides[op][0] | self.sides[op][1]) & set & !part;
+        }
+        let orders = if part == set {
+            let ends =
+                |side: usize| members(set).filter(|&op| self.sides[op][side] & set == 0).map(|op| 1u128 << op).sum();
+            let fewer = std::cmp::min_by_key(ends(0), ends(1), |ends: &u128| ends.count_ones());
+            members(fewer).try_fold(0u128, |sum, op| sum.checked_add(self.orders(set ^ 1 << op)?))?
+        } else {
+            let (own, others) = (u128::from(part.count_ones()), u128::from((set ^ part).count_ones()));
+            let ways = (1..=own).try_fold(1u128, |ways, taken| Some(ways.checked_mul(others + taken)? / taken))?;
+            ways.checked_mul(self.orders(part)?)?.checked_mul(self.orders(set ^ part)?)?
+        };
+        self.known.insert(set, orders);
+        Some(orders)
     }
-    *work = work.checked_sub(visited)?;
-    layer.into_values().next()
 }
 
 /// The decimal logarithm of the product of the branching along one random order.

@@ -105,6 +105,9 @@ pub struct Summary {
     /// The race, if there was one.
     #[serde(default)]
     pub verdict: Option<Verdict>,
+    /// The finalists that failed in the race, by trial index, with the causes. None of them wins.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dropped: BTreeMap<usize, String>,
     /// A profile for each rank, by trial index, for the baseline and the winner.
     #[serde(default)]
     pub profiles: BTreeMap<usize, Vec<Profile>>,
@@ -116,7 +119,15 @@ pub struct Summary {
 impl Summary {
     /// A result with no race and no profiles.
     pub fn new(best: usize, best_seconds: f64, stop: StopReason) -> Self {
-        Self { best, best_seconds, stop, verdict: None, profiles: BTreeMap::new(), spent: BTreeMap::new() }
+        Self {
+            best,
+            best_seconds,
+            stop,
+            verdict: None,
+            dropped: BTreeMap::new(),
+            profiles: BTreeMap::new(),
+            spent: BTreeMap::new(),
+        }
     }
 }
 

@@ -2,8 +2,15 @@
 
 use khumbu_core::{Graph, Run, Schedule, Source, StopReason, format_seconds};
 
-/// One or two sentences that say what the run found, and how sure that is.
+/// A few sentences that say what the run found, and how sure that is.
 pub fn verdict(run: &Run) -> String {
+    let dropped = run.summary.iter().flat_map(|summary| &summary.dropped);
+    dropped.fold(finding(run), |text, (trial, cause)| {
+        format!("{text} Trial {trial} failed in the race, and is out: {cause}.")
+    })
+}
+
+fn finding(run: &Run) -> String {
     let Some(best) = run.best() else { return "No schedule has been measured successfully.".into() };
     let fastest = format_seconds(run.trials[best].seconds().unwrap_or_default());
     let summary = run.summary.as_ref();
@@ -25,7 +32,7 @@ pub fn verdict(run: &Run) -> String {
             "The best schedule is {:.3}× as fast as the baseline (95% interval {low:.3} to {high:.3}).",
             verdict.speedup
         ),
-        1 => "There was no other schedule to race, so the baseline is kept.".into(),
+        1 => "No other schedule finished the race, so the baseline is kept.".into(),
         _ => format!("The gain is within noise (95% interval {low:.3} to {high:.3}), so the baseline is kept."),
     }
 }

@@ -35,9 +35,26 @@ fn describe(options: &Options, graph: &Graph, custom: bool, baseline: Option<Str
     Run::new(graph.clone(), provenance)
 }
 
-fn open(options: &Options, run: &mut Run) -> Result<Option<Files>, khumbu_store::Error> {
+fn open(options: &Options, run: &mut Run, baseline: Option<&Schedule>) -> Result<Option<Files>, khumbu_store::Error> {
     let Some(path) = &options.out else { return Ok(None) };
+    let mut now = run.provenance.clone();
     let folder = if options.resume { RunFolder::resume(path, run) } else { RunFolder::create(path, run) }?;
+    let given = baseline.filter(|_| options.baseline.is_some()).zip(run.trials.first());
+    if given.is_some_and(|(baseline, first)| baseline.fingerprint() != first.schedule.fingerprint()) {
+        return Err(khumbu_store::Error::Input(format!(
+            "{}: cannot resume, because the run has another baseline; leave the baseline out, or name another folder",
+            path.display()
+        )));
+    }
+    // The run keeps its baseline, and takes the options of its latest job, for the next to go on with.
+    if !run.trials.is_empty() {
+        now.options.remove("baseline");
+        now.options.extend(run.provenance.options.get("baseline").map(|origin| ("baseline".into(), origin.clone())));
+    }
+    if (&now.options, now.seed) != (&run.provenance.options, run.provenance.seed) {
+        (run.provenance.options, run.provenance.seed) = (now.options, now.seed);
+        folder.describe(run)?;
+    }
     let note = InFlight::open(&folder)?;
     Ok(Some(Files { _last_words: LastWords::to(note.file()), folder, note }))
 }
@@ -56,7 +73,7 @@ pub(crate) fn drive(
     }
     let (baseline, origin) = baseline.unzip();
     let mut run = describe(&options, graph, custom, origin, source);
-    let mut files = open(&options, &mut run).map_err(file_error)?;
+    let mut files = open(&options, &mut run, baseline.as_ref()).map_err(file_error)?;
     let mut unfinished = files.as_mut().and_then(|files| files.note.unfinished(&run));
     let mut tuning = Tuning::new(run, solver, baseline);
     options.race_rounds.into_iter().for_each(|rounds| tuning.race_rounds(rounds));

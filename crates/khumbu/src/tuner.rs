@@ -214,9 +214,11 @@ impl Tuner<Program> {
     pub fn tune(self) -> Result<Tuned, Error> {
         let (mut step, mut options) = (self.subject.build()?, self.options);
         let (graph, rank, ranks) = (step.graph().clone(), step.comm().rank(), step.comm().size());
-        let bench = Bench::new(&mut step, options.tolerance);
+        let mut limits = [options.tolerance.unwrap_or(f64::NAN), options.timeout.as_secs_f64()];
+        step.comm().broadcast(&mut limits, 0)?;
+        let bench = Bench::new(&mut step, Some(limits[0]).filter(|tolerance| !tolerance.is_nan()));
         let own = bench.baseline(options.streams.max(1))?;
-        let mut live = Live::new(bench, options.timeout)?;
+        let mut live = Live::new(bench, Duration::try_from_secs_f64(limits[1]).unwrap_or(Duration::MAX))?;
         let record = if rank == 0 {
             options.time = options.time.or(options.trials.is_none().then_some(DEFAULT_TIME));
             options.subject.insert("ranks".into(), ranks.to_string());

@@ -183,6 +183,7 @@ impl Step {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
+        assert_eq!(self.buffers.program, self.kernels.program, "the step has another program's buffers");
         for (address, storage) in self.kernels.addresses.iter().zip(&mut self.buffers.storage) {
             address.store(storage.bytes().as_mut_ptr(), Relaxed);
         }

@@ -6,6 +6,7 @@
 //! which cancels drift. Its interval is a pair of order statistics, which assumes nothing about the
 //! noise's shape, at a level divided among the finalists (Bonferroni).
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use khumbu_core::{Measurement, Trial, Verdict};
@@ -19,13 +20,14 @@ use crate::{Effort, Evaluator, Failure};
 const LEVEL: f64 = 0.025;
 
 /// Races `entrants`, which index `trials`, the baseline first. Returns the winner and the verdict,
-/// or `None` if `hurry` or failures left too few rounds for one.
+/// or `None` if `hurry` or failures left too few rounds for one. Finalists that fail go into `dropped`.
 pub(crate) fn race(
     evaluator: &mut dyn Evaluator,
     trials: &[Trial],
     entrants: &[usize],
     effort: Effort,
     hurry: &dyn Fn() -> bool,
+    dropped: &mut BTreeMap<usize, String>,
 ) -> Result<Option<(usize, Verdict)>, Failure> {
     let start = Instant::now();
     let mut rounds: Vec<(usize, Vec<f64>)> = entrants.iter().map(|&trial| (trial, Vec::new())).collect();
@@ -42,17 +44,21 @@ pub(crate) fn race(
                 break 'race;
             }
             times[turn] = match evaluator.sample(&trials[rounds[turn].0].schedule) {
-                Err(Failure::Trial(_)) => None,
+                Err(Failure::Trial(cause)) => {
+                    dropped.extend((turn > 0).then_some((rounds[turn].0, cause)));
+                    None
+                }
                 Err(Failure::Interrupted) => break 'race,
                 sample => Some(sample?),
             };
         }
         // A round without the baseline is void, and a finalist that fails is out.
         if times[0].is_some() {
-            let mut times = times.into_iter();
-            rounds.retain_mut(|(_, samples)| times.next().flatten().map(|time| samples.push(time)).is_some());
+            rounds.iter_mut().zip(times).for_each(|((_, samples), time)| samples.extend(time));
         }
+        rounds.retain(|entrant| !dropped.contains_key(&entrant.0));
     }
+    rounds.retain(|entrant| !dropped.contains_key(&entrant.0));
     Ok(judge(rounds, entrants.len() - 1))
 }
 

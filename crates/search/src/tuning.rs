@@ -203,9 +203,14 @@ impl Tuning {
             self.reference(evaluator)
                 .or_else(|failure| if failure == Failure::Interrupted { Ok(()) } else { Err(failure) })?;
             let entrants = self.entrants();
-            if let Some((winner, verdict)) =
-                self.timed("racing", |tuning| race::race(evaluator, &tuning.run.trials, &entrants, effort, hurry))?
-            {
+            let dropped = &mut summary.dropped;
+            let raced = self.timed("racing", |tuning| {
+                race::race(evaluator, &tuning.run.trials, &entrants, effort, hurry, dropped)
+            })?;
+            let sound = self.run.timed().filter(|timed| !dropped.contains_key(&timed.0));
+            (summary.best, _, summary.best_seconds) =
+                sound.min_by(|a, b| a.2.total_cmp(&b.2)).expect("the baseline is never dropped");
+            if let Some((winner, verdict)) = raced {
                 (summary.best, summary.best_seconds) = (winner, verdict.baseline_seconds / verdict.speedup);
                 summary.verdict = Some(verdict);
             }

@@ -162,11 +162,19 @@ impl RunFolder {
         if path.join(HEADER).exists() || folder.journal.metadata().is_ok_and(|journal| journal.len() > 0) {
             return Err(taken());
         }
-        folder.write_json(
+        folder.describe(run)?;
+        Ok(folder)
+    }
+
+    /// Writes the run's graph and provenance.
+    ///
+    /// # Errors
+    /// If they cannot be written.
+    pub fn describe(&self, run: &Run) -> Result<(), Error> {
+        self.write_json(
             HEADER,
             &Header { format: FORMAT, provenance: run.provenance.clone(), graph: run.graph.spec().clone() },
-        )?;
-        Ok(folder)
+        )
     }
 
     /// Opens the folder to go on with its run, or starts one if it has none. `run`, which has no

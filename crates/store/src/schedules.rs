@@ -60,6 +60,13 @@ fn parse_json(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
         line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count();
         let Some(value) = values.next() else { return Ok(entries) };
         let value = value.map_err(|cause| Error::json(path, 1, &cause))?;
+        if value.is_array() {
+            return Err(Error::at(
+                path,
+                line,
+                "this is a JSON array; write one schedule on each line, with no brackets or commas between",
+            ));
+        }
         let entry = match value.get("schedule") {
             Some(_) => serde_json::from_value(value).map(|journal: Line| journal.into_entry(line)),
             None => serde_json::from_value(value).map(|schedule| Entry { line, schedule, measurement: None }),

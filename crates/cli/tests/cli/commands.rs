@@ -112,5 +112,5 @@ fn simulate_ranks_the_algorithms_or_says_how_to_get_simgrid() {
     assert!(result["simulated"] == true && seconds("mesh3d") < seconds("bruck") && seconds("bruck") < seconds("ring"));
     assert!(result["not_applicable"]["recursive-doubling"].is_string());
     desk.write("bad.xml", "<platform");
-    assert!(desk.run("simulate barrier --ranks 2 --platform bad.xml", &[]).stderr.contains("SimGrid failed"));
+    desk.refuses("simulate barrier --ranks 2 --platform bad.xml", &[], "bad.xml: SimGrid failed");
 }

@@ -180,3 +180,30 @@ fn a_run_folder_of_format_1_always_opens() {
     desk.json("report run", &[]);
     assert!(desk.read("run/report.html").contains("measured: one profiled step"));
 }
+
+#[test]
+fn resuming_keeps_the_latest_options_and_the_baseline() {
+    let desk = Desk::new();
+    let tune = "tune spmv.toml --race-rounds 0 --out run";
+    desk.json(&format!("{tune} --solver dfs --seed 7 --trials 2"), &["--command", COUNTING]);
+    desk.json(&format!("{tune} --resume --trials 4"), &["--command", COUNTING]);
+    let header: serde_json::Value = serde_json::from_str(&desk.read("run/run.json")).unwrap();
+    assert!(header["seed"] == 7 && header["options"]["solver"] == "dfs" && header["options"]["trials"] == "4");
+
+    desk.write("other.json", &desk.trials("run")[1]["schedule"].to_string());
+    desk.refuses(&format!("{tune} --resume --baseline other.json"), &["--command", COUNTING], "another baseline");
+    assert!(desk.run(&format!("{tune} --resume"), &["--command", "echo 1"]).stderr.contains("another command"));
+    assert_eq!(desk.trials("run").len(), 4);
+
+    desk.json("tune bcast --bytes 8,16 --trials 2 --race-rounds 0 --out sweep", &[]);
+    assert_eq!(desk.json("tune bcast --race-rounds 0 --out sweep --resume", &[])["trials"], 4);
+}
+
+#[test]
+fn options_that_do_not_apply_are_refused() {
+    let desk = Desk::new();
+    desk.refuses("tune allgather --rows 5", &[], "for a workload");
+    desk.refuses("tune spmv --bytes 8", &[], "for a collective");
+    let ended = desk.run("tune spmv --json --trails 3", &[]);
+    assert!(serde_json::from_str::<serde_json::Value>(&ended.stdout).unwrap()["error"].is_string());
+}

@@ -98,6 +98,9 @@ fn reductions(comm: &Comm) -> Result {
     assert_eq!(comm.allreduce(2.0f32, Product)?, 2f32.powi(size as i32));
     assert_eq!(comm.allreduce(-(rank as i64), Min)?, 1 - size as i64);
     assert_eq!(comm.allreduce(1u8, BitXor)?, size as u8 % 2);
+    let mut wrapped = [0u8; 256];
+    comm.allreduce_into(&[200; 256], &mut wrapped, Sum)?;
+    assert_eq!(wrapped, [(200 * size) as u8; 256]);
     assert_eq!(comm.scan(rank, Sum)?, rank * (rank + 1) / 2);
     assert_eq!(comm.exscan(1.0, Sum)?, (rank > 0).then_some(rank as f64));
     for length in [0, 3000] {

@@ -142,10 +142,10 @@ fn independent(ops: usize) -> Space {
 
 #[test]
 fn twenty_ops_are_counted_and_more_are_estimated() {
-    let (twenty, thirty) = (independent(20).orders(), independent(30).orders());
+    let (twenty, forty) = (independent(20).orders(), independent(40).orders());
     assert_eq!((twenty.count.as_str(), twenty.exact), ("2432902008176640000", true));
-    // 30! is 2.65e32.
-    assert_eq!((thirty.count, thirty.exact), (format!("27{}", "0".repeat(31)), false));
+    // 40! is 8.16e47.
+    assert_eq!((forty.count, forty.exact), (format!("82{}", "0".repeat(46)), false));
 }
 
 #[test]

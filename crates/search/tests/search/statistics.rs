@@ -129,3 +129,18 @@ fn failures_leave_a_result_while_any_trial_succeeds() {
     assert_eq!(flaky.best(), Some(3));
     assert!(tune(0, Effort::COSTLY, 5, 0.0, |_, _| f64::NAN).unwrap_err().to_string().contains("all 5 trials failed"));
 }
+
+#[test]
+fn a_finalist_that_fails_in_the_race_never_wins() {
+    let mut too_short = Effort::COSTLY;
+    too_short.rounds = (2, 2);
+    for effort in [Effort::COSTLY, too_short] {
+        let seconds = |trial, samples| match trial {
+            1 if samples > 3 => f64::NAN,
+            1 => 0.5,
+            _ => 1.0 - 0.1 * trial as f64,
+        };
+        let summary = tune(0, effort, 3, 0.001, seconds).unwrap().summary.unwrap();
+        assert_eq!((summary.best, summary.dropped), (2, [(1, "planted".into())].into()));
+    }
+}

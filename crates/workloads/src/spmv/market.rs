@@ -99,7 +99,11 @@ fn value(word: Option<&str>) -> Result<f64, String> {
 }
 
 fn parse(lines: &mut Lines<impl BufRead>) -> Result<Matrix, String> {
-    let Banner { array, pattern, mirror } = banner(lines.next(true)?.ok_or("the file is empty")?)?;
+    let first = lines.next(true)?.ok_or("the file is empty")?;
+    if first.contains('\r') {
+        return Err("its lines end with a bare carriage return; save it with LF or CRLF line ends".into());
+    }
+    let Banner { array, pattern, mirror } = banner(first)?;
     let mut words =
         lines.next(false)?.ok_or("the file is truncated: it ends before the line with its size")?.split_whitespace();
     let (rows, columns) = (count(words.next(), "number of rows")?, count(words.next(), "number of columns")?);
