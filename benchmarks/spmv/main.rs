@@ -15,7 +15,7 @@ const ROUNDS: usize = 61;
 
 /// The tuned step, and the checksum that it gives.
 fn tune(comm: &Comm, matrix: &Matrix, seconds: u64) -> Result<(Tuned, f64), Error> {
-    let (program, spmv) = Spmv::program(comm, matrix)?;
+    let (program, spmv) = Spmv::program(comm, None, matrix)?;
     let mut tuned = Tuner::new(program).time(Duration::from_secs(seconds)).tune()?;
     tuned.run()?;
     let checksum = spmv.checksum(&mut tuned)?;

@@ -20,7 +20,7 @@ fn compare(comm: Comm) -> Result<(), Error> {
     // SAFETY: the arrays describe that many rows, and PETSc copies them.
     unsafe { set_up(rows.len() as i32, starts.as_ptr(), columns.as_ptr(), values.as_ptr(), x.as_ptr()) };
 
-    let (program, spmv) = Spmv::program(&comm, &matrix)?;
+    let (program, spmv) = Spmv::program(&comm, None, &matrix)?;
     let mut tuned = Tuner::new(program).tune()?;
     let slowest =
         |work: &mut dyn FnMut()| comm.allreduce([10, 30].map(|steps| time(steps, &mut *work))[1], Max).unwrap();

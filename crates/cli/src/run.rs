@@ -8,7 +8,7 @@ use khumbu::graph::format_seconds;
 use khumbu::{Error, store};
 
 use crate::output::Output;
-use crate::workload::{Options, Workload};
+use crate::workload::{Device, Options, Workload};
 use crate::{file_error, ranks, summary};
 
 #[derive(clap::Args)]
@@ -28,6 +28,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     let best =
         run.best().ok_or_else(|| Error::Input(format!("{} has no successful trial", arguments.run.display())))?;
     let (best, subject) = (run.graph.name(&run.trials[best].schedule), &run.provenance.subject);
+    let device = if subject.contains_key("device") { Device::Cuda } else { Device::Host };
     let name = subject.get("workload").filter(|name| Workload::NAMES.contains(&name.as_str()));
     let name = name.ok_or_else(|| {
         Error::Input("only a run of a built-in workload can be run; load best.json in your own program".into())
@@ -41,18 +42,17 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         |ranks| Workload::load(name, &options, ranks),
         |comm, workload| {
             if comm.rank() == 0 {
-                let inputs = workload
-                    .subject()
-                    .into_iter()
-                    .filter(|(key, value)| subject.get(*key) != Some(value))
-                    .map(|(key, _)| format!("another {key}"));
-                inputs.chain(khumbu::other_hardware(&run)).for_each(|what| {
-                    eprintln!("warning: the schedule was tuned on {what}, so it may not be the fastest here")
-                });
+                for (key, _) in workload.subject().into_iter().filter(|(key, value)| subject.get(*key) != Some(value)) {
+                    eprintln!("warning: the schedule was tuned on another {key}, so it may not be the fastest here");
+                }
             }
-            let (program, describe) = workload.program(comm)?;
+            let (program, describe) = workload.program(comm, device)?;
             let mut step = program.build()?;
+            // The kernels on offer depend on the machine and the matrix, so the graph need not be the run's.
             step.load(&step.graph().resolve(&best)?)?;
+            if comm.rank() == 0 {
+                khumbu::warn_of_other_hardware(&run, &step);
+            }
             step.run()?;
             let result = describe(&mut step)?;
             (0..3).try_for_each(|_| step.run())?;

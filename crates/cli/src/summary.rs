@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::output::{Output, printable};
 
 /// A terminal gets one line that changes, and a log gets a line every few seconds.
-pub(crate) fn progress() -> impl FnMut(Progress) {
+pub(crate) fn progress() -> impl FnMut(Progress) + Send {
     let terminal = std::io::stderr().is_terminal();
     let (pause, mut shown, mut ended) =
         (Duration::from_millis(if terminal { 100 } else { 2000 }), None::<Instant>, false);

@@ -14,17 +14,11 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use crate::command::Shell;
 use crate::output::Output;
 use crate::sweep::Sweep;
-use crate::workload::{self, Workload};
+use crate::workload::{self, Device, Workload};
 use crate::{file_error, ranks, summary};
 
 /// A sweep races at every size, so each race is short.
 const SWEEP_ROUNDS: usize = 30;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Device {
-    /// Streams are queues that the CPU's threads run
-    Host,
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -44,7 +38,7 @@ pub(crate) struct Arguments {
     /// The most streams that a schedule may use
     #[arg(long, value_name = "N", default_value_t = 2)]
     streams: usize,
-    /// What runs the device ops
+    /// What runs a workload's device ops
     #[arg(long, default_value = "host")]
     device: Device,
     /// guided, mcts, random or dfs [default: guided]
@@ -220,7 +214,7 @@ impl<'a> Plan<'a> {
         }
         let load = |ranks| Workload::load(name, &arguments.workload, ranks);
         ranks::on_ranks(arguments.ranks.map(usize::from), load, |comm, workload| {
-            let (program, describe) = workload.program(comm)?;
+            let (program, describe) = workload.program(comm, arguments.device)?;
             let mut tuner = self.configure(Tuner::new(program), &self.folder).timeout(arguments.timeout);
             tuner = arguments.tolerance.into_iter().fold(tuner, Tuner::tolerance);
             if comm.rank() == 0 {
@@ -238,6 +232,9 @@ impl<'a> Plan<'a> {
         let arguments = self.arguments;
         if let Some((option, _)) = arguments.workload.notes().next() {
             return Err(Error::Input(format!("the {option} option is for a workload, not {collective}")));
+        }
+        if arguments.device != Device::Host {
+            return Err(Error::Input(format!("{collective} is tuned on host memory; --device is for spmv and halo")));
         }
         let configure = |tuner: Tuner<Program>, folder: &Path| {
             self.configure(tuner.race_rounds(SWEEP_ROUNDS), folder).progress(drop).timeout(arguments.timeout)

@@ -12,6 +12,14 @@ const DEFAULT_ROWS: u32 = 150_000;
 /// The options that those of the halo cannot go with.
 const OTHERS: [&str; 4] = ["matrix", "rows", "replay", "command"];
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Device {
+    /// Streams are queues that the CPU's threads run
+    Host,
+    /// An NVIDIA GPU; the ranks of a node take its GPUs in turn
+    Cuda,
+}
+
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Workloads")]
 pub(crate) struct Options {
@@ -93,11 +101,12 @@ impl Workload {
         vec![("workload", "spmv".into()), ("matrix", size)]
     }
 
-    pub fn program(&self, comm: &Comm) -> Result<(Program, Describe), Error> {
+    pub fn program(&self, comm: &Comm, device: Device) -> Result<(Program, Describe), Error> {
+        let gpu = (device == Device::Cuda).then(|| khumbu::cuda::Gpu::open(comm)).transpose()?;
         let matrix = match *self {
             Self::Spmv(ref matrix) => matrix,
             Self::Halo(grid @ Grid { size, quantities, radius, .. }) => {
-                let (program, halo) = Halo::program(comm, grid)?;
+                let (program, halo) = Halo::program(comm, gpu.as_ref(), grid)?;
                 let describe = move |step: &mut Step| {
                     Ok(
                         json!({"size": size, "quantities": quantities, "radius": radius, "checksum": halo.checksum(step)?}),
@@ -107,7 +116,7 @@ impl Workload {
             }
         };
         let ((program, spmv), size) =
-            (Spmv::program(comm, matrix)?, [matrix.rows(), matrix.columns(), matrix.entries()]);
+            (Spmv::program(comm, gpu.as_ref(), matrix)?, [matrix.rows(), matrix.columns(), matrix.entries()]);
         Ok((
             program,
             Box::new(move |step| {

@@ -73,6 +73,12 @@ impl Comm {
         self.transport.library()
     }
 
+    /// Whether the MPI library takes messages in GPU memory. It is asked by `MPIX_Query_cuda_support`,
+    /// unless `KHUMBU_CUDA_AWARE` is 0 or 1. Thread ranks never do.
+    pub fn is_cuda_aware(&self) -> bool {
+        self.transport.is_cuda_aware()
+    }
+
     /// Ends the whole launch. Under MPI it prints `cause` and does not return. On thread ranks,
     /// every rank's communication fails with `cause` from now on.
     pub fn abort(&self, cause: &str) {

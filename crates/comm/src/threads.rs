@@ -271,6 +271,48 @@ impl Transport for Threads {
     }
 }
 
+impl World {
+    fn new(ranks: usize) -> Arc<Self> {
+        let station = |_| {
+            let room = 2 * EAGER_ENTRIES;
+            let inbox = Inbox {
+                entries: Vec::with_capacity(room),
+                free: Vec::with_capacity(room),
+                unmatched: VecDeque::with_capacity(room),
+            };
+            Station {
+                inbox: Padded(Mutex::new(inbox)),
+                news: Padded::default(),
+                bell: Padded::default(),
+                ended: AtomicBool::new(false),
+            }
+        };
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Arc::new(Self {
+            stations: (0..ranks).map(station).collect(),
+            aborted: OnceLock::new(),
+            contexts: AtomicUsize::new(1),
+            cores,
+        })
+    }
+
+    fn comm(self: &Arc<Self>, thread: usize) -> Comm {
+        let ranks = self.stations.len();
+        Comm::new(
+            thread,
+            ranks,
+            Box::new(Threads { world: Arc::clone(self), context: 0, thread, members: (0..ranks).collect() }),
+        )
+    }
+}
+
+impl Comm {
+    /// A communicator of one rank: the calling thread.
+    pub fn alone() -> Self {
+        World::new(1).comm(0)
+    }
+}
+
 /// Runs `program` once on each of `ranks` threads, the caller's being rank 0, and returns each one's result.
 ///
 /// # Errors
@@ -283,27 +325,7 @@ pub fn launch<R: Send, E: From<Error> + Send>(
     if !(1..=MOST_RANKS).contains(&ranks) {
         return Err(Error::Usage(format!("cannot run {ranks} ranks as threads: the limit is 1 to {MOST_RANKS}")).into());
     }
-    let station = |_| {
-        let room = 2 * EAGER_ENTRIES;
-        let inbox = Inbox {
-            entries: Vec::with_capacity(room),
-            free: Vec::with_capacity(room),
-            unmatched: VecDeque::with_capacity(room),
-        };
-        Station {
-            inbox: Padded(Mutex::new(inbox)),
-            news: Padded::default(),
-            bell: Padded::default(),
-            ended: AtomicBool::new(false),
-        }
-    };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let world = Arc::new(World {
-        stations: (0..ranks).map(station).collect(),
-        aborted: OnceLock::new(),
-        contexts: AtomicUsize::new(1),
-        cores,
-    });
+    let world = World::new(ranks);
     let failure = Mutex::new(None);
     let end = |thread: usize, outcome: Result<R, E>| {
         let result =
@@ -313,11 +335,7 @@ pub fn launch<R: Send, E: From<Error> + Send>(
         result.ok()
     };
     let run = |thread: usize| {
-        let comm = Comm::new(
-            thread,
-            ranks,
-            Box::new(Threads { world: Arc::clone(&world), context: 0, thread, members: (0..ranks).collect() }),
-        );
+        let comm = world.comm(thread);
         let panicked =
             |panic: Box<_>| Err(Error::Peer(format!("rank {thread} panicked: {}", panic_text(&*panic))).into());
         end(thread, catch_unwind(AssertUnwindSafe(|| program(comm))).unwrap_or_else(panicked))

@@ -100,6 +100,11 @@ pub(crate) trait Transport {
         None
     }
 
+    /// Whether messages may lie in GPU memory.
+    fn is_cuda_aware(&self) -> bool {
+        false
+    }
+
     /// Its own collectives, if it has any.
     fn direct(&self) -> Option<Direct> {
         None

@@ -29,7 +29,7 @@ pub struct Orders {
 }
 
 impl Space {
-    /// Counts the schedules without their syncs, up to renaming of streams, over all choices.
+    /// Counts the schedules without their syncs and priorities, up to renaming of streams, over all choices.
     pub fn orders(&self) -> Orders {
         let exact = self.count(&mut vec![None; self.graph().choices().len()], &mut { WORK });
         Orders { exact: exact.is_some(), count: exact.map_or_else(|| self.estimate(), |count| count.to_string()) }
@@ -44,17 +44,17 @@ impl Space {
                 let dag = graph.dag(made);
                 break topological_orders(&dag, work)? * partitions(devices(graph, &dag), self.streams());
             };
-            let values = graph.choices()[choice].values.len();
+            let values = self.values(choice);
             if graph.choices()[choice].is_parameter || interchangeable(graph, choice) {
                 made[choice] = Some(0);
-                factor *= values;
+                factor *= values.len();
                 continue;
             }
             let each = |value| {
                 made[choice] = Some(value);
                 self.count(made, work)
             };
-            break (0..values).map(each).sum::<Option<BigUint>>()?;
+            break values.iter().copied().map(each).sum::<Option<BigUint>>()?;
         };
         *made = before;
         Some(total * factor)
@@ -68,9 +68,9 @@ impl Space {
         for _ in 0..variants {
             let mut log = 0.0;
             let made = graph.choose(|choice| {
-                let values = graph.choices()[choice].values.len();
-                log += (values as f64).log10();
-                rng.random_range(0..values)
+                let values = self.values(choice);
+                log += (values.len() as f64).log10();
+                values[rng.random_range(0..values.len())]
             });
             let dag = graph.dag(&made);
             let digits = partitions(devices(graph, &dag), self.streams()).to_string();

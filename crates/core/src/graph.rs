@@ -46,6 +46,13 @@ pub struct Choice {
     pub(crate) readers: Vec<usize>,
 }
 
+impl Choice {
+    /// The alternative that it lies in, as a choice and one of its values.
+    pub fn within(&self) -> Option<(usize, usize)> {
+        self.guard
+    }
+}
+
 /// An end of an explicit edge. A group is a choice or a compound.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Node {
@@ -178,6 +185,12 @@ impl Graph {
         let edges =
             all.edges().iter().map(|edge| format!("edge {:?} -> {:?}", self.label(edge.from), self.label(edge.to)));
         ops.chain(choices).chain(edges).collect()
+    }
+
+    /// The first line of the [outlines](Graph::outline) that differs: this graph's, and the other's.
+    pub fn difference(&self, other: &Self) -> Option<[String; 2]> {
+        let [own, other] = [self, other].map(|graph| graph.outline().into_iter().chain(["nothing more".into()]));
+        own.zip(other).find(|(own, other)| own != other).map(Into::into)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Graph, Illegal, Schedule, Value, did_you_mean};
+use crate::{Action, Graph, Illegal, MAX_STREAMS, Schedule, Value, did_you_mean};
 
 const FORMAT: u32 = 1;
 
@@ -16,6 +16,8 @@ pub struct NamedSchedule {
     format: Format,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     choices: BTreeMap<String, Value>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    high_priority: Vec<usize>,
     actions: Vec<NamedAction>,
 }
 
@@ -70,7 +72,8 @@ impl Graph {
             }
             named
         };
-        NamedSchedule { format: Format, choices, actions: schedule.actions.iter().map(name).collect() }
+        let high_priority = (0..MAX_STREAMS).filter(|&stream| schedule.is_urgent(stream)).collect();
+        NamedSchedule { format: Format, choices, high_priority, actions: schedule.actions.iter().map(name).collect() }
     }
 
     /// Looks up a schedule's names, and checks that it is legal.
@@ -102,8 +105,15 @@ impl Graph {
                 }
             })
         };
-        let schedule = Schedule::new(choices, named.actions.iter().enumerate().map(resolve).collect::<Result<_, _>>()?);
+        let mut schedule =
+            Schedule::new(choices, named.actions.iter().enumerate().map(resolve).collect::<Result<_, _>>()?);
         self.check(&schedule)?;
+        for &stream in &named.high_priority {
+            if stream >= schedule.streams() {
+                return Err(Illegal(format!("stream {stream} is given high priority, but is not used")));
+            }
+            schedule.high_priority |= 1 << stream;
+        }
         Ok(schedule)
     }
 

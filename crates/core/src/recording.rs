@@ -11,8 +11,8 @@ use crate::{Action, Graph, Measurement, Process, Schedule};
 pub enum Branch {
     Choose(usize, usize),
     Act(Action),
-    /// Needed because a schedule with a spare sync at its end can extend another.
-    End,
+    /// Needed because a schedule with a spare sync at its end can extend another. It holds the priorities.
+    End(u64),
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +36,8 @@ pub struct Recording(Arc<Shared>);
 fn branches(schedule: &Schedule) -> Vec<Branch> {
     let choices =
         schedule.choices.iter().enumerate().filter_map(|(choice, value)| Some(Branch::Choose(choice, (*value)?)));
-    choices.chain(schedule.canonical().actions.into_iter().map(Branch::Act)).chain([Branch::End]).collect()
+    let Schedule { actions, high_priority, .. } = schedule.canonical();
+    choices.chain(actions.into_iter().map(Branch::Act)).chain([Branch::End(high_priority)]).collect()
 }
 
 impl Node {
@@ -99,7 +100,7 @@ impl Process for Recording {
             match branch {
                 Branch::Choose(choice, value) => schedule.choices[choice] = Some(value),
                 Branch::Act(action) => schedule.actions.push(action),
-                Branch::End => {}
+                Branch::End(high_priority) => schedule.high_priority = high_priority,
             }
         }
         schedule.actions.reverse();
@@ -124,7 +125,7 @@ impl Process for Recording {
                 let (lane, text) = self.graph().describe(&Schedule::new(Vec::new(), vec![action])).remove(0);
                 format!("{lane}: {text}")
             }
-            Branch::End => "end".into(),
+            Branch::End(_) => "end".into(),
         }
     }
 

@@ -52,6 +52,8 @@ pub enum StopReason {
     Trials,
     /// The budget of time was spent.
     Time,
+    /// The budget of an application's steps was spent.
+    Steps,
     /// It was asked to stop.
     Interrupted,
 }
@@ -111,6 +113,9 @@ pub struct Summary {
     /// A profile for each rank, by trial index, for the baseline and the winner.
     #[serde(default)]
     pub profiles: BTreeMap<usize, Vec<Profile>>,
+    /// After tuning inside an application: the step from which the tuning has paid for itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub break_even: Option<u64>,
     /// Where the tuning's time went, in seconds.
     #[serde(default)]
     pub spent: BTreeMap<String, f64>,
@@ -125,6 +130,7 @@ impl Summary {
             stop,
             verdict: None,
             dropped: BTreeMap::new(),
+            break_even: None,
             profiles: BTreeMap::new(),
             spent: BTreeMap::new(),
         }

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rustc_hash::FxHashMap;
 
-use crate::{Graph, Issue};
+use crate::{Graph, Issue, MAX_STREAMS};
 
 /// One thing that the host does. Ops are indices into [`Graph::ops`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,12 +59,14 @@ pub struct Schedule {
     pub choices: Vec<Option<usize>>,
     /// What the host does, in order.
     pub actions: Vec<Action>,
+    /// A bit for each stream of high priority, whose work a GPU starts before that of the others.
+    pub high_priority: u64,
 }
 
 impl Schedule {
     /// An unchecked schedule: see [`Graph::check`].
     pub fn new(choices: Vec<Option<usize>>, actions: Vec<Action>) -> Self {
-        Self { choices, actions }
+        Self { choices, actions, high_priority: 0 }
     }
 
     /// One more than the highest stream used.
@@ -72,12 +74,19 @@ impl Schedule {
         self.actions.iter().filter_map(|action| action.stream()).max().map_or(0, |stream| stream + 1)
     }
 
+    /// Whether `stream` has high priority.
+    #[inline]
+    pub fn is_urgent(&self, stream: usize) -> bool {
+        stream < MAX_STREAMS && self.high_priority >> stream & 1 == 1
+    }
+
     /// The ops as they are issued, without the syncs.
     pub fn order(&self) -> Vec<Issue> {
         self.actions.iter().filter_map(|action| Some(Issue { op: action.op()?, stream: action.stream() })).collect()
     }
 
-    /// The same schedule, with streams numbered by their first op and events by their record.
+    /// The same schedule, with streams numbered by their first op and events by their record. Each
+    /// stream keeps its priority, unless all have the same.
     pub fn canonical(&self) -> Self {
         fn number(names: &mut FxHashMap<usize, usize>, name: usize) -> usize {
             let next = names.len();
@@ -100,15 +109,21 @@ impl Schedule {
             }
             Action::HostWait { event } => Action::HostWait { event: number(&mut events, event) },
         };
-        Self::new(self.choices.clone(), self.actions.iter().map(rename).collect())
+        let mut canonical = Self::new(self.choices.clone(), self.actions.iter().map(rename).collect());
+        if self.high_priority != 0 && !streams.keys().all(|&old| self.is_urgent(old)) {
+            let urgent = streams.iter().filter(|&(&old, &new)| self.is_urgent(old) && new < MAX_STREAMS);
+            canonical.high_priority = urgent.map(|(_, new)| 1 << new).sum();
+        }
+        canonical
     }
 
     /// A hash that is equal for renamings of one schedule. It is not stable between builds.
     pub fn fingerprint(&self) -> u64 {
         let pack = |kind: u64, id: usize, stream: usize| kind | (stream as u64) << 3 | (id as u64) << 24;
         let mut hasher = DefaultHasher::new();
-        self.choices.hash(&mut hasher);
-        for action in self.canonical().actions {
+        let canonical = self.canonical();
+        (&self.choices, canonical.high_priority).hash(&mut hasher);
+        for action in canonical.actions {
             hasher.write_u64(match action {
                 Action::Host { op } => pack(0, op, 0),
                 Action::Device { op, stream } => pack(1, op, stream),
@@ -130,7 +145,7 @@ impl Graph {
                 Action::Host { op } => self.label(op),
                 Action::Device { op, stream } => {
                     latest.insert(stream, &self.ops()[op].name);
-                    self.label(op)
+                    self.label(op) + if schedule.is_urgent(stream) { ", at high priority" } else { "" }
                 }
                 Action::Record { event, stream } => {
                     marks

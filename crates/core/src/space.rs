@@ -9,6 +9,8 @@
 //! be removed; a schedule tells which op caused each wait, so only one path leads to it; and there
 //! is no dead end, because recording right after the witness and waiting right before the op is
 //! always allowed. New streams are taken in order, so renamings do not arise.
+//!
+//! If the space has priorities, each stream gets one at the end. All high would be the same as none.
 
 use std::sync::Arc;
 
@@ -32,6 +34,8 @@ pub enum Decision {
     StreamWait { before: usize },
     /// Make the host wait for the event, before this action.
     HostWait { before: usize },
+    /// Give this stream high priority, or not.
+    Prioritise { stream: usize, high: bool },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +44,7 @@ enum Phase {
     Issue,
     Record { witness: usize },
     Wait { witness: usize, event: usize },
+    Prioritise { stream: usize },
     Complete,
 }
 
@@ -51,6 +56,7 @@ pub struct State {
     dag: Option<Arc<Dag>>,
     partial: Partial,
     streams_used: usize,
+    high_priority: u64,
     /// For each op, its predecessors that are not issued yet.
     lacking: Vec<u16>,
     ready: Vec<u16>,
@@ -73,7 +79,7 @@ impl Clone for State {
 
     // A depth-first walk copies a state at each branch, and this keeps it from allocating.
     fn clone_from(&mut self, source: &Self) {
-        (self.phase, self.streams_used) = (source.phase, source.streams_used);
+        (self.phase, self.streams_used, self.high_priority) = (source.phase, source.streams_used, source.high_priority);
         if self.dag.as_ref().map(Arc::as_ptr) != source.dag.as_ref().map(Arc::as_ptr) {
             self.dag.clone_from(&source.dag);
         }
@@ -91,16 +97,17 @@ impl State {
     }
 
     /// Finds what the newest op still lacks, or moves on.
-    fn settle(&mut self, end: usize) {
-        let (partial, newest) = (&self.partial, self.newest());
+    fn settle(&mut self, space: &Space) {
+        let (partial, newest, end) = (&self.partial, self.newest(), space.graph.ops().len());
         let awaited = self.dag.as_ref().expect("choices come first").awaited[newest].iter().copied();
         let lacking = awaited.filter(|&op| partial.reach(partial.last(), partial.lane_of(op)) < partial.position(op));
         self.phase = match lacking.max_by_key(|&op| partial.position(op)) {
             Some(witness) => Phase::Record { witness },
+            None if newest == end && space.priorities && self.streams_used > 1 => Phase::Prioritise { stream: 0 },
             None if newest == end => Phase::Complete,
             None if self.ready.is_empty() => {
                 self.partial.insert(self.partial.last() + 1, Verb::Op, self.partial.host(), end);
-                return self.settle(end);
+                return self.settle(space);
             }
             None => Phase::Issue,
         };
@@ -145,6 +152,9 @@ impl State {
 pub struct Space {
     graph: Graph,
     streams: usize,
+    priorities: bool,
+    /// For each choice, the values that may be taken.
+    values: Arc<Vec<Vec<usize>>>,
 }
 
 impl Space {
@@ -156,7 +166,33 @@ impl Space {
         if !(1..=MAX_STREAMS).contains(&streams) {
             return Err(GraphError::new(&[], format!("cannot use {streams} streams: the limit is 1 to {MAX_STREAMS}")));
         }
-        Ok(Self { graph: graph.clone(), streams })
+        let values = graph.choices().iter().map(|choice| (0..choice.values.len()).collect()).collect();
+        Ok(Self { graph: graph.clone(), streams, priorities: false, values: Arc::new(values) })
+    }
+
+    /// Sets whether streams may differ in priority. Only those of equal priority are interchangeable.
+    #[must_use]
+    pub fn with_priorities(self, priorities: bool) -> Self {
+        Self { priorities, ..self }
+    }
+
+    /// Whether streams may differ in priority.
+    pub fn has_priorities(&self) -> bool {
+        self.priorities
+    }
+
+    /// Keeps each choice's first value, and those for which `keep(choice, value)` holds.
+    #[must_use]
+    pub fn restricted(mut self, keep: impl Fn(usize, usize) -> bool) -> Self {
+        for (choice, values) in Arc::make_mut(&mut self.values).iter_mut().enumerate() {
+            values.retain(|&value| value == 0 || keep(choice, value));
+        }
+        self
+    }
+
+    /// The indices of the values that a choice may take.
+    pub fn values(&self, choice: usize) -> &[usize] {
+        &self.values[choice]
     }
 
     /// The most streams that a schedule uses.
@@ -198,6 +234,7 @@ impl Space {
             let mut take = |at: usize| taken.binary_search(&at).inspect_err(|&place| taken.insert(place, at));
             let decision = match state.phase {
                 Phase::Complete => None,
+                Phase::Prioritise { stream } => Some(Decision::Prioritise { stream, high: target.is_urgent(stream) }),
                 Phase::Choose { choice } => {
                     target.choices.get(choice).copied().flatten().map(|value| Decision::Choose { choice, value })
                 }
@@ -258,6 +295,7 @@ impl Process for Space {
             dag: None,
             partial: Partial::new(self.graph.ops().len(), self.streams),
             streams_used: 0,
+            high_priority: 0,
             lacking: Vec::new(),
             ready: Vec::new(),
             needs: Vec::new(),
@@ -270,9 +308,7 @@ impl Process for Space {
         out.clear();
         match state.phase {
             Phase::Choose { choice } => {
-                out.extend(
-                    (0..self.graph.choices()[choice].values.len()).map(|value| Decision::Choose { choice, value }),
-                );
+                out.extend(self.values[choice].iter().map(|&value| Decision::Choose { choice, value }));
             }
             Phase::Issue => {
                 let streams = self.streams.min(state.streams_used + 1);
@@ -287,12 +323,17 @@ impl Process for Space {
             }
             Phase::Record { witness } => state.records(witness, out),
             Phase::Wait { event, .. } => state.waits(event, out),
+            Phase::Prioritise { stream } => {
+                out.push(Decision::Prioritise { stream, high: false });
+                if state.high_priority.count_ones() as usize + 1 < state.streams_used {
+                    out.push(Decision::Prioritise { stream, high: true });
+                }
+            }
             Phase::Complete => {}
         }
     }
 
     fn advance(&self, state: &mut State, decision: Decision) {
-        let end = self.graph.ops().len();
         match (state.phase, decision) {
             (Phase::Choose { .. }, Decision::Choose { choice, value }) => {
                 state.choices[choice] = Some(value);
@@ -310,7 +351,7 @@ impl Process for Space {
                 }
                 state.streams_used = state.streams_used.max(stream.map_or(0, |stream| stream + 1));
                 state.partial.insert(state.partial.last() + 1, Verb::Op, stream.unwrap_or(self.streams), op);
-                state.settle(end);
+                state.settle(self);
             }
             (Phase::Record { witness }, Decision::Record { before }) => {
                 let event = state.partial.record(before + 1, state.partial.lane_of(witness));
@@ -328,14 +369,26 @@ impl Process for Space {
                 };
                 state.partial.insert(before + 1, Verb::Wait, lane, event);
                 state.needs.push((witness as u16, newest as u16));
-                state.settle(end);
+                state.settle(self);
+            }
+            (Phase::Prioritise { stream }, Decision::Prioritise { high, .. }) => {
+                state.high_priority |= u64::from(high) << stream;
+                state.phase = if stream + 1 < state.streams_used {
+                    Phase::Prioritise { stream: stream + 1 }
+                } else {
+                    Phase::Complete
+                };
             }
             _ => panic!("{decision:?} is not one of this state's decisions"),
         }
     }
 
     fn schedule(&self, state: &State) -> Schedule {
-        Schedule::new(state.choices.clone(), state.partial.actions())
+        Schedule {
+            choices: state.choices.clone(),
+            actions: state.partial.actions(),
+            high_priority: state.high_priority,
+        }
     }
 
     fn path(&self, schedule: &Schedule) -> Vec<Decision> {
@@ -354,6 +407,9 @@ impl Process for Space {
             Decision::Reuse { record } => format!("reuse the event of action {record}"),
             Decision::StreamWait { before } => format!("stream waits before action {before}"),
             Decision::HostWait { before } => format!("host waits before action {before}"),
+            Decision::Prioritise { stream, high } => {
+                format!("stream {stream} has {} priority", if high { "high" } else { "normal" })
+            }
         }
     }
 }

@@ -15,6 +15,8 @@ pub(crate) enum Feature {
     Covers(usize, usize),
     /// Both are device ops, and the second cannot start until the first is done.
     Queues(usize, usize),
+    /// The op is on a stream of high priority.
+    Urgent(usize),
 }
 
 impl Feature {
@@ -23,6 +25,9 @@ impl Feature {
         let knows = |clock: usize, op: Placed| op.stream.is_some_and(|stream| facts.clocks[clock + stream] >= op.place);
         match self {
             Self::Choice(choice, value) => facts.choices[choice] == Some(value),
+            Self::Urgent(op) => {
+                facts.ops[op].and_then(|op| op.stream).is_some_and(|stream| facts.high_priority >> stream & 1 == 1)
+            }
             Self::Before(a, b) => both(a, b).is_some_and(|(a, b)| a.place < b.place),
             Self::Together(a, b) => both(a, b).is_some_and(|(a, b)| a.stream.is_some() && a.stream == b.stream),
             Self::HostWaits(a, b) => both(a, b).is_some_and(|(a, b)| knows(b.host_clock, a)),
@@ -47,6 +52,7 @@ impl Feature {
                 format!("{} is issued before {}", name(b), name(a))
             }
             Self::Before(a, b) => format!("{} {} issued before {}", name(a), pick("is", "is not"), name(b)),
+            Self::Urgent(op) => format!("{} {} high priority", name(op), pick("has", "does not have")),
             Self::Together(a, b) => format!("{} and {} {} a stream", name(a), name(b), pick("share", "do not share")),
             Self::HostWaits(a, b) => {
                 format!("the host {} for {} before it issues {}", pick("waits", "does not wait"), name(a), name(b))
@@ -94,6 +100,7 @@ pub(crate) struct Facts {
     choices: Vec<Option<usize>>,
     ops: Vec<Option<Placed>>,
     clocks: Vec<usize>,
+    high_priority: u64,
 }
 
 /// The features of one graph.
@@ -132,6 +139,7 @@ impl Catalogue {
                     .map(|(a, b)| Feature::Before(a, b)),
             )
             .chain(pairs().filter(|&(a, b)| device(a) && device(b)).map(|(a, b)| Feature::Together(a, b)))
+            .chain(ops.iter().copied().filter(|&op| device(op)).map(Feature::Urgent))
             .chain(either().map(|(a, b)| Feature::HostWaits(a, b)))
             .chain(either().filter(|&(_, b)| device(b)).map(|(a, b)| Feature::Covers(a, b)))
             .chain(either().filter(|&(a, b)| device(b) && !dag.precedes(a, b)).map(|(a, b)| Feature::Queues(a, b)))
@@ -173,6 +181,6 @@ impl Catalogue {
             }
             *stream.map_or(&mut host, |stream| &mut streams[stream]) = clock;
         }
-        Facts { choices: schedule.choices, ops, clocks }
+        Facts { choices: schedule.choices, ops, clocks, high_priority: schedule.high_priority }
     }
 }

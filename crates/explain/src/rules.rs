@@ -205,6 +205,7 @@ impl Rules {
         rules.decisions = worth::rank(graph, &measured, &seconds);
 
         let space = Space::new(graph, trials.iter().map(|trial| trial.0.streams()).max()?.max(1)).ok()?;
+        let space = space.with_priorities(trials.iter().any(|trial| trial.0.high_priority != 0));
         let count = if trials.len() <= FEW_TRIALS { (MODELLED.0 / graph.ops().len()).min(MODELLED.1) } else { 0 };
         let unmeasured: Vec<_> = (0..count).map(|_| unmeasured(&space, &trials, &mut rng)).collect();
         facts.extend(unmeasured.iter().map(|schedule| rules.catalogue.facts(schedule)));

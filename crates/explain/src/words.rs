@@ -29,8 +29,12 @@ fn finding(run: &Run) -> String {
     let [low, high] = verdict.speedup_interval;
     match verdict.rounds.len() {
         _ if verdict.significant => format!(
-            "The best schedule is {:.3}× as fast as the baseline (95% interval {low:.3} to {high:.3}).",
-            verdict.speedup
+            "The best schedule is {:.3}× as fast as the baseline (95% interval {low:.3} to {high:.3}).{}",
+            verdict.speedup,
+            summary
+                .and_then(|summary| summary.break_even)
+                .map(|step| format!(" The tuning breaks even at step {step}."))
+                .unwrap_or_default()
         ),
         1 => "No other schedule finished the race, so the baseline is kept.".into(),
         _ => format!("The gain is within noise (95% interval {low:.3} to {high:.3}), so the baseline is kept."),
@@ -69,6 +73,16 @@ pub fn changes(graph: &Graph, from: &Schedule, to: &Schedule) -> Vec<String> {
             0 | 1 => changes.push("All device ops share one stream.".into()),
             streams => changes.extend((0..streams).map(|stream| format!("Stream {stream} runs {}.", on(stream)))),
         }
+    }
+
+    let urgent = |order: &[(&'_ str, Option<usize>)], schedule: &Schedule| {
+        let urgent = order.iter().filter(|issue| issue.1.is_some_and(|stream| schedule.is_urgent(stream)));
+        urgent.map(|issue| issue.0.to_owned()).collect::<std::collections::BTreeSet<_>>()
+    };
+    match (urgent(&old, &from), urgent(&new, &to)) {
+        (old, new) if old == new => {}
+        (_, new) if new.is_empty() => changes.push("All streams have the same priority.".into()),
+        (_, new) => changes.push(format!("High priority goes to {}.", list(new.iter().map(String::as_str).collect()))),
     }
 
     // The ops outside a longest common subsequence are the fewest moves that explain the new order.

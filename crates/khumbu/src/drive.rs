@@ -1,5 +1,6 @@
 //! The tuning loop, with its budget and its run folder.
 
+use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use khumbu_core::{Graph, Run, Schedule, Source, StopReason};
@@ -8,13 +9,14 @@ use khumbu_search::{Evaluator, Failure, Goal, Solver, SolverKind, Tuning};
 use khumbu_store::{InFlight, RunFolder};
 
 use crate::crash::LastWords;
-use crate::tuner::Options;
+use crate::online::Meter;
+use crate::options::Options;
 use crate::{Progress, file_error, provenance};
 
 struct Files {
     folder: RunFolder,
     note: InFlight,
-    _last_words: LastWords,
+    _last_words: Option<LastWords>,
 }
 
 fn describe(options: &Options, graph: &Graph, custom: bool, baseline: Option<String>, source: Source) -> Run {
@@ -30,12 +32,19 @@ fn describe(options: &Options, graph: &Graph, custom: bool, baseline: Option<Str
         ("baseline", baseline),
     ];
     provenance.options.clone_from(&options.notes);
+    provenance.hardware.clone_from(&options.hardware);
     provenance.options.extend(named.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
     (provenance.source, provenance.seed, provenance.subject) = (source, search.seed, options.subject.clone());
     Run::new(graph.clone(), provenance)
 }
 
-fn open(options: &Options, run: &mut Run, baseline: Option<&Schedule>) -> Result<Option<Files>, khumbu_store::Error> {
+/// A crash is blamed on the schedule in flight if the process is `ours`, and not in an application's time loop.
+fn open(
+    options: &Options,
+    run: &mut Run,
+    baseline: Option<&Schedule>,
+    ours: bool,
+) -> Result<Option<Files>, khumbu_store::Error> {
     let Some(path) = &options.out else { return Ok(None) };
     let mut now = run.provenance.clone();
     let folder = if options.resume { RunFolder::resume(path, run) } else { RunFolder::create(path, run) }?;
@@ -56,7 +65,7 @@ fn open(options: &Options, run: &mut Run, baseline: Option<&Schedule>) -> Result
         folder.describe(run)?;
     }
     let note = InFlight::open(&folder)?;
-    Ok(Some(Files { _last_words: LastWords::to(note.file()), folder, note }))
+    Ok(Some(Files { _last_words: ours.then(|| LastWords::to(note.file())), folder, note }))
 }
 
 /// `solver` comes with whether it is the user's own, and `baseline` with where it is from.
@@ -67,16 +76,18 @@ pub(crate) fn drive(
     baseline: Option<(Schedule, String)>,
     source: Source,
     evaluator: &mut dyn Evaluator,
+    meter: Option<&Meter>,
 ) -> Result<Run, Error> {
     if options.trials == Some(0) {
         return Err(Error::Input("a tuning needs at least one trial".into()));
     }
     let (baseline, origin) = baseline.unzip();
     let mut run = describe(&options, graph, custom, origin, source);
-    let mut files = open(&options, &mut run, baseline.as_ref()).map_err(file_error)?;
+    let mut files = open(&options, &mut run, baseline.as_ref(), meter.is_none()).map_err(file_error)?;
     let mut unfinished = files.as_mut().and_then(|files| files.note.unfinished(&run));
     let mut tuning = Tuning::new(run, solver, baseline);
     options.race_rounds.into_iter().for_each(|rounds| tuning.race_rounds(rounds));
+    let mut progress = options.progress.take().unwrap_or_else(|| Box::new(drop));
     let stopped = || options.stop.load(Relaxed);
     let fatal = |failure: Failure| Error::Failed(failure.to_string());
 
@@ -84,11 +95,13 @@ pub(crate) fn drive(
         let trials = tuning.run().trials.len();
         let by_trials = options.trials.map_or(0.0, |most| trials as f64 / most as f64);
         let by_time = options.time.filter(|_| trials > 0).map_or(0.0, |time| tuning.elapsed() / time.as_secs_f64());
-        (options.progress)(Progress { trials, fastest: tuning.fastest(), done: by_trials.max(by_time).min(1.0) });
+        let by_steps = meter.map_or(0.0, Meter::searched);
+        progress(Progress { trials, fastest: tuning.fastest(), done: by_trials.max(by_time).max(by_steps).min(1.0) });
         let next = match () {
             () if stopped() => break StopReason::Interrupted,
             () if by_trials >= 1.0 => break StopReason::Trials,
             () if by_time >= 1.0 => break StopReason::Time,
+            () if by_steps >= 1.0 && trials > 0 => break StopReason::Steps,
             // Without its baseline a run has nothing to check results against, so that is always retried.
             () => unfinished.take().filter(|_| trials > 0).or_else(|| Some((tuning.propose()?, None))),
         };
@@ -101,7 +114,13 @@ pub(crate) fn drive(
                     .map_err(|cause| Error::Failed(format!("the solver proposed an illegal schedule: {cause}")))?;
                 files.iter_mut().try_for_each(|files| files.note.begin(tuning.run(), &schedule)).map_err(file_error)?;
                 match tuning.measure(schedule, evaluator) {
+                    Err(Failure::Interrupted) if meter.is_some_and(Meter::is_spent) => break StopReason::Steps,
                     Err(Failure::Interrupted) => break StopReason::Interrupted,
+                    // The next job goes past a schedule that ended this one, as one that poisons a GPU's context does.
+                    Err(Failure::Fatal(cause)) => {
+                        files.iter().for_each(|files| drop(writeln!(files.note.file(), "{cause}")));
+                        return Err(Error::Failed(cause));
+                    }
                     trial => trial.map_err(fatal)?,
                 }
             }
@@ -113,11 +132,12 @@ pub(crate) fn drive(
         note.remove();
         folder
     });
-    (options.progress)(Progress { trials: tuning.run().trials.len(), fastest: tuning.fastest(), done: 1.0 });
+    progress(Progress { trials: tuning.run().trials.len(), fastest: tuning.fastest(), done: 1.0 });
     if let Some((folder, tree)) = folder.as_ref().and_then(|folder| Some((folder, tuning.solver().to_dot()?))) {
         folder.write("tree.dot", &tree).map_err(file_error)?;
     }
-    let run = tuning.finish(stop, evaluator, &stopped).map_err(fatal)?;
+    let mut run = tuning.finish(stop, evaluator, &stopped).map_err(fatal)?;
+    meter.inspect(|meter| meter.conclude(&mut run));
     if let Some(folder) = folder {
         folder
             .finish(&run)

@@ -29,11 +29,13 @@ mod collective;
 mod crash;
 mod drive;
 mod live;
+mod online;
+mod options;
+mod orders;
 mod provenance;
+mod saved;
 mod tuner;
 mod watchdog;
-
-use std::path::Path;
 
 pub use collective::CollectiveOp;
 pub use khumbu_collectives as collectives;
@@ -42,6 +44,7 @@ pub use khumbu_comm::Comm;
 /// Graphs, schedules and the decision process.
 pub use khumbu_core as graph;
 pub use khumbu_explain as explain;
+pub use khumbu_runtime::cuda;
 pub use khumbu_runtime::{
     Buffer, Buffers, Context, Declared, DeviceOp, Element, Error, HostContext, HostOp, OpBuilder, Outcome, Parameter,
     Program, Region, Step, View, ViewMut,
@@ -49,7 +52,8 @@ pub use khumbu_runtime::{
 pub use khumbu_search as search;
 pub use khumbu_store as store;
 pub use khumbu_teams as teams;
-pub use provenance::other_hardware;
+pub use online::Online;
+pub use saved::load_schedule;
 pub use tuner::{External, Progress, Tuned, Tuner};
 
 /// Runs `program` once on each of `ranks` threads, and returns each one's result.
@@ -60,13 +64,9 @@ pub fn launch<R: Send>(ranks: usize, program: impl Fn(Comm) -> Result<R, Error> 
     khumbu_comm::launch(ranks, program)
 }
 
-/// Loads the schedule in a file, such as a run's `best.json`, into `step`. Every rank must call it.
-///
-/// # Errors
-/// If the file is not a schedule, or was made for another graph.
-pub fn load_schedule(step: &mut Step, path: impl AsRef<Path>) -> Result<(), Error> {
-    let schedule = store::read_schedule(step.graph(), path.as_ref()).map_err(file_error)?;
-    step.load(&schedule)
+/// Says so on stderr if `run` was made on other hardware than `step` runs on.
+pub fn warn_of_other_hardware(run: &graph::Run, step: &Step) {
+    provenance::warn(run, &provenance::hardware(step.gpu()));
 }
 
 fn file_error(error: store::Error) -> Error {

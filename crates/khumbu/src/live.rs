@@ -1,16 +1,16 @@
-//! Measuring a program on all its ranks. Rank 0 decides, and broadcasts each order; all obey it.
+//! Measuring a program on all its ranks, from a state that is reset.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use khumbu_comm::Comm;
-use khumbu_core::{NamedSchedule, Profile, Schedule};
-use khumbu_runtime::{Bench, Error, Fault};
+use khumbu_core::{Profile, Schedule};
+use khumbu_runtime::{Bench, Coordinator, Error, Fault, Step};
 use khumbu_search::{Effort, Evaluator, Failure};
-use serde::{Deserialize, Serialize};
 
-use crate::watchdog::Watchdog;
+use crate::orders::{Order, Reply};
+use crate::watchdog::{self, Watchdog};
 
 /// Short steps are run in batches of about this many seconds, so that the clock and the barrier vanish.
 const BATCH: f64 = 5e-4;
@@ -18,29 +18,11 @@ const BATCH: f64 = 5e-4;
 const LONG_STEP: f64 = 0.02;
 const PROFILED_STEPS: usize = 5;
 
-#[derive(Serialize, Deserialize)]
-enum Order {
-    Load(NamedSchedule),
-    Check,
-    Time(usize),
-    Profile,
-    /// The loaded schedule has won.
-    Done,
-    /// The tuning failed; the flag says whether on bad input.
-    Failed(bool, String),
-}
-
-#[derive(Default)]
-struct Reply {
-    seconds: f64,
-    profiles: Vec<Profile>,
-}
-
 pub(crate) struct Live<'a> {
     bench: Bench<'a>,
-    comm: Comm,
+    ranks: Rc<dyn Coordinator>,
     watchdog: Watchdog,
-    /// The loaded schedule, as JSON.
+    /// What the watchdog says of the loaded schedule.
     loaded: Arc<str>,
     /// Each schedule's rough seconds a step, by fingerprint.
     paces: HashMap<u64, f64>,
@@ -48,25 +30,25 @@ pub(crate) struct Live<'a> {
     has_baseline: bool,
 }
 
-fn encode(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("plain data")
-}
-
-fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(bytes).map_err(|cause| Error::Failed(format!("the ranks are out of step: {cause}")))
-}
-
 impl<'a> Live<'a> {
-    pub fn new(mut bench: Bench<'a>, timeout: Duration) -> Result<Self, Error> {
-        let comm = bench.step().comm().duplicate()?;
-        let watchdog = Watchdog::start(comm.rank(), timeout, bench.running());
-        Ok(Self { bench, comm, watchdog, loaded: "".into(), paces: HashMap::new(), current: None, has_baseline: false })
+    pub fn new(step: &'a mut Step, tolerance: Option<f64>, timeout: Duration) -> Result<Self, Error> {
+        let (ranks, watchdog) = (khumbu_runtime::ranks(step), Watchdog::start(step, timeout));
+        let bench = Bench::new(step, tolerance)?;
+        Ok(Self {
+            bench,
+            ranks,
+            watchdog,
+            loaded: "before the first schedule".into(),
+            paces: HashMap::new(),
+            current: None,
+            has_baseline: false,
+        })
     }
 
     fn obey(&mut self, order: &Order) -> Result<Result<Reply, Fault>, Error> {
-        let Self { bench, comm, watchdog, loaded, .. } = self;
+        let Self { bench, watchdog, loaded, .. } = self;
         if let Order::Load(named) = order {
-            *loaded = encode(named).into();
+            *loaded = watchdog::under(named);
         }
         watchdog.watch(loaded, || match order {
             Order::Load(named) => {
@@ -74,48 +56,39 @@ impl<'a> Live<'a> {
                 bench.step().load(&schedule).map(|()| Ok(Reply::default()))
             }
             Order::Check => Ok(bench.check()?.map(|()| Reply::default())),
-            Order::Time(steps) => Ok(bench.time(*steps)?.map(|seconds| Reply { seconds, ..Reply::default() })),
-            Order::Profile => {
-                let (seconds, profile) = match bench.profile()? {
-                    Ok(profiled) => profiled,
-                    Err(fault) => return Ok(Err(fault)),
-                };
-                let (all, lengths) = comm.gatherv(encode(&profile).as_bytes(), 0)?;
-                let mut rest = &all[..];
-                let profiles = lengths
-                    .iter()
-                    .map(|&length| decode(rest.split_off(..length).unwrap_or_default()))
-                    .collect::<Result<_, _>>()?;
-                Ok(Ok(Reply { seconds, profiles }))
-            }
-            Order::Done => Ok(Ok(Reply::default())),
-            Order::Failed(true, cause) => Err(Error::Input(cause.clone())),
-            Order::Failed(false, cause) => Err(Error::Failed(cause.clone())),
+            Order::Time(steps) => bench.time(*steps).map(Reply::timed),
+            Order::Profile => bench.profile().map(Reply::profiled),
+            Order::Done | Order::Failed(..) => Ok(Ok(Reply::default())),
         })
     }
 
     /// What every rank but 0 does.
     pub fn follow(&mut self) -> Result<(), Error> {
         loop {
-            let order = decode(&self.comm.broadcastv(&[], 0)?)?;
-            drop(self.obey(&order)?);
-            if matches!(order, Order::Done) {
-                return Ok(());
+            match Order::share(None, &*self.ranks)? {
+                Order::Done => return Ok(()),
+                order => drop(self.obey(&order)?),
             }
         }
     }
 
+    /// Returns the program to the state that it came in.
+    pub fn reset(mut self) -> Result<(), Error> {
+        self.bench.reset()
+    }
+
     fn command(&mut self, order: &Order) -> Result<Reply, Failure> {
-        let sent = self.watchdog.watch(&self.loaded, || self.comm.broadcastv(encode(order).as_bytes(), 0));
-        let reply = sent.map_err(Error::from).and_then(|_| self.obey(order));
-        reply.map_err(|error| Failure::Fatal(error.to_string()))?.map_err(Failure::Trial)
+        let sent = self.watchdog.watch(&self.loaded, || Order::share(Some(order), &*self.ranks));
+        sent.and_then(|order| self.obey(&order))
+            .map_err(|error| Failure::Fatal(error.to_string()))?
+            .map_err(Failure::Trial)
     }
 
     /// Releases the other ranks, with the winner loaded or with the error.
     pub fn dismiss(&mut self, outcome: Result<&Schedule, &Error>) -> Result<(), Error> {
         let last = match outcome {
             Ok(best) => self.load(best).and_then(|_| self.command(&Order::Done)),
-            Err(error) => self.command(&Order::Failed(matches!(error, Error::Input(_)), error.to_string())),
+            Err(error) => self.command(&Order::failed(error)),
         };
         outcome.map_err(Error::clone).and(last.map(drop).map_err(|failure| Error::Failed(failure.to_string())))
     }

@@ -1,6 +1,5 @@
-//! The tuner's options, and the three things that it can tune.
+//! The tuner, and the things that it can tune.
 
-use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,16 +7,18 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use khumbu_core::{Graph, Recording, Run, Schedule, Source, Space};
-use khumbu_runtime::{Bench, Error, Program, Step};
+use khumbu_runtime::{Error, Program, Step};
 use khumbu_search::{Evaluator, Search, Solver};
 
+use crate::Online;
 use crate::drive::drive;
-use crate::file_error;
 use crate::live::Live;
+use crate::options::Options;
+use crate::watchdog::Watchdog;
 
-/// The budget of a program's tuning, and of any other, if none is set.
+/// The budget of a program's tuning, if none is set.
 const DEFAULT_TIME: Duration = Duration::from_secs(8);
-const DEFAULT_TRIALS: usize = 100;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How far a tuning has come. It is reported after each trial.
 #[derive(Clone, Copy, Debug)]
@@ -29,26 +30,6 @@ pub struct Progress {
     pub fastest: Option<f64>,
     /// The share of the budget that is spent; 1 once the final race begins.
     pub done: f64,
-}
-
-type MakeSolver = Box<dyn FnOnce(Space) -> Box<dyn Solver>>;
-
-pub(crate) struct Options {
-    pub search: Search,
-    pub solver: Option<MakeSolver>,
-    pub streams: usize,
-    pub trials: Option<usize>,
-    pub time: Option<Duration>,
-    pub race_rounds: Option<usize>,
-    pub baseline: Option<PathBuf>,
-    pub out: Option<PathBuf>,
-    pub resume: bool,
-    pub subject: BTreeMap<String, String>,
-    pub notes: BTreeMap<String, String>,
-    pub progress: Box<dyn FnMut(Progress)>,
-    pub stop: Arc<AtomicBool>,
-    tolerance: Option<f64>,
-    timeout: Duration,
 }
 
 /// Searches for the fastest schedule of a [`Program`], of a [`Recording`], or of a graph with an
@@ -67,24 +48,7 @@ pub struct External<E>(Graph, E);
 
 impl<S> Tuner<S> {
     fn of(subject: S) -> Self {
-        let options = Options {
-            search: Search::default(),
-            solver: None,
-            streams: 2,
-            trials: None,
-            time: None,
-            race_rounds: None,
-            baseline: None,
-            out: None,
-            resume: false,
-            subject: BTreeMap::new(),
-            notes: BTreeMap::new(),
-            progress: Box::new(drop),
-            stop: Arc::default(),
-            tolerance: None,
-            timeout: Duration::from_secs(300),
-        };
-        Self { subject, options }
+        Self { subject, options: Options { streams: 2, ..Options::default() } }
     }
 
     fn set(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -103,7 +67,7 @@ impl<S> Tuner<S> {
     }
 
     /// Uses a solver of one's own, except on a recording.
-    pub fn solver<T: Solver + 'static>(self, make: impl FnOnce(Space) -> T + 'static) -> Self {
+    pub fn solver<T: Solver + 'static>(self, make: impl FnOnce(Space) -> T + Send + 'static) -> Self {
         self.set(|options| options.solver = Some(Box::new(|space| Box::new(make(space)))))
     }
 
@@ -148,44 +112,31 @@ impl<S> Tuner<S> {
     }
 
     /// Calls `report` after each trial.
-    pub fn progress(self, report: impl FnMut(Progress) + 'static) -> Self {
-        self.set(|options| options.progress = Box::new(report))
+    pub fn progress(self, report: impl FnMut(Progress) + Send + 'static) -> Self {
+        self.set(|options| options.progress = Some(Box::new(report)))
     }
 
     /// Ends the tuning, with the best so far and no race, soon after `flag` is set.
     pub fn stop_on(self, flag: Arc<AtomicBool>) -> Self {
         self.set(|options| options.stop = flag)
     }
+
+    /// For a program: sets how far a float output may be from the baseline's, relative to its own
+    /// magnitude plus its buffer's mean magnitude. The default is 1e-9 for `f64` and 1e-4 for `f32`.
+    pub fn tolerance(self, tolerance: f64) -> Self {
+        self.set(|options| options.tolerance = Some(tolerance))
+    }
+
+    /// For a program: sets how long a step or a preparation may take before it counts as hung. Then
+    /// a watchdog names the op, and **ends the process**. The default is five minutes, and no limit
+    /// inside an application's time loop.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|options| options.timeout = Some(timeout))
+    }
 }
 
-impl Options {
-    /// The baseline, and where it is from. `own` is the program's.
-    fn baseline(&self, graph: &Graph, own: Option<Schedule>) -> Result<(Schedule, String), Error> {
-        let Some(path) = &self.baseline else {
-            let plain = || (graph.default_schedule(), "declaration order on one stream".into());
-            return Ok(own.map_or_else(plain, |own| (own, "the program's own schedule".into())));
-        };
-        Ok((
-            khumbu_store::read_schedule(graph, path).map_err(file_error)?.canonical(),
-            format!("the schedule in {}", path.display()),
-        ))
-    }
-
-    fn tune_graph(mut self, graph: &Graph, own: Option<Schedule>, evaluator: &mut dyn Evaluator) -> Result<Run, Error> {
-        let (space, baseline) = (Space::new(graph, self.streams)?, self.baseline(graph, own)?);
-        self.subject.insert("streams".into(), self.streams.to_string());
-        let custom = self.solver.is_some();
-        let solver = match self.solver.take() {
-            Some(make) => make(space),
-            None => self.search.build(space),
-        };
-        drive(self, graph, (solver, custom), Some(baseline), Source::Measured, evaluator)
-    }
-
-    fn by_trials(mut self) -> Self {
-        self.trials = self.trials.or(self.time.is_none().then_some(DEFAULT_TRIALS));
-        self
-    }
+pub(crate) fn winner(run: &Run) -> &Schedule {
+    &run.trials[run.best().expect("a run that ends has a winner")].schedule
 }
 
 impl Tuner<Program> {
@@ -194,44 +145,92 @@ impl Tuner<Program> {
         Self::of(program)
     }
 
-    /// Sets how far a float output may be from the baseline's, relative to its own magnitude plus
-    /// its buffer's mean magnitude. The default is 1e-9 for `f64` and 1e-4 for `f32`.
-    pub fn tolerance(self, tolerance: f64) -> Self {
-        self.set(|options| options.tolerance = Some(tolerance))
-    }
-
-    /// Sets how long a step or a preparation may take before it counts as hung. Then a watchdog
-    /// names the op, and **ends the process**. The default is five minutes.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        self.set(|options| options.timeout = timeout)
-    }
-
     /// Collective: tunes, and returns the program with the winner loaded and its buffers as they were.
     ///
     /// # Errors
     /// On every rank, if the program or an option is wrong, the baseline fails, communication fails,
     /// or the run folder cannot be written. Other schedules that fail are only failed trials.
     pub fn tune(self) -> Result<Tuned, Error> {
-        let (mut step, mut options) = (self.subject.build()?, self.options);
-        let (graph, rank, ranks) = (step.graph().clone(), step.comm().rank(), step.comm().size());
-        let mut limits = [options.tolerance.unwrap_or(f64::NAN), options.timeout.as_secs_f64()];
-        step.comm().broadcast(&mut limits, 0)?;
-        let bench = Bench::new(&mut step, Some(limits[0]).filter(|tolerance| !tolerance.is_nan()));
-        let own = bench.baseline(options.streams.max(1))?;
-        let mut live = Live::new(bench, Duration::try_from_secs_f64(limits[1]).unwrap_or(Duration::MAX))?;
-        let record = if rank == 0 {
-            options.time = options.time.or(options.trials.is_none().then_some(DEFAULT_TIME));
-            options.subject.insert("ranks".into(), ranks.to_string());
-            let run = options.tune_graph(&graph, own, &mut live);
-            live.dismiss(
-                run.as_ref().map(|run| &run.trials[run.best().expect("a run that ends has a winner")].schedule),
-            )?;
-            run.ok()
-        } else {
-            live.follow().map(|()| None)?
-        };
-        drop(live);
+        let mut step = self.subject.build()?;
+        let record = Tuner { subject: &mut step, options: self.options }.tune()?;
         Ok(Tuned { step, record })
+    }
+}
+
+impl<'a> Tuner<&'a mut Step> {
+    /// Tunes or checks a program that is already built.
+    pub fn on(step: &'a mut Step) -> Self {
+        Self::of(step)
+    }
+
+    /// Collective: tunes, loads the winner, and leaves the buffers as they were. Rank 0 gets the run.
+    ///
+    /// # Errors
+    /// As for a [`Program`]. Then the schedule that was loaded stays.
+    pub fn tune(self) -> Result<Option<Run>, Error> {
+        let step = self.subject;
+        let mut options = self.options.for_step(step)?;
+        let (before, leads) = (step.schedule().clone(), khumbu_runtime::ranks(step).rank() == 0);
+        options.time = options.time.or(options.trials.is_none().then_some(DEFAULT_TIME));
+        let plan = leads.then(|| options.space_of(step));
+        let mut live = Live::new(step, options.tolerance, options.timeout.unwrap_or(DEFAULT_TIMEOUT))?;
+        let record = match plan {
+            Some(plan) => {
+                let run = plan.and_then(|(space, baseline)| options.search(space, baseline, &mut live, None));
+                live.dismiss(run.as_ref().map(winner)).map(|()| run.ok())
+            }
+            None => live.follow().map(|()| None),
+        };
+        let reset = live.reset();
+        let record = record.inspect_err(|_| drop(step.load(&before)))?;
+        reset.map(|()| record)
+    }
+
+    /// Collective: begins to tune inside the application's own time loop, which then calls
+    /// [`Online::step`]. It has settled on the winner after at most `steps`.
+    ///
+    /// No step is repeated, so results cannot be compared. A choice or a parameter therefore takes only
+    /// the baseline's value, those that passed in the run folder's trials, and those that are
+    /// [declared equivalent](Program::equivalent). The run folder is always resumed: if it holds
+    /// a tuning that spent as many steps, its winner is used from the first step on.
+    ///
+    /// ```
+    /// # use khumbu::{Program, Tuner};
+    /// # khumbu::launch(2, |comm| {
+    /// let mut program = Program::new("count", &comm);
+    /// let [a, b] = ["a", "b"].map(|name| program.buffer(name, vec![0]));
+    /// program.device("a").writes(a).run(move |op| op.write(a)[0] += 1);
+    /// program.device("b").writes(b).run(move |op| op.write(b)[0] += 2);
+    /// let mut step = program.build()?;
+    ///
+    /// let mut online = Tuner::on(&mut step).online(100)?;
+    /// for _ in 0..150 {
+    ///     online.step(&mut step)?;
+    /// }
+    /// assert!(online.is_settled() && step.buffers().get(a) == [150]);
+    /// # Ok(())
+    /// # })?;
+    /// # Ok::<(), khumbu::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// On every rank, if an option is wrong, or the run folder is of another program.
+    pub fn online(self, steps: usize) -> Result<Online, Error> {
+        let options = self.options.for_step(self.subject)?;
+        Online::start(self.subject, options, steps)
+    }
+
+    /// Collective: looks for mistakes in what the ops declare, and returns a sentence for each. It
+    /// delays each op as long as the graph allows, to find pairs that lack a dependency, and compares the
+    /// buffers around each op, to find writes that were not declared. The buffers end as they were.
+    ///
+    /// # Errors
+    /// If an op fails in the declared order.
+    pub fn check(self) -> Result<Vec<String>, Error> {
+        let timeout = self.options.for_step(self.subject)?.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let what =
+            "during the check\nAn op that waits for another rank must name its channel, or be declared collective.";
+        Watchdog::start(self.subject, timeout).watch(&what.into(), || khumbu_runtime::check(self.subject))
     }
 }
 
@@ -246,14 +245,14 @@ impl Tuner<Recording> {
     /// # Errors
     /// If an option is wrong, or the run folder cannot be written.
     pub fn tune(self) -> Result<Run, Error> {
-        let (mut recording, options) = (self.subject, self.options.by_trials());
+        let (mut recording, options) = (self.subject, self.options.without_step());
         let graph = khumbu_core::Process::graph(&recording).clone();
         let baseline = options.baseline.as_ref().map(|_| options.baseline(&graph, None)).transpose()?;
         if baseline.as_ref().is_some_and(|baseline| recording.measurement(&baseline.0).is_none()) {
             return Err(Error::Input("the baseline is not one of the recorded schedules, so it has no time".into()));
         }
         let solver = options.search.build(recording.clone());
-        drive(options, &graph, (solver, false), baseline, Source::Replayed, &mut recording)
+        drive(options, &graph, (solver, false), baseline, Source::Replayed, &mut recording, None)
     }
 }
 
@@ -269,7 +268,10 @@ impl<E: Evaluator> Tuner<External<E>> {
     /// If an option is wrong, every trial fails, or the run folder cannot be written.
     pub fn tune(self) -> Result<Run, Error> {
         let External(graph, mut evaluator) = self.subject;
-        self.options.by_trials().tune_graph(&graph, None, &mut evaluator)
+        let mut options = self.options.without_step();
+        let (space, baseline) = (Space::new(&graph, options.streams)?, options.baseline(&graph, None)?);
+        options.subject.insert("streams".into(), options.streams.to_string());
+        options.search(space, baseline, &mut evaluator, None)
     }
 }
 

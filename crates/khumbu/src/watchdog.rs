@@ -5,12 +5,15 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use khumbu_core::NamedSchedule;
+use khumbu_runtime::Step;
+
 use crate::crash::LastWords;
 
 /// Time for the other ranks' watchdogs to say where they are.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// When the work in hand began, and its schedule as JSON.
+/// When the work in hand began, and what it is.
 type Watched = Option<(Instant, Arc<str>)>;
 
 pub(crate) struct Watchdog {
@@ -19,9 +22,15 @@ pub(crate) struct Watchdog {
     _alive: Sender<()>,
 }
 
+/// What the watchdog says of work under a schedule.
+pub(crate) fn under(schedule: &NamedSchedule) -> Arc<str> {
+    let advice = "Resume the run to go past it, or raise the time-out.";
+    format!("under the schedule {}\n{advice}", crate::orders::encode(schedule)).into()
+}
+
 impl Watchdog {
-    /// `running` names the ops that the rank is in.
-    pub fn start(rank: usize, limit: Duration, running: impl Fn() -> Vec<String> + Send + 'static) -> Self {
+    pub fn start(step: &Step, limit: Duration) -> Self {
+        let (rank, running) = (khumbu_runtime::ranks(step).rank(), khumbu_runtime::running(step));
         let (watched, (alive, ended)) = (Arc::<Mutex<Watched>>::default(), mpsc::channel());
         let shared = Arc::clone(&watched);
         std::thread::spawn(move || {
@@ -31,7 +40,7 @@ impl Watchdog {
                     .unwrap_or_else(PoisonError::into_inner)
                     .clone()
                     .filter(|watched| watched.0.elapsed() > limit);
-                let Some((_, schedule)) = late else { continue };
+                let Some((_, work)) = late else { continue };
                 let ops = running();
                 let place = if ops.is_empty() {
                     "waiting for other ranks".into()
@@ -39,9 +48,7 @@ impl Watchdog {
                     format!("in op {:?}", ops.join("\" and \"")).replace("\\\"", "\"")
                 };
                 let cause = format!("rank {rank} was stuck for {} {place}", humantime::format_duration(limit));
-                eprintln!(
-                    "error: {cause}, under the schedule {schedule}\nResume the run to go past it, or raise the time-out."
-                );
+                eprintln!("error: {cause}, {work}");
                 std::thread::sleep(if ops.is_empty() { 2 * GRACE } else { GRACE });
                 LastWords::exit(&cause);
             }
@@ -49,14 +56,14 @@ impl Watchdog {
         Self { watched, _alive: alive }
     }
 
-    pub fn watch<R>(&self, schedule: &Arc<str>, work: impl FnOnce() -> R) -> R {
+    pub fn watch<R>(&self, what: &Arc<str>, work: impl FnOnce() -> R) -> R {
         struct Rest<'a>(&'a Mutex<Watched>);
         impl Drop for Rest<'_> {
             fn drop(&mut self) {
                 *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
             }
         }
-        *self.watched.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), Arc::clone(schedule)));
+        *self.watched.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), Arc::clone(what)));
         let _rest = Rest(&self.watched);
         work()
     }

@@ -76,9 +76,32 @@ pub(crate) struct Area {
     pub whole: bool,
     pub shape: [usize; DIMENSIONS],
     pub spans: [Span; DIMENSIONS],
+    /// The bytes in an element.
+    pub element: usize,
 }
 
 impl Area {
+    #[inline]
+    pub fn whole(program: u32, buffer: u32, dimensions: u8, shape: [usize; DIMENSIONS], element: usize) -> Self {
+        Self {
+            program,
+            buffer,
+            dimensions,
+            whole: true,
+            shape,
+            spans: shape.map(|end| Span { end, ..Span::ALL }),
+            element,
+        }
+    }
+
+    /// Whether it has the element at a flat offset.
+    pub fn holds(&self, mut offset: usize) -> bool {
+        self.spans.iter().zip(self.shape).rev().all(|(span, size)| {
+            let rest = offset / size;
+            span.contains(std::mem::replace(&mut offset, rest) % size)
+        })
+    }
+
     #[inline]
     pub fn contains(&self, other: &Self) -> bool {
         let within = |(outer, inner): (&Span, &Span)| {
@@ -160,7 +183,6 @@ impl<T> Region<T> {
 impl<T> From<Buffer<T>> for Region<T> {
     #[inline]
     fn from(Buffer { program, index, dimensions, shape, element }: Buffer<T>) -> Self {
-        let spans = shape.map(|end| Span { end, ..Span::ALL });
-        Self { area: Area { program, buffer: index, dimensions, whole: true, shape, spans }, element }
+        Self { area: Area::whole(program, index, dimensions, shape, size_of::<T>()), element }
     }
 }

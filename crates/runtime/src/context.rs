@@ -14,6 +14,7 @@ use khumbu_teams::{Atomic, Pool, Scalar};
 
 use crate::buffer::Area;
 use crate::kernels::Kernels;
+use crate::staging::Twin;
 use crate::{Element, Parameter, Region, View, ViewMut};
 
 /// What a body returns: nothing, or a `Result` whose error fails the step.
@@ -50,6 +51,9 @@ pub(crate) struct Grant {
     pub mode: Mode,
     /// A bit for each of the op's grants that cannot be lent at the same time, itself included.
     pub rivals: u64,
+    pub on_gpu: bool,
+    /// Where messages go in its place.
+    pub twin: Option<Twin>,
 }
 
 /// What a body gets. Each method panics, and so fails the step, if the op did not declare the
@@ -62,9 +66,9 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// The start of the area's buffer. The grant is lent unless it is in `shared`.
+    /// Lends a grant that has the area, and returns its index. One in `shared` may be lent again.
     #[inline]
-    fn borrow<T>(&self, area: &Area, mode: Mode, shared: u64) -> (*mut T, u64) {
+    pub(crate) fn lend(&self, area: &Area, mode: Mode, shared: u64) -> usize {
         let grants = &self.kernels.ops[self.op].grants;
         let free = |(index, grant): (usize, &Grant)| {
             grant.mode == mode
@@ -73,7 +77,23 @@ impl Context<'_> {
         };
         let Some(index) = grants.iter().enumerate().position(free) else { self.refuse(area, mode) };
         self.lent.set(self.lent.get() | 1 << index);
-        (self.kernels.addresses[area.buffer as usize].load(Relaxed).cast(), 1 << index)
+        index
+    }
+
+    #[inline]
+    pub(crate) fn base(&self, buffer: usize) -> *mut u8 {
+        self.kernels.addresses[buffer].load(Relaxed)
+    }
+
+    /// The start of the area's buffer, which is in host memory.
+    #[inline]
+    fn borrow<T>(&self, area: &Area, mode: Mode) -> *mut T {
+        let (on_gpu, name) = (
+            self.kernels.ops[self.op].grants[self.lend(area, mode, 0)].on_gpu,
+            &self.kernels.names[area.buffer as usize],
+        );
+        assert!(!on_gpu, "it reaches buffer {name:?}, which is on the GPU; add a `copy` to a `host_buffer`");
+        self.base(area.buffer as usize).cast()
     }
 
     #[cold]
@@ -87,17 +107,17 @@ impl Context<'_> {
     }
 
     #[inline]
-    fn slice<T>(&self, area: &Area, mode: Mode, shared: u64) -> (*mut [T], u64) {
-        let (base, bit) = self.borrow::<T>(area, mode, shared);
+    fn slice<T>(&self, area: &Area, mode: Mode) -> *mut [T] {
+        let base = self.borrow::<T>(area, mode);
         let flat = area.flat().expect("a region with gaps is not a slice; use a view");
-        (std::ptr::slice_from_raw_parts_mut(base.wrapping_add(flat.start), flat.len()), bit)
+        std::ptr::slice_from_raw_parts_mut(base.wrapping_add(flat.start), flat.len())
     }
 
     /// A buffer, or a region without gaps, that the op reads.
     #[inline]
     pub fn read<T: Element>(&self, region: impl Into<Region<T>>) -> &[T] {
         // SAFETY: nothing writes it while this op runs, as argued above.
-        unsafe { &*self.slice(&region.into().area, Mode::Reads, 0).0 }
+        unsafe { &*self.slice(&region.into().area, Mode::Reads) }
     }
 
     /// A buffer, or a region without gaps, that the op writes.
@@ -105,28 +125,28 @@ impl Context<'_> {
     #[expect(clippy::mut_from_ref, reason = "each grant is lent only once")]
     pub fn write<T: Element>(&self, region: impl Into<Region<T>>) -> &mut [T] {
         // SAFETY: nothing else reaches it while this op runs, as argued above.
-        unsafe { &mut *self.slice(&region.into().area, Mode::Writes, 0).0 }
+        unsafe { &mut *self.slice(&region.into().area, Mode::Writes) }
     }
 
     /// A buffer, or a region without gaps, that the op accumulates into.
     #[inline]
     pub fn accumulate<T: Scalar>(&self, region: impl Into<Region<T>>) -> &[Atomic<T>] {
         // SAFETY: only other accumulations reach it while this op runs, as argued above.
-        unsafe { Atomic::from_raw(self.slice(&region.into().area, Mode::Accumulates, 0).0) }
+        unsafe { Atomic::from_raw(self.slice(&region.into().area, Mode::Accumulates)) }
     }
 
     /// Any region that the op reads.
     pub fn view<T: Element>(&self, region: impl Into<Region<T>>) -> View<'_, T> {
         let area = region.into().area;
         // SAFETY: as in `read`.
-        unsafe { View::new(self.borrow(&area, Mode::Reads, 0).0, area) }
+        unsafe { View::new(self.borrow(&area, Mode::Reads), area) }
     }
 
     /// Any region that the op writes.
     pub fn view_mut<T: Element>(&self, region: impl Into<Region<T>>) -> ViewMut<'_, T> {
         let area = region.into().area;
         // SAFETY: as in `write`.
-        unsafe { ViewMut::new(View::new(self.borrow(&area, Mode::Writes, 0).0, area)) }
+        unsafe { ViewMut::new(View::new(self.borrow(&area, Mode::Writes), area)) }
     }
 
     /// The schedule's value for a parameter that the op uses.
@@ -181,6 +201,25 @@ impl<'a> Deref for HostContext<'a> {
 }
 
 impl HostContext<'_> {
+    /// The memory of a message, which on the GPU is only for the communicator to touch, and its grant's bit.
+    #[inline]
+    fn message<T>(&self, area: &Area, mode: Mode, shared: u64) -> (*mut [T], u64) {
+        let index = self.lend(area, mode, shared);
+        let (grant, flat) =
+            (&self.kernels.ops[self.op].grants[index], area.flat().expect("a message cannot have gaps; pack it first"));
+        let start = match &grant.twin {
+            None => self.base(area.buffer as usize).wrapping_add(flat.start * area.element),
+            Some(twin) => {
+                let offset = flat.start.saturating_sub(grant.area.flat().map_or(0, |whole| whole.start)) * area.element;
+                if mode == Mode::Writes {
+                    twin.receive(offset..offset + flat.len() * area.element);
+                }
+                self.base(twin.area.buffer as usize).wrapping_add(offset)
+            }
+        };
+        (std::ptr::slice_from_raw_parts_mut(start.cast(), flat.len()), 1 << index)
+    }
+
     /// Notes a message, and returns its tag.
     fn tag(&self, side: usize, peer: usize) -> Result<u32, crate::Error> {
         let graph = &self.kernels.graph;
@@ -211,7 +250,7 @@ impl HostContext<'_> {
     /// # Errors
     /// If there is no such rank, or the channel has already sent to it in this step.
     pub fn send<T: Element>(&self, region: impl Into<Region<T>>, to: usize) -> Result<(), crate::Error> {
-        let data = self.slice::<T>(&region.into().area, Mode::Reads, 0).0;
+        let (data, _) = self.message::<T>(&region.into().area, Mode::Reads, 0);
         // SAFETY: a post holds its buffers until its wait, and a step ends every transfer.
         self.hand_over((unsafe { self.traffic.own.start_send_raw(data, to, self.tag(0, to)?) }?, None))
     }
@@ -222,7 +261,7 @@ impl HostContext<'_> {
     /// As [`HostContext::send`].
     pub fn receive<T: Element>(&self, region: impl Into<Region<T>>, from: usize) -> Result<(), crate::Error> {
         assert!(self.kernels.graph.ops()[self.op].wait.is_some(), "only a post can receive");
-        let (data, bit) = self.slice::<T>(&region.into().area, Mode::Writes, self.receiving.get());
+        let (data, bit) = self.message::<T>(&region.into().area, Mode::Writes, self.receiving.get());
         self.receiving.set(self.receiving.get() | bit);
         let (bytes, mut filling) = (data.len() * size_of::<T>(), self.traffic.filling.borrow_mut());
         if bytes > 0 {

@@ -1,19 +1,37 @@
 //! What the executor needs of a device: streams and events.
 
+use std::ffi::c_void;
+
+use khumbu_core::Schedule;
+
 use crate::Error;
+use crate::op::HostBody;
 
 /// Streams are FIFO queues that run alongside the host. Streams and events count from 0.
 pub(crate) trait Device {
-    /// Makes sure of this many streams and events. Nothing is queued when it is called.
-    fn reserve(&mut self, streams: usize, events: usize) -> Result<(), Error>;
+    /// Makes sure of a canonical schedule's streams and events. Nothing is queued when it is called.
+    fn reserve(&mut self, schedule: &Schedule) -> Result<(), Error>;
 
-    fn issue(&mut self, op: usize, stream: usize) -> Result<(), Error>;
+    fn issue(&mut self, op: usize, stream: usize, body: &mut HostBody) -> Result<(), Error>;
 
     fn record(&mut self, event: usize, stream: usize) -> Result<(), Error>;
 
     fn stream_wait(&mut self, event: usize, stream: usize) -> Result<(), Error>;
 
     fn host_wait(&mut self, event: usize) -> Result<(), Error>;
+
+    /// Holds the next step until the work that is now on a stream of the caller's is done.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    unsafe fn start_after(&mut self, _stream: *mut c_void) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Returns once the host may start on the step.
+    fn admit_host(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// The host is about to run this op.
     fn host_busy(&mut self, _op: usize) {}
@@ -23,6 +41,19 @@ pub(crate) trait Device {
         false
     }
 
-    /// Returns once nothing is queued or running, even after an error.
-    fn drain(&mut self);
+    /// A device with a clock of its own gets these three around a profiled step. The last sets when its ops ran.
+    fn prepare_clock(&mut self, _schedule: &Schedule) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn start_clock(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn read_clock(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Ends a step, whether it `failed` part of the way or not. Then nothing is queued or running.
+    fn drain(&mut self, failed: bool);
 }

@@ -1,25 +1,37 @@
-//! Programs, and running them: buffers, the host device and the executor.
+//! Programs, and running them: buffers, the host and CUDA devices, and the executor.
 //!
-//! Users reach all of this through the `khumbu` crate.
+//! Users reach this through the `khumbu` crate. What that does not export is for Khumbu's own crates.
 
 mod bench;
 mod buffer;
+mod build;
+mod check;
+mod compare;
 mod context;
+mod coordinator;
+pub mod cuda;
 mod device;
+pub mod foreign;
 mod kernels;
 mod memory;
+mod op;
 mod program;
+mod staging;
 mod step;
+pub mod stopwatch;
 mod streams;
-
 mod view;
 
-pub use bench::{Bench, Fault};
+pub use bench::{Bench, Fault, running};
 pub use buffer::{Buffer, Element, Region};
+pub use build::{baseline, equivalent};
+pub use check::check;
 pub use context::{Context, HostContext, Outcome};
+pub use coordinator::Coordinator;
 pub use memory::Buffers;
-pub use program::{Declared, DeviceOp, HostOp, OpBuilder, Parameter, Program};
-pub use step::Step;
+pub use op::{Declared, DeviceOp, HostOp, OpBuilder};
+pub use program::{Parameter, Program};
+pub use step::{Step, ranks};
 pub use view::{View, ViewMut};
 
 /// Why a program could not be built, run or tuned.
@@ -50,16 +62,6 @@ impl From<khumbu_core::Illegal> for Error {
     fn from(error: khumbu_core::Illegal) -> Self {
         Self::Input(format!("the schedule is not legal: {error}"))
     }
-}
-
-/// Collective: the complaint of the lowest rank that has one.
-fn first_complaint(comm: &khumbu_comm::Comm, complaint: Option<String>) -> Result<Option<String>, Error> {
-    let rank = comm.allreduce(if complaint.is_some() { comm.rank() } else { comm.size() }, khumbu_comm::Min)?;
-    if rank == comm.size() {
-        return Ok(None);
-    }
-    let text = comm.broadcastv(complaint.unwrap_or_default().as_bytes(), rank)?;
-    Ok(Some(format!("on rank {rank}, {}", String::from_utf8_lossy(&text))))
 }
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,17 +1,80 @@
 //! The memory behind a program's buffers.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
+use std::borrow::Cow;
 
-use crate::{Buffer, Element};
+use crate::buffer::Area;
+use crate::cuda::{Gpu, Memory};
+use crate::{Buffer, Element, Error};
 
-/// A `Vec` of any element.
-pub(crate) trait Storage: Any {
-    fn bytes(&mut self) -> &mut [u8];
+/// `bytes` bytes from `start`, which nothing but a step or a borrow of this reaches.
+pub(crate) struct Storage {
+    pub start: *mut u8,
+    bytes: usize,
+    /// Whether it holds `f64` or `f32`.
+    pub is_float: bool,
+    /// Set if only the driver may touch it.
+    pub gpu: Option<Gpu>,
+    owner: Box<dyn Any>,
 }
 
-impl<T: Element> Storage for Vec<T> {
-    fn bytes(&mut self) -> &mut [u8] {
-        if size_of::<T>() == 0 { &mut [] } else { bytemuck::cast_slice_mut(self) }
+fn is_float<T: Element>() -> bool {
+    [TypeId::of::<f64>(), TypeId::of::<f32>()].contains(&TypeId::of::<T>())
+}
+
+impl Storage {
+    pub fn of<T: Element>(mut elements: Vec<T>) -> Self {
+        let (bytes, start) = (size_of_val(&elements[..]), elements.as_mut_ptr().cast());
+        Self { start, bytes, is_float: is_float::<T>(), gpu: None, owner: Box::new(elements) }
+    }
+
+    pub fn from_driver<T: Element>(gpu: &Gpu, elements: &[T], pinned: bool) -> Result<Self, Error> {
+        let (memory, gpu) = (Memory::with(gpu, elements, pinned)?, (!pinned).then(|| gpu.clone()));
+        Ok(Self {
+            start: memory.start,
+            bytes: size_of_val(elements),
+            is_float: is_float::<T>(),
+            gpu,
+            owner: Box::new(memory),
+        })
+    }
+
+    /// # Safety
+    /// The memory must stay valid, and be left alone while Khumbu is called.
+    pub unsafe fn borrowed(start: *mut u8, bytes: usize, is_float: bool, gpu: Option<Gpu>) -> Self {
+        Self {
+            start: if bytes == 0 { std::ptr::dangling_mut() } else { start },
+            bytes,
+            is_float,
+            gpu,
+            owner: Box::new(()),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn read(&self) -> Result<Cow<'_, [u8]>, Error> {
+        let Some(gpu) = &self.gpu else {
+            // SAFETY: it is host memory, which is borrowed.
+            return Ok(unsafe { std::slice::from_raw_parts(self.start, self.bytes) }.into());
+        };
+        let mut copy = vec![0; self.bytes];
+        // SAFETY: both have that length.
+        unsafe { gpu.copy(copy.as_mut_ptr(), self.start, self.bytes) }.map(|()| copy.into())
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        assert_eq!(bytes.len(), self.bytes, "a buffer cannot change its length");
+        // SAFETY: both have that length, and this one is borrowed exclusively.
+        unsafe {
+            match &self.gpu {
+                Some(gpu) => gpu.copy(self.start, bytes.as_ptr(), self.bytes)?,
+                None => self.start.copy_from_nonoverlapping(bytes.as_ptr(), self.bytes),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -21,7 +84,9 @@ impl<T: Element> Storage for Vec<T> {
 pub struct Buffers {
     pub(crate) program: u32,
     pub(crate) names: Vec<String>,
-    pub(crate) storage: Vec<Box<dyn Storage>>,
+    /// Each buffer, whole.
+    pub(crate) areas: Vec<Area>,
+    pub(crate) storage: Vec<Storage>,
 }
 
 impl Buffers {
@@ -30,50 +95,84 @@ impl Buffers {
         buffer.index as usize
     }
 
-    fn vector<T: Element>(&mut self, buffer: Buffer<T>) -> &mut Vec<T> {
-        let index = self.index(buffer);
-        (&mut *self.storage[index] as &mut dyn Any).downcast_mut().expect("a handle has its buffer's type")
+    fn elements<T: Element>(&self, buffer: Buffer<T>) -> *mut [T] {
+        let (index, advice) = (self.index(buffer), "use to_vec and copy_from");
+        assert!(self.storage[index].gpu.is_none(), "buffer {:?} is on the GPU; {advice}", self.names[index]);
+        std::ptr::slice_from_raw_parts_mut(self.storage[index].start.cast(), buffer.len())
     }
 
     /// A buffer's elements.
+    ///
+    /// # Panics
+    /// If it is on the GPU.
     pub fn get<T: Element>(&self, buffer: Buffer<T>) -> &[T] {
-        (&*self.storage[self.index(buffer)] as &dyn Any)
-            .downcast_ref::<Vec<T>>()
-            .expect("a handle has its buffer's type")
+        // SAFETY: a handle has its buffer's type and length, and no step is running.
+        unsafe { &*self.elements(buffer) }
     }
 
     /// A buffer's elements, to change.
+    ///
+    /// # Panics
+    /// If it is on the GPU.
     pub fn get_mut<T: Element>(&mut self, buffer: Buffer<T>) -> &mut [T] {
-        self.vector(buffer)
+        // SAFETY: as in `get`, and the borrow is exclusive.
+        unsafe { &mut *self.elements(buffer) }
+    }
+
+    /// A copy of a buffer's elements, wherever it is.
+    ///
+    /// # Errors
+    /// If the driver fails.
+    pub fn to_vec<T: Element>(&self, buffer: Buffer<T>) -> Result<Vec<T>, Error> {
+        let mut elements = vec![T::zeroed(); buffer.len()];
+        bytemuck::cast_slice_mut(&mut elements).copy_from_slice(&self.storage[self.index(buffer)].read()?);
+        Ok(elements)
+    }
+
+    /// Sets a buffer's elements, wherever it is.
+    ///
+    /// # Errors
+    /// If the driver fails.
+    ///
+    /// # Panics
+    /// If the lengths differ.
+    pub fn copy_from<T: Element>(&mut self, buffer: Buffer<T>, elements: &[T]) -> Result<(), Error> {
+        let index = self.index(buffer);
+        self.storage[index].write(bytemuck::cast_slice(elements))
     }
 
     /// Binds a buffer to other memory, and returns what it had.
     ///
     /// # Panics
-    /// If the lengths differ.
+    /// If the lengths differ, or the program is on a GPU.
     pub fn rebind<T: Element>(&mut self, buffer: Buffer<T>, elements: Vec<T>) -> Vec<T> {
-        assert_eq!(
-            elements.len(),
-            buffer.len(),
-            "buffer {:?} cannot change its length",
-            self.names[self.index(buffer)]
-        );
-        std::mem::replace(self.vector(buffer), elements)
+        let index = self.index(buffer);
+        let (name, storage) = (&self.names[index], &mut self.storage[index]);
+        assert_eq!(elements.len(), buffer.len(), "buffer {name:?} cannot change its length");
+        assert!(storage.owner.is::<Vec<T>>(), "buffer {name:?} is in the GPU driver's memory; use copy_from");
+        *std::mem::replace(storage, Storage::of(elements)).owner.downcast().expect("checked above")
     }
 
     /// Exchanges the memory of two buffers, without copying.
     ///
     /// # Panics
-    /// If their lengths differ.
+    /// If their lengths differ, or only one is on the GPU.
     pub fn swap<T: Element>(&mut self, a: Buffer<T>, b: Buffer<T>) {
-        let indices = (self.index(a), self.index(b));
-        assert_eq!(
-            a.len(),
-            b.len(),
-            "buffers {:?} and {:?} differ in length",
-            self.names[indices.0],
-            self.names[indices.1]
-        );
-        self.storage.swap(indices.0, indices.1);
+        self.exchange(self.index(a), self.index(b)).unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    pub(crate) fn exchange(&mut self, a: usize, b: usize) -> Result<(), Error> {
+        let kind = |index: usize| {
+            let (storage, area) = (&self.storage[index], &self.areas[index]);
+            (area.shape.iter().product::<usize>(), area.element, storage.is_float, storage.gpu.is_some())
+        };
+        if kind(a) != kind(b) {
+            let (a, b) = (&self.names[a], &self.names[b]);
+            return Err(Error::Input(format!(
+                "buffers {a:?} and {b:?} differ in length, in type or in where they are"
+            )));
+        }
+        self.storage.swap(a, b);
+        Ok(())
     }
 }

@@ -2,25 +2,21 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use khumbu_comm::Comm;
 use khumbu_core::{Access, Kind, OpSpec, Spec, Value};
 
 use crate::buffer::{Area, DIMENSIONS};
-use crate::context::{Grant, Mode};
-use crate::kernels::{Body, DeviceBody, OpState};
-use crate::{Buffer, Buffers, Context, Element, HostContext, Outcome, Region};
+use crate::cuda::Gpu;
+use crate::kernels::OpState;
+use crate::memory::Storage;
+use crate::op::HostBody;
+use crate::{Buffer, Buffers, Coordinator, Declared, DeviceOp, Element, HostOp, OpBuilder, Outcome, Region};
 
-/// What the control thread does for an op.
-pub(crate) enum HostBody {
-    /// Nothing: a device op's body is elsewhere, and a wait has none.
-    None,
-    Poll,
-    Code(Box<dyn for<'a> Body<HostContext<'a>>>),
-}
-
-type Reset = Box<dyn FnMut(&mut Buffers)>;
+type Setter = Box<dyn FnMut(usize)>;
+type Reset = Box<dyn FnMut(&mut Buffers) -> Option<String>>;
 type Verify = Box<dyn FnMut(&Buffers) -> Option<String>>;
 
 /// How tuning tells a right result from a wrong one, and returns to the start.
@@ -32,6 +28,12 @@ pub(crate) struct Hooks {
     pub verify: Option<Verify>,
     pub longest_batch: Option<usize>,
     pub baseline: Vec<(String, usize)>,
+    /// The ops that copy to and from pinned memory.
+    pub staging: Vec<usize>,
+    /// The choices and parameters whose values all give the same result.
+    pub equivalent: Vec<String>,
+    /// For parameters, by index: who is told each schedule's value.
+    pub setters: Vec<(usize, Setter)>,
 }
 
 /// A handle to a list of values, of which a schedule picks one.
@@ -63,15 +65,22 @@ pub struct Program {
     pub(crate) ops: Vec<(OpState, HostBody)>,
     pub(crate) hooks: Hooks,
     pub(crate) mistake: Option<String>,
+    pub(crate) gpu: Option<Gpu>,
+    /// Whether messages cannot reach GPU memory.
+    pub(crate) stages: bool,
+    /// Whether the next op is an alternative.
+    pub(crate) in_choice: bool,
+    /// The ranks, if the program sends its own messages.
+    pub(crate) foreign: Option<Rc<dyn Coordinator>>,
 }
 
 impl Program {
-    /// An empty program for the ranks of `comm`.
+    /// An empty program for the ranks of `comm`, on the host device.
     pub fn new(name: &str, comm: &Comm) -> Self {
         static PROGRAMS: AtomicU32 = AtomicU32::new(0);
         let program =
             PROGRAMS.update(Relaxed, Relaxed, |count| count.checked_add(1).expect("fewer than 2^32 programs"));
-        let buffers = Buffers { program, names: Vec::new(), storage: Vec::new() };
+        let buffers = Buffers { program, names: Vec::new(), areas: Vec::new(), storage: Vec::new() };
         Self {
             comm: comm.clone(),
             spec: Spec::new(name),
@@ -80,7 +89,23 @@ impl Program {
             ops: Vec::new(),
             hooks: Hooks::default(),
             mistake: None,
+            gpu: None,
+            stages: false,
+            in_choice: false,
+            foreign: None,
         }
+    }
+
+    /// An empty program whose device ops and buffers are on `gpu`. Unless the communicator is CUDA-aware,
+    /// an op `NAME` that sends or receives GPU memory gets device ops `stage_NAME` and `unstage_NAME`,
+    /// which copy it through pinned memory.
+    pub fn on_gpu(name: &str, comm: &Comm, gpu: &Gpu) -> Self {
+        Self { gpu: Some(gpu.clone()), stages: !comm.is_cuda_aware(), ..Self::new(name, comm) }
+    }
+
+    /// The program's GPU, unless it is on the host device.
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.gpu.as_ref()
     }
 
     /// The program's ranks.
@@ -88,13 +113,13 @@ impl Program {
         &self.comm
     }
 
-    fn require(&mut self, holds: bool, mistake: impl FnOnce() -> String) {
+    pub(crate) fn require(&mut self, holds: bool, mistake: impl FnOnce() -> String) {
         if !holds {
             self.mistake.get_or_insert_with(mistake);
         }
     }
 
-    /// Adds a buffer that holds `elements`.
+    /// Adds a buffer that holds `elements`, in the memory of the program's device.
     pub fn buffer<T: Element>(&mut self, name: &str, elements: Vec<T>) -> Buffer<T> {
         self.grid(name, [elements.len()], elements)
     }
@@ -107,6 +132,29 @@ impl Program {
         const { assert!(0 < N && N <= DIMENSIONS, "a buffer has one to four dimensions") };
         let length = shape.iter().try_fold(1usize, |length, &size| length.checked_mul(size));
         assert_eq!(length, Some(elements.len()), "the elements of buffer {name:?} do not fill the shape {shape:?}");
+        self.allocate(name, &shape, elements, false)
+    }
+
+    /// Adds a buffer that host ops can reach. For a program on a GPU it is pinned.
+    pub fn host_buffer<T: Element>(&mut self, name: &str, elements: Vec<T>) -> Buffer<T> {
+        self.allocate(name, &[elements.len()], elements, true)
+    }
+
+    fn allocate<T: Element>(&mut self, name: &str, shape: &[usize], elements: Vec<T>, pinned: bool) -> Buffer<T> {
+        let storage = self.gpu.as_ref().map(|gpu| Storage::from_driver(gpu, &elements, pinned)).transpose();
+        let storage =
+            storage.map_err(|cause| self.require(false, || format!("buffer {name:?}: {cause}"))).ok().flatten();
+        let area = self.add_buffer(name, shape, size_of::<T>(), storage.unwrap_or_else(|| Storage::of(elements)));
+        Buffer {
+            program: area.program,
+            index: area.buffer,
+            dimensions: area.dimensions,
+            shape: area.shape,
+            element: PhantomData,
+        }
+    }
+
+    pub(crate) fn add_buffer(&mut self, name: &str, shape: &[usize], element: usize, storage: Storage) -> Area {
         let plain = name.parse::<Access>().is_ok_and(|access| access.buffer == name);
         self.require(plain, || {
             format!("{name:?} cannot name a buffer: a name is not empty, and has no \"[\" and no spaces around it")
@@ -114,16 +162,12 @@ impl Program {
         self.require(!self.buffers.names.iter().any(|other| other == name), || {
             format!("two buffers are named {name:?}; rename one")
         });
-        self.buffers.names.push(name.into());
-        self.buffers.storage.push(Box::new(elements));
-        let shape = std::array::from_fn(|dimension| shape.get(dimension).copied().unwrap_or(1));
-        Buffer {
-            program: self.buffers.program,
-            index: self.buffers.names.len() as u32 - 1,
-            dimensions: N as u8,
-            shape,
-            element: PhantomData,
-        }
+        let Buffers { program, names, areas, storage: all } = &mut self.buffers;
+        let (dimensions, shape) =
+            (shape.len().max(1) as u8, std::array::from_fn(|dimension| shape.get(dimension).copied().unwrap_or(1)));
+        names.push(name.into());
+        all.push(storage);
+        *areas.push_mut(Area::whole(*program, names.len() as u32 - 1, dimensions, shape, element))
     }
 
     /// Adds a parameter. The first value is the baseline's.
@@ -141,7 +185,7 @@ impl Program {
         Parameter { program: self.buffers.program, index: self.parameters.len() - 1, value: PhantomData }
     }
 
-    fn op<K>(&mut self, name: &str, kind: Kind) -> OpBuilder<'_, K> {
+    pub(crate) fn op<K>(&mut self, name: &str, kind: Kind) -> OpBuilder<'_, K> {
         OpBuilder {
             program: self,
             spec: OpSpec::new(name, kind),
@@ -154,6 +198,23 @@ impl Program {
     /// Begins an op that is queued on a stream.
     pub fn device(&mut self, name: &str) -> OpBuilder<'_, DeviceOp> {
         self.op(name, Kind::Device)
+    }
+
+    /// Adds a device op that copies one region to another of the same length, both without gaps.
+    pub fn copy<T: Element>(
+        &mut self,
+        name: &str,
+        from: impl Into<Region<T>>,
+        to: impl Into<Region<T>>,
+    ) -> Declared<'_> {
+        let (from, to) = (from.into(), to.into());
+        self.require(from.len() == to.len() && from.area.flat().and(to.area.flat()).is_some(), || {
+            format!("op {name:?} copies between regions that have gaps, or differ in length")
+        });
+        self.device(name).reads(from).writes(to).run_or_launch(
+            move |op| op.write(to).copy_from_slice(op.read(from)),
+            move |op| op.copy(&from.area, &to.area, 0..from.len() * size_of::<T>()),
+        )
     }
 
     /// Begins an op that runs on the control thread.
@@ -182,20 +243,21 @@ impl Program {
     /// Adds a choice. Each op or compound that `alternatives` declares is one; the first is the baseline's.
     pub fn choice(&mut self, name: &str, alternatives: impl FnOnce(&mut Self)) -> Declared<'_> {
         let mut choice = OpSpec::new(name, Kind::Choice);
-        choice.alternatives = self.nested(alternatives);
+        choice.alternatives = self.nested(true, alternatives);
         Declared(self.spec.ops.push_mut(choice))
     }
 
     /// Adds the ops that `ops` declares, with their names and channels prefixed by `name/`.
     pub fn compound(&mut self, name: &str, ops: impl FnOnce(&mut Self)) -> Declared<'_> {
         let mut compound = OpSpec::new(name, Kind::Compound);
-        compound.ops = self.nested(ops);
+        compound.ops = self.nested(false, ops);
         Declared(self.spec.ops.push_mut(compound))
     }
 
-    fn nested(&mut self, declare: impl FnOnce(&mut Self)) -> Vec<OpSpec> {
-        let outer = std::mem::take(&mut self.spec.ops);
+    fn nested(&mut self, choice: bool, declare: impl FnOnce(&mut Self)) -> Vec<OpSpec> {
+        let (outer, in_choice) = (std::mem::take(&mut self.spec.ops), std::mem::replace(&mut self.in_choice, choice));
         declare(self);
+        self.in_choice = in_choice;
         std::mem::replace(&mut self.spec.ops, outer)
     }
 
@@ -217,8 +279,14 @@ impl Program {
     }
 
     /// Sets untimed code that resets state outside the buffers. Tuning restores the buffers itself.
-    pub fn on_reset(&mut self, reset: impl FnMut(&mut Buffers) + 'static) {
-        self.hooks.reset = Some(Box::new(reset));
+    pub fn on_reset<R: Outcome>(&mut self, mut reset: impl FnMut(&mut Buffers) -> R + 'static) {
+        self.hooks.reset = Some(Box::new(move |buffers| reset(buffers).failure()));
+    }
+
+    /// Declares that all values of a choice or a parameter, by its full name, give the same result.
+    /// Tuning inside a time loop cannot compare results, and varies only what is declared or was verified.
+    pub fn equivalent(&mut self, choice: &str) {
+        self.hooks.equivalent.push(choice.into());
     }
 
     /// Sets an untimed check of the buffers after one step from the reset state.
@@ -232,159 +300,8 @@ impl Program {
     }
 
     /// Sets the schedule to beat: each op's name, in order, with its stream, which only a device op
-    /// heeds. Syncs are added, and choices take their first values.
+    /// heeds. Syncs are added, as are staging ops, and choices take their first values.
     pub fn baseline<S: Into<String>>(&mut self, order: impl IntoIterator<Item = (S, usize)>) {
         self.hooks.baseline = order.into_iter().map(|(name, stream)| (name.into(), stream)).collect();
-    }
-}
-
-/// An op that has been added.
-pub struct Declared<'a>(&'a mut OpSpec);
-
-impl Declared<'_> {
-    /// Makes it start after another op of the same graph.
-    pub fn after(self, op: &str) -> Self {
-        self.0.after.push(op.into());
-        self
-    }
-}
-
-/// Marks the builder of a device op.
-pub enum DeviceOp {}
-
-/// Marks the builder of a host op or a post.
-pub enum HostOp {}
-
-/// An op being declared.
-#[must_use = "an op is added by its `run`"]
-pub struct OpBuilder<'a, K> {
-    program: &'a mut Program,
-    spec: OpSpec,
-    accesses: Vec<(Area, Mode)>,
-    collective: bool,
-    kind: PhantomData<K>,
-}
-
-impl<'a, K> OpBuilder<'a, K> {
-    fn access(mut self, area: Area, mode: Mode) -> Self {
-        self.accesses.push((area, mode));
-        self
-    }
-
-    /// Declares what it reads.
-    pub fn reads<T: Element>(self, region: impl Into<Region<T>>) -> Self {
-        self.access(region.into().area, Mode::Reads)
-    }
-
-    /// Declares what it writes, and may read too.
-    pub fn writes<T: Element>(self, region: impl Into<Region<T>>) -> Self {
-        self.access(region.into().area, Mode::Writes)
-    }
-
-    /// Declares what it adds to atomically. Ops that only accumulate are not ordered among themselves.
-    pub fn accumulates<T: Element>(self, region: impl Into<Region<T>>) -> Self {
-        self.access(region.into().area, Mode::Accumulates)
-    }
-
-    /// Declares a parameter that it reads.
-    pub fn uses<T>(mut self, parameter: Parameter<T>) -> Self {
-        let own = self
-            .program
-            .spec
-            .parameters
-            .get(parameter.index)
-            .filter(|_| parameter.program == self.program.buffers.program);
-        self.spec.parameters.extend(own.map(|own| own.name.clone()));
-        self
-    }
-
-    /// Makes it start after another op of the same graph.
-    pub fn after(mut self, op: &str) -> Self {
-        self.spec.after.push(op.into());
-        self
-    }
-
-    fn finish(self, device: Option<DeviceBody>, host: HostBody) -> Declared<'a> {
-        let Self { program, mut spec, mut accesses, collective, .. } = self;
-        let fits = accesses.len() <= 64 && accesses.iter().all(|access| access.0.program == program.buffers.program);
-        program.require(fits, || {
-            format!("op {:?} may declare at most 64 accesses, all to this program's buffers", spec.name)
-        });
-        accesses.retain(|_| fits);
-        let grant = |&(area, mode): &(Area, Mode)| {
-            let region = if area.whole { Vec::new() } else { area.spans[..area.dimensions.into()].to_vec() };
-            let access = Access { buffer: program.buffers.names[area.buffer as usize].clone(), region };
-            [&mut spec.reads, &mut spec.writes, &mut spec.accumulates][mode as usize].push(access);
-            let rival = |(other, how): &(Area, Mode)| (mode != *how || mode == Mode::Writes) && area.may_overlap(other);
-            Grant {
-                area,
-                mode,
-                rivals: accesses.iter().enumerate().map(|(index, other)| u64::from(rival(other)) << index).sum(),
-            }
-        };
-        let grants = accesses.iter().map(grant).collect();
-        program.ops.push((OpState::new(grants, collective, device), host));
-        Declared(program.spec.ops.push_mut(spec))
-    }
-}
-
-struct Code<P, S, F>(Option<P>, Option<S>, F);
-
-impl<C, S, R: Outcome, P: FnOnce() -> S, F: FnMut(&mut S, &C) -> R> Body<C> for Code<P, S, F> {
-    fn prepare(&mut self) {
-        if let Some(prepare) = self.0.take() {
-            self.1 = Some(prepare());
-        }
-    }
-
-    fn run(&mut self, context: &C) -> Option<String> {
-        self.1
-            .as_mut()
-            .map_or_else(|| Some("its preparation failed".into()), |state| (self.2)(state, context).failure())
-    }
-}
-
-impl<'a> OpBuilder<'a, DeviceOp> {
-    /// Adds the op. `body` runs when its stream gets to it, on any thread.
-    pub fn run<R: Outcome>(self, mut body: impl FnMut(&Context) -> R + Send + 'static) -> Declared<'a> {
-        self.run_prepared(|| (), move |(), context| body(context))
-    }
-
-    /// Adds the op, with state that `prepare` builds once, untimed, and only if a schedule uses the op.
-    pub fn run_prepared<S: Send + 'static, R: Outcome>(
-        self,
-        prepare: impl FnOnce() -> S + Send + 'static,
-        body: impl FnMut(&mut S, &Context) -> R + Send + 'static,
-    ) -> Declared<'a> {
-        self.finish(Some(Box::new(Code(Some(prepare), None, body))), HostBody::None)
-    }
-}
-
-impl<'a> OpBuilder<'a, HostOp> {
-    /// Lets a host op send on `channel`, blocking. It then comes after the channel's posts, and
-    /// before its waits.
-    pub fn channel(mut self, channel: &str) -> Self {
-        self.spec.channel = Some(channel.into());
-        self
-    }
-
-    /// Lets a host op call collectives through [`HostContext::comm`].
-    pub fn collective(mut self) -> Self {
-        self.collective = true;
-        self
-    }
-
-    /// Adds the op. `body` runs on the control thread.
-    pub fn run<R: Outcome>(self, mut body: impl FnMut(&HostContext) -> R + 'static) -> Declared<'a> {
-        self.run_prepared(|| (), move |(), context| body(context))
-    }
-
-    /// Adds the op, with state that `prepare` builds once, untimed, and only if a schedule uses the op.
-    pub fn run_prepared<S: 'static, R: Outcome>(
-        self,
-        prepare: impl FnOnce() -> S + 'static,
-        body: impl FnMut(&mut S, &HostContext) -> R + 'static,
-    ) -> Declared<'a> {
-        self.finish(None, HostBody::Code(Box::new(Code(Some(prepare), None, body))))
     }
 }

@@ -15,11 +15,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 use khumbu_bell::{Bell, Padded};
-use khumbu_core::MAX_STREAMS;
+use khumbu_core::{MAX_STREAMS, Schedule};
 use khumbu_teams::Pool;
 
 use crate::device::Device;
 use crate::kernels::{Habit, Kernels};
+use crate::op::HostBody;
 use crate::{Error, lock};
 
 /// An entry's low byte is this for an op, whose index is above it. Otherwise it is a stream, and
@@ -117,6 +118,8 @@ pub(crate) struct HostDevice {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
     cores: usize,
+    /// How many of them the streams' pools share.
+    pooled: usize,
     /// How many streams the schedule uses.
     used: usize,
     /// Each event as the entry that waits for it.
@@ -124,14 +127,14 @@ pub(crate) struct HostDevice {
 }
 
 impl HostDevice {
-    pub fn new(kernels: Arc<Kernels>, cores: usize) -> Self {
+    pub fn new(kernels: Arc<Kernels>, cores: usize, pooled: usize) -> Self {
         let shared = Shared {
             kernels,
             streams: [const { OnceLock::new() }; MAX_STREAMS],
             progress: Bell::default(),
             spare_cores: cores > 1,
         };
-        Self { shared: Arc::new(shared), threads: Vec::new(), cores, used: 0, events: Vec::new() }
+        Self { shared: Arc::new(shared), threads: Vec::new(), cores, pooled, used: 0, events: Vec::new() }
     }
 
     #[inline]
@@ -155,7 +158,8 @@ impl HostDevice {
 }
 
 impl Device for HostDevice {
-    fn reserve(&mut self, streams: usize, events: usize) -> Result<(), Error> {
+    fn reserve(&mut self, schedule: &Schedule) -> Result<(), Error> {
+        let (streams, events) = (schedule.streams(), schedule.actions.len());
         let refused =
             |cause: &dyn std::fmt::Display| Error::Failed(format!("cannot start a stream's threads: {cause}"));
         for index in self.threads.len()..streams {
@@ -172,7 +176,7 @@ impl Device for HostDevice {
             self.threads.push(thread.map_err(|cause| refused(&cause))?);
         }
         for index in 0..streams {
-            let threads = ((self.cores + streams - 1 - index) / streams).max(1);
+            let threads = ((self.pooled + streams - 1 - index) / streams).max(1);
             let mut pools = lock(&self.shared.stream(index).pools);
             let place = pools.iter().position(|pool| pool.threads() == threads).unwrap_or(pools.len());
             if place == pools.len() {
@@ -186,7 +190,7 @@ impl Device for HostDevice {
     }
 
     #[inline]
-    fn issue(&mut self, op: usize, stream: usize) -> Result<(), Error> {
+    fn issue(&mut self, op: usize, stream: usize, _: &mut HostBody) -> Result<(), Error> {
         let issued = self.push(stream, (op as u64) << 8 | OP);
         let habit = self.shared.kernels.ops[op].habit();
         if habit == Habit::Blocks || habit == Habit::Computes && self.cores > 1 && self.used > 1 {
@@ -238,7 +242,7 @@ impl Device for HostDevice {
     }
 
     #[inline]
-    fn drain(&mut self) {
+    fn drain(&mut self, _failed: bool) {
         (0..self.used).for_each(|index| self.shared.drive(index, self.shared.stream(index).issued.load(Relaxed)));
     }
 }

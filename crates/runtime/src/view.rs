@@ -27,7 +27,7 @@ impl<T> View<'_, T> {
 
     #[inline]
     fn element(&self, index: &[usize], dimensions: usize) -> *mut T {
-        let inside = dimensions == self.area.dimensions.into()
+        let inside = dimensions == usize::from(self.area.dimensions)
             && index.iter().zip(&self.area.spans).all(|(&index, span)| span.contains(index));
         assert!(inside, "index {index:?} is outside the op's region");
         self.base.wrapping_add(

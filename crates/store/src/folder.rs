@@ -190,8 +190,7 @@ impl RunFolder {
         let (then, now) = (&stored.provenance.subject, &run.provenance.subject);
         let show = |value: Option<&String>| value.map_or("nothing", String::as_str).to_owned();
         let subject = then.keys().chain(now.keys()).map(|key| (key.as_str(), show(then.get(key)), show(now.get(key))));
-        let (then, now) = (stored.graph.outline(), run.graph.outline());
-        let graph = (0..then.len().max(now.len())).map(|line| ("graph", show(then.get(line)), show(now.get(line))));
+        let graph = stored.graph.difference(&run.graph).map(|[then, now]| ("graph", then, now));
         if let Some((what, then, now)) = subject.chain(graph).find(|(_, then, now)| then != now) {
             return Err(Error::input(
                 path,

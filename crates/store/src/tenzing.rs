@@ -19,8 +19,9 @@ struct Recorded {
     kind: Option<String>,
     event: Option<usize>,
     stream: Option<usize>,
-    /// Khumbu's addition, on the first marker.
+    /// Khumbu's additions, on the first marker.
     choices: Option<Value>,
+    high_priority: Option<Value>,
 }
 
 /// The numbered lines that hold results. A first line of JSON holds a solver's options.
@@ -65,15 +66,15 @@ fn parse_line(line: usize, text: &str) -> Result<Entry, String> {
     if p10 == 0.0 {
         return Err("the 10th percentile is zero".into());
     }
-    let (mut actions, mut choices) = (Vec::new(), json!({}));
+    let (mut actions, mut choices, mut urgent) = (Vec::new(), json!({}), json!([]));
     // Names may hold the separator, so the JSON parser finds where each action ends.
     loop {
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Recorded>();
         let Some(action) = values.next() else { break };
-        let Recorded { name, kind, event, stream, choices: made } =
+        let Recorded { name, kind, event, stream, choices: made, high_priority } =
             action.map_err(|cause| format!("action {} is not valid: {cause}", actions.len()))?;
         rest = rest[values.byte_offset()..].trim_start().trim_start_matches('|');
-        choices = made.unwrap_or(choices);
+        (choices, urgent) = (made.unwrap_or(choices), high_priority.unwrap_or(urgent));
         actions.push(match (kind.as_deref(), name, event) {
             (Some(RECORD), _, Some(event)) => json!({"record": event, "stream": stream}),
             (Some(HOST_WAIT), _, Some(event)) => json!({"host_wait": event}),
@@ -83,8 +84,8 @@ fn parse_line(line: usize, text: &str) -> Result<Entry, String> {
             _ => return Err(format!("action {} is neither an op nor a known sync with its event", actions.len())),
         });
     }
-    let schedule =
-        serde_json::from_value(json!({"choices": choices, "actions": actions})).map_err(|cause| cause.to_string())?;
+    let schedule = serde_json::from_value(json!({"choices": choices, "high_priority": urgent, "actions": actions}))
+        .map_err(|cause| cause.to_string())?;
     Ok(Entry { line, schedule, measurement: Some(Measurement::new([p1, p10, p50, p90, p99], deviation)) })
 }
 
@@ -110,8 +111,9 @@ pub fn to_tenzing(run: &Run) -> String {
             }
         };
         let mut start = json!({"name": "start"});
-        if let Some(choices) = json!(run.graph.name(schedule)).get("choices") {
-            start["choices"] = choices.clone();
+        let named = json!(run.graph.name(schedule));
+        for key in ["choices", "high_priority"].into_iter().filter(|key| named.get(key).is_some()) {
+            start[key] = named[key].clone();
         }
         let times = measurement
             .percentiles

@@ -103,8 +103,8 @@ fn ranges_loop_reduce_and_scan() {
             range().for_each(|i| _ = counters[i].add(1));
             assert_eq!(output[3..], (4..=end).collect::<Vec<_>>());
             assert_eq!(range().reduce(Min, |i| i as f64), if end > 3 { 3.0 } else { f64::INFINITY });
-            assert_eq!(range().scan(Sum, &mut output, |i| i), (3..end).sum());
-            assert!((3..end).all(|i| output[i] == (3..i).sum()));
+            assert_eq!(range().scan(Sum, &mut output, |i| i), (3..end).sum::<usize>());
+            assert!((3..end).all(|i| output[i] == (3..i).sum::<usize>()));
         }
         let text = pool
             .range(0..26)

@@ -2,6 +2,7 @@
 
 mod graphs;
 mod machine;
+pub mod timing;
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};

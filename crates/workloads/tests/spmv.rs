@@ -68,7 +68,7 @@ fn bad_files_get_the_line_and_the_cause() {
 /// Each kernel's checksum, each under some schedule.
 fn checksums(matrix: Matrix, ranks: usize) -> Vec<f64> {
     let rank = move |comm: khumbu::Comm| {
-        let (program, spmv) = Spmv::program(&comm, &matrix)?;
+        let (program, spmv) = Spmv::program(&comm, None, &matrix)?;
         let mut step = program.build()?;
         let space = Space::new(step.graph(), 2)?;
         let checksum = |pick: usize| {

@@ -226,6 +226,18 @@ impl Transport for Mpi {
         std::process::exit(1);
     }
 
+    fn is_cuda_aware(&self) -> bool {
+        match std::env::var("KHUMBU_CUDA_AWARE").as_deref() {
+            Ok("0") => return false,
+            Ok("1") => return true,
+            _ => {}
+        }
+        // SAFETY: the name is a C string, and the extension, where a library has it, is of this type.
+        let query: Option<extern "C" fn() -> c_int> =
+            unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"MPIX_Query_cuda_support".as_ptr())) };
+        query.is_some_and(|query| query() == 1)
+    }
+
     fn direct(&self) -> Option<Direct> {
         Some(Direct { raw: self.raw, rank: self.rank, size: self.size })
     }

@@ -155,3 +155,29 @@ fn a_walk_deeper_than_its_window_repeats_nothing() {
     assert_eq!(schedules.len(), 3000);
     schedules.iter().for_each(|schedule| graph.check(schedule).unwrap());
 }
+
+#[test]
+fn only_streams_of_equal_priority_are_interchangeable() {
+    let mut spec = Spec::new("three");
+    spec.ops = (0..3).map(|op| OpSpec::new(op.to_string(), Kind::Device)).collect();
+    let graph = Graph::new(spec).unwrap();
+    let space = Space::new(&graph, 3).unwrap();
+    let expected: usize = Walk::new(space.clone()).map(|schedule| (1 << schedule.streams()) - 1).sum();
+    let space = space.with_priorities(true);
+    let mut prints = HashSet::new();
+    for schedule in Walk::new(space.clone()) {
+        assert!(prints.insert(schedule.fingerprint()) && space.contains(&schedule));
+        assert_eq!(graph.resolve(&graph.name(&schedule)).unwrap(), schedule);
+    }
+    assert_eq!(prints.len(), expected);
+
+    let on = |streams: [usize; 3], high_priority| {
+        let order = [0, 1, 2].map(|op| khumbu_core::Issue { op, stream: Some(streams[op]) });
+        let mut schedule = graph.place(Vec::new(), &order);
+        schedule.high_priority = high_priority;
+        schedule.fingerprint()
+    };
+    assert_eq!(on([0, 1, 1], 0b01), on([1, 0, 0], 0b10));
+    assert_ne!(on([0, 1, 1], 0b01), on([1, 0, 0], 0b01));
+    assert_eq!(on([0, 1, 1], 0b11), on([0, 1, 1], 0));
+}

@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 /// Larger graphs get a fixed random sample of their pairs, which bounds the cost of a prediction.
 const MOST_PAIRS: usize = 1024;
 
-/// Which of two ops comes first, whether two share a stream, and each choice's value.
+/// Which of two ops comes first, whether two share a stream, each choice's value, and
+/// whether a device op has high priority.
 #[derive(Clone, Debug)]
 pub(super) struct Features {
     /// For each op, the first op of its name, so that alternatives share their features.
@@ -17,6 +18,7 @@ pub(super) struct Features {
     before: Vec<(u16, u16)>,
     together: Vec<(u16, u16)>,
     values: Vec<(usize, usize)>,
+    urgent: Vec<u16>,
 }
 
 /// Reusable space for [`Features::of`].
@@ -41,7 +43,7 @@ fn pairs(ops: &[usize], keep: impl Fn(usize, usize) -> bool) -> Vec<(u16, u16)> 
 }
 
 impl Features {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &Graph, priorities: bool) -> Self {
         let mut first = FxHashMap::default();
         let names: Vec<usize> =
             graph.ops().iter().enumerate().map(|(index, op)| *first.entry(&op.name).or_insert(index)).collect();
@@ -57,15 +59,20 @@ impl Features {
             before: pairs(&distinct, |a, b| !dag.precedes(a, b) && !dag.precedes(b, a)),
             together: pairs(&devices, |_, _| true),
             values: values.take(MOST_PAIRS).collect(),
+            urgent: devices.iter().filter(|_| priorities).map(|&op| op as u16).collect(),
             names,
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.before.len() + self.together.len() + self.values.len()
+    pub fn has_priorities(&self) -> bool {
+        !self.urgent.is_empty()
     }
 
-    /// Each feature as plus or minus a size that gives each of the three families a norm of 1.
+    pub fn len(&self) -> usize {
+        self.before.len() + self.together.len() + self.values.len() + self.urgent.len()
+    }
+
+    /// Each feature as plus or minus a size that gives each family a norm of 1.
     pub fn of<'a>(&self, schedule: &Schedule, space: &'a mut Signs) -> &'a [f32] {
         let Signs { places, signs } = space;
         places.clear();
@@ -85,6 +92,8 @@ impl Features {
         signs.extend(
             self.values.iter().map(|&(choice, value)| values[usize::from(schedule.choices[choice] == Some(value))]),
         );
+        let urgent = sizes(self.urgent.len());
+        signs.extend(self.urgent.iter().map(|&op| urgent[usize::from(schedule.is_urgent(place(op).1 as usize))]));
         signs
     }
 }

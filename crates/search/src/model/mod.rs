@@ -130,7 +130,7 @@ pub(crate) struct Fitter {
 
 impl Fitter {
     pub fn new(graph: &Graph) -> Self {
-        let shape = Arc::new((Timeline::new(graph), Features::new(graph)));
+        let shape = Arc::new((Timeline::new(graph), Features::new(graph, false)));
         let profiled = vec![None; shape.0.typical.len()];
         Self { graph: graph.clone(), shape, profiled, last: None, scatter: Scatter { residual: 0.02, noise: 0.01 } }
     }
@@ -145,6 +145,9 @@ impl Fitter {
 
     /// Fits canonical schedules, at least one. The prior's mean moves at random by `draw` deviations.
     pub fn fit(&mut self, trials: &[&(Schedule, f64)], draw: f64, rng: &mut SmallRng) -> Model {
+        if !self.shape.1.has_priorities() && trials.iter().any(|trial| trial.0.high_priority != 0) {
+            self.shape = Arc::new((Timeline::new(&self.graph), Features::new(&self.graph, true)));
+        }
         let (timeline, features) = &*self.shape;
         let log_unit = trials.iter().map(|trial| trial.1.ln()).sum::<f64>() / trials.len() as f64;
         let (mut signs, mut space) = (DMatrix::zeros(features.len(), trials.len()), Signs::default());

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use khumbu_core::{Action, Dag, Graph, Issue, Kind, Placer, Process, Schedule, Space};
+use khumbu_core::{Action, Dag, Issue, Kind, Placer, Process, Schedule, Space};
 use rand::Rng;
 use rand::rngs::SmallRng;
 use rustc_hash::FxHashMap;
@@ -20,12 +20,18 @@ struct Order {
     choices: Vec<Option<usize>>,
     dag: Arc<Dag>,
     issues: Vec<Issue>,
+    high_priority: u64,
 }
 
 impl Order {
-    fn mutate(&mut self, graph: &Graph, streams: usize, rng: &mut SmallRng) {
+    fn mutate(&mut self, space: &Space, rng: &mut SmallRng) {
+        let streams = space.streams();
+        if space.has_priorities() && rng.random_range(0..self.issues.len() + streams) < streams {
+            self.high_priority ^= 1 << rng.random_range(0..streams);
+            return;
+        }
         if self.issues.is_empty() || rng.random_range(0..self.issues.len() + self.choices.len()) < self.choices.len() {
-            return self.rechoose(graph, streams, rng);
+            return self.rechoose(space, rng);
         }
         let from = rng.random_range(0..self.issues.len());
         if self.issues[from].stream.is_some() && rng.random_bool(0.5) {
@@ -56,12 +62,13 @@ impl Order {
     }
 
     /// Changes one choice, and keeps each op that remains as near its place as the new edges allow.
-    fn rechoose(&mut self, graph: &Graph, streams: usize, rng: &mut SmallRng) {
+    fn rechoose(&mut self, space: &Space, rng: &mut SmallRng) {
+        let (graph, streams) = (space.graph(), space.streams());
         let changed = rng.random_range(0..self.choices.len());
         self.choices = graph.choose(|choice| {
             self.choices[choice]
                 .filter(|_| choice != changed)
-                .unwrap_or_else(|| rng.random_range(0..graph.choices()[choice].values.len()))
+                .unwrap_or_else(|| space.values(choice)[rng.random_range(0..space.values(choice).len())])
         });
         self.dag = graph.dag(&self.choices);
         let name = |op: usize| graph.ops()[op].name.as_str();
@@ -89,13 +96,19 @@ pub(super) fn minimise(
     penalty: impl Fn(&Schedule) -> f64,
 ) -> Option<Schedule> {
     let graph = space.graph();
-    let mut current = Order { choices: start.choices.clone(), dag: graph.dag(&start.choices), issues: start.order() };
+    let mut current = Order {
+        choices: start.choices.clone(),
+        dag: graph.dag(&start.choices),
+        issues: start.order(),
+        high_priority: start.high_priority,
+    };
     current.issues.iter_mut().for_each(|issue| issue.stream = issue.stream.map(|stream| stream % space.streams()));
     let (mut next, mut placer, mut schedule) = (current.clone(), Placer::default(), start.clone());
     let (mut level, mut best) = (f64::INFINITY, (f64::INFINITY, None));
     let steps = (WORK / graph.ops().len()).min(8 * graph.ops().len().pow(2)).max(50);
     for step in 0..steps {
-        next.mutate(graph, space.streams(), rng);
+        next.mutate(space, rng);
+        schedule.high_priority = next.high_priority;
         schedule.choices.clone_from(&next.choices);
         placer.place(&next.dag, &next.issues, &mut schedule.actions);
         let value = score(&schedule);
@@ -116,6 +129,7 @@ pub(super) fn minimise(
         to.choices.clone_from(&from.choices);
         to.dag.clone_from(&from.dag);
         to.issues.clone_from(&from.issues);
+        to.high_priority = from.high_priority;
     }
 
     let (mut lowest, mut best) = (best.0, best.1?);

@@ -54,7 +54,7 @@ fn order_of(schedule: &Schedule) -> u64 {
     fn hash(value: impl Hash) -> u64 {
         FxBuildHasher.hash_one(value)
     }
-    hash((&schedule.choices, schedule.order()))
+    hash((&schedule.choices, schedule.order(), schedule.high_priority))
 }
 
 impl<P: Process + Clone> Guided<P> {

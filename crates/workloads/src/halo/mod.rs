@@ -3,11 +3,15 @@
 //! For each direction of travel there is a pack, a send, a receive, their waits and an unpack. The
 //! `interior` stencil needs none of them, and the `boundary` stencil needs all.
 
+mod cuda;
+mod host;
+
 use std::fmt;
 use std::ops::Range;
 
 use khumbu::comm::Sum;
-use khumbu::{Buffer, Comm, Context, Error, Program, Region, Step, ViewMut};
+use khumbu::cuda::Gpu;
+use khumbu::{Buffer, Comm, DeviceOp, Error, OpBuilder, Program, Region, Step};
 
 use crate::threading::Threading;
 
@@ -57,15 +61,22 @@ impl Grid {
         if self.quantity_fastest { (1, self.quantities) } else { (self.quantities, 1) }
     }
 
-    fn buffer(
+    /// Collective.
+    fn field(
         self,
         step: &mut Program,
         name: &str,
-        [z, y, x]: [usize; 3],
+        extent: [usize; 3],
         value: impl Fn(usize, [usize; 3]) -> f64,
-    ) -> Buffer<f64> {
-        let values = self.points([z, y, x]).map(|(quantity, point)| value(quantity, point));
-        step.grid(name, [self.layout().0, z, y, x * self.layout().1], values.collect())
+    ) -> Result<Field, Error> {
+        let (shape, mut values) = ([self.layout().0, extent[0], extent[1], extent[2] * self.layout().1], Vec::new());
+        if !step.comm().all(values.try_reserve_exact(shape.iter().product()).is_ok())? {
+            return Err(Error::Input(format!(
+                "there is too little memory for {self}; use a smaller grid, or more nodes"
+            )));
+        }
+        values.extend(self.points(extent).map(|(quantity, point)| value(quantity, point)));
+        Ok(Field { buffer: step.grid(name, shape, values), extent })
     }
 
     /// The quantity and the point of each element of a buffer.
@@ -82,31 +93,33 @@ impl Grid {
         buffer.region([0..planes, z, y, x.start * width..x.end * width])
     }
 
-    /// Computes `block` of `new` from `old`, in which every point lies `radius` further on.
-    fn apply(self, op: &Context, threading: Threading, old: Buffer<f64>, new: Buffer<f64>, block: &Block) {
-        let (radius, width, spread) = (self.radius, self.layout().1, threading.spread(op));
-        let old = op.view(self.region(old, block.clone().map(|range| range.start..range.end + 2 * radius)));
-        let row = |[plane, z, y]: [usize; 3], new: &mut [f64]| {
-            let length = new.len();
-            let at = |dz: usize, dy: usize, dx: usize| &old.row([plane, z + dz, y + dy])[dx * width..][..length];
-            new.copy_from_slice(at(radius, radius, radius));
-            for distance in 1..=radius {
-                let (low, high, weight) = (radius - distance, radius + distance, Self::weight(distance));
-                let [a, b, c] = [at(low, radius, radius), at(radius, low, radius), at(radius, radius, low)];
-                let [d, e, f] = [at(high, radius, radius), at(radius, high, radius), at(radius, radius, high)];
-                (0..length).for_each(|x| new[x] += weight * (a[x] + b[x] + c[x] + d[x] + e[x] + f[x]));
-            }
-        };
-        let mut new: ViewMut<f64> = op.view_mut(self.region(new, block.clone()));
-        match spread.schedule {
-            Some(schedule) => new.for_each_row(spread.pool, schedule, spread.team_size, row),
-            None => self.rows(block).for_each(|outer| row(outer, new.row_mut(outer))),
-        }
+    /// Declares what an op that computes `blocks` of the new field reaches.
+    fn declare<'a>(
+        self,
+        op: OpBuilder<'a, DeviceOp>,
+        [old, new]: [Field; 2],
+        blocks: &[Block],
+    ) -> OpBuilder<'a, DeviceOp> {
+        blocks.iter().fold(op, |op, block| {
+            let around = block.clone().map(|range| range.start..range.end + 2 * self.radius);
+            op.reads(self.region(old.buffer, around)).writes(self.region(new.buffer, block.clone()))
+        })
     }
+}
 
-    fn rows(self, [z, y, _]: &Block) -> impl Iterator<Item = [usize; 3]> {
-        (0..self.layout().0).flat_map(move |plane| z.clone().flat_map(move |z| y.clone().map(move |y| [plane, z, y])))
-    }
+/// A rank's part of the grid, and its points along z, y and x.
+#[derive(Clone, Copy)]
+struct Field {
+    buffer: Buffer<f64>,
+    extent: [usize; 3],
+}
+
+/// The device ops, for one kind of device. The fields are the old one and the new one.
+trait Kernels {
+    fn interior(&self, step: &mut Program, fields: [Field; 2], block: Block);
+    fn boundary(&self, step: &mut Program, fields: [Field; 2], shell: Vec<Block>);
+    /// Adds `op`, which packs a face or unpacks it.
+    fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool);
 }
 
 /// The ranks along z, y and x: the most even factoring, with the most along z, whose faces are cheapest.
@@ -125,11 +138,11 @@ pub struct Halo {
 }
 
 impl Halo {
-    /// Collective: this rank's program.
+    /// Collective: this rank's program, on a GPU or the host device.
     ///
     /// # Errors
     /// If some rank's part would have no interior, or could not be allocated.
-    pub fn program(comm: &Comm, grid: Grid) -> Result<(Program, Self), Error> {
+    pub fn program(comm: &Comm, gpu: Option<&Gpu>, grid: Grid) -> Result<(Program, Self), Error> {
         const MOST_VALUES: f64 = (1u64 << 32) as f64;
         let (sides, radius) = (arrange(comm.size()), grid.radius);
         if grid.size / sides[0] <= 2 * radius || radius * grid.quantities == 0 {
@@ -138,7 +151,7 @@ impl Halo {
                 2 * radius + 1
             )));
         }
-        if (grid.size as f64).powi(3) * grid.quantities as f64 / comm.size() as f64 > MOST_VALUES {
+        if (grid.size as f64).powi(3) * grid.quantities as f64 / comm.size() as f64 >= MOST_VALUES {
             return Err(Error::Input(format!("{grid} passes the limit of 2^32 values on a rank")));
         }
         let strides = [sides[1] * sides[2], sides[2], 1];
@@ -149,19 +162,20 @@ impl Halo {
         let extent = own.clone().map(|range| range.len());
         let core: Block = extent.map(|length| radius..radius + length);
 
-        let mut step = Program::new("halo", comm);
+        let mut step = crate::program("halo", comm, gpu);
         let initial = |quantity, point: [usize; 3]| match (0..3).all(|axis| core[axis].contains(&point[axis])) {
             true => Grid::input(quantity, std::array::from_fn(|axis| own[axis].start + point[axis] - radius)),
             false => f64::NAN,
         };
-        let old = grid.buffer(&mut step, "old", extent.map(|length| length + 2 * radius), initial);
-        let new = grid.buffer(&mut step, "new", extent, |_, _| 0.0);
-        step.rewritten_output(new);
-        let threading = Threading::declare(&mut step)?;
+        let old = grid.field(&mut step, "old", extent.map(|length| length + 2 * radius), initial)?;
+        let new = grid.field(&mut step, "new", extent, |_, _| 0.0)?;
+        step.rewritten_output(new.buffer);
+        let kernels: Box<dyn Kernels> = match gpu {
+            Some(gpu) => Box::new(cuda::OnGpu::new(comm, gpu, grid)?),
+            None => Box::new(host::OnHost(grid, Threading::declare(&mut step)?)),
+        };
         let inner: Block = extent.map(|length| radius..length - radius);
-        let (interior, op) =
-            (inner.clone(), threading.device(&mut step, "interior").reads(grid.region(old, core.clone())));
-        op.writes(grid.region(new, inner.clone())).run(move |op| grid.apply(op, threading, old, new, &interior));
+        kernels.interior(&mut step, [old, new], inner.clone());
 
         let (mut shell, mut ways) = (Vec::new(), Vec::new());
         for (axis, upwards) in [2, 1, 0].into_iter().flat_map(|axis| [(axis, false), (axis, true)]) {
@@ -178,17 +192,15 @@ impl Halo {
             } else {
                 ([before, after], [slab(radius), slab(length + radius)])
             };
-            exchange(&mut step, grid, old, &way, face);
+            exchange(&mut step, &*kernels, (grid, old), &way, face);
             let side = if upwards { length - radius..length } else { 0..radius };
             shell.push(std::array::from_fn(|other| {
                 [inner[other].clone(), side.clone(), 0..extent[other]][(1 + other.cmp(&axis) as isize) as usize].clone()
             }));
             ways.push(way);
         }
-        let op = shell.iter().fold(threading.device(&mut step, "boundary").reads(old), |op, block: &Block| {
-            op.writes(grid.region(new, block.clone()))
-        });
-        op.run(move |op| shell.iter().for_each(|block| grid.apply(op, threading, old, new, block)));
+        shell.sort_by_key(|block: &Block| block.clone().map(|range| range.start));
+        kernels.boundary(&mut step, [old, new], shell);
 
         // As an expert would write it: the interior is under way, on a stream of its own, while the faces travel.
         let stage = |stages: &'static [&str]| {
@@ -198,15 +210,18 @@ impl Halo {
         step.baseline(
             sent.chain(stage(&["wait_recv", "unpack"])).chain([("boundary".into(), 0)]).chain(stage(&["wait_send"])),
         );
-        Ok((step, Self { grid, own, new }))
+        Ok((step, Self { grid, own, new: new.buffer }))
     }
 
     /// After a step: each of this rank's values, with its quantity and its point in the whole grid.
-    pub fn values<'a>(&'a self, step: &'a mut Step) -> impl Iterator<Item = (usize, [usize; 3], f64)> {
-        let points = self.grid.points(self.own.clone().map(|range| range.len())).zip(step.buffers().get(self.new));
-        points.map(|((quantity, point), &value)| {
+    ///
+    /// # Errors
+    /// If the GPU fails.
+    pub fn values(&self, step: &mut Step) -> Result<impl Iterator<Item = (usize, [usize; 3], f64)> + use<'_>, Error> {
+        let points = self.grid.points(self.own.clone().map(|range| range.len())).zip(step.buffers().to_vec(self.new)?);
+        Ok(points.map(|((quantity, point), value)| {
             (quantity, std::array::from_fn(|axis| self.own[axis].start + point[axis]), value)
-        })
+        }))
     }
 
     /// Collective: the sum of `(1 + (quantity + 2z + 3y + 4x) mod 5) · value` after a step.
@@ -215,7 +230,7 @@ impl Halo {
     /// If communication fails.
     pub fn checksum(&self, step: &mut Step) -> Result<f64, Error> {
         let own = self
-            .values(step)
+            .values(step)?
             .map(|(quantity, [z, y, x], value)| (1 + (quantity + 2 * z + 3 * y + 4 * x) % 5) as f64 * value)
             .sum::<f64>();
         Ok(step.comm().allreduce(own, Sum)?)
@@ -225,29 +240,17 @@ impl Halo {
 /// Declares the ops of one direction of travel: `edge` goes to one rank, and `ghost` comes from another.
 fn exchange(
     step: &mut Program,
-    grid: Grid,
-    old: Buffer<f64>,
+    kernels: &dyn Kernels,
+    (grid, old): (Grid, Field),
     way: &str,
     ([to, from], [edge, ghost]): ([usize; 2], [Block; 2]),
 ) {
-    let name = |stage: &str| format!("{stage}_{way}");
-    let (source, target, row) =
-        (grid.region(old, edge.clone()), grid.region(old, ghost.clone()), edge[2].len() * grid.layout().1);
-    let [outgoing, incoming] = ["outgoing", "incoming"].map(|side| step.buffer(&name(side), vec![0.0; source.len()]));
-    step.device(&name("pack")).reads(source).writes(outgoing).run(move |op| {
-        let source = op.view(source);
-        grid.rows(&edge)
-            .zip(op.write(outgoing).chunks_mut(row))
-            .for_each(|(outer, packed)| packed.copy_from_slice(source.row(outer)));
-    });
+    let (name, length) = (|stage: &str| format!("{stage}_{way}"), grid.region(old.buffer, edge.clone()).len());
+    let [outgoing, incoming] = ["outgoing", "incoming"].map(|side| step.buffer(&name(side), vec![0.0; length]));
+    kernels.copy(step.device(&name("pack")), old, edge, outgoing, true);
     step.post(&name("recv"), way).writes(incoming).run(move |op| op.receive(incoming, from));
     step.post(&name("send"), way).reads(outgoing).run(move |op| op.send(outgoing, to));
     step.wait(&name("wait_send"), &name("send"));
     step.wait(&name("wait_recv"), &name("recv"));
-    step.device(&name("unpack")).reads(incoming).writes(target).run(move |op| {
-        let mut target = op.view_mut(target);
-        grid.rows(&ghost)
-            .zip(op.read(incoming).chunks(row))
-            .for_each(|(outer, packed)| target.row_mut(outer).copy_from_slice(packed));
-    });
+    kernels.copy(step.device(&name("unpack")), old, ghost, incoming, false);
 }

@@ -1,0 +1,76 @@
+//! The workloads against plain loops.
+
+use khumbu::graph::Schedule;
+use khumbu::{Comm, Error};
+use khumbu_workloads::halo::{Grid, Halo};
+use khumbu_workloads::spmv::{Matrix, Spmv, input};
+
+fn stencil(grid: Grid, quantity: usize, point: [usize; 3]) -> f64 {
+    let neighbour = |axis: usize, by: usize| {
+        Grid::input(
+            quantity,
+            std::array::from_fn(|other| (point[other] + if other == axis { by } else { 0 }) % grid.size),
+        )
+    };
+    let ring = |distance: usize| {
+        Grid::weight(distance)
+            * (0..3).map(|axis| neighbour(axis, distance) + neighbour(axis, grid.size - distance)).sum::<f64>()
+    };
+    Grid::input(quantity, point) + (1..=grid.radius).map(ring).sum::<f64>()
+}
+
+/// Every value of the halo workload, for several radii, storage orders, kernels and schedules.
+pub fn halo(cuda: bool, ranks: usize) -> Result<(), Error> {
+    for pick in 0..6 {
+        let mut grid = Grid::default();
+        (grid.size, grid.radius, grid.quantities, grid.quantity_fastest) =
+            (23, 1 + pick % 3, 1 + pick / 2, pick % 2 == 1);
+        let rank = |comm: Comm, turn: usize| {
+            let (program, halo) = Halo::program(&comm, crate::open(&comm, cuda)?.as_ref(), grid)?;
+            let mut step = program.build()?;
+            let first = |schedule: &Schedule| schedule.choices.first().is_none_or(|&value| value != Some(0));
+            if let Some(schedule) = crate::schedules(&step, pick as u64, 20 * turn).into_iter().find(first) {
+                step.load(&schedule)?;
+            }
+            step.run()?;
+            let right = |&(quantity, point, value): &_| {
+                assert_eq!(value, stencil(grid, quantity, point), "{grid} at {point:?}")
+            };
+            Ok(halo.values(&mut step)?.inspect(right).count())
+        };
+        for turn in 0..2 {
+            assert_eq!(
+                khumbu::launch(ranks, |comm| rank(comm, turn))?.iter().sum::<usize>(),
+                23usize.pow(3) * grid.quantities
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The product's checksum with every kernel, each on fresh buffers.
+pub fn spmv(cuda: bool, ranks: usize, matrix: &Matrix) -> Result<(), Error> {
+    let term =
+        |row: usize| matrix.row(row).map(move |(column, value)| (1 + row % 5) as f64 * value * input(column as usize));
+    let terms = || (0..matrix.rows()).flat_map(term);
+    let (sum, size) = (terms().sum::<f64>(), terms().map(f64::abs).sum::<f64>());
+    let rank = |comm: Comm| {
+        let gpu = crate::open(&comm, cuda)?;
+        for kernel in 0.. {
+            let (program, spmv) = Spmv::program(&comm, gpu.as_ref(), matrix)?;
+            let mut step = program.build()?;
+            let uses = |schedule: &Schedule| schedule.choices.iter().rev().take(2).all(|&value| value == Some(kernel));
+            if step.graph().choices().last().is_none_or(|choice| kernel == choice.values.len()) {
+                break;
+            }
+            step.load(
+                &crate::schedules(&step, 0, 2000).into_iter().find(uses).expect("one of so many has that kernel"),
+            )?;
+            step.run()?;
+            let checksum = spmv.checksum(&mut step)?;
+            assert!((checksum - sum).abs() <= 1e-12 * size, "kernel {kernel} gives {checksum}, not {sum}");
+        }
+        Ok(())
+    };
+    khumbu::launch(ranks, rank).map(drop)
+}

@@ -1,0 +1,190 @@
+//! The calls that the CUDA device makes, as a stand-in for the driver records them.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char};
+use std::sync::Mutex;
+
+use cudarc::driver::sys;
+use khumbu::cuda::Gpu;
+use khumbu::graph::Action;
+use khumbu::search::DepthFirst;
+use khumbu::{Comm, Error, Program, Tuner};
+use khumbu_gpu_check::conformance::{SOURCE, Trial};
+use khumbu_gpu_check::schedules;
+use khumbu_testkit::within;
+
+fn control<R>(name: &str, argument: i64) -> R {
+    // SAFETY: each of the stand-in's own functions takes one integer or none, and callers name its result.
+    unsafe { sys::culib().get::<extern "C" fn(i64) -> R>(format!("stand_in_{name}").as_bytes()) }.unwrap()(argument)
+}
+
+/// The calls since the last time, each as its words.
+fn calls() -> Vec<Vec<String>> {
+    // SAFETY: it is a C string, which stays until the next call.
+    let text = unsafe { CStr::from_ptr(control::<*const c_char>("record", 0)) }.to_str().unwrap();
+    text.lines().map(|line| line.split(' ').map(String::from).collect()).collect()
+}
+
+/// Runs `test` with the driver to itself, and checks that it leaves nothing behind.
+fn alone<R: Send + 'static>(
+    ranks: usize,
+    test: impl Fn(Comm) -> Result<R, Error> + Send + Sync + 'static,
+) -> Result<Vec<R>, Error> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let result = within(300, move || khumbu::launch(ranks, test));
+    assert_eq!(control::<i64>("resources", 0), 0);
+    result
+}
+
+#[test]
+fn the_calls_of_a_step_are_exactly_its_actions() {
+    let test = |comm: Comm| {
+        let (gpu, mut urgent) = (Gpu::open(&comm)?, 0);
+        for seed in 0..60 {
+            let mut trial = Trial::new(&comm, Some(&gpu), seed)?;
+            for schedule in schedules(&trial.step, seed, 15) {
+                trial.step.load(&schedule)?;
+                calls();
+                trial.step.run()?;
+                let (made, mut streams, mut events) = (calls(), BTreeMap::new(), BTreeMap::new());
+                let actions: Vec<_> =
+                    schedule.actions.iter().filter(|action| !matches!(action, Action::Host { .. })).collect();
+                assert_eq!((made.len(), control::<i64>("queued", 0)), (actions.len(), 0), "{made:?}");
+                for (call, &action) in made.iter().zip(actions) {
+                    let same = |map: &mut BTreeMap<usize, String>, key, word: usize| {
+                        *map.entry(key).or_insert(call[word].clone()) == call[word]
+                    };
+                    let right = match (action, call[0].as_str()) {
+                        (Action::Device { stream, .. }, "cuLaunchKernel") => {
+                            schedule.is_urgent(stream) == (call[2] == "-5")
+                        }
+                        (Action::Device { .. }, "cuMemcpyAsync") => true,
+                        (Action::Record { event, .. }, "cuEventRecord") => {
+                            same(&mut events, event, 2) && call[3] == "0"
+                        }
+                        (Action::StreamWait { event, .. }, "cuStreamWaitEvent") => same(&mut events, event, 2),
+                        (Action::HostWait { event }, "cuEventSynchronize") => same(&mut events, event, 1),
+                        _ => false,
+                    };
+                    assert!(
+                        right && action.stream().is_none_or(|stream| same(&mut streams, stream, 1)),
+                        "{action:?} made {call:?}"
+                    );
+                }
+                for map in [streams, events] {
+                    assert_eq!(map.values().collect::<std::collections::BTreeSet<_>>().len(), map.len());
+                }
+                urgent += usize::from(schedule.high_priority != 0);
+                trial.verify()?;
+            }
+        }
+        Ok(urgent)
+    };
+    assert!(alone(1, test).unwrap()[0] > 100);
+}
+
+#[test]
+fn an_error_at_any_call_surfaces_and_leaks_nothing() {
+    let attempt = |place: i64| {
+        move |comm: Comm| {
+            calls();
+            control::<bool>("fail_after", place);
+            let work = || {
+                let mut trial = Trial::new(&comm, Some(&Gpu::open(&comm)?), 7)?;
+                trial.step.load(&schedules(&trial.step, 0, 1)[0])?;
+                trial.step.run().and_then(|()| trial.verify())?;
+                Tuner::on(&mut trial.step).check()?.pop().map_or(Ok(()), |mistake| Err(Error::Failed(mistake)))
+            };
+            let outcome = work();
+            Ok((control::<bool>("fail_after", -1), outcome, calls()))
+        }
+    };
+    let all = alone(1, attempt(-1)).unwrap().remove(0).2;
+    // The check repeats the same calls many times over, so only its beginning and its end are tried.
+    for place in (0..all.len()).filter(|&place| place < 400 || place + 100 > all.len()) {
+        let (reached, outcome, _) = alone(1, attempt(place as i64)).unwrap().remove(0);
+        let (name, said) = (&all[place][0], outcome.err().map(|error| error.to_string()).unwrap_or_default());
+        // A release has no caller to return to, and warns on stderr.
+        let releases = ["Destroy", "Free", "Release", "Unload"].iter().any(|word| name.contains(word));
+        assert!(
+            reached && (releases || said.contains(&format!("{name} failed: planted error"))),
+            "call {place}, {name}: {said}"
+        );
+    }
+}
+
+#[test]
+fn the_ranks_of_a_node_take_its_gpus_in_turn() {
+    assert_eq!(
+        alone(3, |comm| Ok(Gpu::open(&comm)?.name().to_owned())).unwrap(),
+        ["Stand-in 0", "Stand-in 1", "Stand-in 0"]
+    );
+}
+
+#[test]
+fn a_step_uses_an_adopted_stream_and_starts_after_the_callers_work() {
+    let test = |comm: Comm| {
+        let (gpu, mut own) = (Gpu::open(&comm)?, [std::ptr::null_mut(); 2]);
+        // SAFETY: the context is current.
+        own.iter_mut().for_each(|stream| unsafe { sys::cuStreamCreateWithPriority(stream, 1, 0) }.result().unwrap());
+        // SAFETY: the stream outlives the program.
+        unsafe { gpu.adopt_stream(own[0].cast()) }?;
+        let mut program = Program::on_gpu("late", &comm, &gpu);
+        let [from, to] = ["from", "to"].map(|name| program.host_buffer(name, vec![0u8]));
+        program.copy("copy", from, to);
+        let (mut step, fresh) = (program.build()?, gpu.upload(&[7u8])?);
+        // SAFETY: both have one byte, and the stream is alive.
+        unsafe {
+            sys::cuMemcpyAsync(step.buffers().get_mut(from).as_mut_ptr() as u64, fresh.pointer() as u64, 1, own[1])
+                .result()
+                .unwrap();
+            step.start_after(own[1].cast())?;
+        }
+        calls();
+        step.run()?;
+        assert_eq!(
+            calls().iter().take(2).map(|call| call[..2].join(" ")).collect::<Vec<_>>(),
+            ["cuStreamWaitEvent", "cuMemcpyAsync"].map(|name| format!("{name} {}", own[0].addr()))
+        );
+        assert_eq!(step.buffers().get(to), [7]);
+        drop(step);
+        // SAFETY: nothing uses them any more.
+        own.into_iter().for_each(|stream| unsafe { sys::cuStreamDestroy_v2(stream) }.result().unwrap());
+        Ok(())
+    };
+    alone(1, test).unwrap();
+}
+
+#[test]
+fn resuming_goes_past_a_variant_that_poisons_the_context() {
+    const FOLDER: &str = "KHUMBU_TEST_VICTIM";
+    let tune = |comm: Comm| {
+        let gpu = Gpu::open(&comm)?;
+        let (mut program, fault) = (Program::on_gpu("fragile", &comm, &gpu), gpu.module(SOURCE)?.kernel("fault")?);
+        program.choice("kernel", |program| {
+            program.device("safe").launch(|_| ());
+            // SAFETY: it has no parameters.
+            program.device("fatal").launch(move |op| unsafe { op.launch(&fault, [1; 3], [1; 3], []) });
+            program.device("last").launch(|_| ());
+        });
+        Tuner::new(program)
+            .solver(|space| DepthFirst::new(space, 0))
+            .resume(std::env::var_os(FOLDER).unwrap())
+            .tune()
+            .map(drop)
+    };
+    if std::env::var_os(FOLDER).is_some() {
+        return drop(alone(1, tune).unwrap());
+    }
+    let (folder, test) = (tempfile::tempdir().unwrap(), std::thread::current().name().unwrap().to_owned());
+    let mut victim = std::process::Command::new(std::env::current_exe().unwrap());
+    victim.args([&test, "--exact"]).env(FOLDER, folder.path());
+    assert_eq!([(); 2].map(|()| victim.output().unwrap().status.success()), [false, true]);
+    let trials = khumbu::store::load_run(folder.path()).unwrap().trials;
+    let cause = trials[1].outcome.clone().unwrap_err();
+    assert!(
+        cause.contains(r#"op "kernel (fatal)""#) && cause.contains("error 719") && trials[2].outcome.is_ok(),
+        "{cause}"
+    );
+}

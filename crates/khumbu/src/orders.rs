@@ -1,0 +1,52 @@
+//! Rank 0 decides, and broadcasts each order; all ranks obey it.
+
+use khumbu_core::{NamedSchedule, Profile};
+use khumbu_runtime::{Coordinator, Error, Fault};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Load(NamedSchedule),
+    Check,
+    Time(usize),
+    Profile,
+    /// The loaded schedule has won.
+    Done,
+    /// The tuning failed; the flag says whether on bad input.
+    Failed(bool, String),
+}
+
+#[derive(Default)]
+pub(crate) struct Reply {
+    pub seconds: f64,
+    pub profiles: Vec<Profile>,
+}
+
+impl Reply {
+    pub fn timed(seconds: Result<f64, Fault>) -> Result<Self, Fault> {
+        Self::profiled(seconds.map(|seconds| (seconds, Vec::new())))
+    }
+
+    pub fn profiled(profiled: Result<(f64, Vec<Profile>), Fault>) -> Result<Self, Fault> {
+        profiled.map(|(seconds, profiles)| Self { seconds, profiles })
+    }
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("plain data")
+}
+
+impl Order {
+    pub fn failed(error: &Error) -> Self {
+        Self::Failed(matches!(error, Error::Input(_)), error.to_string())
+    }
+
+    /// Collective: the order that rank 0 has. One that says that the tuning failed is the error.
+    pub fn share(own: Option<&Self>, ranks: &(dyn Coordinator + 'static)) -> Result<Self, Error> {
+        match serde_json::from_str(&ranks.share(&own.map(encode).unwrap_or_default(), 0)?) {
+            Ok(Self::Failed(true, cause)) => Err(Error::Input(cause)),
+            Ok(Self::Failed(false, cause)) => Err(Error::Failed(cause)),
+            order => order.map_err(|cause| Error::Failed(format!("the ranks are out of step: {cause}"))),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Streams and events on a GPU. Each of a schedule's syncs is one call to the driver, and a step
+//! makes no others, unless it is profiled, fails, or was asked to start after the caller's work.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::CUstream;
+use khumbu_core::Schedule;
+use khumbu_teams::Pool;
+
+use super::resources::Event;
+use super::{CudaContext, Gpu};
+use crate::device::Device;
+use crate::kernels::Kernels;
+use crate::op::HostBody;
+use crate::{Error, lock};
+
+/// The events that time a step.
+struct Clock {
+    origin: Event,
+    /// When the origin happened, while a step is profiled.
+    started: Option<Instant>,
+    /// For each op, its start and its end.
+    ops: Vec<Option<[Event; 2]>>,
+    issued: Vec<usize>,
+}
+
+/// The caller's work that the next step comes after, and who has yet to wait for it.
+struct Gate {
+    event: Event,
+    streams: u64,
+    host: bool,
+}
+
+pub(crate) struct CudaDevice {
+    gpu: Gpu,
+    kernels: Arc<Kernels>,
+    one_thread: Pool,
+    /// The streams made here, of normal and of high priority.
+    own: [Vec<CUstream>; 2],
+    /// For each of the schedule's streams and events: the real one, and the latest op before it.
+    streams: Vec<(CUstream, usize)>,
+    events: Vec<(Event, usize)>,
+    clock: Option<Clock>,
+    gate: Option<Gate>,
+}
+
+impl CudaDevice {
+    pub fn new(gpu: Gpu, kernels: Arc<Kernels>) -> Self {
+        let (own, streams, events, clock, gate) = Default::default();
+        Self {
+            gpu,
+            kernels,
+            one_thread: Pool::new(1).expect("a pool of one starts no thread"),
+            own,
+            streams,
+            events,
+            clock,
+            gate,
+        }
+    }
+
+    /// Records the start or the end of an op, if the step is profiled.
+    #[inline]
+    fn mark(&mut self, op: usize, end: usize, stream: CUstream) -> Result<(), Error> {
+        let Some(clock) = self.clock.as_mut().filter(|clock| clock.started.is_some()) else { return Ok(()) };
+        clock.issued.extend((end == 1).then_some(op));
+        // SAFETY: the stream is ours or adopted.
+        clock.ops[op].iter().try_for_each(|events| unsafe { events[end].record(stream) })
+    }
+}
+
+impl Device for CudaDevice {
+    fn reserve(&mut self, schedule: &Schedule) -> Result<(), Error> {
+        let (adopted, mut taken, mut streams) = (self.gpu.0.adopted.borrow(), [0; 2], Vec::new());
+        for high in (0..schedule.streams()).map(|stream| schedule.is_urgent(stream)) {
+            let (own, taken) = (&mut self.own[usize::from(high)], &mut taken[usize::from(high)]);
+            let adopted = adopted.iter().filter(|stream| stream.1 == high).map(|stream| stream.0);
+            let stream = match adopted.chain(own.iter().copied()).nth(*taken) {
+                Some(stream) => stream,
+                None => *own.push_mut(self.gpu.0.new_stream(high)?),
+            };
+            streams.push((stream, 0));
+            *taken += 1;
+        }
+        let records = schedule.actions.iter().filter(|action| action.op().is_none() && action.awaited().is_none());
+        for _ in self.events.len()..records.count() {
+            self.events.push((Event::new(&self.gpu, false)?, 0));
+        }
+        self.streams = streams;
+        Ok(())
+    }
+
+    #[inline]
+    fn issue(&mut self, op: usize, index: usize, body: &mut HostBody) -> Result<(), Error> {
+        let (HostBody::Cuda(body), stream) = (body, self.streams[index].0) else { unreachable!("checked when built") };
+        self.streams[index].1 = op;
+        if let Some(gate) = self.gate.as_mut().filter(|gate| gate.streams >> index & 1 == 1) {
+            gate.streams ^= 1 << index;
+            // SAFETY: the stream is ours or adopted.
+            unsafe { gate.event.hold(stream) }?;
+        }
+        let communicates = self.kernels.graph.ops()[op].channel.is_some();
+        if self.kernels.failed.load(Relaxed) && !communicates {
+            return Ok(());
+        }
+        self.mark(op, 0, stream)?;
+        let context = CudaContext { context: self.kernels.context(op, &self.one_thread), gpu: &self.gpu, stream };
+        match self.kernels.observe(op, || body.run(&context)) {
+            Some(cause) if communicates => return Err(Error::Failed(cause)),
+            Some(cause) => self.kernels.fail(cause),
+            None => {}
+        }
+        self.mark(op, 1, stream)
+    }
+
+    #[inline]
+    fn record(&mut self, event: usize, stream: usize) -> Result<(), Error> {
+        let ((event, op), (stream, latest)) = (&mut self.events[event], self.streams[stream]);
+        *op = latest;
+        // SAFETY: the stream is ours or adopted.
+        unsafe { event.record(stream) }
+    }
+
+    #[inline]
+    fn stream_wait(&mut self, event: usize, stream: usize) -> Result<(), Error> {
+        // SAFETY: the stream is ours or adopted.
+        unsafe { self.events[event].0.hold(self.streams[stream].0) }
+    }
+
+    #[inline]
+    fn host_wait(&mut self, event: usize) -> Result<(), Error> {
+        let (event, op) = &self.events[event];
+        self.kernels.ops[*op].running.store(true, Relaxed);
+        let waited = event.wait();
+        self.kernels.ops[*op].running.store(false, Relaxed);
+        waited.map_err(|cause| Error::Failed(format!("waiting for op {:?}: {cause}", self.kernels.graph.label(*op))))
+    }
+
+    unsafe fn start_after(&mut self, stream: *mut c_void) -> Result<(), Error> {
+        // One event serves, so an earlier call's work is waited for here.
+        self.admit_host()?;
+        let event = self.gate.take().map_or_else(|| Event::new(&self.gpu, false), |gate| Ok(gate.event))?;
+        // SAFETY: the caller's promise.
+        unsafe { event.record(stream.cast()) }?;
+        self.gate = Some(Gate { event, streams: u64::MAX, host: true });
+        Ok(())
+    }
+
+    #[inline]
+    fn admit_host(&mut self) -> Result<(), Error> {
+        let Some(gate) = self.gate.as_mut().filter(|gate| gate.host) else { return Ok(()) };
+        (gate.host, gate.streams) = (false, 0);
+        gate.event.wait()
+    }
+
+    fn prepare_clock(&mut self, schedule: &Schedule) -> Result<(), Error> {
+        let clock = match &mut self.clock {
+            Some(clock) => clock,
+            none => {
+                let ops = self.kernels.ops.iter().map(|_| None).collect();
+                none.insert(Clock { origin: Event::new(&self.gpu, true)?, started: None, ops, issued: Vec::new() })
+            }
+        };
+        for issue in schedule.order() {
+            if issue.stream.is_some() && clock.ops[issue.op].is_none() {
+                clock.ops[issue.op] = Some([Event::new(&self.gpu, true)?, Event::new(&self.gpu, true)?]);
+            }
+        }
+        Ok(())
+    }
+
+    fn start_clock(&mut self) -> Result<(), Error> {
+        let Some(clock) = &mut self.clock else { return Ok(()) };
+        // SAFETY: the stream lives as long as the GPU's handle.
+        unsafe { clock.origin.record(self.gpu.0.service) }?;
+        clock.origin.wait().map(|()| clock.started = Some(Instant::now()))
+    }
+
+    fn read_clock(&mut self) -> Result<(), Error> {
+        let Some((started, clock)) = self.clock.as_mut().and_then(|clock| Some((clock.started.take()?, clock))) else {
+            return Ok(());
+        };
+        let time = |event: &Event| {
+            Ok::<_, Error>(started + Duration::from_secs_f64(event.seconds_since(&clock.origin)?.max(0.0)))
+        };
+        for op in clock.issued.drain(..) {
+            if let Some([start, end]) = &clock.ops[op] {
+                *lock(&self.kernels.ops[op].ran) = Some((time(start)?, time(end)?));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn drain(&mut self, failed: bool) {
+        self.gate.iter_mut().for_each(|gate| (gate.host, gate.streams) = (false, 0));
+        // A schedule that ran to its end has left the host after every op.
+        for &(stream, _) in self.streams.iter().filter(|_| failed) {
+            // SAFETY: the stream is ours or adopted.
+            self.gpu.0.release(|| unsafe { call!(self.gpu.0, cuStreamSynchronize(stream)) });
+        }
+    }
+}
+
+impl Drop for CudaDevice {
+    fn drop(&mut self) {
+        for &stream in self.own.iter().flatten() {
+            // SAFETY: the stream is ours.
+            self.gpu.0.release(|| unsafe { call!(self.gpu.0, cuStreamDestroy_v2(stream)) });
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Memory and events that are released when dropped.
+
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult, CUstream};
+
+use super::Gpu;
+use crate::{Element, Error};
+
+/// GPU memory, or pinned host memory.
+pub(crate) struct Memory {
+    gpu: Gpu,
+    pub start: *mut u8,
+    pinned: bool,
+}
+
+impl Memory {
+    pub fn with<T: Element>(gpu: &Gpu, elements: &[T], pinned: bool) -> Result<Self, Error> {
+        const { assert!(align_of::<T>() <= 256, "the driver aligns to 256 bytes") };
+        let (bytes, mut host, mut device) = (size_of_val(elements), null_mut(), 0);
+        // SAFETY: each writes an address to a local.
+        let made = unsafe {
+            match pinned {
+                true => call!(gpu.0, cuMemHostAlloc(&mut host, bytes.max(1), 0)),
+                false => call!(gpu.0, cuMemAlloc_v2(&mut device, bytes.max(1))),
+            }
+        };
+        let place = if pinned { "pinned host memory" } else { gpu.name() };
+        made.map_err(|cause| Error::Failed(format!("cannot allocate {bytes} bytes in {place}: {cause}")))?;
+        let start = if pinned { host.cast() } else { std::ptr::with_exposed_provenance_mut(device as usize) };
+        let memory = Self { gpu: gpu.clone(), start, pinned };
+        // SAFETY: it was allocated with that size.
+        unsafe { gpu.copy(start, elements.as_ptr().cast(), bytes) }.map(|()| memory)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        let gpu = &self.gpu.0;
+        // SAFETY: the memory is ours, and no step leaves work queued.
+        gpu.release(|| unsafe {
+            match self.pinned {
+                true => call!(gpu, cuMemFreeHost(self.start.cast())),
+                false => call!(gpu, cuMemFree_v2(self.start.addr() as u64)),
+            }
+        });
+    }
+}
+
+/// Data in GPU memory that kernels only read, such as a matrix. Ops need not declare it.
+pub struct Array<T>(Memory, PhantomData<T>);
+
+impl<T> Array<T> {
+    /// Its address on the GPU.
+    pub fn pointer(&self) -> *const T {
+        self.0.start.cast()
+    }
+}
+
+impl Gpu {
+    /// A copy of `elements` on the GPU.
+    ///
+    /// # Errors
+    /// If there is too little memory.
+    pub fn upload<T: Element>(&self, elements: &[T]) -> Result<Array<T>, Error> {
+        Ok(Array(Memory::with(self, elements, false)?, PhantomData))
+    }
+}
+
+pub(super) struct Event(Gpu, CUevent);
+
+impl Event {
+    pub fn new(gpu: &Gpu, timed: bool) -> Result<Self, Error> {
+        let flags = if timed { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_DISABLE_TIMING };
+        let mut event = null_mut();
+        // SAFETY: it writes a handle to a local.
+        unsafe { call!(gpu.0, cuEventCreate(&mut event, flags as u32)) }.map(|()| Self(gpu.clone(), event))
+    }
+
+    /// # Safety
+    /// The stream must be alive.
+    #[inline]
+    pub unsafe fn record(&self, stream: CUstream) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.0.0, cuEventRecord(self.1, stream)) }
+    }
+
+    /// # Safety
+    /// The stream must be alive.
+    #[inline]
+    pub unsafe fn hold(&self, stream: CUstream) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.0.0, cuStreamWaitEvent(stream, self.1, 0)) }
+    }
+
+    #[inline]
+    pub fn wait(&self) -> Result<(), Error> {
+        // SAFETY: the event is ours.
+        unsafe { call!(self.0.0, cuEventSynchronize(self.1)) }
+    }
+
+    pub fn seconds_since(&self, earlier: &Self) -> Result<f64, Error> {
+        // CUDA 13's headers name a second version of this, which drivers before 12.8 lack.
+        type Elapsed = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
+        // SAFETY: the driver is loaded, and this is the function's type.
+        let elapsed = unsafe { sys::culib().get::<Elapsed>(b"cuEventElapsedTime") };
+        let (elapsed, mut milliseconds) = (elapsed.map_err(|cause| Error::Failed(cause.to_string()))?, 0.0);
+        // SAFETY: both events are ours.
+        self.0.0.check("cuEventElapsedTime", unsafe { elapsed(&mut milliseconds, earlier.1, self.1) })?;
+        Ok(f64::from(milliseconds) * 1e-3)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours.
+        self.0.0.release(|| unsafe { call!(self.0.0, cuEventDestroy_v2(self.1)) });
+    }
+}

@@ -1,0 +1,198 @@
+//! Programs in other languages. Their buffers are the caller's memory, their ops are callbacks that
+//! reach it directly, and they send their own messages.
+
+use std::ffi::c_void;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use khumbu_core::{Kind, OpSpec, Span, Value, did_you_mean};
+
+use crate::buffer::{Area, DIMENSIONS};
+use crate::context::Mode;
+use crate::cuda::Gpu;
+use crate::memory::Storage;
+use crate::op::{Code, HostBody};
+use crate::{Buffers, Context, Coordinator, Error, HostContext, Program};
+
+/// An op's code. It gets the CUDA stream or null, and its channel's tag or -1.
+pub type Callback = Arc<dyn Fn(*mut c_void, i32) -> Result<(), String> + Send + Sync>;
+
+/// How a buffer's memory is laid out.
+pub struct Layout {
+    /// The bytes in an element.
+    pub element: usize,
+    /// Whether elements are floats, of 4 or 8 bytes.
+    pub is_float: bool,
+    /// Row-major, with up to four dimensions.
+    pub shape: Vec<usize>,
+}
+
+/// A program being declared by calls, in place of closures.
+pub struct Foreign {
+    program: Program,
+    /// The choices and compounds that are open, each with the ops of the graph around it.
+    open: Vec<(OpSpec, Vec<OpSpec>)>,
+}
+
+impl Foreign {
+    /// Collective: an empty program, on the host device or on the caller's GPU.
+    pub fn new(name: &str, ranks: Rc<dyn Coordinator>, cuda: bool) -> Result<Self, Error> {
+        let mut program = Program::new(name, &khumbu_comm::Comm::alone());
+        program.gpu = cuda.then(|| Gpu::among(&*ranks)).transpose()?;
+        program.foreign = Some(ranks);
+        Ok(Self { program, open: Vec::new() })
+    }
+
+    /// The program so far.
+    pub fn program(&mut self) -> &mut Program {
+        &mut self.program
+    }
+
+    /// The buffers.
+    pub fn buffers(&mut self) -> &mut Buffers {
+        &mut self.program.buffers
+    }
+
+    /// Makes building fail on every rank, so that a caller who ignores an error is still stopped.
+    pub fn spoil(&mut self, error: &Error) {
+        self.program.require(false, || error.to_string());
+    }
+
+    /// Adds a buffer.
+    ///
+    /// # Safety
+    /// The memory must have that layout, stay valid while it is bound, and be left alone by all but
+    /// the ops while Khumbu is called. Under CUDA it may be of any kind.
+    pub unsafe fn buffer(&mut self, name: &str, start: *mut c_void, layout: &Layout) -> Result<(), Error> {
+        let Layout { element, is_float, ref shape } = *layout;
+        let refuse = |cause: &str| Err(Error::Input(format!("buffer {name:?} {cause}")));
+        let bytes = shape
+            .iter()
+            .try_fold(element, |bytes, &size| bytes.checked_mul(size))
+            .filter(|&bytes| isize::try_from(bytes).is_ok());
+        let Some(bytes) = bytes.filter(|_| shape.len() <= DIMENSIONS && element > 0) else {
+            return refuse("has too many elements, or more than four dimensions");
+        };
+        let buffers = &self.program.buffers;
+        let shares = |other: &Storage| {
+            start.addr().max(other.start.addr())
+                < (start.addr().saturating_add(bytes)).min(other.start.addr() + other.len())
+        };
+        if start.is_null() && bytes > 0 {
+            return refuse("is a null pointer");
+        } else if let Some(other) = buffers.storage.iter().position(shares) {
+            return refuse(&format!(
+                "shares memory with {:?}; declare it once, and name regions of it",
+                buffers.names[other]
+            ));
+        }
+        // SAFETY: the caller's promise.
+        let storage = unsafe { Storage::borrowed(start.cast(), bytes, is_float, self.program.gpu.clone()) };
+        self.program.add_buffer(name, shape, element, storage);
+        self.program.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Input(mistake)))
+    }
+
+    /// Marks an output, as [`Program::output`] and [`Program::rewritten_output`] do.
+    pub fn output(&mut self, name: &str, rewritten: bool) -> Result<(), Error> {
+        self.program.hooks.outputs.push((find(&self.program.buffers, name)?, rewritten));
+        Ok(())
+    }
+
+    /// Adds a parameter. `set` gets the index of the value whenever a schedule is loaded.
+    pub fn parameter(&mut self, name: &str, values: Vec<Value>, set: impl FnMut(usize) + 'static) {
+        let index = self.program.parameter(name, values).index;
+        self.program.hooks.setters.push((index, Box::new(set)));
+    }
+
+    /// Adds an op. The spans of its accesses must lie within their buffers.
+    pub fn op(&mut self, mut spec: OpSpec, collective: bool, callback: Callback) -> Result<(), Error> {
+        let mut accesses = Vec::new();
+        for (list, mode) in [
+            (&mut spec.reads, Mode::Reads),
+            (&mut spec.writes, Mode::Writes),
+            (&mut spec.accumulates, Mode::Accumulates),
+        ] {
+            for access in list.drain(..) {
+                let mut area: Area = self.program.buffers.areas[find(&self.program.buffers, &access.buffer)?];
+                area.spans.iter_mut().zip(&access.region).for_each(|(span, given): (&mut Span, _)| *span = *given);
+                area.whole = access.region.is_empty();
+                accesses.push((area, mode));
+            }
+        }
+        let (kind, cuda) = (spec.kind, self.program.gpu.is_some());
+        let mut op = self.program.op::<()>("", kind);
+        (op.spec, op.accesses, op.collective) = (spec, accesses, collective);
+        let call = move |op: &Context, stream| {
+            callback(stream, op.kernels.graph.ops()[op.op].channel.map_or(-1, |channel| channel as i32))
+        };
+        let none = std::ptr::null_mut;
+        match kind {
+            Kind::Device if cuda => op.finish(None, HostBody::cuda(move |op| call(&op.context, op.stream()))),
+            Kind::Device => op
+                .finish(Some(Box::new(Code::plain(move |(): &mut (), op: &Context| call(op, none())))), HostBody::None),
+            _ => op.finish(
+                None,
+                HostBody::Code(Box::new(Code::plain(move |(): &mut (), op: &HostContext| call(op, none())))),
+            ),
+        };
+        Ok(())
+    }
+
+    /// Opens a choice or a compound, which the ops up to the matching [`Foreign::end`] go into.
+    pub fn begin(&mut self, spec: OpSpec) {
+        self.open.push((spec, std::mem::take(&mut self.program.spec.ops)));
+    }
+
+    /// Closes the latest choice or compound.
+    pub fn end(&mut self) -> Result<(), Error> {
+        let (mut spec, outer) =
+            self.open.pop().ok_or_else(|| Error::Input("there is no choice or compound to end".into()))?;
+        *if spec.kind == Kind::Choice { &mut spec.alternatives } else { &mut spec.ops } =
+            std::mem::replace(&mut self.program.spec.ops, outer);
+        self.program.spec.ops.push(spec);
+        Ok(())
+    }
+
+    /// The program, to build.
+    pub fn finish(mut self) -> Program {
+        let unended = self.open.pop().map(|open| format!("the {} {:?} is never ended", open.0.kind, open.0.name));
+        self.program.require(unended.is_none(), || unended.unwrap_or_default());
+        self.program
+    }
+}
+
+fn find(buffers: &Buffers, name: &str) -> Result<usize, Error> {
+    let unknown = || {
+        Error::Input(format!(
+            "there is no buffer {name:?}{}",
+            did_you_mean(name, buffers.names.iter().map(String::as_str))
+        ))
+    };
+    buffers.names.iter().position(|other| other == name).ok_or_else(unknown)
+}
+
+/// The shape of the buffer of this name.
+pub fn shape<'a>(buffers: &'a Buffers, name: &str) -> Result<&'a [usize], Error> {
+    let area = &buffers.areas[find(buffers, name)?];
+    Ok(&area.shape[..area.dimensions.into()])
+}
+
+/// Exchanges the memory of two buffers.
+pub fn swap(buffers: &mut Buffers, a: &str, b: &str) -> Result<(), Error> {
+    buffers.exchange(find(buffers, a)?, find(buffers, b)?)
+}
+
+/// Binds a buffer to other memory.
+///
+/// # Safety
+/// As for [`Foreign::buffer`], with the same layout.
+pub unsafe fn rebind(buffers: &mut Buffers, name: &str, start: *mut c_void) -> Result<(), Error> {
+    let index = find(buffers, name)?;
+    let old = &mut buffers.storage[index];
+    if start.is_null() && old.len() > 0 {
+        return Err(Error::Input(format!("buffer {name:?} cannot be bound to a null pointer")));
+    }
+    // SAFETY: the caller's promise.
+    *old = unsafe { Storage::borrowed(start.cast(), old.len(), old.is_float, old.gpu.take()) };
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! Timing steps on all ranks together. All of it is collective.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use khumbu_core::{Action, Interval, Profile};
+
+use crate::{Error, Fault, Step, lock};
+
+/// The slowest rank's `seconds`, or a fault on any.
+fn conclude(step: &mut Step, seconds: f64) -> Result<Result<f64, Fault>, Error> {
+    let failure = step.take_failure();
+    let slowest = step.ranks.max(if failure.is_some() { f64::INFINITY } else { seconds })?;
+    if slowest.is_finite() {
+        return Ok(Ok(slowest));
+    }
+    Ok(Err(step.ranks.first_complaint(failure)?.unwrap_or_default()))
+}
+
+/// Runs a batch of `steps` from a barrier, and returns the slowest rank's seconds a step.
+pub fn time(step: &mut Step, steps: usize) -> Result<Result<f64, Fault>, Error> {
+    step.fatally(|step| step.device.admit_host())?;
+    step.ranks.barrier()?;
+    let start = Instant::now();
+    (0..steps).try_for_each(|_| step.execute(|_| ()))?;
+    conclude(step, start.elapsed().as_secs_f64().max(1e-9) / steps as f64)
+}
+
+/// Runs one step from a barrier, and returns the slowest rank's seconds, and on rank 0 each rank's profile.
+pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Error> {
+    let mut marks = Vec::with_capacity(step.schedule.actions.len() + 1);
+    step.fatally(|step| step.device.admit_host().and_then(|()| step.device.prepare_clock(&step.schedule)))?;
+    step.kernels.profiling.store(true, Relaxed);
+    step.ranks.barrier()?;
+    step.fatally(|step| step.device.start_clock())?;
+    marks.push(Instant::now());
+    step.execute(|_| marks.push(Instant::now()))?;
+    step.kernels.profiling.store(false, Relaxed);
+    step.fatally(|step| step.device.read_clock())?;
+    let interval = |start: Instant, end: Instant| Interval {
+        start: (start - marks[0]).as_secs_f64(),
+        end: (end - marks[0]).as_secs_f64(),
+    };
+    let ran = |action: &Action| action.stream().and(*lock(&step.kernels.ops[action.op()?].ran));
+    let mut profile = Profile::default();
+    profile.host = marks.windows(2).map(|pair| interval(pair[0], pair[1])).collect();
+    profile.device =
+        step.schedule.actions.iter().map(|action| ran(action).map(|(start, end)| interval(start, end))).collect();
+    let all = step.ranks.collect(&serde_json::to_string(&profile).expect("plain data"))?;
+    let all = all.iter().filter_map(|profile| serde_json::from_str(profile).ok()).collect();
+    Ok(conclude(step, profile.host.last().map_or(1e-9, |last| last.end))?.map(|seconds| (seconds, all)))
+}
