@@ -19,6 +19,9 @@ fn steps(count: usize, step: &mut Step) -> f64 {
 
 /// Our time against that of cuSPARSE, which gets to queue a batch of products before it waits.
 fn cusparse(matrix: &Matrix, count: usize, ours: &mut Step, checksum: f64) -> std::io::Result<Option<f64>> {
+    if !Command::new("python3").args(["-c", "import cupy"]).output()?.status.success() {
+        return Ok(None);
+    }
     let (folder, entries) = (tempfile::tempdir()?, || (0..matrix.rows()).flat_map(|row| matrix.row(row)));
     let lengths: Vec<u32> = (0..matrix.rows()).map(|row| matrix.row(row).len() as u32).collect();
     let (columns, values): (Vec<u32>, Vec<f64>) = entries().unzip();

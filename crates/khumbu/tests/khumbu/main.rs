@@ -1,5 +1,7 @@
 //! Tests of running and tuning programs, through the public API.
 
+mod check;
 mod execution;
+mod online;
 mod survival;
 mod tuning;

@@ -150,7 +150,6 @@ fn a_saved_schedule_loads_into_its_own_graph_only() {
         assert_eq!(step.schedule(), tuned.schedule());
         khumbu::load_schedule(&mut program("second").build()?, &best)
     };
-    assert!(
-        within(60, move || khumbu::launch(1, test)).unwrap_err().to_string().contains(r#"the graph has no op "first""#)
-    );
+    let said = within(60, move || khumbu::launch(1, test)).unwrap_err().to_string();
+    assert!(["made for another graph", "first", "second"].iter().all(|part| said.contains(part)), "{said}");
 }
