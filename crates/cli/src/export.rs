@@ -10,6 +10,8 @@ use crate::output::Output;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
+    /// A C header that runs the best schedule
+    C,
     /// A row for each trial
     Csv,
     /// Chrome trace JSON of the best schedule, for each rank
@@ -36,6 +38,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     let no_best = || Error::Input(format!("{} has no successful trial", arguments.run.display()));
     Ok(match arguments.to {
         Format::Openmpi => crate::sweep::openmpi_rules(&arguments.run)?,
+        Format::C => Output::document("c", explain::to_c(&run()?).ok_or_else(no_best)?),
         Format::Csv => Output::document("csv", explain::to_csv(&run()?)),
         Format::Tenzing => Output::document("tenzing", store::to_tenzing(&run()?)),
         Format::Dot => {

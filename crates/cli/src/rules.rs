@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use khumbu::explain::{Class, Rule, Rules};
-use khumbu::graph::format_seconds;
 use khumbu::{Error, store};
 use serde_json::json;
 
@@ -42,7 +41,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         "model_labelled": rules.model_labelled,
         "decisions": rules.decisions.iter().map(|worth| json!({"decision": worth.decision, "seconds": worth.seconds})).collect::<Vec<_>>(),
     });
-    let mut text = describe(&rules);
+    let mut text = rules.to_string();
     if let Some(schedules) = schedules {
         let predicted: Vec<usize> = schedules.iter().map(|schedule| rules.predict(schedule)).collect();
         text += "\nPredicted classes:\n";
@@ -50,40 +49,4 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         json["predicted"] = predicted.into();
     }
     Ok(Output::new(printable(&text), json))
-}
-
-fn describe(rules: &Rules) -> String {
-    let mut text = String::new();
-    for (index, class) in rules.classes.iter().enumerate() {
-        text += &format!(
-            "Class {index}: {} to {}, {} trials\n",
-            format_seconds(class.min_seconds),
-            format_seconds(class.max_seconds),
-            class.trials
-        );
-        for rule in &class.rules {
-            let exceptions = if rule.exceptions > 0 {
-                format!(", and {} that are not in this class", rule.exceptions)
-            } else {
-                String::new()
-            };
-            text += &format!("  {rule} ({} trials{exceptions})\n", rule.support);
-        }
-        text.push('\n');
-    }
-    let Some(accuracy) = rules.accuracy else {
-        return text
-            + "There is one class: these trials do not show the times to differ by more than noise, so there are no rules.\n";
-    };
-    text += &format!("Cross-validated accuracy: {:.1}%\n", 100.0 * accuracy);
-    if rules.model_labelled {
-        text += "The rules were also fitted to schedules labelled by the timeline model. Counts are of measured trials only.\n";
-    }
-    if !rules.decisions.is_empty() {
-        text += "\nDecisions, by the time that they save a step:\n";
-        text.extend(
-            rules.decisions.iter().map(|worth| format!("  {:>8}  {}\n", format_seconds(worth.seconds), worth.decision)),
-        );
-    }
-    text
 }

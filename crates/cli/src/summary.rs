@@ -34,14 +34,13 @@ pub(crate) fn result(run: &Run, folder: &Path, workload: Option<Value>) -> Outpu
         "source": run.provenance.source, "stop": summary.stop, "spent": summary.spent, "out": folder.to_string_lossy(),
     });
     let mut text = String::new();
-    if let Some(baseline) = run.baseline() {
+    if let Some(seconds) = run.baseline().and(run.baseline_seconds()) {
         let verdict = summary.verdict.as_ref();
-        let seconds =
-            verdict.map(|verdict| verdict.baseline_seconds).or(run.trials[baseline].seconds()).unwrap_or_default();
+
         let origin = &run.provenance.options["baseline"];
         text += &format!("baseline  {:>8} a step  ({origin})\n", format_seconds(seconds));
         (json["baseline"], json["baseline_seconds"], json["speedup"]) =
-            (json!(origin), json!(seconds), json!(seconds / summary.best_seconds));
+            (json!(origin), json!(seconds), json!(run.speedup()));
         if run.provenance.source == Source::Measured {
             json["speedup_interval"] = json!(verdict.map(|verdict| verdict.speedup_interval));
             json["significant"] = json!(verdict.is_some_and(|verdict| verdict.significant));

@@ -169,6 +169,22 @@ impl Run {
         self.trials.first().filter(|trial| has_one && trial.outcome.is_ok()).map(|_| 0)
     }
 
+    /// The winner's seconds a step: from the race if there was one.
+    pub fn best_seconds(&self) -> Option<f64> {
+        self.summary.as_ref().map(|summary| summary.best_seconds).or_else(|| self.trials[self.best()?].seconds())
+    }
+
+    /// The baseline's seconds a step: from the race if there was one.
+    pub fn baseline_seconds(&self) -> Option<f64> {
+        let raced = self.summary.as_ref().and_then(|summary| Some(summary.verdict.as_ref()?.baseline_seconds));
+        raced.or_else(|| self.trials[self.baseline()?].seconds())
+    }
+
+    /// The baseline's time divided by the winner's.
+    pub fn speedup(&self) -> Option<f64> {
+        Some(self.baseline_seconds()? / self.best_seconds()?)
+    }
+
     /// The index, schedule and seconds of each trial that did not fail.
     pub fn timed(&self) -> impl Iterator<Item = (usize, &Schedule, f64)> {
         self.trials.iter().enumerate().filter_map(|(index, trial)| Some((index, &trial.schedule, trial.seconds()?)))

@@ -1,5 +1,6 @@
 //! Why a schedule is fast: design rules, a report and exports, from a finished or unfinished run.
 
+mod c_export;
 mod classes;
 mod export;
 mod features;
@@ -11,6 +12,7 @@ mod tree;
 mod words;
 mod worth;
 
+pub use c_export::to_c;
 pub use export::{to_csv, to_perfetto};
 pub use report::{Curve, report, sweep_report};
 pub use rules::{Class, Rule, Rules};

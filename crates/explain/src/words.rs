@@ -1,6 +1,10 @@
 //! A run's result in sentences, for the terminal and the report alike.
 
+use std::fmt;
+
 use khumbu_core::{Graph, Run, Schedule, Source, StopReason, format_seconds};
+
+use crate::Rules;
 
 /// A few sentences that say what the run found, and how sure that is.
 pub fn verdict(run: &Run) -> String {
@@ -112,4 +116,41 @@ pub fn changes(graph: &Graph, from: &Schedule, to: &Schedule) -> Vec<String> {
         _ => {}
     }
     changes
+}
+
+impl fmt::Display for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, class) in self.classes.iter().enumerate() {
+            let [fastest, slowest] = [class.min_seconds, class.max_seconds].map(format_seconds);
+            writeln!(f, "Class {index}: {fastest} to {slowest}, {} trials", class.trials)?;
+            for rule in &class.rules {
+                match rule.exceptions {
+                    0 => writeln!(f, "  {rule} ({} trials)", rule.support),
+                    others => {
+                        writeln!(f, "  {rule} ({} trials, and {others} that are not in this class)", rule.support)
+                    }
+                }?;
+            }
+            writeln!(f)?;
+        }
+        let Some(accuracy) = self.accuracy else {
+            return writeln!(
+                f,
+                "There is one class: these trials do not show the times to differ by more than noise, so there are no rules."
+            );
+        };
+        writeln!(f, "Cross-validated accuracy: {:.1}%", 100.0 * accuracy)?;
+        if self.model_labelled {
+            writeln!(
+                f,
+                "The rules were also fitted to schedules labelled by the timeline model. Counts are of measured trials only."
+            )?;
+        }
+        if !self.decisions.is_empty() {
+            writeln!(f, "\nDecisions, by the time that they save a step:")?;
+        }
+        self.decisions
+            .iter()
+            .try_for_each(|worth| writeln!(f, "  {:>8}  {}", format_seconds(worth.seconds), worth.decision))
+    }
 }

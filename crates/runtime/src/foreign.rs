@@ -171,12 +171,6 @@ fn find(buffers: &Buffers, name: &str) -> Result<usize, Error> {
     buffers.names.iter().position(|other| other == name).ok_or_else(unknown)
 }
 
-/// The shape of the buffer of this name.
-pub fn shape<'a>(buffers: &'a Buffers, name: &str) -> Result<&'a [usize], Error> {
-    let area = &buffers.areas[find(buffers, name)?];
-    Ok(&area.shape[..area.dimensions.into()])
-}
-
 /// Exchanges the memory of two buffers.
 pub fn swap(buffers: &mut Buffers, a: &str, b: &str) -> Result<(), Error> {
     buffers.exchange(find(buffers, a)?, find(buffers, b)?)

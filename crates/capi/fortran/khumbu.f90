@@ -1,0 +1,427 @@
+! Khumbu in Fortran. khumbu.h explains each call. As with `allocate`, an error stops the program with
+! its message unless `stat` is present; then khumbu_error() has the message.
+module khumbu
+  use, intrinsic :: iso_c_binding
+  use, intrinsic :: iso_fortran_env, only: error_unit
+  use khumbu_bindings
+  implicit none
+  private
+  public :: khumbu_ranks, khumbu_body, khumbu_error
+
+  integer, parameter, public :: KHUMBU_OK = 0, KHUMBU_FAILED = 1, KHUMBU_BAD_INPUT = 2
+  integer, parameter, public :: KHUMBU_HOST_DEVICE = 0, KHUMBU_CUDA_DEVICE = 1
+  integer, parameter, public :: KHUMBU_DOUBLE = -1, KHUMBU_FLOAT = -2, KHUMBU_COMPLEX_DOUBLE = -3, KHUMBU_COMPLEX_FLOAT = -4
+
+  ! What an op gets. It fails by setting `failure` to the cause.
+  type, public :: khumbu_op
+    type(c_ptr) :: stream
+    integer :: tag
+    character(:), allocatable :: failure
+  end type
+
+  abstract interface
+    subroutine khumbu_body(op)
+      import
+      type(khumbu_op), intent(inout) :: op
+    end subroutine
+  end interface
+
+  type :: kept_body
+    procedure(khumbu_body), pointer, nopass :: body => null()
+    type(kept_body), pointer :: next => null()
+  end type
+
+  type, public :: khumbu_program
+    private
+    type(c_ptr) :: handle = c_null_ptr
+    type(kept_body), pointer :: bodies => null()
+  contains
+    procedure :: create => do_create, destroy => do_destroy, buffer_at => do_buffer_at
+    procedure :: device => do_device, host => do_host, post => do_post
+    procedure :: wait => do_wait, on_reset => do_on_reset, verify => do_verify
+    procedure :: begin_choice => do_begin_choice, begin_compound => do_begin_compound, set => do_set
+    procedure :: swap => do_swap, equivalent => do_equivalent, baseline => do_baseline
+    procedure :: load => do_load, end => do_end, tune => do_tune
+    procedure :: check => do_check, step => do_step, longest_batch => do_longest_batch
+    procedure :: tune_online => do_tune_online, adopt_stream => do_adopt_stream, start_after => do_start_after
+    procedure :: output => do_output, parameter => do_parameter, rebind => do_rebind
+    procedure :: rebind_at => do_rebind_at, is_settled => do_is_settled, verdict => do_verdict
+    procedure :: figure => do_figure
+    procedure, private :: buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
+    ! The array must be contiguous, and have the attribute `target` or `pointer`. Pass lbound(array) as
+    ! `lower` unless that is all ones.
+    generic :: buffer => buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
+  end type
+
+contains
+
+  pure function to_c(text)
+    character(*), intent(in) :: text
+    character(len_trim(text) + 1, c_char) :: to_c
+    to_c = trim(text) // c_null_char
+  end function
+
+  function from_c(pointer) result(text)
+    type(c_ptr), intent(in) :: pointer
+    character(:), allocatable :: text
+    character(kind=c_char), pointer :: letters(:)
+    call c_f_pointer(pointer, letters, [c_length(pointer)])
+    allocate (character(size(letters)) :: text)
+    if (size(letters) > 0) text = transfer(letters, text)
+  end function
+
+  function khumbu_error()
+    character(:), allocatable :: khumbu_error
+    khumbu_error = from_c(c_error())
+  end function
+
+  subroutine halt(cause)
+    character(*), intent(in) :: cause
+    write (error_unit, "(2a)") "error: ", cause
+    flush (error_unit)
+    error stop 1
+  end subroutine
+
+  subroutine settle(status, stat)
+    integer(c_int), intent(in) :: status
+    integer, intent(out), optional :: stat
+    if (present(stat)) then
+      stat = status
+    else if (status /= KHUMBU_OK) then
+      call halt(khumbu_error())
+    end if
+  end subroutine
+
+  function address(name, array)
+    character(*), intent(in) :: name
+    type(*), target :: array(..)
+    type(c_ptr) :: address
+    address = c_null_ptr
+    if (size(array, kind=c_size_t) == 0) return
+    if (.not. is_contiguous(array)) call halt('buffer "' // trim(name) // '" has gaps; declare the whole array')
+    address = c_loc(array)
+  end function
+
+  subroutine keep(self, body)
+    type(khumbu_program), intent(inout) :: self
+    procedure(khumbu_body) :: body
+    type(kept_body), pointer :: kept
+    allocate (kept)
+    kept%body => body
+    kept%next => self%bodies
+    self%bodies => kept
+  end subroutine
+
+  recursive integer(c_int) function run_body(user, stream, tag) bind(c, name="khumbu_fortran_body_")
+    type(c_ptr), value :: user, stream
+    integer(c_int), value :: tag
+    type(kept_body), pointer :: kept
+    type(khumbu_op) :: op
+    call c_f_pointer(user, kept)
+    op%stream = stream
+    op%tag = tag
+    call kept%body(op)
+    run_body = KHUMBU_OK
+    if (allocated(op%failure)) run_body = c_fail(op%failure // c_null_char)
+  end function
+
+  subroutine do_create(self, name, ranks, device, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    type(khumbu_ranks), intent(in), optional :: ranks
+    integer, intent(in), optional :: device
+    integer, intent(out), optional :: stat
+    integer(c_int) :: chosen
+    chosen = KHUMBU_HOST_DEVICE
+    if (present(device)) chosen = device
+    call self%destroy()
+    call settle(c_create(self%handle, to_c(name), ranks, chosen), stat)
+  end subroutine
+
+  subroutine do_destroy(self)
+    class(khumbu_program), intent(inout) :: self
+    type(kept_body), pointer :: kept
+    call settle(c_destroy(self%handle))
+    self%handle = c_null_ptr
+    do while (associated(self%bodies))
+      kept => self%bodies
+      self%bodies => kept%next
+      deallocate (kept)
+    end do
+  end subroutine
+
+  ! A buffer by its address, for GPU memory and for other types.
+  subroutine do_buffer_at(self, name, data, element, extents, lower, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    type(c_ptr), intent(in) :: data
+    integer, intent(in) :: element, extents(:)
+    integer, intent(in), optional :: lower(:)
+    integer, intent(out), optional :: stat
+    integer(c_size_t) :: first(size(extents))
+    first = 1
+    if (present(lower)) then
+      if (size(lower) /= size(extents)) call halt('buffer "' // trim(name) // '" needs a lower bound for each dimension')
+      first = lower
+    end if
+    call settle(c_fortran_array(self%handle, to_c(name), data, int(element, c_int), size(extents, kind=c_size_t), &
+                                int(extents, c_size_t), first), stat)
+  end subroutine
+
+  subroutine buffer_double(self, name, array, lower, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    real(c_double), target :: array(..)
+    integer, intent(in), optional :: lower(:)
+    integer, intent(out), optional :: stat
+    call self%buffer_at(name, address(name, array), KHUMBU_DOUBLE, shape(array), lower, stat)
+  end subroutine
+
+  subroutine buffer_float(self, name, array, lower, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    real(c_float), target :: array(..)
+    integer, intent(in), optional :: lower(:)
+    integer, intent(out), optional :: stat
+    call self%buffer_at(name, address(name, array), KHUMBU_FLOAT, shape(array), lower, stat)
+  end subroutine
+
+  subroutine buffer_complex_double(self, name, array, lower, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    complex(c_double), target :: array(..)
+    integer, intent(in), optional :: lower(:)
+    integer, intent(out), optional :: stat
+    call self%buffer_at(name, address(name, array), KHUMBU_COMPLEX_DOUBLE, shape(array), lower, stat)
+  end subroutine
+
+  subroutine buffer_complex_float(self, name, array, lower, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    complex(c_float), target :: array(..)
+    integer, intent(in), optional :: lower(:)
+    integer, intent(out), optional :: stat
+    call self%buffer_at(name, address(name, array), KHUMBU_COMPLEX_FLOAT, shape(array), lower, stat)
+  end subroutine
+
+  subroutine buffer_int32(self, name, array, lower, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int32_t), target :: array(..)
+    integer, intent(in), optional :: lower(:)
+    integer, intent(out), optional :: stat
+    call self%buffer_at(name, address(name, array), 4, shape(array), lower, stat)
+  end subroutine
+
+  subroutine buffer_int64(self, name, array, lower, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int64_t), target :: array(..)
+    integer, intent(in), optional :: lower(:)
+    integer, intent(out), optional :: stat
+    call self%buffer_at(name, address(name, array), 8, shape(array), lower, stat)
+  end subroutine
+
+  subroutine do_device(self, name, clauses, body, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name, clauses
+    procedure(khumbu_body) :: body
+    integer, intent(out), optional :: stat
+    call keep(self, body)
+    call settle(c_device(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  subroutine do_host(self, name, clauses, body, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name, clauses
+    procedure(khumbu_body) :: body
+    integer, intent(out), optional :: stat
+    call keep(self, body)
+    call settle(c_host(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  subroutine do_post(self, name, clauses, body, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name, clauses
+    procedure(khumbu_body) :: body
+    integer, intent(out), optional :: stat
+    call keep(self, body)
+    call settle(c_post(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  subroutine do_wait(self, name, clauses, body, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name, clauses
+    procedure(khumbu_body) :: body
+    integer, intent(out), optional :: stat
+    call keep(self, body)
+    call settle(c_wait(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  subroutine do_on_reset(self, body, stat)
+    class(khumbu_program), intent(inout) :: self
+    procedure(khumbu_body) :: body
+    integer, intent(out), optional :: stat
+    call keep(self, body)
+    call settle(c_on_reset(self%handle, c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  subroutine do_verify(self, body, stat)
+    class(khumbu_program), intent(inout) :: self
+    procedure(khumbu_body) :: body
+    integer, intent(out), optional :: stat
+    call keep(self, body)
+    call settle(c_verify(self%handle, c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  subroutine do_begin_choice(self, name, clauses, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name, clauses
+    integer, intent(out), optional :: stat
+    call settle(c_begin_choice(self%handle, to_c(name), to_c(clauses)), stat)
+  end subroutine
+
+  subroutine do_begin_compound(self, name, clauses, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name, clauses
+    integer, intent(out), optional :: stat
+    call settle(c_begin_compound(self%handle, to_c(name), to_c(clauses)), stat)
+  end subroutine
+
+  subroutine do_set(self, key, value, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: key, value
+    integer, intent(out), optional :: stat
+    call settle(c_set(self%handle, to_c(key), to_c(value)), stat)
+  end subroutine
+
+  subroutine do_swap(self, a, b, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: a, b
+    integer, intent(out), optional :: stat
+    call settle(c_swap(self%handle, to_c(a), to_c(b)), stat)
+  end subroutine
+
+  subroutine do_equivalent(self, name, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    call settle(c_equivalent(self%handle, to_c(name)), stat)
+  end subroutine
+
+  subroutine do_baseline(self, order, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: order
+    integer, intent(out), optional :: stat
+    call settle(c_baseline(self%handle, to_c(order)), stat)
+  end subroutine
+
+  subroutine do_load(self, path, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: path
+    integer, intent(out), optional :: stat
+    call settle(c_load(self%handle, to_c(path)), stat)
+  end subroutine
+
+  subroutine do_end(self, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_end(self%handle), stat)
+  end subroutine
+
+  subroutine do_tune(self, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_tune(self%handle), stat)
+  end subroutine
+
+  subroutine do_check(self, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_check(self%handle), stat)
+  end subroutine
+
+  subroutine do_step(self, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_step(self%handle), stat)
+  end subroutine
+
+  subroutine do_longest_batch(self, steps, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(in) :: steps
+    integer, intent(out), optional :: stat
+    call settle(c_longest_batch(self%handle, int(max(steps, 0), c_size_t)), stat)
+  end subroutine
+
+  subroutine do_tune_online(self, steps, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(in) :: steps
+    integer, intent(out), optional :: stat
+    call settle(c_tune_online(self%handle, int(max(steps, 0), c_size_t)), stat)
+  end subroutine
+
+  subroutine do_adopt_stream(self, stream, stat)
+    class(khumbu_program), intent(inout) :: self
+    type(c_ptr), intent(in) :: stream
+    integer, intent(out), optional :: stat
+    call settle(c_adopt_stream(self%handle, stream), stat)
+  end subroutine
+
+  subroutine do_start_after(self, stream, stat)
+    class(khumbu_program), intent(inout) :: self
+    type(c_ptr), intent(in) :: stream
+    integer, intent(out), optional :: stat
+    call settle(c_start_after(self%handle, stream), stat)
+  end subroutine
+
+  subroutine do_output(self, name, rewritten, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    logical, intent(in) :: rewritten
+    integer, intent(out), optional :: stat
+    call settle(c_output(self%handle, to_c(name), merge(1_c_int, 0_c_int, rewritten)), stat)
+  end subroutine
+
+  subroutine do_parameter(self, name, values, chosen, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int), intent(in) :: values(:)
+    integer(c_int), target :: chosen
+    integer, intent(out), optional :: stat
+    call settle(c_parameter(self%handle, to_c(name), size(values, kind=c_size_t), values, c_loc(chosen)), stat)
+  end subroutine
+
+  subroutine do_rebind(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    type(*), target :: array(..)
+    integer, intent(out), optional :: stat
+    call settle(c_rebind(self%handle, to_c(name), address(name, array)), stat)
+  end subroutine
+
+  subroutine do_rebind_at(self, name, data, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    type(c_ptr), intent(in) :: data
+    integer, intent(out), optional :: stat
+    call settle(c_rebind(self%handle, to_c(name), data), stat)
+  end subroutine
+
+  logical function do_is_settled(self)
+    class(khumbu_program), intent(in) :: self
+    do_is_settled = c_is_settled(self%handle) /= 0
+  end function
+
+  function do_verdict(self)
+    class(khumbu_program), intent(in) :: self
+    character(:), allocatable :: do_verdict
+    do_verdict = from_c(c_verdict(self%handle))
+  end function
+
+  real(c_double) function do_figure(self, name)
+    class(khumbu_program), intent(in) :: self
+    character(*), intent(in) :: name
+    call settle(c_figure(self%handle, to_c(name), do_figure))
+  end function
+end module

@@ -1,0 +1,199 @@
+// Khumbu's C interface. This file is generated from crates/capi/src.
+//
+// A function that returns a status gives KHUMBU_OK or an error's code, and khumbu_error() has the cause.
+// Strings are UTF-8, and are copied. A program belongs to the thread that made it. What is marked
+// "Collective" must be called by all its ranks. Ops and buffers are declared before it first runs.
+
+#ifndef KHUMBU_H
+#define KHUMBU_H
+
+#include <stddef.h>
+
+// The call succeeded.
+#define KHUMBU_OK 0
+
+// Something failed while running, or a check found mistakes.
+#define KHUMBU_FAILED 1
+
+// A declaration, a file, an option or an argument is wrong.
+#define KHUMBU_BAD_INPUT 2
+
+// The device whose streams are CPU threads.
+#define KHUMBU_HOST 0
+
+// The GPU of the calling thread's CUDA context; call `cudaSetDevice` first.
+#define KHUMBU_CUDA 1
+
+// The type of a buffer of `double`. Floats are compared within a tolerance.
+#define KHUMBU_DOUBLE -1
+
+// The type of a buffer of `float`.
+#define KHUMBU_FLOAT -2
+
+// The type of a buffer of pairs of `double`.
+#define KHUMBU_COMPLEX_DOUBLE -3
+
+// The type of a buffer of pairs of `float`.
+#define KHUMBU_COMPLEX_FLOAT -4
+
+// One step of an application.
+typedef struct khumbu_program khumbu_program;
+
+// All that tuning needs of the other ranks. khumbu_mpi.h fills it in for an MPI communicator.
+// Each function gets `context`, and those with a result return 0 on success.
+typedef struct khumbu_ranks {
+  // What the functions get.
+  void *context;
+  // This rank, from 0.
+  int rank;
+  // How many there are.
+  int size;
+  // Returns once all have called it.
+  int (*barrier)(void *context);
+  // Gives all the root's bytes.
+  int (*broadcast)(void *context, void *data, int bytes, int root);
+  // Replaces each rank's value by the greatest.
+  int (*maximum)(void *context, double *value);
+  // Puts each rank's bytes into rank 0's `all`, in order.
+  int (*gather)(void *context, const void *own, int bytes, void *all);
+  // Ends all ranks.
+  void (*abort)(void *context);
+  // Is called last, if it is not null.
+  void (*release)(void *context);
+} khumbu_ranks;
+
+// An op's code, which returns 0 on success. `tag` is its channel's, or -1.
+//
+// Under CUDA, a device op must only enqueue on `stream`, a `cudaStream_t`. On the host device it
+// does its work at once, on any thread and beside other ops. All else runs on the calling thread.
+typedef int (*khumbu_callback)(void *user, void *stream, int tag);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The cause of this thread's latest error. It is good until the next one.
+const char *khumbu_error(void);
+
+// Gives the cause of a failure, in a callback: `return khumbu_fail("the mesh is tangled");`
+int khumbu_fail(const char *cause);
+
+// Collective: makes an empty program in `*program`, on `KHUMBU_HOST` or `KHUMBU_CUDA`. It takes over
+// `ranks`, which `khumbu_mpi` gives. If that is null, there is one rank.
+int khumbu_create(khumbu_program **program, const char *name, const khumbu_ranks *ranks, int device);
+
+// Frees a program, or does nothing if it is null. A tuning in a time loop saves its trials so far.
+int khumbu_destroy(khumbu_program *program);
+
+// Declares memory of yours as a row-major buffer of 0 to 4 dimensions. `element` is one of the float
+// types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind.
+int khumbu_buffer(khumbu_program *program, const char *name, void *data, int element, size_t dimensions, const size_t *shape);
+
+// As `khumbu_buffer`, but column-major, with each dimension's first index in `lower`.
+int khumbu_fortran_array(khumbu_program *program,
+                         const char *name,
+                         void *data,
+                         int element,
+                         size_t dimensions,
+                         const size_t *shape,
+                         const ptrdiff_t *lower);
+
+// Adds an op that is queued on a stream. Its edges follow, in the order of declaration, from clauses such
+// as "reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block".
+int khumbu_device(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
+
+// Adds an op that is done when it returns. If it blocks on other ranks, it has the clause
+// "collective", or, for a send, "channel NAME".
+int khumbu_host(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
+
+// Adds an op that starts sends or receives. It has the clause "channel NAME", and holds its buffers until its wait.
+int khumbu_post(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
+
+// Adds the op that completes a post. It has the clause "for POST".
+int khumbu_wait(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
+
+// Opens a choice. Each op or compound up to `khumbu_end` is an alternative; the first is the baseline's.
+int khumbu_begin_choice(khumbu_program *program, const char *name, const char *clauses);
+
+// Opens a group of ops, whose names and channels get the prefix "NAME/".
+int khumbu_begin_compound(khumbu_program *program, const char *name, const char *clauses);
+
+// Closes the latest choice or compound.
+int khumbu_end(khumbu_program *program);
+
+// Adds a parameter, whose first value is the baseline's. `*chosen` is set to the schedule's value,
+// now and whenever that changes, so it must outlive the program.
+int khumbu_parameter(khumbu_program *program, const char *name, size_t count, const int *values, int *chosen);
+
+// Says that all values of a choice or a parameter give the same result, so that
+// `khumbu_tune_online` may vary it.
+int khumbu_equivalent(khumbu_program *program, const char *name);
+
+// Marks a buffer that must match the baseline's; if none is marked, all that are written must. If a step
+// writes all of it without reading it, a non-zero `rewritten` has it poisoned before each check.
+int khumbu_output(khumbu_program *program, const char *name, int rewritten);
+
+// Sets the schedule to beat: all ops in order, each with its stream if not 0, as in "top@1, bulk, sum".
+// Without one it is the order of declaration, on one stream.
+int khumbu_baseline(khumbu_program *program, const char *order);
+
+// Sets untimed code that resets state outside the buffers. Tuning restores the buffers itself.
+int khumbu_on_reset(khumbu_program *program, khumbu_callback callback, void *user);
+
+// Sets an untimed check of the result of one step from the reset state.
+int khumbu_verify(khumbu_program *program, khumbu_callback callback, void *user);
+
+// Makes tuning reset the program after at most this many steps, for a step that updates in place.
+int khumbu_longest_batch(khumbu_program *program, size_t steps);
+
+// Makes the program use a `cudaStream_t` of yours, which must outlive it, before it makes its own.
+int khumbu_adopt_stream(khumbu_program *program, void *stream);
+
+// Sets an option of later tunings: streams, trials, time, seed, solver, strategy, goal, race_rounds,
+// baseline (a file), out or resume (a run folder), tolerance, timeout, or about.KEY.
+int khumbu_set(khumbu_program *program, const char *key, const char *value);
+
+// Collective: tunes now, loads the winner, and leaves the buffers as they were.
+int khumbu_tune(khumbu_program *program);
+
+// Collective: makes up to `steps` calls of `khumbu_step` try candidates, and later ones use the winner.
+// No step is repeated. With the option "out", the next job starts from this one's result.
+int khumbu_tune_online(khumbu_program *program, size_t steps);
+
+// Collective: loads a run folder's best schedule, or a schedule's file such as best.json.
+int khumbu_load(khumbu_program *program, const char *path);
+
+// Collective: looks for missing dependencies and undeclared writes. If there are any, it fails, and
+// the error has a line for each. The buffers end as they were.
+int khumbu_check(khumbu_program *program);
+
+// Collective: runs one step, and returns when all its ops are done. Until a tuning or a load, it runs
+// the baseline. If an op that communicates fails, all ranks are aborted.
+int khumbu_step(khumbu_program *program);
+
+// Makes the next step start after the work that is now on a `cudaStream_t`. It is collective if the
+// program has not run yet.
+int khumbu_start_after(khumbu_program *program, void *stream);
+
+// Tells the program, between steps, that two buffers have exchanged their memory.
+int khumbu_swap(khumbu_program *program, const char *a, const char *b);
+
+// Tells the program, between steps, that a buffer is now other memory of the same shape.
+int khumbu_rebind(khumbu_program *program, const char *name, void *data);
+
+// Returns 0 while steps still try candidates, and else 1.
+int khumbu_is_settled(khumbu_program *program);
+
+// The result of the latest tuning in a sentence or two, good until the next call of this. It is empty
+// before one has ended, and on ranks other than 0.
+const char *khumbu_verdict(khumbu_program *program);
+
+// Sets `*value` to a figure of the latest tuning: best_seconds, baseline_seconds, speedup, trials or
+// break_even (a step). It is NaN where the tuning has none, and wherever the verdict is empty.
+int khumbu_figure(khumbu_program *program, const char *name, double *value);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* KHUMBU_H */

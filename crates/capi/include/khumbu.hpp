@@ -1,0 +1,158 @@
+// Khumbu in C++17: a program that frees itself, lambdas as ops, and exceptions. khumbu.h explains each call.
+#ifndef KHUMBU_HPP
+#define KHUMBU_HPP
+
+#include <complex>
+#include <functional>
+#include <list>
+#include <locale>
+#include <memory>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "khumbu.h"
+
+struct CUstream_st;
+
+namespace khumbu {
+
+struct Error : std::runtime_error {
+    explicit Error(int status) : std::runtime_error(khumbu_error()), code(status) {}
+    int code;
+};
+
+// What an op's lambda gets, if it takes an argument.
+struct Op {
+    CUstream_st *stream;  // a cudaStream_t
+    int tag;
+};
+
+class Program {
+    using Text = const std::string &;
+
+  public:
+    // On one rank, or with khumbu_mpi(comm) on many.
+    explicit Program(Text name, int device = KHUMBU_HOST) { create(name, nullptr, device); }
+    Program(Text name, const khumbu_ranks &ranks, int device = KHUMBU_HOST) { create(name, &ranks, device); }
+
+    // Without a shape it is one value.
+    template <class T, class... Size> void buffer(Text name, T *data, Size... shape) {
+        const std::vector<size_t> sizes{static_cast<size_t>(shape)...};
+        using Plain = std::remove_const_t<T>;
+        ok(khumbu_buffer(get(), name.c_str(), const_cast<Plain *>(data), element<Plain>(), sizes.size(), sizes.data()));
+    }
+
+    // An op fails by throwing. What its lambda returns is ignored.
+    template <class F> void device(Text name, Text clauses, F body) { add(khumbu_device, name, clauses, std::move(body)); }
+    template <class F> void host(Text name, Text clauses, F body) { add(khumbu_host, name, clauses, std::move(body)); }
+    template <class F> void post(Text name, Text clauses, F body) { add(khumbu_post, name, clauses, std::move(body)); }
+    template <class F> void wait(Text name, Text clauses, F body) { add(khumbu_wait, name, clauses, std::move(body)); }
+
+    // `declare` is called at once, and adds the alternatives, or the compound's ops.
+    template <class F> void choice(Text name, Text clauses, F declare) { nest(khumbu_begin_choice, name, clauses, declare); }
+    template <class F> void compound(Text name, Text clauses, F declare) { nest(khumbu_begin_compound, name, clauses, declare); }
+
+    void parameter(Text name, const std::vector<int> &values, int &chosen) {
+        ok(khumbu_parameter(get(), name.c_str(), values.size(), values.data(), &chosen));
+    }
+    void equivalent(Text name) { ok(khumbu_equivalent(get(), name.c_str())); }
+    void output(Text name, bool rewritten = false) { ok(khumbu_output(get(), name.c_str(), rewritten)); }
+    void baseline(Text order) { ok(khumbu_baseline(get(), order.c_str())); }
+    template <class F> void on_reset(F body) { ok(khumbu_on_reset(get(), call, keep(std::move(body)))); }
+    // The result is wrong if `body` throws, or returns false.
+    template <class F> void verify(F body) {
+        ok(khumbu_verify(get(), call, keep([body]() mutable {
+            if constexpr (std::is_void_v<decltype(body())>) body();
+            else if (!body()) throw std::runtime_error("the check returned false");
+        })));
+    }
+    void longest_batch(size_t steps) { ok(khumbu_longest_batch(get(), steps)); }
+    void adopt_stream(CUstream_st *stream) { ok(khumbu_adopt_stream(get(), stream)); }
+
+    template <class T> void set(Text key, const T &value) {
+        if constexpr (std::is_arithmetic_v<T>) {
+            std::ostringstream text;
+            text.imbue(std::locale::classic());
+            text << value;
+            set(key, text.str());
+        } else {
+            ok(khumbu_set(get(), key.c_str(), std::string(value).c_str()));
+        }
+    }
+    void tune() { ok(khumbu_tune(get())); }
+    void tune_online(size_t steps) { ok(khumbu_tune_online(get(), steps)); }
+    void load(Text path) { ok(khumbu_load(get(), path.c_str())); }
+    void check() { ok(khumbu_check(get())); }
+    void step() { ok(khumbu_step(get())); }
+    void start_after(CUstream_st *stream) { ok(khumbu_start_after(get(), stream)); }
+    void swap(Text a, Text b) { ok(khumbu_swap(get(), a.c_str(), b.c_str())); }
+    void rebind(Text name, const void *data) { ok(khumbu_rebind(get(), name.c_str(), const_cast<void *>(data))); }
+
+    bool is_settled() const { return khumbu_is_settled(get()); }
+    std::string verdict() const { return khumbu_verdict(get()); }
+    double figure(Text name) const {
+        double value = 0;
+        ok(khumbu_figure(get(), name.c_str(), &value));
+        return value;
+    }
+    khumbu_program *get() const { return program_.get(); }
+
+  private:
+    using Body = std::function<void(Op)>;
+
+    static void ok(int status) {
+        if (status != KHUMBU_OK) throw Error(status);
+    }
+
+    void create(Text name, const khumbu_ranks *ranks, int device) {
+        khumbu_program *made = nullptr;
+        ok(khumbu_create(&made, name.c_str(), ranks, device));
+        program_.reset(made);
+    }
+
+    template <class T> static constexpr int element() {
+        if (std::is_same_v<T, double>) return KHUMBU_DOUBLE;
+        if (std::is_same_v<T, float>) return KHUMBU_FLOAT;
+        if (std::is_same_v<T, std::complex<double>>) return KHUMBU_COMPLEX_DOUBLE;
+        if (std::is_same_v<T, std::complex<float>>) return KHUMBU_COMPLEX_FLOAT;
+        static_assert(!std::is_pointer_v<T> && !std::is_array_v<T>, "pass the address of the first element");
+        return sizeof(T);
+    }
+
+    static int call(void *body, void *stream, int tag) noexcept {
+        try {
+            (*static_cast<Body *>(body))(Op{static_cast<CUstream_st *>(stream), tag});
+            return KHUMBU_OK;
+        } catch (const std::exception &error) {
+            return khumbu_fail(error.what());
+        } catch (...) {
+            return khumbu_fail("it threw something that is no std::exception");
+        }
+    }
+
+    template <class F> Body *keep(F body) {
+        if constexpr (std::is_invocable_v<F &, Op>) return &bodies_.emplace_back(std::move(body));
+        else return &bodies_.emplace_back([body = std::move(body)](Op) mutable { body(); });
+    }
+
+    template <class Add, class F> void add(Add op, Text name, Text clauses, F body) {
+        ok(op(get(), name.c_str(), clauses.c_str(), call, keep(std::move(body))));
+    }
+
+    template <class Begin, class F> void nest(Begin begin, Text name, Text clauses, F &declare) {
+        ok(begin(get(), name.c_str(), clauses.c_str()));
+        declare();
+        ok(khumbu_end(get()));
+    }
+
+    std::list<Body> bodies_;
+    std::unique_ptr<khumbu_program, int (*)(khumbu_program *)> program_{nullptr, khumbu_destroy};
+};
+
+}  // namespace khumbu
+
+#endif

@@ -1,0 +1,55 @@
+// Khumbu's ranks from an MPI communicator. This header is compiled against your MPI, and the library
+// links none, so one build of it serves them all.
+#ifndef KHUMBU_MPI_H
+#define KHUMBU_MPI_H
+
+#include <mpi.h>
+#include <stdint.h>
+
+#include "khumbu.h"
+
+// The context is the communicator's Fortran handle, which is an integer in every MPI.
+static inline MPI_Comm khumbu_mpi_comm_(void *context) { return MPI_Comm_f2c((MPI_Fint)(intptr_t)context); }
+
+static inline int khumbu_mpi_barrier_(void *context) { return MPI_Barrier(khumbu_mpi_comm_(context)); }
+
+static inline int khumbu_mpi_broadcast_(void *context, void *data, int bytes, int root) {
+    return MPI_Bcast(data, bytes, MPI_BYTE, root, khumbu_mpi_comm_(context));
+}
+
+static inline int khumbu_mpi_maximum_(void *context, double *value) {
+    return MPI_Allreduce(MPI_IN_PLACE, value, 1, MPI_DOUBLE, MPI_MAX, khumbu_mpi_comm_(context));
+}
+
+static inline int khumbu_mpi_gather_(void *context, const void *own, int bytes, void *all) {
+    return MPI_Gather(own, bytes, MPI_BYTE, all, bytes, MPI_BYTE, 0, khumbu_mpi_comm_(context));
+}
+
+static inline void khumbu_mpi_abort_(void *context) { MPI_Abort(khumbu_mpi_comm_(context), 1); }
+
+// A C++ program's destructor often runs after MPI_Finalize.
+static inline void khumbu_mpi_release_(void *context) {
+    int finalized;
+    MPI_Finalized(&finalized);
+    if (!finalized) {
+        MPI_Comm own = khumbu_mpi_comm_(context);
+        MPI_Comm_free(&own);
+    }
+}
+
+// Collective: the ranks of `comm`, for one call of khumbu_create. Khumbu talks on a duplicate, so your
+// messages are not disturbed. It calls MPI only from the thread that calls it: MPI_THREAD_FUNNELED is enough.
+static inline khumbu_ranks khumbu_mpi(MPI_Comm comm) {
+    khumbu_ranks ranks = {NULL, 0, 0, khumbu_mpi_barrier_, khumbu_mpi_broadcast_, khumbu_mpi_maximum_,
+                          khumbu_mpi_gather_, khumbu_mpi_abort_, NULL};
+    MPI_Comm own;
+    if (MPI_Comm_dup(comm, &own) == MPI_SUCCESS) {
+        ranks.context = (void *)(intptr_t)MPI_Comm_c2f(own);
+        ranks.release = khumbu_mpi_release_;
+        MPI_Comm_rank(own, &ranks.rank);
+        MPI_Comm_size(own, &ranks.size);
+    }
+    return ranks;
+}
+
+#endif

@@ -1,0 +1,315 @@
+//! Making a program, and declaring its buffers and ops.
+
+use std::cell::RefCell;
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+use khumbu::Error;
+use khumbu::graph::Kind;
+use khumbu_front::{Array, Callback, Coordinator, Element, Session};
+
+use crate::boundary::{closure, declaring, list, null, status, text, with};
+use crate::ranks::Ranks;
+use crate::{KHUMBU_OK, khumbu_callback, khumbu_program, khumbu_ranks};
+
+/// The device whose streams are CPU threads.
+pub const KHUMBU_HOST: c_int = 0;
+/// The GPU of the calling thread's CUDA context; call `cudaSetDevice` first.
+pub const KHUMBU_CUDA: c_int = 1;
+
+/// The type of a buffer of `double`. Floats are compared within a tolerance.
+pub const KHUMBU_DOUBLE: c_int = -1;
+/// The type of a buffer of `float`.
+pub const KHUMBU_FLOAT: c_int = -2;
+/// The type of a buffer of pairs of `double`.
+pub const KHUMBU_COMPLEX_DOUBLE: c_int = -3;
+/// The type of a buffer of pairs of `float`.
+pub const KHUMBU_COMPLEX_FLOAT: c_int = -4;
+
+/// Collective: makes an empty program in `*program`, on `KHUMBU_HOST` or `KHUMBU_CUDA`. It takes over
+/// `ranks`, which `khumbu_mpi` gives. If that is null, there is one rank.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_create(
+    program: Option<&mut *mut khumbu_program>,
+    name: *const c_char,
+    ranks: Option<&khumbu_ranks>,
+    device: c_int,
+) -> c_int {
+    status(|| {
+        let ranks = ranks.map(|ranks| Ranks::new(*ranks).map(|ranks| Rc::new(ranks) as Rc<dyn Coordinator>));
+        let program = program.ok_or_else(|| null("the place for the program"))?;
+        *program = null_mut();
+        if ![KHUMBU_HOST, KHUMBU_CUDA].contains(&device) {
+            return Err(Error::Input(format!("the device is {device}, not KHUMBU_HOST or KHUMBU_CUDA")));
+        }
+        // SAFETY: the crate's contract.
+        let name = unsafe { text(name, "the program's name") }?;
+        let session = RefCell::new(Session::new(name, ranks.transpose()?, device == KHUMBU_CUDA)?);
+        *program = Box::into_raw(Box::new(khumbu_program {
+            session,
+            verdict: RefCell::default(),
+            thread: std::thread::current().id(),
+        }));
+        Ok(())
+    })
+}
+
+/// Frees a program, or does nothing if it is null. A tuning in a time loop saves its trials so far.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_destroy(program: *mut khumbu_program) -> c_int {
+    // SAFETY: the crate's contract.
+    match unsafe { program.as_ref() }.map(|program| with(Some(program), |_| Ok(()))) {
+        Some(KHUMBU_OK) => status(|| {
+            // SAFETY: `khumbu_create` boxed it, and it is not in use.
+            drop(unsafe { Box::from_raw(program) });
+            Ok(())
+        }),
+        refused => refused.unwrap_or(KHUMBU_OK),
+    }
+}
+
+/// A row-major array.
+unsafe fn array(name: *const c_char, element: c_int, dimensions: usize, shape: *const usize) -> Result<Array, Error> {
+    // SAFETY: the crate's contract.
+    let name = unsafe { text(name, "a buffer's name") }?.to_owned();
+    let element = match element {
+        KHUMBU_DOUBLE => Element::Real(8),
+        KHUMBU_FLOAT => Element::Real(4),
+        KHUMBU_COMPLEX_DOUBLE => Element::Complex(16),
+        KHUMBU_COMPLEX_FLOAT => Element::Complex(8),
+        1.. => Element::Plain(element as usize),
+        _ => return Err(Error::Input(format!("buffer {name:?} has the type {element}, which is no type and no size"))),
+    };
+    if dimensions > 4 {
+        return Err(Error::Input(format!("buffer {name:?} has more than four dimensions")));
+    }
+    // SAFETY: the crate's contract.
+    let shape = unsafe { list(shape, dimensions, "a buffer's shape") }?.to_vec();
+    Ok(Array { name, element, shape, lower: Vec::new(), column_major: false })
+}
+
+/// Declares memory of yours as a row-major buffer of 0 to 4 dimensions. `element` is one of the float
+/// types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_buffer(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    data: *mut c_void,
+    element: c_int,
+    dimensions: usize,
+    shape: *const usize,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    declaring(program, |session| unsafe { session.buffer(array(name, element, dimensions, shape)?, data) })
+}
+
+/// As `khumbu_buffer`, but column-major, with each dimension's first index in `lower`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_fortran_array(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    data: *mut c_void,
+    element: c_int,
+    dimensions: usize,
+    shape: *const usize,
+    lower: *const isize,
+) -> c_int {
+    declaring(program, |session| {
+        // SAFETY: the crate's contract.
+        let (array, lower) =
+            unsafe { (array(name, element, dimensions, shape)?, list(lower, dimensions, "a lower bound")?) };
+        // SAFETY: the crate's contract.
+        unsafe { session.buffer(Array { lower: lower.to_vec(), column_major: true, ..array }, data) }
+    })
+}
+
+unsafe fn op(
+    program: Option<&khumbu_program>,
+    kind: Kind,
+    name: *const c_char,
+    clauses: *const c_char,
+    callback: Option<Callback>,
+) -> c_int {
+    declaring(program, |session| {
+        // SAFETY: the crate's contract.
+        let (name, clauses) =
+            unsafe { (text(name, "an op's name")?, if clauses.is_null() { "" } else { text(clauses, "a clause")? }) };
+        session.op(name, kind, clauses, callback).map(drop)
+    })
+}
+
+/// Adds an op that is queued on a stream. Its edges follow, in the order of declaration, from clauses such
+/// as "reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_device(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    clauses: *const c_char,
+    callback: khumbu_callback,
+    user: *mut c_void,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    unsafe { op(program, Kind::Device, name, clauses, closure(callback, user)) }
+}
+
+/// Adds an op that is done when it returns. If it blocks on other ranks, it has the clause
+/// "collective", or, for a send, "channel NAME".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_host(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    clauses: *const c_char,
+    callback: khumbu_callback,
+    user: *mut c_void,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    unsafe { op(program, Kind::Host, name, clauses, closure(callback, user)) }
+}
+
+/// Adds an op that starts sends or receives. It has the clause "channel NAME", and holds its buffers until its wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_post(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    clauses: *const c_char,
+    callback: khumbu_callback,
+    user: *mut c_void,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    unsafe { op(program, Kind::Post, name, clauses, closure(callback, user)) }
+}
+
+/// Adds the op that completes a post. It has the clause "for POST".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_wait(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    clauses: *const c_char,
+    callback: khumbu_callback,
+    user: *mut c_void,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    unsafe { op(program, Kind::Wait, name, clauses, closure(callback, user)) }
+}
+
+/// Opens a choice. Each op or compound up to `khumbu_end` is an alternative; the first is the baseline's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_begin_choice(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    clauses: *const c_char,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    unsafe { op(program, Kind::Choice, name, clauses, None) }
+}
+
+/// Opens a group of ops, whose names and channels get the prefix "NAME/".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_begin_compound(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    clauses: *const c_char,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    unsafe { op(program, Kind::Compound, name, clauses, None) }
+}
+
+/// Closes the latest choice or compound.
+#[unsafe(no_mangle)]
+pub extern "C" fn khumbu_end(program: Option<&khumbu_program>) -> c_int {
+    declaring(program, Session::end)
+}
+
+/// Adds a parameter, whose first value is the baseline's. `*chosen` is set to the schedule's value,
+/// now and whenever that changes, so it must outlive the program.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_parameter(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    count: usize,
+    values: *const c_int,
+    chosen: *mut c_int,
+) -> c_int {
+    declaring(program, |session| {
+        // SAFETY: the crate's contract.
+        let (name, values) =
+            unsafe { (text(name, "a parameter's name")?, list(values, count, "its list of values")?.to_vec()) };
+        let chosen = std::ptr::NonNull::new(chosen).ok_or_else(|| null("the place for a parameter's value"))?;
+        let listed = values.iter().map(|&value| value.into()).collect();
+        // SAFETY: it outlives the program, and no op runs while a schedule is loaded.
+        let set = move |index: usize| values.get(index).into_iter().for_each(|&value| unsafe { chosen.write(value) });
+        set(0);
+        session.parameter(name, listed, set)
+    })
+}
+
+/// Says that all values of a choice or a parameter give the same result, so that
+/// `khumbu_tune_online` may vary it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_equivalent(program: Option<&khumbu_program>, name: *const c_char) -> c_int {
+    // SAFETY: the crate's contract.
+    let name = unsafe { text(name, "a choice's name") };
+    declaring(program, |session| name.and_then(|name| session.hook(|program| program.equivalent(name))))
+}
+
+/// Marks a buffer that must match the baseline's; if none is marked, all that are written must. If a step
+/// writes all of it without reading it, a non-zero `rewritten` has it poisoned before each check.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_output(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    rewritten: c_int,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    declaring(program, |session| session.output(unsafe { text(name, "an output's name") }?, rewritten != 0))
+}
+
+/// Sets the schedule to beat: all ops in order, each with its stream if not 0, as in "top@1, bulk, sum".
+/// Without one it is the order of declaration, on one stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_baseline(program: Option<&khumbu_program>, order: *const c_char) -> c_int {
+    // SAFETY: the crate's contract.
+    declaring(program, |session| session.baseline(unsafe { text(order, "the baseline") }?))
+}
+
+/// Sets untimed code that resets state outside the buffers. Tuning restores the buffers itself.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_on_reset(
+    program: Option<&khumbu_program>,
+    callback: khumbu_callback,
+    user: *mut c_void,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    let hook = unsafe { closure(callback, user) }.ok_or_else(|| null("the callback"));
+    declaring(program, |session| {
+        hook.and_then(|hook| session.hook(|program| program.on_reset(move |_| hook(null_mut(), -1))))
+    })
+}
+
+/// Sets an untimed check of the result of one step from the reset state.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_verify(
+    program: Option<&khumbu_program>,
+    callback: khumbu_callback,
+    user: *mut c_void,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    let hook = unsafe { closure(callback, user) }.ok_or_else(|| null("the callback"));
+    declaring(program, |session| {
+        hook.and_then(|hook| session.hook(|program| program.verify(move |_| hook(null_mut(), -1))))
+    })
+}
+
+/// Makes tuning reset the program after at most this many steps, for a step that updates in place.
+#[unsafe(no_mangle)]
+pub extern "C" fn khumbu_longest_batch(program: Option<&khumbu_program>, steps: usize) -> c_int {
+    declaring(program, |session| session.hook(|program| program.longest_batch(steps)))
+}
+
+/// Makes the program use a `cudaStream_t` of yours, which must outlive it, before it makes its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_adopt_stream(program: Option<&khumbu_program>, stream: *mut c_void) -> c_int {
+    // SAFETY: the crate's contract.
+    declaring(program, |session| unsafe { session.adopt_stream(stream) })
+}

@@ -1,0 +1,15 @@
+//! The C interface. `include/khumbu.h` is generated from it, with its comments.
+//!
+//! Every function trusts its pointers to be null or what the header says, for as long as it says.
+#![expect(non_camel_case_types, reason = "the names are C's")]
+#![expect(clippy::missing_safety_doc, reason = "all functions have the one contract above")]
+
+mod boundary;
+mod declare;
+mod ranks;
+mod run;
+
+pub use boundary::*;
+pub use declare::*;
+pub use ranks::*;
+pub use run::*;

@@ -1,0 +1,137 @@
+//! The best schedule as a C header that needs nothing but the CUDA runtime.
+
+use std::collections::BTreeSet;
+
+use khumbu_core::{Action, Graph, Run, Schedule, Value};
+
+/// Gives out C identifiers that are like the names, and all different.
+#[derive(Default)]
+struct Identifiers(BTreeSet<String>);
+
+impl Identifiers {
+    fn of(&mut self, prefix: &str, name: &str) -> String {
+        let mut word = prefix.to_owned();
+        word.extend(name.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }));
+        while !self.0.insert(word.clone()) {
+            word.push('_');
+        }
+        word
+    }
+}
+
+/// A string literal, which is also safe in a comment.
+fn literal(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b' '..=b'~' if !b"\"\\?*".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("\"{}\"", text.bytes().map(escape).collect::<String>())
+}
+
+fn constants(graph: &Graph, schedule: &Schedule, name: &str) -> String {
+    let (mut words, prefix) = (Identifiers::default(), format!("{}_", name.to_uppercase()));
+    let made = graph.choices().iter().zip(&schedule.choices).filter_map(|(choice, value)| Some((choice, (*value)?)));
+    let define = |(choice, value): (&khumbu_core::Choice, usize)| {
+        let value = match &choice.values[value] {
+            Value::Flag(flag) => u8::from(*flag).to_string(),
+            Value::Integer(number) => format!("({number})"),
+            Value::Real(number) if number.is_finite() => format!("({number:?})"),
+            other => literal(&other.to_string()),
+        };
+        format!("#define {} {value}\n", words.of(&prefix, &choice.name.to_uppercase()))
+    };
+    let defines: String = made.map(define).collect();
+    if defines.is_empty() { defines } else { format!("/* What the tuning chose. */\n{defines}\n") }
+}
+
+/// The type that holds the streams and events, and the functions that make and free it.
+fn resources(schedule: &Schedule, name: &str) -> String {
+    let (streams, events) =
+        (schedule.streams(), schedule.actions.iter().filter(|action| matches!(action, Action::Record { .. })).count());
+    let create = |stream: usize| {
+        let priority = if schedule.is_urgent(stream) { "high" } else { "normal" };
+        format!(
+            "    if (!status) status = cudaStreamCreateWithPriority(&on->streams[{stream}], cudaStreamNonBlocking, {priority});\n"
+        )
+    };
+    let create: String = (0..streams).map(create).collect();
+    format!(
+        "typedef struct {{
+    cudaStream_t streams[{streams}];
+    cudaEvent_t events[{events}];
+}} {name}_streams;
+
+/* Makes the streams and events, on the current GPU. Destroy them after a failure too. */
+static inline int {name}_create({name}_streams *on) {{
+    int normal = 0, high = 0, status = cudaDeviceGetStreamPriorityRange(&normal, &high);
+    for (int i = 0; i < {streams}; i++) on->streams[i] = 0;
+    for (int i = 0; i < {events}; i++) on->events[i] = 0;
+{create}    for (int i = 0; i < {events} && !status; i++) status = cudaEventCreateWithFlags(&on->events[i], cudaEventDisableTiming);
+    return status;
+}}
+
+static inline void {name}_destroy({name}_streams *on) {{
+    for (int i = 0; i < {events}; i++) if (on->events[i]) cudaEventDestroy(on->events[i]);
+    for (int i = 0; i < {streams}; i++) if (on->streams[i]) cudaStreamDestroy(on->streams[i]);
+}}
+
+"
+    )
+}
+
+/// A C header with a function that issues the best schedule's ops, and the CUDA calls between them.
+/// It is `None` if no trial succeeded.
+pub fn to_c(run: &Run) -> Option<String> {
+    let (graph, schedule) = (&run.graph, run.trials[run.best()?].schedule.canonical());
+    let title = &graph.spec().name;
+    let name = Identifiers::default()
+        .of(if title.starts_with(|first: char| first.is_ascii_alphabetic()) { "" } else { "step" }, title);
+
+    // Fields are in the order of declaration, so that code which fills them in survives another tuning.
+    let (mut words, mut fields, mut members) = (Identifiers::default(), Vec::new(), String::new());
+    for (index, op) in graph.ops().iter().enumerate() {
+        let label = graph.label(index).replace(" (", "_");
+        let field = fields.push_mut(words.of("run_", label.strip_suffix(')').unwrap_or(&label)));
+        let unused = if schedule.actions.iter().any(|action| action.op() == Some(index)) { "" } else { ", not chosen" };
+        members += &format!("    {name}_op {field}; /* {} {}{unused} */\n", op.kind, literal(&graph.label(index)));
+    }
+    let tag = |op: usize| graph.ops()[op].channel.map_or(-1, |channel| channel as i32);
+    let call = |action: &Action| match *action {
+        Action::Host { op } => format!("ops->{}(user, 0, {})", fields[op], tag(op)),
+        Action::Device { op, stream } => format!("ops->{}(user, on->streams[{stream}], {})", fields[op], tag(op)),
+        Action::Record { event, stream } => format!("cudaEventRecord(on->events[{event}], on->streams[{stream}])"),
+        Action::StreamWait { event, stream } => {
+            format!("cudaStreamWaitEvent(on->streams[{stream}], on->events[{event}], 0)")
+        }
+        Action::HostWait { event } => format!("cudaEventSynchronize(on->events[{event}])"),
+    };
+    let calls: String =
+        schedule.actions.iter().map(|action| format!("    if (!status) status = {};\n", call(action))).collect();
+    let (include, resources, on) = match schedule.streams() {
+        0 => Default::default(),
+        _ => ("#include <cuda_runtime_api.h>\n\n", resources(&schedule, &name), format!("const {name}_streams *on, ")),
+    };
+    let (title, constants, guard) =
+        (literal(title), constants(graph, &schedule, &name), format!("KHUMBU_EXPORT_{}", name.to_uppercase()));
+    Some(format!(
+        "/* The best schedule of {title}, exported by Khumbu. */
+#ifndef {guard}
+#define {guard}
+
+{include}{constants}/* An op returns 0 on success. A device op only enqueues on its cudaStream_t. The tag is its channel's, or -1. */
+typedef int (*{name}_op)(void *user, void *stream, int tag);
+
+typedef struct {{
+{members}}} {name}_ops;
+
+{resources}/* Runs one step to its end. It stops at the first call that does not return 0, and returns that;
+   work may then still be in flight. */
+static inline int {name}_step({on}const {name}_ops *ops, void *user) {{
+    int status = 0;
+{calls}    return status;
+}}
+
+#endif
+"
+    ))
+}

@@ -1,0 +1,113 @@
+//! What an op declares, as text: `reads u[0:3], f; writes v[1]; channel up`.
+
+use khumbu::graph::{Access, Kind, OpSpec, did_you_mean};
+
+use crate::{Array, Index};
+
+const KEYWORDS: [&str; 8] = ["reads", "writes", "accumulates", "after", "uses", "channel", "for", "collective"];
+
+/// One of an op's accesses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reach {
+    /// The buffer's name.
+    pub buffer: String,
+    /// An index for each dimension in the user's order, or none for the whole buffer.
+    pub region: Vec<Index>,
+    /// Whether the op only reads it.
+    pub read_only: bool,
+}
+
+/// An op's declaration.
+#[derive(Clone, Debug)]
+pub struct Clauses {
+    /// The op, with regions in row-major order.
+    pub spec: OpSpec,
+    /// Whether it calls a collective.
+    pub collective: bool,
+    /// Its accesses, in the order that they were written.
+    pub reaches: Vec<Reach>,
+}
+
+/// Splits at the commas outside brackets.
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    let mut inside = false;
+    let divides = move |letter| {
+        inside = matches!(letter, '[' | '(') || inside && !matches!(letter, ']' | ')');
+        letter == ',' && !inside
+    };
+    text.split(divides).map(str::trim).filter(|item| !item.is_empty())
+}
+
+impl Clauses {
+    /// Reads the clauses of an op that may reach `arrays`.
+    ///
+    /// # Errors
+    /// With what is wrong, in words that follow the op's name.
+    pub fn parse(name: &str, kind: Kind, text: &str, arrays: &[Array]) -> Result<Self, String> {
+        let mut all = Self { spec: OpSpec::new(name, kind), collective: false, reaches: Vec::new() };
+        for clause in text.split(';').map(str::trim).filter(|clause| !clause.is_empty()) {
+            let (keyword, rest) = clause.split_once(char::is_whitespace).unwrap_or((clause, ""));
+            let items: Vec<&str> = items(rest).collect();
+            let names = items.iter().map(|&item| item.to_owned());
+            match (keyword, &items[..]) {
+                ("reads" | "writes" | "accumulates", [_, ..]) => {
+                    items.iter().try_for_each(|item| all.reach(keyword, item, arrays))?;
+                }
+                ("after", [_, ..]) => all.spec.after.extend(names),
+                ("uses", [_, ..]) => all.spec.parameters.extend(names),
+                ("channel", &[channel]) if all.spec.channel.is_none() => all.spec.channel = Some(channel.into()),
+                ("for", &[post]) if all.spec.completes.is_none() => all.spec.completes = Some(post.into()),
+                ("collective", []) if kind == Kind::Host => all.collective = true,
+                ("collective", _) => return Err("has `collective`, which stands alone, and only on a host op".into()),
+                ("channel" | "for", _) => return Err(format!("must have exactly one name after `{keyword}`")),
+                _ if KEYWORDS.contains(&keyword) => return Err(format!("names nothing after `{keyword}`")),
+                _ => {
+                    let hint = did_you_mean(keyword, KEYWORDS);
+                    return Err(format!(
+                        "has the clause {clause:?}{hint}; each begins with one of {}",
+                        KEYWORDS.join(", ")
+                    ));
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    fn reach(&mut self, keyword: &str, item: &str, arrays: &[Array]) -> Result<(), String> {
+        let (buffer, region) = item.split_at(item.find(['[', '(']).unwrap_or(item.len()));
+        let buffer = buffer.trim_end();
+        let array = arrays.iter().find(|array| array.name == buffer).ok_or_else(|| {
+            let hint = match KEYWORDS.iter().find(|keyword| buffer.split_whitespace().any(|word| word == **keyword)) {
+                Some(keyword) => format!("; put a `;` before `{keyword}`"),
+                None => did_you_mean(buffer, arrays.iter().map(|array| array.name.as_str())),
+            };
+            format!("{keyword} {buffer:?}, which is not a buffer that was declared before it{hint}")
+        })?;
+        let region = if region.is_empty() { Ok(Vec::new()) } else { array.region(region) };
+        let region = region.map_err(|cause| format!("{keyword} {item}: {cause}"))?;
+        let list = match keyword {
+            "reads" => &mut self.spec.reads,
+            "writes" => &mut self.spec.writes,
+            _ => &mut self.spec.accumulates,
+        };
+        list.push(Access {
+            buffer: buffer.into(),
+            region: array.in_memory(region.iter().map(|index| index.span).collect()),
+        });
+        self.reaches.push(Reach { buffer: buffer.into(), region, read_only: keyword == "reads" });
+        Ok(())
+    }
+}
+
+/// Reads a baseline such as `top@1, bottom@1, bulk`: ops in order, with their streams if not 0.
+pub(crate) fn baseline(text: &str) -> Result<Vec<(&str, usize)>, String> {
+    let issue = |item| {
+        let (op, stream) = str::split_once(item, '@').unwrap_or((item, "0"));
+        let stream = stream.trim().parse().ok().filter(|&stream| stream < khumbu::graph::MAX_STREAMS);
+        Ok((
+            op.trim(),
+            stream.ok_or_else(|| format!("the baseline has {item:?}, where `@` needs a stream from 0 to 63"))?,
+        ))
+    };
+    items(text).map(issue).collect()
+}

@@ -1,0 +1,14 @@
+//! What the C and Python interfaces share: a program that is declared by calls and text, and then
+//! tuned and run through one handle.
+
+mod array;
+mod clauses;
+mod session;
+mod settings;
+
+pub use array::{Array, Element, Index};
+pub use clauses::{Clauses, Reach};
+pub use khumbu_runtime::Coordinator;
+pub use khumbu_runtime::foreign::Callback;
+pub use session::Session;
+pub use settings::Settings;

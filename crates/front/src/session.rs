@@ -1,0 +1,237 @@
+//! A program through its whole life. It is built by the first call that needs to run it.
+
+use std::ffi::c_void;
+use std::rc::Rc;
+
+use khumbu::graph::{Kind, Run, Value};
+use khumbu::{Buffers, Comm, Error, Online, Program, Step, Tuner};
+use khumbu_runtime::foreign::{self, Foreign};
+
+use crate::{Array, Callback, Clauses, Coordinator, Reach, Settings, clauses};
+
+enum State {
+    Declaring(Box<Foreign>),
+    Built(Box<Step>),
+    Refused(Error),
+}
+
+/// A program with its options and its latest result.
+///
+/// A mistake in a declaration is returned at once, and again on every rank when the program is
+/// built, so that a caller who ignores errors never runs half a program.
+pub struct Session {
+    online: Option<Online>,
+    state: State,
+    arrays: Vec<Array>,
+    record: Option<Run>,
+    /// The options of later tunings.
+    pub settings: Settings,
+}
+
+/// Names stand in clauses, so they hold nothing that divides those.
+fn check_name(name: &str) -> Result<(), Error> {
+    if name.is_empty() || name.trim() != name || name.contains([',', ';', '@', '(', ')', '[', ']']) {
+        return Err(Error::Input(format!(
+            "{name:?} cannot be a name: one is not empty, and has no , ; @ or brackets, and no spaces around it"
+        )));
+    }
+    Ok(())
+}
+
+impl Session {
+    /// Collective: an empty program, on one rank if there is no coordinator.
+    pub fn new(name: &str, ranks: Option<Rc<dyn Coordinator>>, cuda: bool) -> Result<Self, Error> {
+        let program = Foreign::new(name, ranks.unwrap_or_else(|| Rc::new(Comm::alone())), cuda)?;
+        let (online, arrays, record, settings) = Default::default();
+        Ok(Self { state: State::Declaring(Box::new(program)), online, arrays, record, settings })
+    }
+
+    fn declare<T>(
+        &mut self,
+        declare: impl FnOnce(&mut Foreign, &mut Vec<Array>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match &mut self.state {
+            State::Declaring(program) => declare(program, &mut self.arrays).inspect_err(|error| program.spoil(error)),
+            State::Built(_) => {
+                Err(Error::Input("the program has been run or tuned, so nothing more can be declared".into()))
+            }
+            State::Refused(error) => Err(error.clone()),
+        }
+    }
+
+    /// Keeps an error of the caller's for when the program is built.
+    pub fn spoil(&mut self, error: &Error) {
+        drop(self.declare::<()>(|_, _| Err(error.clone())));
+    }
+
+    /// The program, to give it hooks.
+    pub fn hook(&mut self, hook: impl FnOnce(&mut Program)) -> Result<(), Error> {
+        self.declare(|program, _| {
+            hook(program.program());
+            Ok(())
+        })
+    }
+
+    /// Adds a buffer.
+    ///
+    /// # Safety
+    /// The memory must be that array's, stay valid while it is bound, and be left to the ops while
+    /// the session is called.
+    pub unsafe fn buffer(&mut self, array: Array, start: *mut c_void) -> Result<(), Error> {
+        self.declare(|program, arrays| {
+            check_name(&array.name)?;
+            // SAFETY: the caller's promise.
+            unsafe { program.buffer(&array.name, start, &array.layout()) }.map(|()| arrays.push(array))
+        })
+    }
+
+    /// Adds an op, or with no callback opens a choice or a compound. Returns what it reaches.
+    pub fn op(
+        &mut self,
+        name: &str,
+        kind: Kind,
+        clauses: &str,
+        callback: Option<Callback>,
+    ) -> Result<Vec<Reach>, Error> {
+        self.declare(|program, arrays| {
+            check_name(name)?;
+            let refuse = |cause: &str| Error::Input(format!("op {name:?} {cause}"));
+            let Clauses { spec, collective, reaches } =
+                Clauses::parse(name, kind, clauses, arrays).map_err(|cause| refuse(&cause))?;
+            match callback {
+                Some(callback) => program.op(spec, collective, callback)?,
+                None if matches!(kind, Kind::Choice | Kind::Compound) => program.begin(spec),
+                None => return Err(refuse("has no callback")),
+            }
+            Ok(reaches)
+        })
+    }
+
+    /// Closes the latest choice or compound.
+    pub fn end(&mut self) -> Result<(), Error> {
+        self.declare(|program, _| program.end())
+    }
+
+    /// Adds a parameter. `set` gets the index of the value whenever a schedule is loaded.
+    pub fn parameter(&mut self, name: &str, values: Vec<Value>, set: impl FnMut(usize) + 'static) -> Result<(), Error> {
+        self.declare(|program, _| check_name(name).map(|()| program.parameter(name, values, set)))
+    }
+
+    /// Marks an output.
+    pub fn output(&mut self, name: &str, rewritten: bool) -> Result<(), Error> {
+        self.declare(|program, _| program.output(name, rewritten))
+    }
+
+    /// Sets the schedule to beat, written as `top@1, bottom@1, bulk`.
+    pub fn baseline(&mut self, text: &str) -> Result<(), Error> {
+        self.declare(|program, _| {
+            clauses::baseline(text).map(|order| program.program().baseline(order)).map_err(Error::Input)
+        })
+    }
+
+    /// Makes the program use a `cudaStream_t` of the caller's. On the host device it does nothing.
+    ///
+    /// # Safety
+    /// The stream must outlive the session.
+    pub unsafe fn adopt_stream(&mut self, stream: *mut c_void) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        self.declare(|program, _| program.program().gpu().map_or(Ok(()), |gpu| unsafe { gpu.adopt_stream(stream) }))
+    }
+
+    fn buffers(&mut self) -> Result<&mut Buffers, Error> {
+        match &mut self.state {
+            State::Declaring(program) => Ok(program.buffers()),
+            State::Built(step) => Ok(step.buffers()),
+            State::Refused(error) => Err(error.clone()),
+        }
+    }
+
+    /// Exchanges the memory of two buffers.
+    pub fn swap(&mut self, a: &str, b: &str) -> Result<(), Error> {
+        foreign::swap(self.buffers()?, a, b)
+    }
+
+    /// Binds a buffer to other memory.
+    ///
+    /// # Safety
+    /// As for [`Session::buffer`].
+    pub unsafe fn rebind(&mut self, name: &str, start: *mut c_void) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { foreign::rebind(self.buffers()?, name, start) }
+    }
+
+    /// Collective the first time: the built program, and its tuning in a time loop if it has one.
+    fn parts(&mut self) -> Result<(&mut Step, &mut Option<Online>), Error> {
+        if let State::Declaring(_) = self.state {
+            let unbuilt = State::Refused(Error::Failed("building the program panicked".into()));
+            if let State::Declaring(program) = std::mem::replace(&mut self.state, unbuilt) {
+                self.state = program.finish().build().map_or_else(State::Refused, |step| State::Built(Box::new(step)));
+            }
+        }
+        match &mut self.state {
+            State::Built(step) => Ok((step, &mut self.online)),
+            State::Refused(error) => Err(error.clone()),
+            State::Declaring(_) => unreachable!("it was just built"),
+        }
+    }
+
+    /// Collective the first time: the built program.
+    pub fn built(&mut self) -> Result<&mut Step, Error> {
+        Ok(self.parts()?.0)
+    }
+
+    /// A run is resumed only on buffers of the same shapes.
+    fn tuner(&mut self) -> Result<Tuner<&mut Step>, Error> {
+        let shapes: Vec<_> = self.arrays.iter().map(|array| format!("{} {:?}", array.name, array.shape)).collect();
+        let settings = self.settings.clone();
+        let tuner = Tuner::on(self.built()?);
+        Ok(settings.apply(if shapes.is_empty() { tuner } else { tuner.about("buffers", shapes.join(", ")) }))
+    }
+
+    /// Collective: tunes now. `adjust` may set options that are not text.
+    pub fn tune(&mut self, adjust: impl FnOnce(Tuner<&mut Step>) -> Tuner<&mut Step>) -> Result<(), Error> {
+        (self.online, self.record) = (None, None);
+        self.record = adjust(self.tuner()?).tune()?;
+        Ok(())
+    }
+
+    /// Collective: makes the next `steps` steps tune.
+    pub fn tune_online(
+        &mut self,
+        steps: usize,
+        adjust: impl FnOnce(Tuner<&mut Step>) -> Tuner<&mut Step>,
+    ) -> Result<(), Error> {
+        (self.online, self.record) = (None, None);
+        self.online = Some(adjust(self.tuner()?).online(steps)?);
+        Ok(())
+    }
+
+    /// Collective: loads a saved schedule, in place of any tuning.
+    pub fn load(&mut self, path: &std::path::Path) -> Result<(), Error> {
+        khumbu::load_schedule(self.built()?, path).map(|()| (self.online, self.record) = (None, None))
+    }
+
+    /// Collective: the mistakes in what the ops declare.
+    pub fn check(&mut self) -> Result<Vec<String>, Error> {
+        self.tuner()?.check()
+    }
+
+    /// Collective: runs one step.
+    #[inline]
+    pub fn step(&mut self) -> Result<(), Error> {
+        match self.parts()? {
+            (step, Some(online)) => online.step(step),
+            (step, None) => step.run(),
+        }
+    }
+
+    /// Whether steps have stopped trying candidates.
+    pub fn is_settled(&self) -> bool {
+        self.online.as_ref().is_none_or(Online::is_settled)
+    }
+
+    /// On rank 0, the latest tuning, once it has ended.
+    pub fn record(&self) -> Option<&Run> {
+        self.online.as_ref().map_or(self.record.as_ref(), Online::record)
+    }
+}

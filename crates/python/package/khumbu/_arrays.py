@@ -1,0 +1,65 @@
+"""The memory behind arrays, and CUDA streams, as other libraries describe them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy
+
+from ._native import InputError
+
+
+class Layout(NamedTuple):
+    dtype: numpy.dtype[Any]
+    shape: tuple[int, ...]
+    column_major: bool
+
+
+def describe(name: str, array: Any, cuda: bool) -> tuple[int, Layout]:
+    """The address and the layout of a NumPy array, or under CUDA of a CuPy or PyTorch one."""
+    if isinstance(array, numpy.ndarray):
+        interface = array.__array_interface__
+    elif cuda and hasattr(array, "__cuda_array_interface__"):
+        interface = array.__cuda_array_interface__
+    else:
+        raise InputError(f'buffer "{name}" is a {type(array).__name__}, not a NumPy array or, under CUDA, a GPU array')
+    dtype, shape = numpy.dtype(interface["typestr"]), tuple(interface["shape"])
+    if dtype.hasobject or not dtype.isnative or isinstance(array, numpy.ndarray) and array.dtype.hasobject:
+        raise InputError(f'buffer "{name}" must hold plain data, in the byte order of this machine')
+
+    def packed(order: int) -> bool:
+        expected = dtype.itemsize
+        for size, stride in list(zip(shape, interface["strides"], strict=True))[::order]:
+            if size > 1 and stride != expected:
+                return 0 in shape
+            expected *= size
+        return True
+
+    row_major = interface.get("strides") is None or packed(-1)
+    if not row_major and not packed(1):
+        raise InputError(f'buffer "{name}" has gaps; declare the whole array, and name regions of it')
+    return interface["data"][0], Layout(dtype, shape, not row_major)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The CUDA stream of a device op. `ptr` is its `cudaStream_t`.
+
+    Adopt it with `cupy.cuda.ExternalStream(stream.ptr)` or `torch.cuda.ExternalStream(stream.ptr)`.
+    """
+
+    ptr: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.ptr
+
+
+def stream_address(stream: Any) -> int:
+    """The `cudaStream_t` of a CuPy or PyTorch stream, of one with `__cuda_stream__`, or as an integer."""
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    address = getattr(stream, "ptr", getattr(stream, "cuda_stream", stream))
+    if not isinstance(address, int):
+        raise InputError(f"a {type(stream).__name__} is not a CUDA stream")
+    return address

@@ -1,0 +1,90 @@
+"""Calling an op's function, with views of what it declared."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy
+
+from ._arrays import Stream
+from ._exceptions import Caught
+from ._native import InputError
+
+
+@dataclass
+class Shared:
+    """What a program's ops have in common. It does not refer to the program, which can so be collected."""
+
+    arrays: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, object] = field(default_factory=dict)
+    # Each post's requests in flight, by its full name.
+    requests: dict[str, list[Any]] = field(default_factory=dict)
+    caught: Caught = field(default_factory=Caught)
+
+
+class View:
+    """One access of an op."""
+
+    def __init__(self, buffer: str, region: list[tuple[int, int, int, bool]], read_only: bool) -> None:
+        self.buffer, self.read_only = buffer, read_only
+        # The ellipsis makes even one element a view.
+        self._index = (*(start if single else slice(start, end, step) for start, end, step, single in region), ...)
+        self._array = self._view = None
+
+    def of(self, array: Any) -> Any:
+        if array is not self._array:
+            view = array[self._index]
+            if self.read_only and isinstance(view, numpy.ndarray):
+                view.flags.writeable = False
+            self._array, self._view = array, view
+        return self._view
+
+
+class Op:
+    """The callback of an op or a hook. A post has the name that its requests are kept under."""
+
+    def __init__(self, shared: Shared, function: Callable[..., object], post: str | None = None) -> None:
+        self._shared, self._function, self._post = shared, function, post
+        self._views: list[View] = []
+        self._keywords: list[str] = []
+
+    def fit(self, name: str, views: list[View], uses: Iterable[str]) -> None:
+        """Works out what the function takes: all its views or none, and the keywords that it names."""
+        offered = ["stream", "tag", *uses]
+        try:
+            signature = inspect.signature(self._function)
+        except ValueError:
+            # A compiled function need not say.
+            self._views, self._keywords = views, list(uses)
+            return
+        self._keywords = [keyword for keyword in offered if keyword in signature.parameters]
+        for self._views in (views, []):
+            try:
+                signature.bind(*self._views, **dict.fromkeys(self._keywords))
+            except TypeError:
+                continue
+            return
+        buffers = ", ".join(view.buffer for view in views)
+        raise InputError(
+            f'op "{name}" takes ({", ".join(signature.parameters)}), but must take an array for each access '
+            f"({buffers}) or none, and then any of {', '.join(offered)}"
+        )
+
+    def __call__(self, stream: int, tag: int) -> str | None:
+        shared = self._shared
+        try:
+            views = [view.of(shared.arrays[view.buffer]) for view in self._views]
+            if self._keywords:
+                offered = {**shared.values, "stream": Stream(stream), "tag": tag}
+                result = self._function(*views, **{keyword: offered[keyword] for keyword in self._keywords})
+            else:
+                result = self._function(*views)
+            if self._post is not None:
+                requests = list(result) if isinstance(result, Iterable) else [result]
+                shared.requests[self._post] = [request for request in requests if request is not None]
+        except BaseException as error:
+            return shared.caught.note(error)
+        return None

@@ -1,0 +1,273 @@
+"""Declaring, tuning and running one step."""
+
+from __future__ import annotations
+
+import json
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+
+import numpy
+
+from ._arrays import describe, stream_address
+from ._native import Graph, InputError, Run, Schedule, Session
+from ._ops import Op, Shared, View
+from ._ranks import Ranks
+from ._tuning import Options, native_options
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Comm
+    from typing_extensions import Self, Unpack
+
+Function = TypeVar("Function", bound=Callable[..., object])
+Names = str | Iterable[str]
+
+
+class Clauses(TypedDict, total=False):
+    """What an op declares: each a list, or text with commas, such as "u[0:3], f"."""
+
+    reads: Names
+    writes: Names
+    accumulates: Names
+    after: Names
+    uses: Names
+    channel: str
+    collective: bool
+
+
+def _join(names: Names) -> str:
+    return names if isinstance(names, str) else ", ".join(names)
+
+
+def _text(clauses: Clauses) -> str:
+    """The accesses come first, in the order of an op's arguments."""
+    given: dict[str, Any] = {"reads": None, "writes": None, "accumulates": None, **clauses}
+    return "; ".join(key if value is True else f"{key} {_join(value)}" for key, value in given.items() if value)
+
+
+def _release(session: Session, ranks: Ranks | None, thread: int) -> None:
+    # The collector may run on any thread, and only the program's own can free it.
+    if thread == threading.get_ident():
+        session.close()
+        if ranks:
+            ranks.release()
+
+
+class Program:
+    """One step of an application, on the ranks of an mpi4py communicator, or on one.
+
+    Making it is collective, as is all that runs it. An op is a function that takes a view for each of its reads,
+    writes and accumulates, in that order, or none. It may also take `stream`, `tag`, and the parameters that it uses.
+    """
+
+    def __init__(self, name: str, comm: Comm | None = None, *, device: Literal["host", "cuda"] = "host") -> None:
+        if device not in ("host", "cuda"):
+            raise InputError(f'the device is {device!r}, not "host" or "cuda"')
+        ranks = None if comm is None else Ranks(comm)
+        self._cuda = device == "cuda"
+        self._session, self._shared = Session(name, ranks, self._cuda), Shared()
+        # The names of the choices and compounds that are open, each with whether it is a choice.
+        self._open: list[tuple[str, bool]] = []
+        self._streams: list[object] = []
+        self._release = weakref.finalize(self, _release, self._session, ranks, threading.get_ident())
+
+    def close(self) -> None:
+        """Frees the program. A tuning in a time loop saves its trials so far."""
+        self._session.close()
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self.close()
+
+    def buffer(self, name: str, array: Any) -> None:
+        """Declares a contiguous array of yours, of up to four dimensions. It is not copied."""
+        address, (dtype, shape, column_major) = describe(name, array, self._cuda)
+        self._session.buffer(name, address, (dtype.kind, dtype.itemsize), shape, column_major)
+        self._shared.arrays[name] = array
+
+    def buffers(self, **arrays: Any) -> None:
+        """Declares several arrays."""
+        for name, array in arrays.items():
+            self.buffer(name, array)
+
+    def __getitem__(self, name: str) -> Any:
+        """The array that a buffer is bound to."""
+        if name not in self._shared.arrays:
+            raise InputError(f'there is no buffer "{name}"; there are {", ".join(self._shared.arrays)}')
+        return self._shared.arrays[name]
+
+    def _check_fit(self, name: str, array: Any) -> int:
+        (address, new), (_, old) = describe(name, array, self._cuda), describe(name, self[name], self._cuda)
+        if new != old:
+            raise InputError(f'buffer "{name}" has {old}, and cannot change to {new}')
+        return address
+
+    def rebind(self, name: str, array: Any) -> None:
+        """Binds a buffer to another array of the same type and shape, between steps."""
+        self._session.rebind(name, self._check_fit(name, array))
+        self._shared.arrays[name] = array
+
+    def swap(self, a: str, b: str) -> None:
+        """Exchanges the arrays of two buffers, between steps."""
+        self._check_fit(a, self[b])
+        self._session.swap(a, b)
+        self._shared.arrays.update({a: self[b], b: self[a]})
+
+    def _full_name(self, name: str) -> str:
+        """An op that is an alternative goes by the name of its choice."""
+        path = [outer for outer, _ in self._open]
+        return "/".join(path if self._open and self._open[-1][1] else [*path, name])
+
+    def _op(self, kind: str, name: str | None, clauses: Clauses) -> Callable[[Function], Function]:
+        if callable(name):
+            raise InputError(f"the decorator needs its brackets: @program.{kind}()")
+
+        def add(function: Function) -> Function:
+            own = name or getattr(function, "__name__", "<lambda>")
+            if own == "<lambda>":
+                raise InputError(f'the function has no name, so give one: program.{kind}("NAME")(function)')
+            op = Op(self._shared, function, self._full_name(own) if kind == "post" else None)
+            views = [View(*reached) for reached in self._session.op(own, kind, _text(clauses), op)]
+            op.fit(own, views, [used.strip() for used in _join(clauses.get("uses", "")).split(",") if used])
+            for view in views:
+                array = self[view.buffer]
+                if not view.read_only and isinstance(array, numpy.ndarray) and not array.flags.writeable:
+                    raise InputError(f'op "{own}" writes buffer "{view.buffer}", which is a read-only array')
+            return function
+
+        return add
+
+    def device(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
+        """Decorates an op that is queued on a stream. On the host device it runs on any thread."""
+        return self._op("device", name, clauses)
+
+    def host(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
+        """Decorates an op that runs on this thread. If it blocks on other ranks, it is `collective` or has a `channel`."""
+        return self._op("host", name, clauses)
+
+    def post(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
+        """Decorates an op that starts sends or receives on its `channel`, and returns their requests."""
+        return self._op("post", name, clauses)
+
+    def wait(self, name: str, post: str, *, after: Names = ()) -> None:
+        """Adds the op that completes the requests of a post."""
+        requests, key = self._shared.requests, self._full_name(post)
+
+        def complete() -> None:
+            for request in requests.pop(key, ()):
+                request.Wait()
+
+        self._session.op(name, "wait", f"for {post}; {_text({'after': after})}", Op(self._shared, complete))
+
+    @contextmanager
+    def _nest(self, kind: str, name: str, after: Names) -> Iterator[None]:
+        self._session.op(name, kind, _text({"after": after}), None)
+        self._open.append((name, kind == "choice"))
+        yield
+        self._open.pop()
+        self._session.end()
+
+    def choice(self, name: str, *, after: Names = ()) -> AbstractContextManager[None]:
+        """Each op or compound in the `with` block is an alternative. The first is the baseline's."""
+        return self._nest("choice", name, after)
+
+    def compound(self, name: str, *, after: Names = ()) -> AbstractContextManager[None]:
+        """The ops in the `with` block get the prefix `name/`, as do their channels."""
+        return self._nest("compound", name, after)
+
+    def parameter(self, name: str, values: Iterable[bool | int | float | str]) -> None:
+        """Adds values for the ops that use `name`. The first is the baseline's."""
+        listed, chosen = [value.item() if isinstance(value, numpy.generic) else value for value in values], self._shared.values
+        self._session.parameter(name, json.dumps(listed), lambda _, index: chosen.update({name: listed[index]}))
+
+    def equivalent(self, name: str) -> None:
+        """Says that all values of a choice or a parameter give the same result, so that `tune_online` may vary it."""
+        self._session.equivalent(name)
+
+    def output(self, name: str, *, rewritten: bool = False) -> None:
+        """Marks a buffer that must match the baseline's. One that each step rewrites whole is poisoned first."""
+        self._session.output(name, rewritten)
+
+    def baseline(self, order: Names) -> None:
+        """Sets the schedule to beat: all ops in order, each with its stream if not 0, as in "top@1, bulk, sum"."""
+        self._session.baseline(_join(order))
+
+    def on_reset(self, function: Function) -> Function:
+        """Decorates untimed code that resets state outside the buffers."""
+        self._session.on_reset(Op(self._shared, function))
+        return function
+
+    def verify(self, function: Function) -> Function:
+        """Decorates an untimed check of one step's result, which raises or returns False if that is wrong."""
+
+        def check() -> None:
+            answer = function()
+            if answer is not None and not answer:
+                raise ValueError("the check returned False")
+
+        self._session.verify(Op(self._shared, check))
+        return function
+
+    def longest_batch(self, steps: int) -> None:
+        """Makes tuning reset the program after at most this many steps, for a step that updates in place."""
+        self._session.longest_batch(steps)
+
+    def adopt_stream(self, stream: object) -> None:
+        """Makes the program use a CUDA stream of yours before it makes its own."""
+        self._session.adopt_stream(stream_address(stream))
+        self._streams.append(stream)
+
+    def start_after(self, stream: object) -> None:
+        """Makes the next step start after the work that is now on a CUDA stream."""
+        self._session.start_after(stream_address(stream))
+
+    def tune(self, **options: Unpack[Options]) -> Run | None:
+        """Tunes now, loads the winner, and leaves the buffers as they were. Rank 0 gets the run."""
+        caught = self._shared.caught
+        native = native_options(options, caught)
+        with caught.interruptible():
+            caught.call(lambda: self._session.tune(native))
+        return self.run
+
+    def tune_online(self, steps: int, **options: Unpack[Options]) -> None:
+        """Makes up to `steps` calls of `step` try candidates, and later ones use the winner."""
+        native = native_options(options, self._shared.caught)
+        self._shared.caught.call(lambda: self._session.tune_online(steps, native))
+
+    def load(self, path: str | PathLike[str]) -> None:
+        """Loads a run folder's best schedule, or a schedule's file such as best.json."""
+        self._session.load(path)
+
+    def check(self) -> list[str]:
+        """Looks for missing dependencies and undeclared writes, and returns a sentence for each."""
+        return self._shared.caught.call(self._session.check)
+
+    def step(self) -> None:
+        """Runs one step. Until a tuning or a load, it runs the baseline."""
+        self._shared.caught.call(self._session.step)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether steps have stopped trying candidates."""
+        return self._session.is_settled()
+
+    @property
+    def run(self) -> Run | None:
+        """On rank 0, the latest tuning, once it has ended."""
+        return self._session.record()
+
+    @property
+    def graph(self) -> Graph:
+        """The graph. Asking for it ends the declarations, as running does."""
+        return self._session.graph()
+
+    @property
+    def schedule(self) -> Schedule:
+        """The schedule that is loaded."""
+        return self._session.schedule()

@@ -1,0 +1,51 @@
+//! `khumbu._native`, on which the Python package in `package/` is built.
+
+mod graph;
+mod ranks;
+mod run;
+mod session;
+mod tuning;
+
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(khumbu, Error, PyException, "Something failed while running or tuning.");
+pyo3::create_exception!(khumbu, InputError, Error, "A declaration, a file or an option is wrong.");
+
+fn raise(error: impl Into<khumbu::Error>) -> PyErr {
+    match error.into() {
+        khumbu::Error::Input(cause) => InputError::new_err(cause),
+        other => Error::new_err(other.to_string()),
+    }
+}
+
+fn unreadable(error: impl ToString) -> PyErr {
+    InputError::new_err(error.to_string())
+}
+
+/// Runs the `khumbu` command, and returns its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> i32 {
+    py.detach(|| khumbu_cli::main(arguments)).into()
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", module.py().get_type::<Error>())?;
+    module.add("InputError", module.py().get_type::<InputError>())?;
+    module.add_class::<graph::Graph>()?;
+    module.add_class::<graph::Schedule>()?;
+    module.add_class::<graph::Space>()?;
+    module.add_class::<graph::State>()?;
+    module.add_class::<graph::Decision>()?;
+    module.add_class::<run::Run>()?;
+    module.add_class::<run::Trial>()?;
+    module.add_class::<run::Rules>()?;
+    module.add_class::<run::TimeClass>()?;
+    module.add_class::<session::Session>()?;
+    module.add_class::<tuning::Options>()?;
+    module.add_function(wrap_pyfunction!(tuning::tune_graph, module)?)?;
+    module.add_function(wrap_pyfunction!(tuning::replay, module)?)?;
+    module.add_function(wrap_pyfunction!(command, module)?)
+}

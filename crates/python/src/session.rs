@@ -1,0 +1,220 @@
+//! A program, by addresses and text. The package keeps alive the arrays and streams behind those.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::ThreadId;
+
+use khumbu::Error;
+use khumbu_front::{self as front, Array, Coordinator, Element, Index, Reach};
+use pyo3::prelude::*;
+
+use crate::graph::{Graph, Schedule};
+use crate::ranks::Ranks;
+use crate::run::Run;
+use crate::tuning::Options;
+use crate::{raise, unreadable};
+
+/// A session that only the thread which made it reaches.
+struct Owned(ThreadId, std::mem::ManuallyDrop<RefCell<Option<front::Session>>>);
+
+// SAFETY: `get` is the only way in, and refuses other threads. Nothing is dropped on them, because
+// nothing is dropped at all but through `get`.
+unsafe impl Send for Owned {}
+// SAFETY: as above.
+unsafe impl Sync for Owned {}
+
+impl Owned {
+    fn get(&self) -> Result<std::cell::RefMut<'_, Option<front::Session>>, Error> {
+        let own = (self.0 == std::thread::current().id()).then(|| self.1.try_borrow_mut().ok()).flatten();
+        own.ok_or_else(|| {
+            Error::Input("a program cannot be called from its own ops, or from another thread than made it".into())
+        })
+    }
+}
+
+/// It is freed by `close`.
+#[pyclass(frozen, module = "khumbu._native")]
+pub struct Session(Owned);
+
+/// A buffer's name, its region as the start, end, step and singleness of each dimension, and whether it is only read.
+type Reached = (String, Vec<(usize, usize, usize, bool)>, bool);
+
+fn pointer(address: usize) -> *mut c_void {
+    std::ptr::with_exposed_provenance_mut(address)
+}
+
+/// `body` returns `None`, or the cause of its failure.
+fn callback(body: Py<PyAny>) -> front::Callback {
+    Arc::new(move |stream, tag| {
+        Python::attach(|py| {
+            let failure = body
+                .call1(py, (stream.expose_provenance(), tag))
+                .and_then(|answer| answer.extract::<Option<String>>(py));
+            failure.unwrap_or_else(|cause| Some(cause.to_string())).map_or(Ok(()), Err)
+        })
+    })
+}
+
+impl Session {
+    /// Other threads run ops and solvers meanwhile, so the interpreter is let go.
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut front::Session) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
+        py.detach(|| work(self.0.get()?.as_mut().ok_or_else(|| Error::Input("the program is closed".into()))?))
+            .map_err(raise)
+    }
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(name: &str, ranks: Option<Bound<'_, PyAny>>, cuda: bool) -> PyResult<Self> {
+        let ranks = ranks.map(Ranks::new).transpose()?.map(|ranks| Rc::new(ranks) as Rc<dyn Coordinator>);
+        let session = RefCell::new(Some(front::Session::new(name, ranks, cuda).map_err(raise)?));
+        Ok(Self(Owned(std::thread::current().id(), std::mem::ManuallyDrop::new(session))))
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.get().map(|mut session| *session = None)).map_err(raise)
+    }
+
+    /// `element` is NumPy's kind and item size.
+    fn buffer(
+        &self,
+        py: Python<'_>,
+        name: String,
+        address: usize,
+        element: (char, usize),
+        shape: Vec<usize>,
+        column_major: bool,
+    ) -> PyResult<()> {
+        let element = match element {
+            ('f', bytes @ (4 | 8)) => Element::Real(bytes),
+            ('c', bytes @ (8 | 16)) => Element::Complex(bytes),
+            (_, bytes) => Element::Plain(bytes),
+        };
+        let array = Array { name, element, shape, lower: Vec::new(), column_major };
+        // SAFETY: the package takes all this from an array that it keeps.
+        self.with(py, |session| unsafe { session.buffer(array, pointer(address)) })
+    }
+
+    fn rebind(&self, py: Python<'_>, name: &str, address: usize) -> PyResult<()> {
+        // SAFETY: the package has compared the arrays' layouts, and keeps the new one.
+        self.with(py, |session| unsafe { session.rebind(name, pointer(address)) })
+    }
+
+    fn swap(&self, py: Python<'_>, a: &str, b: &str) -> PyResult<()> {
+        self.with(py, |session| session.swap(a, b))
+    }
+
+    fn op(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        kind: &str,
+        clauses: &str,
+        body: Option<Py<PyAny>>,
+    ) -> PyResult<Vec<Reached>> {
+        let kind = serde_json::from_value(kind.into()).map_err(unreadable)?;
+        let index = |Index { span, single }: Index| (span.start, span.end, span.step, single);
+        let reached = |reach: Reach| (reach.buffer, reach.region.into_iter().map(index).collect(), reach.read_only);
+        Ok(self
+            .with(py, |session| session.op(name, kind, clauses, body.map(callback)))?
+            .into_iter()
+            .map(reached)
+            .collect())
+    }
+
+    fn end(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, front::Session::end)
+    }
+
+    /// `values` is JSON, and `chosen` gets an index in place of a tag.
+    fn parameter(&self, py: Python<'_>, name: &str, values: &str, chosen: Py<PyAny>) -> PyResult<()> {
+        let (values, chosen) = (serde_json::from_str(values).map_err(unreadable)?, callback(chosen));
+        self.with(py, |session| session.parameter(name, values, move |index| drop(chosen(pointer(0), index as i32))))
+    }
+
+    fn equivalent(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        self.with(py, |session| session.hook(|program| program.equivalent(name)))
+    }
+
+    fn output(&self, py: Python<'_>, name: &str, rewritten: bool) -> PyResult<()> {
+        self.with(py, |session| session.output(name, rewritten))
+    }
+
+    fn baseline(&self, py: Python<'_>, order: &str) -> PyResult<()> {
+        self.with(py, |session| session.baseline(order))
+    }
+
+    fn on_reset(&self, py: Python<'_>, body: Py<PyAny>) -> PyResult<()> {
+        let body = callback(body);
+        self.with(py, |session| session.hook(|program| program.on_reset(move |_| body(pointer(0), -1))))
+    }
+
+    fn verify(&self, py: Python<'_>, body: Py<PyAny>) -> PyResult<()> {
+        let body = callback(body);
+        self.with(py, |session| session.hook(|program| program.verify(move |_| body(pointer(0), -1))))
+    }
+
+    fn longest_batch(&self, py: Python<'_>, steps: usize) -> PyResult<()> {
+        self.with(py, |session| session.hook(|program| program.longest_batch(steps)))
+    }
+
+    fn adopt_stream(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
+        // SAFETY: the package keeps the stream's owner.
+        self.with(py, |session| unsafe { session.adopt_stream(pointer(stream)) })
+    }
+
+    fn start_after(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
+        // SAFETY: the caller holds the stream's owner.
+        self.with(py, |session| unsafe { session.built()?.start_after(pointer(stream)) })
+    }
+
+    fn tune(&self, py: Python<'_>, options: &Options) -> PyResult<()> {
+        self.with(py, |session| {
+            session.settings = options.settings.clone();
+            session.tune(|tuner| options.adjust(tuner))
+        })
+    }
+
+    fn tune_online(&self, py: Python<'_>, steps: usize, options: &Options) -> PyResult<()> {
+        self.with(py, |session| {
+            session.settings = options.settings.clone();
+            session.tune_online(steps, |tuner| options.adjust(tuner))
+        })
+    }
+
+    fn load(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        self.with(py, |session| session.load(&path))
+    }
+
+    fn check(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.with(py, front::Session::check)
+    }
+
+    fn step(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, front::Session::step)
+    }
+
+    fn is_settled(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |session| Ok(session.is_settled()))
+    }
+
+    fn record(&self, py: Python<'_>) -> PyResult<Option<Run>> {
+        self.with(py, |session| Ok(session.record().cloned().map(Run)))
+    }
+
+    fn graph(&self, py: Python<'_>) -> PyResult<Graph> {
+        self.with(py, |session| Ok(Graph(session.built()?.graph().clone())))
+    }
+
+    fn schedule(&self, py: Python<'_>) -> PyResult<Schedule> {
+        self.with(py, |session| session.built().map(|step| Schedule::new(step.graph(), step.schedule())))
+    }
+}
