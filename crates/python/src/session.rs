@@ -130,6 +130,13 @@ impl Session {
             .collect())
     }
 
+    fn spoil(&self, py: Python<'_>, cause: String) -> PyResult<()> {
+        self.with(py, |session| {
+            session.spoil(&Error::Input(cause));
+            Ok(())
+        })
+    }
+
     fn end(&self, py: Python<'_>) -> PyResult<()> {
         self.with(py, front::Session::end)
     }

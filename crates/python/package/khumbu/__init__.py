@@ -4,8 +4,40 @@ Declare one step as a `Program`. Khumbu searches the legal ways to run it, and k
 """
 
 from ._arrays import Stream
-from ._native import Decision, Error, Graph, InputError, Rules, Run, Schedule, Space, State, TimeClass, Trial, __version__
+from ._native import (
+    Decision,
+    Error,
+    Graph,
+    InputError,
+    Rules,
+    Run,
+    Schedule,
+    Space,
+    State,
+    TimeClass,
+    Trial,
+    __version__,
+)
 from ._program import Program
 from ._tuning import Options, Solver, replay, tune_graph
 
-__all__ = ["Decision", "Error", "Graph", "InputError", "Options", "Program", "Rules", "Run", "Schedule", "Solver", "Space", "State", "Stream", "TimeClass", "Trial", "__version__", "replay", "tune_graph"]
+__all__ = [
+    "Decision",
+    "Error",
+    "Graph",
+    "InputError",
+    "Options",
+    "Program",
+    "Rules",
+    "Run",
+    "Schedule",
+    "Solver",
+    "Space",
+    "State",
+    "Stream",
+    "TimeClass",
+    "Trial",
+    "__version__",
+    "replay",
+    "tune_graph",
+]

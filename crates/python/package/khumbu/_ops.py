@@ -53,6 +53,10 @@ class Op:
 
     def fit(self, name: str, views: list[View], uses: Iterable[str]) -> None:
         """Works out what the function takes: all its views or none, and the keywords that it names."""
+        for view in views:
+            array = self._shared.arrays[view.buffer]
+            if not view.read_only and isinstance(array, numpy.ndarray) and not array.flags.writeable:
+                raise InputError(f'op "{name}" writes buffer "{view.buffer}", which is a read-only array')
         offered = ["stream", "tag", *uses]
         try:
             signature = inspect.signature(self._function)

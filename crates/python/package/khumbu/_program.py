@@ -134,11 +134,11 @@ class Program:
                 raise InputError(f'the function has no name, so give one: program.{kind}("NAME")(function)')
             op = Op(self._shared, function, self._full_name(own) if kind == "post" else None)
             views = [View(*reached) for reached in self._session.op(own, kind, _text(clauses), op)]
-            op.fit(own, views, [used.strip() for used in _join(clauses.get("uses", "")).split(",") if used])
-            for view in views:
-                array = self[view.buffer]
-                if not view.read_only and isinstance(array, numpy.ndarray) and not array.flags.writeable:
-                    raise InputError(f'op "{own}" writes buffer "{view.buffer}", which is a read-only array')
+            try:
+                op.fit(own, views, [used.strip() for used in _join(clauses.get("uses", "")).split(",") if used])
+            except InputError as error:
+                self._session.spoil(str(error))
+                raise
             return function
 
         return add
@@ -183,7 +183,10 @@ class Program:
 
     def parameter(self, name: str, values: Iterable[bool | int | float | str]) -> None:
         """Adds values for the ops that use `name`. The first is the baseline's."""
-        listed, chosen = [value.item() if isinstance(value, numpy.generic) else value for value in values], self._shared.values
+        listed, chosen = (
+            [value.item() if isinstance(value, numpy.generic) else value for value in values],
+            self._shared.values,
+        )
         self._session.parameter(name, json.dumps(listed), lambda _, index: chosen.update({name: listed[index]}))
 
     def equivalent(self, name: str) -> None:

@@ -76,7 +76,9 @@ def native_options(options: Options, caught: Caught) -> _native.Options:
     texts = [(key, str(value)) for key, value in options.items() if key not in apart and value is not None]
     if isinstance(options.get("resume"), bool):
         raise _native.InputError("resume takes the run folder, in place of out")
-    native = _native.Options(texts + [(f"about.{key}", str(fact)) for key, fact in options.get("about", {}).items()], own)
+    native = _native.Options(
+        texts + [(f"about.{key}", str(fact)) for key, fact in options.get("about", {}).items()], own
+    )
     caught.stop = native.stop
     return native
 
