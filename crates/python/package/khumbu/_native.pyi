@@ -8,6 +8,25 @@ _Path = str | PathLike[str]
 _Callback = Callable[[int, int], str | None]
 _Reached = tuple[str, list[tuple[int, int, int, bool]], bool]
 
+__all__ = [
+    "Decision",
+    "Error",
+    "Graph",
+    "InputError",
+    "Options",
+    "Rules",
+    "Run",
+    "Schedule",
+    "Session",
+    "Space",
+    "State",
+    "TimeClass",
+    "Trial",
+    "__version__",
+    "command",
+    "replay",
+    "tune_graph",
+]
 __version__: str
 
 class Error(Exception): ...

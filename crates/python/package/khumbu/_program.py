@@ -148,7 +148,7 @@ class Program:
         return self._op("device", name, clauses)
 
     def host(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
-        """Decorates an op that runs on this thread. If it blocks on other ranks, it is `collective` or has a `channel`."""
+        """Decorates an op that runs on this thread. One that blocks on others is `collective` or has a `channel`."""
         return self._op("host", name, clauses)
 
     def post(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:

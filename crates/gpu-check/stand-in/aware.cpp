@@ -1,0 +1,16 @@
+// Preloaded, this makes an MPI library take messages in the stand-in's GPU memory, and say so.
+#include <mpi.h>
+
+#include "stand_in.h"
+
+extern "C" {
+int MPIX_Query_cuda_support() { return 1; }
+
+int MPI_Isend(const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request *request) {
+    return PMPI_Isend(stand_in_reach(data), count, type, to, tag, comm, request);
+}
+
+int MPI_Irecv(void *data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm, MPI_Request *request) {
+    return PMPI_Irecv(stand_in_reach(data), count, type, from, tag, comm, request);
+}
+}
