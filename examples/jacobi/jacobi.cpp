@@ -102,7 +102,7 @@ void tuned_loop(Jacobi &s, int steps, const std::string &mode) {
 }
 
 int main(int argc, char **argv) {
-    int provided, status = 0;
+    int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
     try {
         const std::string mode = argc > 1 ? argv[1] : "", modes = "|plain|untuned|check|tune|online|load|";
@@ -116,8 +116,7 @@ int main(int argc, char **argv) {
             .write(reinterpret_cast<const char *>(s.u.data()), s.u.size() * sizeof(double));
     } catch (const std::exception &error) {
         std::cerr << "error: " << error.what() << '\n';
-        status = 1;
+        MPI_Abort(MPI_COMM_WORLD, 1);
     }
     MPI_Finalize();
-    return status;
 }

@@ -93,8 +93,8 @@ contains
     type(khumbu_program) :: step
     integer :: t
     call step%create("jacobi", khumbu_mpi_ranks(MPI_COMM_WORLD))
-    call step%buffer("u", u, lbound(u))
-    call step%buffer("v", v, lbound(v))
+    call step%buffer("u", u)
+    call step%buffer("v", v)
     call step%buffer("change", change)
     call step%buffer("total", total)
 

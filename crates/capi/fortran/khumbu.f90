@@ -1,5 +1,5 @@
 ! Khumbu in Fortran. khumbu.h explains each call. As with `allocate`, an error stops the program with
-! its message unless `stat` is present; then khumbu_error() has the message.
+! its message unless `stat` is present; then khumbu_error() has the message. An array that does not fit always stops it.
 module khumbu
   use, intrinsic :: iso_c_binding
   use, intrinsic :: iso_fortran_env, only: error_unit
@@ -31,10 +31,17 @@ module khumbu
     type(kept_body), pointer :: next => null()
   end type
 
+  type :: kept_shape
+    character(:), allocatable :: name
+    integer, allocatable :: extents(:)
+    type(kept_shape), pointer :: next => null()
+  end type
+
   type, public :: khumbu_program
     private
     type(c_ptr) :: handle = c_null_ptr
     type(kept_body), pointer :: bodies => null()
+    type(kept_shape), pointer :: shapes => null()
   contains
     procedure :: create => do_create, destroy => do_destroy, buffer_at => do_buffer_at
     procedure :: device => do_device, host => do_host, post => do_post
@@ -48,8 +55,7 @@ module khumbu
     procedure :: rebind_at => do_rebind_at, is_settled => do_is_settled, verdict => do_verdict
     procedure :: figure => do_figure
     procedure, private :: buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
-    ! The array must be contiguous, and have the attribute `target` or `pointer`. Pass lbound(array) as
-    ! `lower` unless that is all ones.
+    ! The array must be contiguous, and have the attribute `target` or `pointer`. It keeps its bounds.
     generic :: buffer => buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
   end type
 
@@ -141,12 +147,18 @@ contains
   subroutine do_destroy(self)
     class(khumbu_program), intent(inout) :: self
     type(kept_body), pointer :: kept
+    type(kept_shape), pointer :: known
     call settle(c_destroy(self%handle))
     self%handle = c_null_ptr
     do while (associated(self%bodies))
       kept => self%bodies
       self%bodies => kept%next
       deallocate (kept)
+    end do
+    do while (associated(self%shapes))
+      known => self%shapes
+      self%shapes => known%next
+      deallocate (known)
     end do
   end subroutine
 
@@ -159,6 +171,12 @@ contains
     integer, intent(in), optional :: lower(:)
     integer, intent(out), optional :: stat
     integer(c_size_t) :: first(size(extents))
+    type(kept_shape), pointer :: known
+    allocate (known)
+    known%name = trim(name)
+    known%extents = extents
+    known%next => self%shapes
+    self%shapes => known
     first = 1
     if (present(lower)) then
       if (size(lower) /= size(extents)) call halt('buffer "' // trim(name) // '" needs a lower bound for each dimension')
@@ -168,58 +186,52 @@ contains
                                 int(extents, c_size_t), first), stat)
   end subroutine
 
-  subroutine buffer_double(self, name, array, lower, stat)
+  subroutine buffer_double(self, name, array, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
-    real(c_double), target :: array(..)
-    integer, intent(in), optional :: lower(:)
+    real(c_double), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), KHUMBU_DOUBLE, shape(array), lower, stat)
+    call self%buffer_at(name, address(name, array), KHUMBU_DOUBLE, shape(array), lbound(array), stat)
   end subroutine
 
-  subroutine buffer_float(self, name, array, lower, stat)
+  subroutine buffer_float(self, name, array, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
-    real(c_float), target :: array(..)
-    integer, intent(in), optional :: lower(:)
+    real(c_float), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), KHUMBU_FLOAT, shape(array), lower, stat)
+    call self%buffer_at(name, address(name, array), KHUMBU_FLOAT, shape(array), lbound(array), stat)
   end subroutine
 
-  subroutine buffer_complex_double(self, name, array, lower, stat)
+  subroutine buffer_complex_double(self, name, array, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
-    complex(c_double), target :: array(..)
-    integer, intent(in), optional :: lower(:)
+    complex(c_double), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), KHUMBU_COMPLEX_DOUBLE, shape(array), lower, stat)
+    call self%buffer_at(name, address(name, array), KHUMBU_COMPLEX_DOUBLE, shape(array), lbound(array), stat)
   end subroutine
 
-  subroutine buffer_complex_float(self, name, array, lower, stat)
+  subroutine buffer_complex_float(self, name, array, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
-    complex(c_float), target :: array(..)
-    integer, intent(in), optional :: lower(:)
+    complex(c_float), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), KHUMBU_COMPLEX_FLOAT, shape(array), lower, stat)
+    call self%buffer_at(name, address(name, array), KHUMBU_COMPLEX_FLOAT, shape(array), lbound(array), stat)
   end subroutine
 
-  subroutine buffer_int32(self, name, array, lower, stat)
+  subroutine buffer_int32(self, name, array, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
-    integer(c_int32_t), target :: array(..)
-    integer, intent(in), optional :: lower(:)
+    integer(c_int32_t), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), 4, shape(array), lower, stat)
+    call self%buffer_at(name, address(name, array), 4, shape(array), lbound(array), stat)
   end subroutine
 
-  subroutine buffer_int64(self, name, array, lower, stat)
+  subroutine buffer_int64(self, name, array, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
-    integer(c_int64_t), target :: array(..)
-    integer, intent(in), optional :: lower(:)
+    integer(c_int64_t), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), 8, shape(array), lower, stat)
+    call self%buffer_at(name, address(name, array), 8, shape(array), lbound(array), stat)
   end subroutine
 
   subroutine do_device(self, name, clauses, body, stat)
@@ -397,6 +409,15 @@ contains
     character(*), intent(in) :: name
     type(*), target :: array(..)
     integer, intent(out), optional :: stat
+    type(kept_shape), pointer :: known
+    logical :: fits
+    known => self%shapes
+    do while (associated(known))
+      fits = size(known%extents) == rank(array)
+      if (fits) fits = all(known%extents == shape(array))
+      if (known%name == name .and. .not. fits) call halt('buffer "' // trim(name) // '" cannot change its shape')
+      known => known%next
+    end do
     call settle(c_rebind(self%handle, to_c(name), address(name, array)), stat)
   end subroutine
 

@@ -11,10 +11,16 @@
 // The context is the communicator's Fortran handle, which is an integer in every MPI.
 static inline MPI_Comm khumbu_mpi_comm_(void *context) { return MPI_Comm_f2c((MPI_Fint)(intptr_t)context); }
 
+// A C++ program's destructor often runs after MPI_Finalize.
+static inline int khumbu_mpi_ended_(void) {
+    int finalized;
+    return MPI_Finalized(&finalized) != MPI_SUCCESS || finalized;
+}
+
 static inline int khumbu_mpi_barrier_(void *context) { return MPI_Barrier(khumbu_mpi_comm_(context)); }
 
 static inline int khumbu_mpi_broadcast_(void *context, void *data, int bytes, int root) {
-    return MPI_Bcast(data, bytes, MPI_BYTE, root, khumbu_mpi_comm_(context));
+    return khumbu_mpi_ended_() ? 1 : MPI_Bcast(data, bytes, MPI_BYTE, root, khumbu_mpi_comm_(context));
 }
 
 static inline int khumbu_mpi_maximum_(void *context, double *value) {
@@ -27,11 +33,8 @@ static inline int khumbu_mpi_gather_(void *context, const void *own, int bytes, 
 
 static inline void khumbu_mpi_abort_(void *context) { MPI_Abort(khumbu_mpi_comm_(context), 1); }
 
-// A C++ program's destructor often runs after MPI_Finalize.
 static inline void khumbu_mpi_release_(void *context) {
-    int finalized;
-    MPI_Finalized(&finalized);
-    if (!finalized) {
+    if (!khumbu_mpi_ended_()) {
         MPI_Comm own = khumbu_mpi_comm_(context);
         MPI_Comm_free(&own);
     }

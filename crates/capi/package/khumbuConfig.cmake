@@ -32,6 +32,11 @@ if(CMAKE_Fortran_COMPILER_LOADED)
 
   _khumbu_modules(fortran khumbu_bindings.f90 khumbu.f90)
   target_link_libraries(khumbu_fortran PUBLIC khumbu::khumbu)
+  # Ops run beside each other, so their local arrays must not be static.
+  target_compile_options(khumbu_fortran PUBLIC
+    $<$<COMPILE_LANG_AND_ID:Fortran,GNU>:-frecursive>
+    $<$<COMPILE_LANG_AND_ID:Fortran,Intel,IntelLLVM>:-recursive>
+    $<$<COMPILE_LANG_AND_ID:Fortran,NVHPC,PGI>:-Mrecursive>)
   find_package(MPI QUIET COMPONENTS Fortran)
   if(TARGET MPI::MPI_Fortran)
     _khumbu_modules(fortran_mpi khumbu_mpi.f90)

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -67,6 +67,13 @@ impl Shell {
         let status = wait(&mut child, |waited| waited > self.timeout || self.stop.load(Relaxed))?;
         if status.is_none() {
             end(&mut child)?;
+        }
+        // A batch system signals all of a job's processes, and may reach the command before it reaches this one.
+        let signal = status.and_then(|status| status.signal().or(status.code().map(|code| code - 128)));
+        if matches!(signal, Some(libc::SIGHUP | libc::SIGINT | libc::SIGTERM | libc::SIGUSR1))
+            && !self.stop.load(Relaxed)
+        {
+            std::thread::sleep(GRACE);
         }
         drop(std::fs::remove_file(&path));
 

@@ -8,6 +8,7 @@ mod output;
 mod ranks;
 mod rules;
 mod run;
+mod signals;
 mod simulate;
 mod space;
 mod summary;
@@ -96,7 +97,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     result.and_then(Output::print).unwrap_or_else(|error| {
         ranks::defer_to_rank_0();
-        eprintln!("error: {error}");
+        khumbu::say(format_args!("error: {error}"));
         if ranks::speaks() {
             drop(Output::error(&error).print());
         }

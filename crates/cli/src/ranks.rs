@@ -94,6 +94,21 @@ fn under_mpi<S>(
     })?
 }
 
+/// Collective: refuses input that differs between ranks, as a stale copy of a file on one node would.
+pub(crate) fn require_same(comm: &Comm, facts: &[(&str, String)]) -> Result<(), Error> {
+    for (key, own) in facts {
+        let first = comm.broadcastv(own.as_bytes(), 0)?;
+        if let (1, rank) = comm.max_with_rank(u8::from(first != own.as_bytes()))? {
+            let other = comm.broadcastv(own.as_bytes(), rank)?;
+            let [first, other] = [&first, &other].map(|text| String::from_utf8_lossy(text));
+            return Err(Error::Input(format!(
+                "the {key} differs between ranks: rank 0 has {first}, and rank {rank} has {other}"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Lets Open MPI's own algorithms be picked one by one. It must come before any thread or MPI starts.
 pub(crate) fn offer_openmpi_algorithms() {
     const SWITCH: &str = "OMPI_MCA_coll_tuned_use_dynamic_rules";

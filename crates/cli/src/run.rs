@@ -41,9 +41,13 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         ranks,
         |ranks| Workload::load(name, &options, ranks),
         |comm, workload| {
+            let facts = workload.subject();
+            ranks::require_same(comm, &facts)?;
             if comm.rank() == 0 {
-                for (key, _) in workload.subject().into_iter().filter(|(key, value)| subject.get(*key) != Some(value)) {
-                    eprintln!("warning: the schedule was tuned on another {key}, so it may not be the fastest here");
+                for (key, _) in facts.into_iter().filter(|(key, value)| subject.get(*key) != Some(value)) {
+                    khumbu::say(format_args!(
+                        "warning: the schedule was tuned on another {key}, so it may not be the fastest here"
+                    ));
                 }
             }
             let (program, describe) = workload.program(comm, device)?;

@@ -75,7 +75,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         let time = |algorithm: &&Algorithm| {
             simulate(algorithm, &shape, &platform)
                 .map(|seconds| (algorithm.name(), seconds))
-                .inspect(|_| eprintln!("simulated {}", algorithm.name()))
+                .inspect(|_| khumbu::say(format_args!("simulated {}", algorithm.name())))
         };
         std::iter::from_fn(|| algorithms.get(next.fetch_add(1, Relaxed))).map(time).collect::<Vec<_>>()
     };

@@ -1,24 +1,26 @@
 //! `khumbu tune`.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use khumbu::collectives::Collective;
-use khumbu::graph::{Process, Provenance, Walk, did_you_mean};
+use khumbu::graph::{MAX_STREAMS, Process, Provenance, Walk, did_you_mean};
 use khumbu::search::{Goal, Search, SolverKind, StrategyKind};
 use khumbu::{Error, Program, Tuner, store};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
 use crate::command::Shell;
 use crate::output::Output;
+use crate::signals::Signals;
 use crate::sweep::Sweep;
 use crate::workload::{self, Device, Workload};
 use crate::{file_error, ranks, summary};
 
 /// A sweep races at every size, so each race is short.
 const SWEEP_ROUNDS: usize = 30;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+/// After a signal, a step of more seconds than this is not run again for its checksum.
+const SLOW_STEP: f64 = 0.1;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -36,7 +38,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096), conflicts_with_all = ["replay", "command"])]
     ranks: Option<u16>,
     /// The most streams that a schedule may use
-    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = streams)]
     streams: usize,
     /// What runs a workload's device ops
     #[arg(long, default_value = "host")]
@@ -71,13 +73,13 @@ pub(crate) struct Arguments {
     /// How far a workload's results may be from the baseline's, relatively [default: 1e-9]
     #[arg(long, value_parser = tolerance, conflicts_with_all = ["replay", "command"])]
     tolerance: Option<f64>,
-    /// How long a command or a step may take before it counts as hung
-    #[arg(long, default_value = "5m", value_parser = duration)]
-    timeout: Duration,
+    /// How long a command or a step may take before it counts as hung [default: 5m]
+    #[arg(long, value_parser = duration)]
+    timeout: Option<Duration>,
     /// The run folder [default: a new one in khumbu-runs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Go on from the trials in the run folder, with its solver, seed and total budget unless others are given
+    /// Go on from the trials in the run folder, with its solver, seed, limits and total budget unless others are given
     #[arg(long, requires = "out")]
     resume: bool,
     /// For a collective: the bytes in a block at each size, multiples of 8 [default: 8 to 4 MiB, doubling]
@@ -94,6 +96,11 @@ fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a positive time, such as 30s, 5m or 1h".into())
 }
 
+fn streams(text: &str) -> Result<usize, String> {
+    let valid = text.parse().ok().filter(|streams| (1..=MAX_STREAMS).contains(streams));
+    valid.ok_or_else(|| format!("give a number from 1 to the limit of {MAX_STREAMS} streams"))
+}
+
 fn tolerance(text: &str) -> Result<f64, String> {
     text.parse()
         .ok()
@@ -101,24 +108,11 @@ fn tolerance(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "give a number that is not negative, such as 1e-6".into())
 }
 
-/// A flag that the first signal sets. A second ends the process at once.
-fn stop_flag() -> Result<Arc<AtomicBool>, Error> {
-    let flag = Arc::default();
-    for signal in [SIGINT, SIGTERM, SIGUSR1] {
-        let registered = signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, Arc::clone(&flag));
-        registered
-            .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&flag)))
-            .map_err(|cause| Error::Failed(format!("cannot handle signals: {cause}")))?;
-    }
-    Ok(flag)
-}
-
 /// How the run in `folder` was made. For a sweep, that of its latest size.
 fn stored(folder: &Path) -> Option<Provenance> {
-    let sizes = std::fs::read_dir(folder).ok()?.filter_map(|entry| Some(entry.ok()?.path()));
     let written = |folder: PathBuf| Some((folder.join("run.json").metadata().ok()?.modified().ok()?, folder));
-    let latest = || sizes.filter_map(written).max();
-    Some(store::load_run(&written(folder.into()).or_else(latest)?.1).ok()?.provenance)
+    let latest = || store::sweep_runs(folder).filter_map(written).max();
+    Some(store::read_header(&written(folder.into()).or_else(latest)?.1).ok()?.provenance)
 }
 
 /// The options that every kind of tuning shares, settled.
@@ -129,7 +123,10 @@ struct Plan<'a> {
     trials: Option<usize>,
     time: Option<Duration>,
     bytes: Vec<usize>,
-    stop: Arc<AtomicBool>,
+    race_rounds: Option<usize>,
+    timeout: Option<Duration>,
+    tolerance: Option<f64>,
+    signals: Signals,
 }
 
 impl<'a> Plan<'a> {
@@ -184,11 +181,29 @@ impl<'a> Plan<'a> {
         if let Some((then, _)) =
             option("timed command").zip(arguments.command.as_ref()).filter(|(then, now)| then != now)
         {
-            eprintln!(
+            khumbu::say(format_args!(
                 "warning: the run's trials were timed by another command, {then:?}, so their times may not compare"
-            );
+            ));
         }
-        Ok(Self { arguments, search, folder, trials, time, bytes, stop: stop_flag()? })
+        let race_rounds = arguments.race_rounds.or_else(|| option("race rounds")?.parse().ok());
+        let timeout = arguments.timeout.or_else(|| duration(option("timeout")?).ok());
+        let tolerance = arguments.tolerance.or_else(|| tolerance(option("tolerance")?).ok());
+        Ok(Self {
+            arguments,
+            search,
+            folder,
+            trials,
+            time,
+            bytes,
+            race_rounds,
+            timeout,
+            tolerance,
+            signals: Signals::handle()?,
+        })
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
     fn configure<S>(&self, tuner: Tuner<S>, folder: &Path) -> Tuner<S> {
@@ -200,10 +215,19 @@ impl<'a> Plan<'a> {
             .streams(arguments.streams)
             .search(self.search)
             .progress(summary::progress())
-            .stop_on(Arc::clone(&self.stop));
+            .timeout(self.timeout())
+            .stop_on(self.signals.begin());
         let tuner = with(with(tuner, self.trials, Tuner::trials), self.time, Tuner::time);
         let tuner =
-            with(with(tuner, arguments.race_rounds, Tuner::race_rounds), arguments.baseline.clone(), Tuner::baseline);
+            with(with(tuner, self.race_rounds, Tuner::race_rounds), arguments.baseline.clone(), Tuner::baseline);
+        let notes = [
+            ("race rounds", self.race_rounds.map(|rounds| rounds.to_string())),
+            ("timeout", self.timeout.map(|timeout| humantime::format_duration(timeout).to_string())),
+            ("tolerance", self.tolerance.map(|tolerance| format!("{tolerance:e}"))),
+        ];
+        let notes = notes.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        let tuner =
+            notes.fold(with(tuner, self.tolerance, Tuner::tolerance), |tuner, (key, value)| tuner.note(key, value));
         if arguments.resume { tuner.resume(folder) } else { tuner.out(folder) }
     }
 
@@ -212,19 +236,24 @@ impl<'a> Plan<'a> {
         if !arguments.bytes.is_empty() {
             return Err(Error::Input(format!("--bytes is for a collective, not {name}")));
         }
-        let load = |ranks| Workload::load(name, &arguments.workload, ranks);
-        ranks::on_ranks(arguments.ranks.map(usize::from), load, |comm, workload| {
-            let (program, describe) = workload.program(comm, arguments.device)?;
-            let mut tuner = self.configure(Tuner::new(program), &self.folder).timeout(arguments.timeout);
-            tuner = arguments.tolerance.into_iter().fold(tuner, Tuner::tolerance);
-            if comm.rank() == 0 {
-                tuner = workload.subject().into_iter().fold(tuner, |tuner, (key, value)| tuner.about(key, value));
-                tuner = arguments.workload.notes().fold(tuner, |tuner, (key, value)| tuner.note(key, value));
+        let load = |ranks| {
+            // Loading may take minutes, so what can be refused is refused first.
+            if ranks::speaks() && !arguments.resume {
+                store::RunFolder::check_free(&self.folder).map_err(file_error)?;
             }
-            let mut tuned = tuner.tune()?;
-            tuned.run()?;
-            let result = describe(&mut tuned)?;
-            Ok(tuned.record().map(|run| summary::result(run, &self.folder, Some(result))).unwrap_or_default())
+            Workload::load(name, &arguments.workload, ranks).map(|workload| (workload.subject(), workload))
+        };
+        ranks::on_ranks(arguments.ranks.map(usize::from), load, |comm, (subject, workload)| {
+            ranks::require_same(comm, subject)?;
+            let (program, describe) = workload.program(comm, arguments.device)?;
+            let tuner = self.configure(Tuner::new(program), &self.folder).about("library", comm.library());
+            let tuner = subject.iter().fold(tuner, |tuner, (key, value)| tuner.about(key, value));
+            let mut tuned =
+                arguments.workload.notes().fold(tuner, |tuner, (key, value)| tuner.note(key, value)).tune()?;
+            let slow = tuned.record().and_then(|run| run.best_seconds()) > Some(SLOW_STEP);
+            let hurried = comm.any(slow && self.signals.stop.load(Relaxed))?;
+            let result = (!hurried).then(|| tuned.run().and_then(|()| describe(&mut tuned))).transpose()?;
+            Ok(tuned.record().map(|run| summary::result(run, &self.folder, result)).unwrap_or_default())
         })
     }
 
@@ -236,16 +265,15 @@ impl<'a> Plan<'a> {
         if arguments.device != Device::Host {
             return Err(Error::Input(format!("{collective} is tuned on host memory; --device is for spmv and halo")));
         }
-        let configure = |tuner: Tuner<Program>, folder: &Path| {
-            self.configure(tuner.race_rounds(SWEEP_ROUNDS), folder).progress(drop).timeout(arguments.timeout)
-        };
+        let configure = |tuner: Tuner<Program>, folder: &Path| self.configure(tuner.race_rounds(SWEEP_ROUNDS), folder);
         let sweep = Sweep {
             collective,
             bytes: &self.bytes,
             folder: &self.folder,
             resume: arguments.resume,
             configure: &configure,
-            stop: &self.stop,
+            stop: &self.signals.stop,
+            timeout: self.timeout(),
         };
         ranks::offer_openmpi_algorithms();
         ranks::on_ranks(arguments.ranks.map(usize::from), |_| Ok(()), |comm, ()| sweep.run(comm))
@@ -277,8 +305,8 @@ impl<'a> Plan<'a> {
                     graph: graph.clone(),
                     command,
                     folder: self.folder.clone(),
-                    timeout: arguments.timeout,
-                    stop: Arc::clone(&self.stop),
+                    timeout: self.timeout(),
+                    stop: self.signals.begin(),
                 };
                 let note = shell.command.clone();
                 self.configure(Tuner::external(&graph, shell), &self.folder)

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 /// One of a rank's arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Area {
     /// The caller's input, which is only read.
     Input,

@@ -10,6 +10,7 @@ use crate::{Algorithm, Result, Shape, Step};
 
 /// A simulated machine, with one rank on each host.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Platform {
     /// Hosts that each have one link to a switch of unlimited capacity.
     Flat {

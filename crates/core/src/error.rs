@@ -27,6 +27,7 @@ impl GraphError {
     }
 
     /// Where in the spec the fault lies.
+    #[doc(hidden)]
     pub fn place(&self) -> &[Key] {
         &self.place
     }

@@ -46,18 +46,25 @@ mod walk;
 pub use access::{Access, Span};
 pub use count::Orders;
 pub use dag::{Cause, Dag, Edge};
+#[doc(hidden)]
 pub use dot::dot_string;
-pub use error::{GraphError, Illegal, Key, did_you_mean};
+pub use error::{GraphError, Illegal};
+#[doc(hidden)]
+pub use error::{Key, did_you_mean};
 pub use graph::{Choice, Graph, Op};
 pub use named::NamedSchedule;
-pub use order::{Issue, Placer};
+pub use order::Issue;
+#[doc(hidden)]
+pub use order::Placer;
 pub use process::Process;
 pub use recording::Recording;
 pub use run::{Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
 pub use schedule::{Action, Schedule};
 pub use space::{Decision, Space, State};
 pub use spec::{Kind, OpSpec, Parameter, Spec, Value};
-pub use trial::{Measurement, Trial, format_seconds};
+#[doc(hidden)]
+pub use trial::format_seconds;
+pub use trial::{Measurement, Trial};
 pub use walk::Walk;
 
 /// The most ops that a graph may expand to, counting every alternative.

@@ -107,9 +107,9 @@ pub struct Summary {
     /// The race, if there was one.
     #[serde(default)]
     pub verdict: Option<Verdict>,
-    /// The finalists that failed in the race, by trial index, with the causes. None of them wins.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub dropped: BTreeMap<usize, String>,
+    /// The rounds of a race that was cut short, as in [`Verdict::rounds`], for the next job to go on with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfinished_race: Vec<(usize, Vec<f64>)>,
     /// A profile for each rank, by trial index, for the baseline and the winner.
     #[serde(default)]
     pub profiles: BTreeMap<usize, Vec<Profile>>,
@@ -129,7 +129,7 @@ impl Summary {
             best_seconds,
             stop,
             verdict: None,
-            dropped: BTreeMap::new(),
+            unfinished_race: Vec::new(),
             break_even: None,
             profiles: BTreeMap::new(),
             spent: BTreeMap::new(),
@@ -147,6 +147,8 @@ pub struct Run {
     pub provenance: Provenance,
     /// The trials, in order. In a measured run the first is the baseline.
     pub trials: Vec<Trial>,
+    /// The trials that failed when they were run again as finalists, with the causes. They have no time.
+    pub dropped: BTreeMap<usize, String>,
     /// The result, once the run has ended.
     pub summary: Option<Summary>,
 }
@@ -154,7 +156,7 @@ pub struct Run {
 impl Run {
     /// A run with no trials yet.
     pub fn new(graph: Graph, provenance: Provenance) -> Self {
-        Self { graph, provenance, trials: Vec::new(), summary: None }
+        Self { graph, provenance, trials: Vec::new(), dropped: BTreeMap::new(), summary: None }
     }
 
     /// The index of the winner, or of the fastest trial so far if the run has not ended.
@@ -166,7 +168,10 @@ impl Run {
     /// The index of the baseline, if the run has one.
     pub fn baseline(&self) -> Option<usize> {
         let has_one = self.provenance.options.contains_key("baseline");
-        self.trials.first().filter(|trial| has_one && trial.outcome.is_ok()).map(|_| 0)
+        self.trials
+            .first()
+            .filter(|trial| has_one && trial.outcome.is_ok() && !self.dropped.contains_key(&0))
+            .map(|_| 0)
     }
 
     /// The winner's seconds a step: from the race if there was one.
@@ -185,8 +190,14 @@ impl Run {
         Some(self.baseline_seconds()? / self.best_seconds()?)
     }
 
+    /// Why a trial failed, at first or as a finalist.
+    pub fn failure(&self, trial: usize) -> Option<&str> {
+        self.trials[trial].outcome.as_ref().err().or(self.dropped.get(&trial)).map(String::as_str)
+    }
+
     /// The index, schedule and seconds of each trial that did not fail.
     pub fn timed(&self) -> impl Iterator<Item = (usize, &Schedule, f64)> {
-        self.trials.iter().enumerate().filter_map(|(index, trial)| Some((index, &trial.schedule, trial.seconds()?)))
+        let sound = self.trials.iter().enumerate().filter(|(index, _)| !self.dropped.contains_key(index));
+        sound.filter_map(|(index, trial)| Some((index, &trial.schedule, trial.seconds()?)))
     }
 }

@@ -181,11 +181,15 @@ impl Space {
         self.priorities
     }
 
-    /// Keeps each choice's first value, and those for which `keep(choice, value)` holds.
+    /// Keeps the values for which `keep(choice, value)` holds, or a choice's first if it holds for none.
     #[must_use]
     pub fn restricted(mut self, keep: impl Fn(usize, usize) -> bool) -> Self {
         for (choice, values) in Arc::make_mut(&mut self.values).iter_mut().enumerate() {
-            values.retain(|&value| value == 0 || keep(choice, value));
+            if values.iter().any(|&value| keep(choice, value)) {
+                values.retain(|&value| keep(choice, value));
+            } else {
+                values.truncate(1);
+            }
         }
         self
     }

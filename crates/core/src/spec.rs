@@ -124,6 +124,7 @@ impl OpSpec {
 /// A named list of values, of which a schedule picks one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Parameter {
     /// Its name.
     pub name: String,
@@ -131,9 +132,17 @@ pub struct Parameter {
     pub values: Vec<Value>,
 }
 
+impl Parameter {
+    /// A parameter with those values.
+    pub fn new(name: &str, values: Vec<Value>) -> Self {
+        Self { name: name.into(), values }
+    }
+}
+
 /// The value of a parameter, or the name of an alternative.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "a value must be a number, a string, true or false")]
+#[non_exhaustive]
 pub enum Value {
     /// True or false.
     Flag(bool),

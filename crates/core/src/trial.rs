@@ -20,12 +20,15 @@ pub struct Measurement {
     pub drifting: bool,
     /// Whether sampling stopped early because the schedule was clearly slower than the best.
     pub cut_short: bool,
+    /// Whether its result was not compared with the baseline's, as in an application's time loop it cannot be.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchecked: bool,
 }
 
 impl Measurement {
     /// A measurement known only by its statistics.
     pub fn new(percentiles: [f64; 5], deviation: f64) -> Self {
-        Self { percentiles, deviation, samples: 0, scale: 1.0, drifting: false, cut_short: false }
+        Self { percentiles, deviation, samples: 0, scale: 1.0, drifting: false, cut_short: false, unchecked: false }
     }
 
     /// Summarises samples.

@@ -25,7 +25,7 @@ pub fn to_csv(run: &Run) -> String {
         let mut row: Vec<String> =
             [index.to_string()].into_iter().chain(times.map(|time| format!("{time:e}"))).collect();
         row.resize(8, String::new());
-        row.push(trial.outcome.as_ref().err().map(|cause| text(cause)).unwrap_or_default());
+        row.push(run.failure(index).map(text).unwrap_or_default());
         row.extend(choices.iter().zip(&trial.schedule.choices).map(|(choice, value)| {
             match value.map(|value| &choice.values[value]) {
                 Some(khumbu_core::Value::Text(name)) => text(name),

@@ -14,7 +14,11 @@ mod worth;
 
 pub use c_export::to_c;
 pub use export::{to_csv, to_perfetto};
-pub use report::{Curve, report, sweep_report};
+pub use report::report;
+#[doc(hidden)]
+pub use report::{Curve, sweep_report};
 pub use rules::{Class, Rule, Rules};
-pub use words::{changes, verdict};
+#[doc(hidden)]
+pub use words::changes;
+pub use words::verdict;
 pub use worth::Worth;

@@ -8,8 +8,7 @@ use crate::Rules;
 
 /// A few sentences that say what the run found, and how sure that is.
 pub fn verdict(run: &Run) -> String {
-    let dropped = run.summary.iter().flat_map(|summary| &summary.dropped);
-    dropped.fold(finding(run), |text, (trial, cause)| {
+    run.dropped.iter().fold(finding(run), |text, (trial, cause)| {
         format!("{text} Trial {trial} failed in the race, and is out: {cause}.")
     })
 }

@@ -24,6 +24,7 @@ pub struct Session {
     state: State,
     arrays: Vec<Array>,
     record: Option<Run>,
+    is_spoilt: bool,
     /// The options of later tunings.
     pub settings: Settings,
 }
@@ -42,8 +43,8 @@ impl Session {
     /// Collective: an empty program, on one rank if there is no coordinator.
     pub fn new(name: &str, ranks: Option<Rc<dyn Coordinator>>, cuda: bool) -> Result<Self, Error> {
         let program = Foreign::new(name, ranks.unwrap_or_else(|| Rc::new(Comm::alone())), cuda)?;
-        let (online, arrays, record, settings) = Default::default();
-        Ok(Self { state: State::Declaring(Box::new(program)), online, arrays, record, settings })
+        let (online, arrays, record, is_spoilt, settings) = Default::default();
+        Ok(Self { state: State::Declaring(Box::new(program)), online, arrays, record, is_spoilt, settings })
     }
 
     fn declare<T>(
@@ -51,7 +52,10 @@ impl Session {
         declare: impl FnOnce(&mut Foreign, &mut Vec<Array>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         match &mut self.state {
-            State::Declaring(program) => declare(program, &mut self.arrays).inspect_err(|error| program.spoil(error)),
+            State::Declaring(program) => declare(program, &mut self.arrays).inspect_err(|error| {
+                program.spoil(error);
+                self.is_spoilt = true;
+            }),
             State::Built(_) => {
                 Err(Error::Input("the program has been run or tuned, so nothing more can be declared".into()))
             }
@@ -233,5 +237,14 @@ impl Session {
     /// On rank 0, the latest tuning, once it has ended.
     pub fn record(&self) -> Option<&Run> {
         self.online.as_ref().map_or(self.record.as_ref(), Online::record)
+    }
+}
+
+/// A rank that gives up after a mistake still meets the others, which are waiting to build the program.
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.is_spoilt {
+            drop(self.parts());
+        }
     }
 }

@@ -21,7 +21,6 @@
 
 namespace {
 using Clock = std::chrono::steady_clock;
-constexpr uintptr_t ON_GPU = uintptr_t(1) << 62;
 
 struct Queue {
     std::deque<std::function<void()>> work;

@@ -1,6 +1,10 @@
 // What the stand-in driver offers to kernels and to the stand-in runtime.
 #pragma once
+#include <cstdint>
 #include <functional>
+
+// The bit that marks a GPU address.
+constexpr uintptr_t ON_GPU = uintptr_t(1) << 62;
 
 struct Three {
     unsigned x, y, z;

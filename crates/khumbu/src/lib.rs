@@ -35,6 +35,7 @@ mod orders;
 mod provenance;
 mod saved;
 mod tuner;
+mod verified;
 mod watchdog;
 
 pub use collective::CollectiveOp;
@@ -65,8 +66,16 @@ pub fn launch<R: Send>(ranks: usize, program: impl Fn(Comm) -> Result<R, Error> 
 }
 
 /// Says so on stderr if `run` was made on other hardware than `step` runs on.
+#[doc(hidden)]
 pub fn warn_of_other_hardware(run: &graph::Run, step: &Step) {
     provenance::warn(run, &provenance::hardware(step.gpu()));
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it does not panic if that is full or closed.
+#[doc(hidden)]
+pub fn say(line: impl std::fmt::Display) {
+    use std::io::Write;
+    drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 fn file_error(error: store::Error) -> Error {

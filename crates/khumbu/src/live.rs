@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use khumbu_core::{Profile, Schedule};
@@ -28,10 +29,16 @@ pub(crate) struct Live<'a> {
     paces: HashMap<u64, f64>,
     current: Option<u64>,
     has_baseline: bool,
+    stop: Arc<AtomicBool>,
 }
 
 impl<'a> Live<'a> {
-    pub fn new(step: &'a mut Step, tolerance: Option<f64>, timeout: Duration) -> Result<Self, Error> {
+    pub fn new(
+        step: &'a mut Step,
+        tolerance: Option<f64>,
+        timeout: Duration,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Self, Error> {
         let (ranks, watchdog) = (khumbu_runtime::ranks(step), Watchdog::start(step, timeout));
         let bench = Bench::new(step, tolerance)?;
         Ok(Self {
@@ -42,6 +49,7 @@ impl<'a> Live<'a> {
             paces: HashMap::new(),
             current: None,
             has_baseline: false,
+            stop,
         })
     }
 
@@ -78,6 +86,9 @@ impl<'a> Live<'a> {
     }
 
     fn command(&mut self, order: &Order) -> Result<Reply, Failure> {
+        if matches!(order, Order::Check | Order::Time(_) | Order::Profile) && self.stop.load(Relaxed) {
+            return Err(Failure::Interrupted);
+        }
         let sent = self.watchdog.watch(&self.loaded, || Order::share(Some(order), &*self.ranks));
         sent.and_then(|order| self.obey(&order))
             .map_err(|error| Failure::Fatal(error.to_string()))?

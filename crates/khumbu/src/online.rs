@@ -16,6 +16,7 @@ use khumbu_search::{Effort, Evaluator, Failure};
 
 use crate::options::Options;
 use crate::orders::{Order, Reply};
+use crate::verified::Verified;
 use crate::watchdog::{self, Watchdog};
 
 /// The first steps of a job fill caches and connect ranks, and are not counted as samples.
@@ -42,7 +43,7 @@ pub(crate) struct Meter {
 impl Meter {
     /// The steps that are kept for the race.
     fn reserve(&self) -> usize {
-        (self.budget * 7 / 20).min(500)
+        (self.budget * 7 / 20).clamp(20, 500).min(self.budget / 2)
     }
 
     /// The share of the search's steps that is spent.
@@ -65,6 +66,8 @@ impl Meter {
         let Some(summary) = &mut run.summary else { return };
         if self.abandoned.get() {
             summary.stop = StopReason::Interrupted;
+        } else {
+            summary.unfinished_race.clear();
         }
         let cost = self.started.elapsed().as_secs_f64() - self.outside.get();
         let excess = cost - self.taken.get() as f64 * summary.best_seconds;
@@ -78,6 +81,7 @@ impl Meter {
 struct Steps<'a> {
     graph: &'a Graph,
     meter: &'a Meter,
+    verified: &'a Verified,
     orders: &'a Sender<Order>,
     answers: Receiver<Answer>,
     loaded: Option<u64>,
@@ -100,14 +104,24 @@ impl Steps<'_> {
 
 impl Evaluator for Steps<'_> {
     fn effort(&self) -> Effort {
-        let (mut effort, rounds) = (Effort::COSTLY, (self.meter.reserve() / 4).max(12));
+        let mut effort = Effort::COSTLY;
+        // A verdict takes up to eight rounds, so a short race has few finalists.
+        effort.finalists = (self.meter.reserve().saturating_sub(WARM_UP + LAST_STEPS) / 10).clamp(2, 6) - 1;
+        let rounds = (self.meter.reserve() / (1 + effort.finalists.min(3))).max(12);
         effort.samples = if self.meter.budget < 1000 { (1, 2) } else { (2, 6) };
         (effort.trial_time, effort.rounds) = (Duration::MAX, (rounds, rounds));
         effort
     }
 
+    fn checks_results(&self) -> bool {
+        false
+    }
+
     fn admit(&mut self, schedule: &Schedule) -> Result<(), Failure> {
-        while self.meter.taken.get() < WARM_UP.min(self.meter.budget / 8) {
+        if !self.verified.allows(schedule) {
+            return Err(Failure::Trial("its choices were neither verified nor declared equivalent".into()));
+        }
+        while self.meter.taken.get() < WARM_UP.min(self.meter.budget / 8) && !self.meter.abandoned.get() {
             self.take(schedule, Order::Time(1))?;
         }
         Ok(())
@@ -146,18 +160,20 @@ impl Search {
         let stored =
             stored.filter(|run| run.graph.difference(&graph).is_none() && run.provenance.subject == options.subject);
         let then = stored.as_ref().and_then(|run| run.provenance.options.get("steps")?.parse::<usize>().ok());
+        let verified = Verified::new(equivalent, &baseline.0, stored.as_ref());
         if let Some(run) = &stored {
             crate::provenance::warn(run, &options.hardware);
             let ended = run.summary.as_ref().is_some_and(|summary| summary.stop != StopReason::Interrupted);
-            if ended && then.is_some_and(|then| then >= budget) {
+            if ended && then.is_some_and(|then| then >= budget) && verified.allows(crate::tuner::winner(run)) {
                 return Ok(run.clone());
             }
         }
-        let passed: Vec<_> = stored.iter().flat_map(Run::timed).map(|timed| timed.1).chain([&baseline.0]).collect();
-        let verified = |choice: usize, value| passed.iter().any(|schedule| schedule.choices[choice] == Some(value));
-        let space = space.restricted(|choice, value| equivalent[choice] || verified(choice, value));
-        let trials = stored.iter().filter(|_| then.is_some()).flat_map(|run| &run.trials);
-        let earlier = trials.map(|trial| trial.outcome.as_ref().map_or(1, |time| time.samples)).sum();
+        let times = stored.iter().flat_map(|run| &run.trials).filter_map(|trial| trial.outcome.as_ref().ok());
+        let racing = stored.iter().flat_map(|run| &run.summary).flat_map(|summary| &summary.unfinished_race);
+        let earlier = match racing.take(1).any(|baseline| !baseline.1.is_empty()) && then == Some(budget) {
+            true => budget,
+            false => times.filter(|time| time.unchecked).map(|time| time.samples).sum(),
+        };
         let meter = Meter {
             budget,
             earlier,
@@ -169,9 +185,9 @@ impl Search {
         options.notes.insert("steps".into(), budget.to_string());
         options.resume = true;
         options.search(
-            space,
+            verified.restrict(space),
             baseline,
-            &mut Steps { graph: &graph, meter: &meter, orders, answers, loaded: None },
+            &mut Steps { graph: &graph, meter: &meter, verified: &verified, orders, answers, loaded: None },
             Some(&meter),
         )
     }

@@ -38,8 +38,8 @@ pub(crate) fn warn(run: &Run, now: &BTreeMap<String, String>) {
     };
     let differences = Vec::from_iter(["gpu", "cpu", "cores", "system"].into_iter().filter_map(differs)).join("; ");
     if !differences.is_empty() {
-        eprintln!(
+        crate::say(format_args!(
             "warning: the schedule was tuned on other hardware ({differences}), so it may not be the fastest here"
-        );
+        ));
     }
 }

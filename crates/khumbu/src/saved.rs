@@ -23,7 +23,9 @@ fn read(step: &Step, path: &Path) -> Result<Schedule, Error> {
     warn_of_other_hardware(&run, step);
     let ranks = khumbu_runtime::ranks(step).size().to_string();
     if let Some(then) = run.provenance.subject.get("ranks").filter(|then| **then != ranks) {
-        eprintln!("warning: the schedule was tuned on {then} ranks, not {ranks}, so it may not be the fastest here");
+        crate::say(format_args!(
+            "warning: the schedule was tuned on {then} ranks, not {ranks}, so it may not be the fastest here"
+        ));
     }
     match beside {
         Some(_) => khumbu_store::read_schedule(step.graph(), path).map_err(file_error),

@@ -173,7 +173,8 @@ impl<'a> Tuner<&'a mut Step> {
         let (before, leads) = (step.schedule().clone(), khumbu_runtime::ranks(step).rank() == 0);
         options.time = options.time.or(options.trials.is_none().then_some(DEFAULT_TIME));
         let plan = leads.then(|| options.space_of(step));
-        let mut live = Live::new(step, options.tolerance, options.timeout.unwrap_or(DEFAULT_TIMEOUT))?;
+        let mut live =
+            Live::new(step, options.tolerance, options.timeout.unwrap_or(DEFAULT_TIMEOUT), Arc::clone(&options.stop))?;
         let record = match plan {
             Some(plan) => {
                 let run = plan.and_then(|(space, baseline)| options.search(space, baseline, &mut live, None));
@@ -189,8 +190,8 @@ impl<'a> Tuner<&'a mut Step> {
     /// Collective: begins to tune inside the application's own time loop, which then calls
     /// [`Online::step`]. It has settled on the winner after at most `steps`.
     ///
-    /// No step is repeated, so results cannot be compared. A choice or a parameter therefore takes only
-    /// the baseline's value, those that passed in the run folder's trials, and those that are
+    /// No step is repeated, so results cannot be compared. Choices and parameters therefore take only
+    /// the baseline's values, those that passed together in the run folder's checked trials, and those that are
     /// [declared equivalent](Program::equivalent). The run folder is always resumed: if it holds
     /// a tuning that spent as many steps, its winner is used from the first step on.
     ///

@@ -48,7 +48,7 @@ impl Watchdog {
                     format!("in op {:?}", ops.join("\" and \"")).replace("\\\"", "\"")
                 };
                 let cause = format!("rank {rank} was stuck for {} {place}", humantime::format_duration(limit));
-                eprintln!("error: {cause}, {work}");
+                crate::say(format_args!("error: {cause}, {work}"));
                 std::thread::sleep(if ops.is_empty() { 2 * GRACE } else { GRACE });
                 LastWords::exit(&cause);
             }

@@ -39,12 +39,12 @@ impl Run {
 
     #[getter]
     fn trials(&self) -> Vec<Trial> {
-        let trial = |trial: &core::Trial| Trial {
+        let trial = |(index, trial): (usize, &core::Trial)| Trial {
             schedule: Schedule::new(&self.0.graph, &trial.schedule),
-            seconds: trial.seconds(),
-            error: trial.outcome.as_ref().err().cloned(),
+            seconds: trial.seconds().filter(|_| self.0.failure(index).is_none()),
+            error: self.0.failure(index).map(String::from),
         };
-        self.0.trials.iter().map(trial).collect()
+        self.0.trials.iter().enumerate().map(trial).collect()
     }
 
     #[getter]

@@ -123,6 +123,23 @@ def test_check_names_the_ops_that_lack_a_dependency():
     assert 'ops "right" and "careless" lack a dependency' in found
 
 
+def test_check_tries_each_value_of_a_parameter():
+    step = diamond()
+    step.parameter("size", [1, 2])
+    step.host("sly", reads="c", uses="size")(lambda **chosen: chosen["size"] == 2 and step["c"].fill(7))
+    assert 'op "sly" writes' in step.check()[0]
+
+
+def test_arguments_keep_their_defaults():
+    step = khumbu.Program("loop")
+    step.buffer("x", numpy.zeros(3))
+    for i in (0, 1):
+        step.device(f"bare{i}", writes=f"x[{i}]")(lambda i=i: step["x"].put(i, i + 1))
+    step.device("viewed", writes="x[2]")(lambda x, value=3: x.fill(value))
+    step.step()
+    assert list(step["x"]) == [1, 2, 3]
+
+
 def test_what_an_op_reads_is_read_only():
     step = diamond()
     step.device("sly", reads="b")(lambda b: b.fill(7))
@@ -139,6 +156,7 @@ def test_what_an_op_reads_is_read_only():
         (lambda step: step.rebind("a", numpy.zeros(9)), "cannot change"),
         (lambda step: step.device("x", read="a")(print), 'did you mean "reads"'),
         (lambda step: step.device("x", reads="a")(lambda one, two: None), "an array for each access"),
+        (lambda step: (step.parameter("b", [1]), step.device("x")(lambda b=5: None)), 'needs uses="b"'),
         (lambda step: step.device()(lambda: None), "has no name"),
         (lambda step: step.tune(trails=3), 'did you mean "trials"'),
         (lambda step: step.tune_online(3), "10 or more"),

@@ -14,6 +14,10 @@ use crate::kernels::Kernels;
 use crate::streams::HostDevice;
 use crate::{Coordinator, Error, Program, Step};
 
+const STACK: usize = 8 << 20;
+/// Fortran keeps whole arrays there. Only what is used takes memory.
+const FOREIGN_STACK: usize = 256 << 20;
+
 /// The cores of a rank that shares its node with `neighbours`, itself included.
 fn cores(neighbours: usize) -> usize {
     // A launcher that binds ranks has already divided the cores; one that does not has left all to each.
@@ -68,8 +72,10 @@ impl Program {
             Arc::new(Kernels { graph, program, names, addresses, parameters, ops: states, profiling, failed, failure });
         let device: Box<dyn Device> = match &gpu {
             Some(gpu) => Box::new(CudaDevice::new(gpu.clone(), Arc::clone(&kernels))),
-            None if is_foreign => Box::new(HostDevice::new(Arc::clone(&kernels), cores(ranks.on_node()?.1), 1)),
-            None => Box::new(HostDevice::new(Arc::clone(&kernels), comm.cores(), comm.cores())),
+            None if is_foreign => {
+                Box::new(HostDevice::new(Arc::clone(&kernels), cores(ranks.on_node()?.1), 1, FOREIGN_STACK))
+            }
+            None => Box::new(HostDevice::new(Arc::clone(&kernels), comm.cores(), comm.cores(), STACK)),
         };
         let one_thread = Pool::new(1).expect("a pool of one starts no thread");
         let mut step = Step {

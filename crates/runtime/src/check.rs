@@ -18,6 +18,8 @@ use crate::context::Mode;
 use crate::{Buffers, Error, Step};
 
 const JITTER: f64 = 1e-2;
+/// Enough for a rendezvous: its request, its answer and its data.
+const BARRIERS: usize = 3;
 
 /// Collective: the mistakes in a step's declarations, in sentences. Its buffers and schedule end as they were.
 pub fn check(step: &mut Step) -> Result<Vec<String>, Error> {
@@ -25,13 +27,19 @@ pub fn check(step: &mut Step) -> Result<Vec<String>, Error> {
     let saved = Saved::of(step, buffers)?;
     let start = Saved(saved.0.iter().map(|(buffer, bytes)| (*buffer, jittered(step, *buffer, bytes))).collect());
 
-    // One variant for each alternative, with first values wherever it leaves a choice open.
-    let variant = |alternative: Option<(usize, usize)>| {
+    // One variant for each alternative and each value that it reads, with first values for all else.
+    let variant = |alternative: Option<(usize, usize)>, value: Option<(usize, usize)>| {
         let outer = |&(choice, _): &(usize, usize)| graph.choices()[choice].within();
-        let path: Vec<_> = std::iter::successors(alternative, outer).collect();
+        let path: Vec<_> = std::iter::successors(alternative, outer).chain(value).collect();
         graph.choose(|choice| path.iter().find(|made| made.0 == choice).map_or(0, |made| made.1))
     };
-    let variants: BTreeSet<_> = graph.ops().iter().map(|op| variant(op.alternative)).collect();
+    let mut variants = BTreeSet::new();
+    for op in graph.ops() {
+        let values =
+            |&choice: &usize| (1..graph.choices()[choice].values.len()).map(move |value| Some((choice, value)));
+        variants
+            .extend(op.parameters.iter().flat_map(values).chain([None]).map(|value| variant(op.alternative, value)));
+    }
     let mut mistakes = Vec::new();
     let examined = variants.into_iter().try_for_each(|choices| {
         let dag = graph.dag(&choices);
@@ -84,8 +92,17 @@ impl Variant<'_> {
         }
         self.step.load(&Schedule::new(self.choices.clone(), actions))?;
         self.start.restore(self.step)?;
-        let mut done = done.into_iter();
-        self.step.execute(|buffers| done.next().flatten().into_iter().for_each(|op| after(op, buffers)))?;
+        let (mut done, graph, ranks, mut met) =
+            (done.into_iter(), self.step.graph().clone(), crate::ranks(self.step), Ok(()));
+        self.step.execute(|buffers| {
+            let Some(op) = done.next().flatten() else { return };
+            // MPI may read a message's buffer at any time up to the wait. With all ranks in it, it does so now.
+            if graph.ops()[op].kind == Kind::Post && met.is_ok() {
+                met = (0..BARRIERS).try_for_each(|_| ranks.barrier());
+            }
+            after(op, buffers);
+        })?;
+        self.step.fatally(|_| met)?;
         Ok(self.step.take_failure())
     }
 
@@ -141,7 +158,8 @@ impl Variant<'_> {
             }
             let pair = [0, 1].map(|side| after(right)[exchanges[right] + side]);
             let [early, late] = pair.map(|op| graph.label(op));
-            self.report(pair, format!("ops {early:?} and {late:?} lack a dependency: when {early:?} is delayed past {late:?}, {difference}"));
+            let posted = pair.map(|op| graph.ops().iter().position(|post| post.wait == Some(op)).unwrap_or(op));
+            self.report(posted, format!("ops {early:?} and {late:?} lack a dependency: when {early:?} is delayed past {late:?}, {difference}"));
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ mod context;
 mod coordinator;
 pub mod cuda;
 mod device;
+#[doc(hidden)]
 pub mod foreign;
 mod kernels;
 mod memory;
@@ -18,20 +19,27 @@ mod op;
 mod program;
 mod staging;
 mod step;
+#[doc(hidden)]
 pub mod stopwatch;
 mod streams;
 mod view;
 
+#[doc(hidden)]
 pub use bench::{Bench, Fault, running};
 pub use buffer::{Buffer, Element, Region};
+#[doc(hidden)]
 pub use build::{baseline, equivalent};
+#[doc(hidden)]
 pub use check::check;
 pub use context::{Context, HostContext, Outcome};
+#[doc(hidden)]
 pub use coordinator::Coordinator;
 pub use memory::Buffers;
 pub use op::{Declared, DeviceOp, HostOp, OpBuilder};
 pub use program::{Parameter, Program};
-pub use step::{Step, ranks};
+pub use step::Step;
+#[doc(hidden)]
+pub use step::ranks;
 pub use view::{View, ViewMut};
 
 /// Why a program could not be built, run or tuned.

@@ -177,10 +177,7 @@ impl Program {
         values: impl IntoIterator<Item = T>,
     ) -> Parameter<T> {
         let values: Vec<T> = values.into_iter().collect();
-        self.spec.parameters.push(khumbu_core::Parameter {
-            name: name.into(),
-            values: values.iter().cloned().map(Into::into).collect(),
-        });
+        self.spec.parameters.push(khumbu_core::Parameter::new(name, values.iter().cloned().map(Into::into).collect()));
         self.parameters.push((Box::new(values), AtomicUsize::new(0)));
         Parameter { program: self.buffers.program, index: self.parameters.len() - 1, value: PhantomData }
     }

@@ -121,20 +121,22 @@ pub(crate) struct HostDevice {
     /// How many of them the streams' pools share.
     pooled: usize,
     /// How many streams the schedule uses.
+    /// The bytes of each thread's stack.
+    stack: usize,
     used: usize,
     /// Each event as the entry that waits for it.
     events: Vec<u64>,
 }
 
 impl HostDevice {
-    pub fn new(kernels: Arc<Kernels>, cores: usize, pooled: usize) -> Self {
+    pub fn new(kernels: Arc<Kernels>, cores: usize, pooled: usize, stack: usize) -> Self {
         let shared = Shared {
             kernels,
             streams: [const { OnceLock::new() }; MAX_STREAMS],
             progress: Bell::default(),
             spare_cores: cores > 1,
         };
-        Self { shared: Arc::new(shared), threads: Vec::new(), cores, pooled, used: 0, events: Vec::new() }
+        Self { shared: Arc::new(shared), threads: Vec::new(), cores, pooled, stack, used: 0, events: Vec::new() }
     }
 
     #[inline]
@@ -171,7 +173,7 @@ impl Device for HostDevice {
             let shared = Arc::clone(&self.shared);
             let thread = std::thread::Builder::new()
                 .name(format!("stream-{index}"))
-                .stack_size(8 << 20)
+                .stack_size(self.stack)
                 .spawn(move || shared.serve(index));
             self.threads.push(thread.map_err(|cause| refused(&cause))?);
         }

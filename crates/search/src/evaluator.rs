@@ -31,6 +31,8 @@ pub struct Effort {
     pub reference_every: usize,
     /// The fewest and the most rounds of the final race; 0 for no race.
     pub rounds: (usize, usize),
+    /// The most schedules that race against the baseline.
+    pub finalists: usize,
     /// The time after which a race that has its fewest rounds ends.
     pub race_time: Duration,
 }
@@ -42,6 +44,7 @@ impl Effort {
         trial_time: Duration::from_millis(40),
         reference_every: 4,
         rounds: (12, 200),
+        finalists: 5,
         race_time: Duration::from_millis(1500),
     };
 
@@ -61,6 +64,11 @@ pub trait Evaluator {
     /// If the schedule cannot run, or is wrong.
     fn admit(&mut self, _schedule: &Schedule) -> Result<(), Failure> {
         Ok(())
+    }
+
+    /// Whether a wrong result fails a trial. If not, a later tuning that does check admits the trial again before it can win.
+    fn checks_results(&self) -> bool {
+        true
     }
 
     /// One fresh sample of the seconds that a step takes.

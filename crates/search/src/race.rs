@@ -19,20 +19,21 @@ use crate::{Effort, Evaluator, Failure};
 /// The chance of claiming a gain where there is none.
 const LEVEL: f64 = 0.025;
 
-/// Races `entrants`, which index `trials`, the baseline first. Returns the winner and the verdict,
-/// or `None` if `hurry` or failures left too few rounds for one. Finalists that fail go into `dropped`.
+/// For the baseline and each finalist: its trial's index, and its time in each round.
+pub(crate) type Rounds = Vec<(usize, Vec<f64>)>;
+
+/// Adds to `rounds`, and returns whether the race ran to its end. Finalists that fail go into `dropped`.
 pub(crate) fn race(
     evaluator: &mut dyn Evaluator,
     trials: &[Trial],
-    entrants: &[usize],
+    rounds: &mut Rounds,
     effort: Effort,
     hurry: &dyn Fn() -> bool,
     dropped: &mut BTreeMap<usize, String>,
-) -> Result<Option<(usize, Verdict)>, Failure> {
-    let start = Instant::now();
-    let mut rounds: Vec<(usize, Vec<f64>)> = entrants.iter().map(|&trial| (trial, Vec::new())).collect();
-    let mut rng = SmallRng::seed_from_u64(trials.len() as u64);
-    'race: for round in 0..effort.rounds.1 {
+) -> Result<bool, Failure> {
+    let (start, done, mut ended) = (Instant::now(), rounds[0].1.len(), true);
+    let mut rng = SmallRng::seed_from_u64((trials.len() + done) as u64);
+    'race: for round in done..effort.rounds.1 {
         if round >= effort.rounds.0 && start.elapsed() > effort.race_time {
             break;
         }
@@ -40,15 +41,17 @@ pub(crate) fn race(
         turns.shuffle(&mut rng);
         let mut times = vec![None; rounds.len()];
         for turn in turns {
-            if hurry() {
-                break 'race;
-            }
-            times[turn] = match evaluator.sample(&trials[rounds[turn].0].schedule) {
+            let sample =
+                if hurry() { Err(Failure::Interrupted) } else { evaluator.sample(&trials[rounds[turn].0].schedule) };
+            times[turn] = match sample {
                 Err(Failure::Trial(cause)) => {
                     dropped.extend((turn > 0).then_some((rounds[turn].0, cause)));
                     None
                 }
-                Err(Failure::Interrupted) => break 'race,
+                Err(Failure::Interrupted) => {
+                    ended = false;
+                    break 'race;
+                }
                 sample => Some(sample?),
             };
         }
@@ -59,10 +62,11 @@ pub(crate) fn race(
         rounds.retain(|entrant| !dropped.contains_key(&entrant.0));
     }
     rounds.retain(|entrant| !dropped.contains_key(&entrant.0));
-    Ok(judge(rounds, entrants.len() - 1))
+    Ok(ended)
 }
 
-fn judge(rounds: Vec<(usize, Vec<f64>)>, finalists: usize) -> Option<(usize, Verdict)> {
+/// The winner and the verdict, or `None` if there are too few rounds for one.
+pub(crate) fn judge(rounds: Rounds, finalists: usize) -> Option<(usize, Verdict)> {
     let (baseline, times) = &rounds[0];
     let outside = outside(times.len(), LEVEL / finalists.max(1) as f64)?;
     let gain = |(trial, samples): &(usize, Vec<f64>)| {

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use khumbu_core::{Measurement, Run, Schedule, StopReason, Summary, Trial};
+use khumbu_core::{Measurement, Run, Schedule, Summary, Trial};
 
-use crate::{Evaluator, Failure, Solver, race, sampling};
+use crate::{Evaluator, Failure, Solver, sampling};
 
-const FINALISTS: usize = 3;
-/// Extra finalists: trials that may have been measured just after the machine slowed down.
-const HOPEFULS: usize = 2;
+mod finish;
+
 /// A trial within this factor of the fastest may become a finalist.
 const CONTENDER: f64 = 1.05;
 
@@ -31,13 +30,16 @@ pub struct Tuning {
     hopes: Vec<(usize, f64)>,
     spent: BTreeMap<String, f64>,
     rounds: Option<usize>,
+    /// How the run had ended before it was resumed, and after how many trials.
+    before: Option<(Summary, usize)>,
 }
 
 impl Tuning {
     /// Starts, or resumes if `run` has trials. The baseline, if any, is the first trial.
     pub fn new(mut run: Run, mut solver: Box<dyn Solver>, baseline: Option<Schedule>) -> Self {
-        run.summary = None;
-        run.trials.iter().for_each(|trial| solver.observe(&trial.schedule, trial.seconds()));
+        for (index, trial) in run.trials.iter().enumerate() {
+            solver.observe(&trial.schedule, trial.seconds().filter(|_| !run.dropped.contains_key(&index)));
+        }
         let last = run.trials.iter().rev().find_map(|trial| trial.outcome.as_ref().ok());
         Self {
             solver,
@@ -51,6 +53,7 @@ impl Tuning {
             hopes: Vec::new(),
             spent: BTreeMap::new(),
             rounds: None,
+            before: run.summary.take().map(|summary| (summary, run.trials.len())),
             run,
         }
     }
@@ -121,7 +124,7 @@ impl Tuning {
         self.timed("checking", |_| evaluator.admit(schedule))?;
         let best = self.fastest * self.scale;
         let mut measurement = self.timed("measuring", |_| sampling::measure(evaluator, schedule, best))?;
-        measurement.scale = self.scale;
+        (measurement.scale, measurement.unchecked) = (self.scale, !evaluator.checks_results());
         // A slow spell may have ended since the reference was measured, which would flatter this trial.
         if self.scale > self.calmest && measurement.seconds() < CONTENDER * self.fastest {
             self.reference(evaluator)?;
@@ -134,8 +137,8 @@ impl Tuning {
     }
 
     fn hint(&mut self, schedule: &Schedule, evaluator: &mut dyn Evaluator) -> Result<(), Failure> {
-        let profiles = survivable(self.timed("profiling", |_| evaluator.profile(schedule)))?;
-        self.solver.hint(schedule, &profiles.unwrap_or_default());
+        let profiles = optional(self.timed("profiling", |_| evaluator.profile(schedule)))?;
+        self.solver.hint(schedule, &profiles);
         Ok(())
     }
 
@@ -162,69 +165,13 @@ impl Tuning {
         }
         Ok(())
     }
+}
 
-    fn entrants(&self) -> Vec<usize> {
-        let fastest = |mut times: Vec<(usize, f64)>, count: usize| {
-            times.retain(|time| time.0 != 0);
-            times.sort_by(|a, b| a.1.total_cmp(&b.1));
-            times.truncate(count);
-            times
-        };
-        let finalists = fastest(self.run.timed().map(|(index, _, seconds)| (index, seconds)).collect(), FINALISTS);
-        let cut = finalists.last().map_or(0.0, |last| last.1);
-        let hopeful = |hope: &&(usize, f64)| hope.1 < cut && finalists.iter().all(|finalist| finalist.0 != hope.0);
-        let hopefuls = fastest(self.hopes.iter().filter(hopeful).copied().collect(), HOPEFULS);
-        [(0, 0.0)].iter().chain(&finalists).chain(&hopefuls).map(|entrant| entrant.0).collect()
-    }
-
-    /// Races the finalists against the baseline, and profiles the winner. Once `hurry` returns
-    /// true nothing more is measured, and without a race the fastest trial wins.
-    ///
-    /// # Errors
-    /// If no trial succeeded, or the evaluator fails for good.
-    pub fn finish(
-        mut self,
-        stop: StopReason,
-        evaluator: &mut dyn Evaluator,
-        hurry: &dyn Fn() -> bool,
-    ) -> Result<Run, Failure> {
-        let Some(fastest) = self.run.best() else {
-            let cause = self.run.trials.first().and_then(|trial| trial.outcome.clone().err());
-            let count = self.run.trials.len();
-            return Err(Failure::Fatal(cause.map_or("no trial was finished".into(), |cause| {
-                format!("all {count} trials failed; the first: {cause}")
-            })));
-        };
-        let mut summary = Summary::new(fastest, self.fastest, stop);
-        let baseline = self.baseline.as_ref().and(self.run.trials[0].seconds()).map(|_| 0);
-        let mut effort = evaluator.effort();
-        effort.rounds = self.rounds.filter(|_| effort.rounds.1 > 0).map_or(effort.rounds, |rounds| (rounds, rounds));
-        if baseline.is_some() && effort.rounds.1 > 0 && !hurry() {
-            self.reference(evaluator)
-                .or_else(|failure| if failure == Failure::Interrupted { Ok(()) } else { Err(failure) })?;
-            let entrants = self.entrants();
-            let dropped = &mut summary.dropped;
-            let raced = self.timed("racing", |tuning| {
-                race::race(evaluator, &tuning.run.trials, &entrants, effort, hurry, dropped)
-            })?;
-            let sound = self.run.timed().filter(|timed| !dropped.contains_key(&timed.0));
-            (summary.best, _, summary.best_seconds) =
-                sound.min_by(|a, b| a.2.total_cmp(&b.2)).expect("the baseline is never dropped");
-            if let Some((winner, verdict)) = raced {
-                (summary.best, summary.best_seconds) = (winner, verdict.baseline_seconds / verdict.speedup);
-                summary.verdict = Some(verdict);
-            }
-        }
-        for trial in baseline.into_iter().chain([summary.best]).filter(|_| !hurry()) {
-            let profiles =
-                survivable(self.timed("profiling", |tuning| evaluator.profile(&tuning.run.trials[trial].schedule)))?;
-            summary
-                .profiles
-                .extend(profiles.ok().filter(|profiles| !profiles.is_empty()).map(|profiles| (trial, profiles)));
-        }
-        summary.spent = self.spent;
-        self.run.summary = Some(summary);
-        Ok(self.run)
+/// For work that a tuning can do without.
+fn optional<T: Default>(result: Result<T, Failure>) -> Result<T, Failure> {
+    match result {
+        Err(Failure::Trial(_) | Failure::Interrupted) => Ok(T::default()),
+        result => result,
     }
 }
 

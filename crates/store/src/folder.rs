@@ -3,9 +3,11 @@
 //! The journal only grows, by one whole line a write, and every other file is replaced by a rename.
 //! So a process that is killed at any moment leaves a folder that opens.
 
+use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use khumbu_core::{Graph, Measurement, NamedSchedule, Provenance, Run, Spec, Summary, Trial};
 use serde::de::DeserializeOwned;
@@ -14,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Entry, Error, read_text};
 
 const FORMAT: u64 = 1;
-const HEADER: &str = "run.json";
+pub(crate) const HEADER: &str = "run.json";
 pub(crate) const JOURNAL: &str = "trials.jsonl";
 const RESULT: &str = "result.json";
 const BEST: &str = "best.json";
@@ -31,6 +33,8 @@ struct Header {
 struct Ending {
     /// How many trials the run had. A resumed run outgrows its earlier result.
     trials: usize,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    dropped: BTreeMap<usize, String>,
     summary: Summary,
 }
 
@@ -80,7 +84,11 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     serde_json::from_str(&read_text(path)?).map_err(|cause| Error::json(path, 1, &cause))
 }
 
-fn read_header(folder: &Path) -> Result<Run, Error> {
+/// Reads a run's graph and provenance, without its trials.
+///
+/// # Errors
+/// As [`load_run`].
+pub fn read_header(folder: &Path) -> Result<Run, Error> {
     #[derive(Deserialize)]
     struct Version {
         format: u64,
@@ -117,6 +125,33 @@ fn read_trials(folder: &Path, run: &mut Run) -> Result<usize, Error> {
     Ok(length)
 }
 
+/// Adds what the run's last ending says, as far as that still fits its trials.
+fn read_result(folder: &Path, run: &mut Run) -> Result<(), Error> {
+    let path = folder.join(RESULT);
+    if !path.exists() {
+        return Ok(());
+    }
+    let Ending { trials, dropped, summary } = read_json(&path)
+        .map_err(|cause| Error::Input(format!("{cause}; the trials do not need this file, so delete it to go on")))?;
+    run.dropped.extend(dropped.into_iter().filter(|dropped| dropped.0 < trials && trials <= run.trials.len()));
+    let timed = |trial: usize| run.timed().any(|timed| timed.0 == trial);
+    let fits = |(&trial, ranks): (&usize, &Vec<khumbu_core::Profile>)| {
+        timed(trial)
+            && ranks
+                .iter()
+                .all(|rank| [rank.host.len(), rank.device.len()] == [run.trials[trial].schedule.actions.len(); 2])
+    };
+    let raced = |rounds: &Vec<(usize, Vec<f64>)>| {
+        rounds.iter().all(|entrant| timed(entrant.0) && entrant.1.len() == rounds[0].1.len())
+    };
+    let current = trials == run.trials.len()
+        && timed(summary.best)
+        && summary.profiles.iter().all(fits)
+        && summary.verdict.iter().map(|verdict| &verdict.rounds).chain([&summary.unfinished_race]).all(raced);
+    run.summary = current.then_some(summary);
+    Ok(())
+}
+
 /// Reads a run, finished or not.
 ///
 /// # Errors
@@ -124,20 +159,13 @@ fn read_trials(folder: &Path, run: &mut Run) -> Result<usize, Error> {
 pub fn load_run(folder: &Path) -> Result<Run, Error> {
     let mut run = read_header(folder)?;
     read_trials(folder, &mut run)?;
-    let path = folder.join(RESULT);
-    if path.exists() {
-        let Ending { trials, summary } = read_json(&path)?;
-        let timed = |trial: usize| run.trials.get(trial).is_some_and(|trial| trial.outcome.is_ok());
-        let fits = |(&trial, ranks): (&usize, &Vec<khumbu_core::Profile>)| {
-            timed(trial)
-                && ranks
-                    .iter()
-                    .all(|rank| [rank.host.len(), rank.device.len()] == [run.trials[trial].schedule.actions.len(); 2])
-        };
-        let current = trials == run.trials.len() && timed(summary.best) && summary.profiles.iter().all(fits);
-        run.summary = current.then_some(summary);
-    }
-    Ok(run)
+    read_result(folder, &mut run).map(|()| run)
+}
+
+/// The run folders of the sizes of a sweep, if `folder` holds one.
+pub fn sweep_runs(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let inside = folder.read_dir().into_iter().flatten().filter_map(|entry| Some(entry.ok()?.path()));
+    inside.filter(|path| path.to_string_lossy().ends_with("-bytes") && path.join(HEADER).exists())
 }
 
 /// A run folder that this process is writing. It is locked until dropped.
@@ -148,20 +176,30 @@ pub struct RunFolder {
 }
 
 impl RunFolder {
+    /// Checks that a folder holds neither a run nor a sweep.
+    ///
+    /// # Errors
+    /// If it does.
+    pub fn check_free(path: &Path) -> Result<(), Error> {
+        let advice =
+            if path.join(HEADER).exists() || path.join(JOURNAL).metadata().is_ok_and(|journal| journal.len() > 0) {
+                "a run; resume it (in the command, with --resume), or name"
+            } else if path.join("table.json").exists() || sweep_runs(path).next().is_some() {
+                "a run for each size of a sweep; resume that sweep, or name"
+            } else {
+                return Ok(());
+            };
+        Err(Error::input(path, format!("the folder already holds {advice} another folder")))
+    }
+
     /// Starts a folder for `run`, which has no trials yet.
     ///
     /// # Errors
     /// If the folder already holds a run, or cannot be written. Then no stored byte has changed.
     pub fn create(path: &Path, run: &Run) -> Result<Self, Error> {
-        let taken =
-            || Error::input(path, "the folder already holds a run; resume it with --resume, or name another folder");
-        if path.join(HEADER).exists() {
-            return Err(taken());
-        }
+        Self::check_free(path)?;
         let folder = Self::lock(path)?;
-        if path.join(HEADER).exists() || folder.journal.metadata().is_ok_and(|journal| journal.len() > 0) {
-            return Err(taken());
-        }
+        Self::check_free(path)?;
         folder.describe(run)?;
         Ok(folder)
     }
@@ -178,7 +216,7 @@ impl RunFolder {
     }
 
     /// Opens the folder to go on with its run, or starts one if it has none. `run`, which has no
-    /// trials yet, receives the stored provenance and trials.
+    /// trials yet, receives all that is stored.
     ///
     /// # Errors
     /// If the stored run is of another graph or subject, is in use, or is damaged.
@@ -189,7 +227,9 @@ impl RunFolder {
         let stored = read_header(path)?;
         let (then, now) = (&stored.provenance.subject, &run.provenance.subject);
         let show = |value: Option<&String>| value.map_or("nothing", String::as_str).to_owned();
-        let subject = then.keys().chain(now.keys()).map(|key| (key.as_str(), show(then.get(key)), show(now.get(key))));
+        // Other facts may follow from the first two.
+        let keys = ["workload", "ranks"].into_iter().chain(then.keys().chain(now.keys()).map(String::as_str));
+        let subject = keys.map(|key| (key, show(then.get(key)), show(now.get(key))));
         let graph = stored.graph.difference(&run.graph).map(|[then, now]| ("graph", then, now));
         if let Some((what, then, now)) = subject.chain(graph).find(|(_, then, now)| then != now) {
             return Err(Error::input(
@@ -199,9 +239,12 @@ impl RunFolder {
                 ),
             ));
         }
+        let journal = path.join(JOURNAL);
+        journal.metadata().map_err(|cause| Error::unreadable(&journal, &cause))?;
         let mut folder = Self::lock(path)?;
         run.provenance = stored.provenance;
-        let (length, journal) = (read_trials(path, run)?, path.join(JOURNAL));
+        let length = read_trials(path, run)?;
+        read_result(path, run)?;
         let mend = |file: &mut File| {
             file.set_len(length as u64)?;
             file.write_all(if std::fs::read(&journal)?.last().is_none_or(|&byte| byte == b'\n') { b"" } else { b"\n" })
@@ -215,7 +258,11 @@ impl RunFolder {
             .and_then(|()| OpenOptions::new().create(true).append(true).open(path.join(JOURNAL)));
         let journal = open.map_err(|cause| Error::unwritable(path, &cause))?;
         // Some cluster file systems have no locks. There the run goes ahead without one.
-        if let Err(TryLockError::WouldBlock) = journal.try_lock() {
+        let held = || matches!(journal.try_lock(), Err(TryLockError::WouldBlock));
+        // A command that a killed job was just starting shares its lock for a moment.
+        if std::iter::repeat_n(Duration::from_millis(10), 30)
+            .all(|pause| held().then(|| std::thread::sleep(pause)).is_some())
+        {
             return Err(Error::input(path, "another tuning is using this folder; wait for it, or name another folder"));
         }
         Ok(Self { path: path.into(), journal })
@@ -252,7 +299,7 @@ impl RunFolder {
         let Some(summary) = run.summary.clone() else { return Ok(()) };
         self.journal.sync_data().map_err(|cause| Error::unwritable(&self.path.join(JOURNAL), &cause))?;
         self.write_json(BEST, &run.graph.name(&run.trials[summary.best].schedule))?;
-        self.write_json(RESULT, &Ending { trials: run.trials.len(), summary })
+        self.write_json(RESULT, &Ending { trials: run.trials.len(), dropped: run.dropped.clone(), summary })
     }
 
     fn write_json(&self, name: &str, value: &impl Serialize) -> Result<(), Error> {

@@ -6,12 +6,14 @@ use std::path::Path;
 
 use khumbu_core::{Graph, Key, Spec, did_you_mean};
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
 use crate::Error;
 
 const LARGEST: u64 = 16 << 20;
-/// No graph within the limit on ops needs this many tables, and parsing them would take gigabytes.
-const MOST_TABLES: usize = 16 * khumbu_core::MAX_OPS;
+/// No graph within the limit on ops needs this many tables and lists, and parsing them would take gigabytes.
+const MOST_TABLES: usize = 32 * khumbu_core::MAX_OPS;
+const MOST_VALUES: usize = 1 << 20;
 
 /// Reads and checks a graph file.
 ///
@@ -26,15 +28,31 @@ pub fn read_graph(path: &Path) -> Result<Graph, Error> {
         return Err(Error::input(path, "the file passes the limit of 16 MiB for a graph file"));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    if text.lines().filter(|line| line.trim_start().starts_with("[[")).count() > MOST_TABLES {
-        return Err(Error::input(path, format!("the graph passes the limit of {} ops", khumbu_core::MAX_OPS)));
-    }
+    check_size(&text).map_err(|limit| Error::input(path, format!("the graph passes the limit of {limit}")))?;
     let fault = |offset: usize, cause: &str| {
         Error::at(path, text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1, cause)
     };
     let spec: Spec = toml::from_str(&text)
         .map_err(|cause| fault(cause.span().map_or(0, |span| span.start), &suggest(cause.message())))?;
     Graph::new(spec).map_err(|cause| fault(offset(&text, cause.place()), &cause.to_string()))
+}
+
+/// Counts tokens, which takes no memory. The error is the limit that they pass.
+fn check_size(text: &str) -> Result<(), String> {
+    let (mut tables, mut values) = (0, 0);
+    for token in toml_parser::Source::new(text).lex() {
+        match token.kind() {
+            TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket | TokenKind::Dot => tables += 1,
+            TokenKind::Comma | TokenKind::Equals | TokenKind::Newline => values += 1,
+            _ => {}
+        }
+        if tables > MOST_TABLES {
+            return Err(format!("{} ops, or of {MOST_TABLES} tables, lists and fractions", khumbu_core::MAX_OPS));
+        } else if values > MOST_VALUES {
+            return Err(format!("{MOST_VALUES} lines and values"));
+        }
+    }
+    Ok(())
 }
 
 /// Puts the parser's message in our terms, and adds a suggestion to "unknown field `afer`, expected one of `after`, …".

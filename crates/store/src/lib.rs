@@ -8,8 +8,11 @@ mod schedules;
 mod tenzing;
 
 pub use error::Error;
-pub use folder::{RunFolder, load_run, write_whole};
+pub use folder::load_run;
+#[doc(hidden)]
+pub use folder::{RunFolder, read_header, sweep_runs, write_whole};
 pub use graph_file::read_graph;
+#[doc(hidden)]
 pub use in_flight::InFlight;
 pub use schedules::{Entry, read_recording, read_schedule, read_schedules};
 pub use tenzing::to_tenzing;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use khumbu_core::{Graph, Measurement, NamedSchedule, Recording, Schedule};
 
-use crate::folder::{JOURNAL, Line};
+use crate::folder::{HEADER, JOURNAL, Line, read_header, read_journal};
 use crate::{Error, read_text, tenzing};
 
 /// A schedule from a file, not yet checked against a graph.
@@ -36,12 +36,10 @@ impl Entry {
 /// # Errors
 /// If the file is none of those, or holds no schedule.
 pub fn read_schedules(path: &Path) -> Result<Vec<Entry>, Error> {
-    let entries = if path.is_dir() {
-        crate::folder::read_journal(&path.join(JOURNAL))?
-            .0
-            .into_iter()
-            .map(|(number, line)| line.into_entry(number))
-            .collect()
+    let entries = if path.is_dir() || path.ends_with(JOURNAL) {
+        let journal = if path.is_dir() { path.join(JOURNAL) } else { path.into() };
+        journal.parent().filter(|folder| folder.join(HEADER).exists()).map(read_header).transpose()?;
+        read_journal(&journal)?.0.into_iter().map(|(number, line)| line.into_entry(number)).collect()
     } else {
         let text = read_text(path)?;
         if tenzing::recognises(&text) { tenzing::parse(&text, path)? } else { parse_json(&text, path)? }

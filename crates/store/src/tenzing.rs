@@ -92,7 +92,8 @@ fn parse_line(line: usize, text: &str) -> Result<Entry, String> {
 /// A run's successful trials in Tenzing's format, with times corrected for drift.
 pub fn to_tenzing(run: &Run) -> String {
     let mut text = String::new();
-    let measured = run.trials.iter().filter_map(|trial| Some((&trial.schedule, trial.outcome.as_ref().ok()?)));
+    let measured =
+        run.timed().filter_map(|(index, schedule, _)| Some((schedule, run.trials[index].outcome.as_ref().ok()?)));
     for (index, (schedule, measurement)) in measured.enumerate() {
         let name = |op: usize| run.graph.ops()[op].name.as_str();
         let action = |action: &Action| match *action {

@@ -62,6 +62,7 @@ pub use view::{Layout, View};
 
 /// How work is handed out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Schedule {
     /// Equal consecutive shares. Reductions give the same bits every time.
     #[default]

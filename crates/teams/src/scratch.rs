@@ -23,6 +23,7 @@ pub(crate) type Arena = Vec<Line>;
 
 /// The two kinds of scratch. They are separate allocations, so that small arrays stay close together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Level {
     /// Level 0: for arrays that should stay in cache.
     Fast,

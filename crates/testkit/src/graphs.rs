@@ -94,7 +94,7 @@ pub fn random_graph(seed: u64, items: usize) -> Graph {
         spec.ops.extend(added);
     }
     if rng.random_bool(0.2) {
-        spec.parameters.push(Parameter { name: "block".into(), values: vec![32.into(), 64.into()] });
+        spec.parameters.push(Parameter::new("block", vec![32.into(), 64.into()]));
     }
     Graph::new(spec).expect("edges only lead forward")
 }

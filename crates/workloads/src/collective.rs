@@ -13,12 +13,16 @@ fn value(rank: usize, index: usize) -> f64 {
 /// collective's name. Every result is verified against a formula.
 ///
 /// # Errors
-/// If communication fails.
+/// If there is too little memory, or communication fails.
 pub fn program(comm: &Comm, collective: Collective, count: usize) -> Result<Program, Error> {
     let (name, rank, ranks) = (collective.to_string(), comm.rank(), comm.size());
     let mut step = Program::new(&name, comm);
-    let [input, output] =
-        collective.lengths(ranks, count, rank == 0).map(|length| (0..length).map(|index| value(rank, index)).collect());
+    let lengths = collective.lengths(ranks, count, rank == 0);
+    // Tuning keeps two more copies of the output, and an algorithm may need one.
+    if !comm.all(Vec::<f64>::new().try_reserve_exact(lengths[0] + 4 * lengths[1]).is_ok())? {
+        return Err(Error::Input(format!("there is too little memory for {name} on blocks of {} bytes", 8 * count)));
+    }
+    let [input, output] = lengths.map(|length| (0..length).map(|index| value(rank, index)).collect());
     let (input, output) = (step.buffer("input", input), step.buffer("output", output));
     if collective != Collective::Bcast {
         step.rewritten_output(output);

@@ -1,4 +1,6 @@
 //! The programs that the `khumbu` command tunes. They use only the public API of [`khumbu`].
+//!
+//! This crate is a part of the command, and is not meant to be used on its own.
 
 pub mod collective;
 pub mod halo;

@@ -1,6 +1,7 @@
 //! Tests that drive the real binary.
 
 mod commands;
+mod resuming;
 mod survival;
 mod tuning;
 

@@ -27,7 +27,7 @@ fn a_hundred_kills_lose_nothing() {
     let whole = || desk.read("run/trials.jsonl").rsplit_once('\n').map_or(String::new(), |parts| parts.0.into());
     for kill in 0..100 {
         let (before, mut child) =
-            (whole(), desk.command(words, &["cat \"$KHUMBU_SCHEDULE\" >> log; echo 1"]).spawn().unwrap());
+            (whole(), desk.command(words, &["cat \"$KHUMBU_SCHEDULE\" >> log; sleep 0.002; echo 1"]).spawn().unwrap());
         // Half the kills land while it starts up, and half while it measures.
         until(|| kill % 2 == 0 || whole().len() > before.len());
         std::thread::sleep(Duration::from_micros(rng.random_range(0..8000)));
@@ -115,7 +115,7 @@ fn a_folder_in_use_or_finished_is_left_alone() {
 fn limited(desk: &Desk, limit: &str, words: &str) -> crate::Ended {
     let mut shell = std::process::Command::new("sh");
     shell
-        .args(["-c", &format!("trap '' XFSZ; ulimit {limit}; exec \"$0\" {words}"), env!("CARGO_BIN_EXE_khumbu")])
+        .args(["-c", &format!("ulimit {limit}; exec \"$0\" {words}"), env!("CARGO_BIN_EXE_khumbu")])
         .current_dir(desk.path(""));
     end(shell.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped()).spawn().unwrap())
 }
@@ -152,12 +152,16 @@ fn input_past_a_limit_is_refused_within_a_gibibyte() {
         (ops(400_000), "4096 ops"),
         (ops(500_000), "16 MiB"),
         (bomb, "limit"),
+        (format!("z = [{}]", "1,".repeat(8_000_000)), "lines and values"),
+        (format!("z = [{}]", "1,".repeat(1_000_000)), "unknown field"),
+        ((0..1_000_000).map(|table| format!("[t{table}]\n")).collect(), "tables"),
         (deep, "32 levels"),
     ] {
         desk.write("big.toml", &format!("name = \"big\"\n{text}"));
         let ended = limited(&desk, "-v 1048576", "space big.toml");
         assert!(ended.status == 2 && ended.stderr.contains(message), "{message}: {}", ended.stderr);
     }
+    assert!(limited(&desk, "-v 1048576", "tune allgather --bytes 1073741824").stderr.contains("too little memory"));
 }
 
 #[test]

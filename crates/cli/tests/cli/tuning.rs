@@ -119,7 +119,7 @@ fn every_collective_is_swept_into_a_table() {
     }
     assert_eq!(desk.trials("allgather/80000-bytes").len(), 8);
     desk.refuses("tune allgather --ranks 3 --out allgather", &[], "already holds a run");
-    desk.refuses("tune alltoall --ranks 3 --out allgather --resume", &[], "already holds a run");
+    desk.refuses("tune alltoall --ranks 3 --out allgather --resume", &[], "difference in workload");
     desk.refuses("export allgather --to openmpi", &[], "did not measure Open MPI");
     desk.json("tune allgather --ranks 3 --bytes 64 --trials 2 --race-rounds 10 --out allgather --resume", &[]);
     assert_eq!(

@@ -184,9 +184,7 @@ fn rule_tables(rules: &Rules) -> Markup {
 fn failures(run: &Run) -> Markup {
     const SHOWN: usize = 100;
     let mut causes: std::collections::BTreeMap<&str, Vec<usize>> = Default::default();
-    for (index, cause) in
-        run.trials.iter().enumerate().filter_map(|(index, trial)| Some((index, trial.outcome.as_ref().err()?)))
-    {
+    for (index, cause) in (0..run.trials.len()).filter_map(|index| Some((index, run.failure(index)?))) {
         causes.entry(cause).or_default().push(index);
     }
     let mut causes: Vec<_> = causes.into_iter().collect();

@@ -68,6 +68,76 @@ fn a_job_that_ends_early_leaves_its_trials_to_the_next() {
 }
 
 #[test]
+fn jobs_shorter_than_the_race_settle_in_the_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = (0..10).find_map(|_| job(folder.path(), 40).1).unwrap();
+    assert!(run.summary.unwrap().verdict.unwrap().significant);
+}
+
+#[test]
+fn a_small_budget_gives_a_verdict() {
+    for budget in [50, 100, 140] {
+        let job = move |comm: Comm| {
+            let mut step = naps(&comm, "naps")?.0;
+            let mut online = Tuner::on(&mut step).online(budget)?;
+            (0..budget).try_for_each(|_| online.step(&mut step))?;
+            Ok(online.record().unwrap().summary.clone())
+        };
+        assert!(within(120, move || khumbu::launch(1, job)).unwrap().remove(0).unwrap().verdict.is_some(), "{budget}");
+    }
+}
+
+/// It counts its steps, but not if both parameters are 2, which is fastest.
+fn trap(vouched: bool) -> (Step, Buffer<u32>) {
+    let mut program = Program::new("trap", &Comm::alone());
+    let (count, [x, y]) = (program.buffer("count", vec![0]), ["x", "y"].map(|name| program.parameter(name, [1, 2])));
+    ["x", "y"].into_iter().filter(|_| vouched).for_each(|name| program.equivalent(name));
+    program.device("work").uses(x).uses(y).writes(count).run(move |op| {
+        if *op.value(x) + *op.value(y) < 4 {
+            std::thread::sleep(Duration::from_millis(1));
+            op.write(count)[0] += 1;
+        }
+    });
+    for name in ["a", "b"] {
+        program.device(name).run(|_| ());
+    }
+    (program.build().unwrap(), count)
+}
+
+/// The count after 100 steps of tuning.
+fn counted(folder: &Path, vouched: bool) -> u32 {
+    let (mut step, count) = trap(vouched);
+    let mut online = Tuner::on(&mut step).out(folder).online(100).unwrap();
+    (0..100).for_each(|_| online.step(&mut step).unwrap());
+    step.buffers().get(count)[0]
+}
+
+#[test]
+fn values_that_passed_apart_are_not_tried_together() {
+    within(120, || {
+        let folder = tempfile::tempdir().unwrap();
+        let run = Tuner::on(&mut trap(false).0).trials(20).race_rounds(0).out(folder.path()).tune().unwrap().unwrap();
+        assert!(run.timed().count() < 20 && counted(folder.path(), false) == 100);
+    });
+}
+
+#[test]
+fn a_trial_from_a_time_loop_does_not_count_as_verified() {
+    for checks in [false, true] {
+        within(120, move || {
+            let (folder, (mut step, count)) = (tempfile::tempdir().unwrap(), trap(false));
+            assert!(counted(folder.path(), true) < 100);
+            if checks {
+                Tuner::on(&mut step).trials(1).resume(folder.path()).tune().unwrap();
+                step.run().unwrap();
+                assert_eq!(step.buffers().get(count), [1]);
+            }
+            assert_eq!(counted(folder.path(), false), 100);
+        });
+    }
+}
+
+#[test]
 fn values_that_an_earlier_tuning_verified_are_varied() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().to_owned();

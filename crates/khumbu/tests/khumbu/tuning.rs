@@ -153,3 +153,18 @@ fn a_saved_schedule_loads_into_its_own_graph_only() {
     let said = within(60, move || khumbu::launch(1, test)).unwrap_err().to_string();
     assert!(["made for another graph", "first", "second"].iter().all(|part| said.contains(part)), "{said}");
 }
+
+#[test]
+fn a_stop_takes_effect_within_a_trial() {
+    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+    static LATE: AtomicUsize = AtomicUsize::new(0);
+    let (stop, mut program) =
+        (std::sync::Arc::new(AtomicBool::new(false)), Program::new("stop", &khumbu::Comm::alone()));
+    let (flag, choice) = (stop.clone(), program.parameter("stops", [false, true]));
+    program
+        .host("op")
+        .uses(choice)
+        .run(move |op| _ = LATE.fetch_add(flag.fetch_or(*op.value(choice), SeqCst).into(), SeqCst));
+    let tuned = Tuner::new(program).stop_on(stop).timeout(Duration::from_secs(60)).tune().unwrap();
+    assert_eq!((tuned.record().unwrap().trials.len(), LATE.load(SeqCst)), (1, 0));
+}

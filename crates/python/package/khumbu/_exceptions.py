@@ -7,13 +7,19 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ._native import Error
 
 T = TypeVar("T")
 # A traceback holds its frames' arrays, so only the latest are kept.
 KEPT = 16
+# `mpirun` turns Ctrl-C into SIGTERM.
+USUAL: dict[int, Any] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+    signal.SIGUSR1: signal.SIG_DFL,
+}
 
 
 class Caught:
@@ -53,19 +59,25 @@ class Caught:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Makes a first Ctrl-C end the tuning in good order, before it is raised. A second is raised at once."""
+        """Makes a first signal end the tuning in good order, before it takes effect. A second does so at once.
+
+        Signals that the application handles itself are left to it.
+        """
         main = threading.current_thread() is threading.main_thread()
-        if not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
+        usual = {number: handler for number, handler in USUAL.items() if main and signal.getsignal(number) == handler}
+
+        def restore() -> None:
+            for number, handler in usual.items():
+                signal.signal(number, handler)
 
         def first(number: int, frame: object) -> None:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            self.fatal = KeyboardInterrupt()
+            restore()
+            self.fatal = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
             self.stop()
 
-        signal.signal(signal.SIGINT, first)
+        for number in usual:
+            signal.signal(number, first)
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            restore()

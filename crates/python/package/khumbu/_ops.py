@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from inspect import Parameter
+from inspect import signature as inspect_signature
 from typing import Any
 
 import numpy
@@ -51,7 +53,7 @@ class Op:
         self._views: list[View] = []
         self._keywords: list[str] = []
 
-    def fit(self, name: str, views: list[View], uses: Iterable[str]) -> None:
+    def fit(self, name: str, views: list[View], uses: list[str]) -> None:
         """Works out what the function takes: all its views or none, and the keywords that it names."""
         for view in views:
             array = self._shared.arrays[view.buffer]
@@ -59,18 +61,26 @@ class Op:
                 raise InputError(f'op "{name}" writes buffer "{view.buffer}", which is a read-only array')
         offered = ["stream", "tag", *uses]
         try:
-            signature = inspect.signature(self._function)
+            signature = inspect_signature(self._function)
         except ValueError:
             # A compiled function need not say.
             self._views, self._keywords = views, list(uses)
             return
-        self._keywords = [keyword for keyword in offered if keyword in signature.parameters]
-        for self._views in (views, []):
-            try:
+        taken = signature.parameters.values()
+        kinds = {each.kind for each in taken}
+        named = [*signature.parameters, *(uses if Parameter.VAR_KEYWORD in kinds else ())]
+        self._keywords = [keyword for keyword in offered if keyword in named]
+        for each in taken:
+            if each.name in self._shared.values and each.name not in offered and each.default is not each.empty:
+                raise InputError(f'op "{name}" takes the parameter "{each.name}", so it needs uses="{each.name}"')
+        # An argument with a default keeps it, as the `i` of `lambda x, i=i:` must.
+        required = [each for each in taken if each.default is each.empty and each.name not in self._keywords]
+        required = [each for each in required if each.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
+        self._views = views if required or Parameter.VAR_POSITIONAL in kinds else []
+        if len(required) == len(self._views) or Parameter.VAR_POSITIONAL in kinds:
+            with suppress(TypeError):
                 signature.bind(*self._views, **dict.fromkeys(self._keywords))
-            except TypeError:
-                continue
-            return
+                return
         buffers = ", ".join(view.buffer for view in views)
         raise InputError(
             f'op "{name}" takes ({", ".join(signature.parameters)}), but must take an array for each access '

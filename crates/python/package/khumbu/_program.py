@@ -188,6 +188,7 @@ class Program:
             self._shared.values,
         )
         self._session.parameter(name, json.dumps(listed), lambda _, index: chosen.update({name: listed[index]}))
+        chosen[name] = next(iter(listed), None)
 
     def equivalent(self, name: str) -> None:
         """Says that all values of a choice or a parameter give the same result, so that `tune_online` may vary it."""
@@ -249,11 +250,16 @@ class Program:
 
     def check(self) -> list[str]:
         """Looks for missing dependencies and undeclared writes, and returns a sentence for each."""
-        return self._shared.caught.call(self._session.check)
+        with self._shared.caught.interruptible():
+            return self._shared.caught.call(self._session.check)
 
     def step(self) -> None:
         """Runs one step. Until a tuning or a load, it runs the baseline."""
-        self._shared.caught.call(self._session.step)
+        caught = self._shared.caught
+        if self._session.is_settled():
+            return caught.call(self._session.step)
+        with caught.interruptible():
+            caught.call(self._session.step)
 
     @property
     def is_settled(self) -> bool:

@@ -140,7 +140,7 @@ fn a_finalist_that_fails_in_the_race_never_wins() {
             1 => 0.5,
             _ => 1.0 - 0.1 * trial as f64,
         };
-        let summary = tune(0, effort, 3, 0.001, seconds).unwrap().summary.unwrap();
-        assert_eq!((summary.best, summary.dropped), (2, [(1, "planted".into())].into()));
+        let run = tune(0, effort, 3, 0.001, seconds).unwrap();
+        assert_eq!((run.best().unwrap(), run.dropped), (2, [(1, "planted".into())].into()));
     }
 }
