@@ -26,6 +26,7 @@ mod openmpi;
 mod plan;
 mod runner;
 mod simgrid;
+mod single_copy;
 mod window;
 
 use std::fmt;

@@ -3,6 +3,7 @@
 use khumbu_comm::{Comm, Error, Hybrid, Operator};
 
 use crate::executor::Executor;
+use crate::single_copy::SingleCopy;
 use crate::window::Window;
 use crate::{Algorithm, Collective, Element, Result, Shape, openmpi};
 
@@ -27,6 +28,7 @@ enum Method {
     /// The communicator's own call.
     Library,
     Window(Window),
+    SingleCopy(SingleCopy),
     /// An algorithm, with the shape that its executor is loaded for.
     Plan(&'static Algorithm, Option<Shape>, Executor),
 }
@@ -36,6 +38,7 @@ enum Method {
 /// - an [`Algorithm`]'s name;
 /// - `library`: the communicator's own call;
 /// - `shared`: through shared memory, if all ranks are on one node;
+/// - `single-copy`: by reading the other ranks' buffers, if Linux allows that; not for reductions;
 /// - `openmpi-…`: one of Open MPI's algorithms, if `OMPI_MCA_coll_tuned_use_dynamic_rules` was 1 at its start.
 ///
 /// A call allocates nothing if it has the same lengths and root as the last.
@@ -55,8 +58,10 @@ fn per_node(comm: &Comm) -> Result<(Option<usize>, bool)> {
 impl Runner {
     /// Collective: every method that applies on `comm`, `library` first.
     pub fn all(comm: &Comm, collective: Collective) -> Result<Vec<Self>> {
-        let names =
-            ["library", "shared"].into_iter().chain(Algorithm::of(collective).map(Algorithm::name)).map(String::from);
+        let names = ["library", "shared", "single-copy"]
+            .into_iter()
+            .chain(Algorithm::of(collective).map(Algorithm::name))
+            .map(String::from);
         let nodes = per_node(comm)?;
         let applicable = |name: String| Self::with_nodes(comm, collective, &name, nodes).map(Result::ok).transpose();
         names.chain(openmpi::methods(comm, collective)).filter_map(applicable).collect()
@@ -79,7 +84,11 @@ impl Runner {
         let mut own = comm.duplicate()?;
         let method = match name {
             "library" => Ok(Method::Library),
-            "shared" if !one_node => Err("shared needs all ranks on one node".into()),
+            "shared" | "single-copy" if !one_node => Err(format!("{name} needs all ranks on one node")),
+            "single-copy" if !SingleCopy::applies(collective) => Err(format!("{name} is not for {collective}")),
+            "single-copy" => SingleCopy::new(&own)?
+                .map(Method::SingleCopy)
+                .ok_or_else(|| format!("{name} needs room in /dev/shm, and leave to call process_vm_readv")),
             "shared" => Window::new(&own)?.map(Method::Window).ok_or_else(|| "shared needs room in /dev/shm".into()),
             _ if name.starts_with("openmpi-") => {
                 let forced = openmpi::forcing(comm, collective, name)?.map(|forced| own = forced);
@@ -157,6 +166,9 @@ impl Runner {
         let count = self.prepare([input.len(), output.len()], operator, root)?;
         match (&mut self.method, self.collective) {
             (Method::Window(window), collective) => window.run(collective, count, input, output, operator, root),
+            (Method::SingleCopy(method), collective) => {
+                method.run(collective, bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output), root)
+            }
             (Method::Plan(_, _, executor), _) => {
                 struct Rewind<'a>(&'a mut Executor);
                 impl Drop for Rewind<'_> {

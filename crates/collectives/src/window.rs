@@ -28,11 +28,11 @@ pub(crate) struct Window {
 }
 
 /// Every rank's slot, in a round that all have entered.
-struct Slots<'a, T>(&'a Window, PhantomData<T>);
+pub(crate) struct Slots<'a, T>(&'a Window, PhantomData<T>);
 
 impl<T: Element> Slots<'_, T> {
     #[inline]
-    fn of(&self, rank: usize) -> &[T] {
+    pub fn of(&self, rank: usize) -> &[T] {
         // SAFETY: nobody refills a slot until we enter the next round, which ends the borrow.
         unsafe { &*self.0.data(rank) }
     }
@@ -79,7 +79,7 @@ impl Window {
 
     /// Runs a round.
     #[inline]
-    fn exchange<'a, T: Element, F: FnOnce(&mut [T])>(&'a mut self, fill: F) -> Result<Slots<'a, T>> {
+    pub fn exchange<'a, T: Element, F: FnOnce(&mut [T])>(&'a mut self, fill: F) -> Result<Slots<'a, T>> {
         self.round += 1;
         let this = &*self;
         // SAFETY: nobody reads this slot until its number is stored, as argued above.

@@ -73,7 +73,11 @@ fn parse_line(line: usize, text: &str) -> Result<Entry, String> {
         let Some(action) = values.next() else { break };
         let Recorded { name, kind, event, stream, choices: made, high_priority } =
             action.map_err(|cause| format!("action {} is not valid: {cause}", actions.len()))?;
-        rest = rest[values.byte_offset()..].trim_start().trim_start_matches('|');
+        rest = rest[values.byte_offset()..].trim_start();
+        if !rest.is_empty() && !rest.starts_with('|') {
+            return Err(format!("action {} is followed by neither \"|\" nor a line feed", actions.len()));
+        }
+        rest = rest.trim_start_matches('|');
         (choices, urgent) = (made.unwrap_or(choices), high_priority.unwrap_or(urgent));
         actions.push(match (kind.as_deref(), name, event) {
             (Some(RECORD), _, Some(event)) => json!({"record": event, "stream": stream}),

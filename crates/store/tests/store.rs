@@ -149,3 +149,10 @@ fn a_killed_trial_is_retried_once() {
     });
     assert_eq!(verdicts, [None, Some((true, false)), Some((true, true))]);
 }
+
+#[test]
+fn recorded_lines_that_run_together_are_not_read_as_one() {
+    let (file, line) = (tempfile::NamedTempFile::new().unwrap(), r#"0|1|1|1|1|1|0|{"name":"a"}"#);
+    std::fs::write(&file, format!("{line}\r{line}")).unwrap();
+    assert!(khumbu_store::read_schedules(file.path()).unwrap_err().to_string().contains("line feed"));
+}
