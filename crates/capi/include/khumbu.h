@@ -99,7 +99,7 @@ int khumbu_fortran_array(khumbu_program *program,
                          const ptrdiff_t *lower);
 
 // Adds an op that is queued on a stream. Its edges follow, in the order of declaration, from clauses such
-// as "reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block".
+// as `reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block`.
 int khumbu_device(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
 
 // Adds an op that is done when it returns. If it blocks on other ranks, it has the clause

@@ -140,7 +140,7 @@ unsafe fn op(
 }
 
 /// Adds an op that is queued on a stream. Its edges follow, in the order of declaration, from clauses such
-/// as "reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block".
+/// as `reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_device(
     program: Option<&khumbu_program>,
