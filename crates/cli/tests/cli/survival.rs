@@ -76,10 +76,9 @@ fn a_signal_ends_the_tuning_with_its_best_and_its_report() {
 #[test]
 fn a_second_signal_ends_it_at_once() {
     let desk = Desk::new();
-    let child = desk
-        .command("tune spmv.toml --command", &["trap 'touch asked' TERM; touch ready; sleep 5; sleep 2"])
-        .spawn()
-        .unwrap();
+    // A shell runs a trap only between commands, so they are short.
+    let stubborn = "trap ': > asked' TERM; for i in $(seq 250); do : > ready; sleep 0.02; done";
+    let child = desk.command("tune spmv.toml --command", &[stubborn]).spawn().unwrap();
     for mark in ["ready", "asked"] {
         until(|| desk.path(mark).exists());
         signal(&child, libc::SIGINT);

@@ -117,7 +117,10 @@ fn every_collective_is_swept_into_a_table() {
         assert!(table.rows.iter().all(|row| row.seconds.len() >= 4 && row.seconds.contains_key(&row.winner)));
         assert!(desk.read(&format!("{collective}/report.html")).contains("<polyline"));
     }
-    assert_eq!(desk.trials("allgather/80000-bytes").len(), 8);
+    let offered = khumbu::launch(3, |comm| {
+        Ok(khumbu::collectives::Runner::all(&comm, khumbu::collectives::Collective::Allgather)?.len())
+    });
+    assert_eq!(desk.trials("allgather/80000-bytes").len(), offered.unwrap()[0]);
     desk.refuses("tune allgather --ranks 3 --out allgather", &[], "already holds a run");
     desk.refuses("tune alltoall --ranks 3 --out allgather --resume", &[], "difference in workload");
     desk.refuses("export allgather --to openmpi", &[], "did not measure Open MPI");
