@@ -115,7 +115,7 @@ int main(int argc, char **argv) {
         std::ofstream("grid." + std::to_string(s.rank), std::ios::binary)
             .write(reinterpret_cast<const char *>(s.u.data()), s.u.size() * sizeof(double));
     } catch (const std::exception &error) {
-        std::cerr << "error: " << error.what() << '\n';
+        std::cerr << std::string("error: ") + error.what() + '\n';  // one write, as ranks share stderr
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
     MPI_Finalize();

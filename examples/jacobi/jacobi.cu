@@ -133,7 +133,7 @@ int main(int argc, char **argv) {
             throw std::runtime_error("usage: jacobi_cuda untuned|check|tune|online|load [SIZE [STEPS]]");
         solve(mode, size, steps);
     } catch (const std::exception &error) {
-        std::cerr << "error: " << error.what() << '\n';
+        std::cerr << std::string("error: ") + error.what() + '\n';  // one write, as ranks share stderr
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
     MPI_Finalize();
