@@ -36,13 +36,22 @@ fn compare(comm: &Comm, case: &str, [ours, theirs]: [Vec<f64>; 2], peer: &str) -
     if comm.rank() == 0 { row(case, &ours, &[(peer, &theirs)]) } else { ratio(&ours, &theirs) }
 }
 
+const PAGE: usize = 4096;
+
+/// All but a page's worth of `padded`, starting on a page as a sweep's buffers do.
+fn on_a_page(padded: &mut [f64]) -> &mut [f64] {
+    let (skip, length) = (padded.as_ptr().align_offset(PAGE), padded.len() - PAGE / 8);
+    &mut padded[skip..][..length]
+}
+
 /// Times `ours` against the collective of that name called from C, on blocks of `bytes`.
 fn against_c(comm: &Comm, name: &str, bytes: usize, mut ours: impl FnMut(&[f64], &mut [f64], usize)) -> [Vec<f64>; 2] {
     // SAFETY: this is the type in peer.cpp.
     let direct: unsafe extern "C" fn(i32, *const f64, *mut f64, i32, usize) = unsafe { peer("collective") };
     let which = COLLECTIVES.iter().position(|collective| collective.0 == name).unwrap();
     let (count, repeats) = (bytes / 8, ((4 << 20) / bytes).clamp(4, 1000));
-    let (send, receive) = (vec![1.0; count * comm.size()], RefCell::new(vec![0.0; count * comm.size()]));
+    let [mut send, mut receive] = [(); 2].map(|()| vec![1.0; count * comm.size() + PAGE / 8]);
+    let (send, receive) = (&*on_a_page(&mut send), RefCell::new(on_a_page(&mut receive)));
     // SAFETY: both buffers have a block for each rank.
     let from_c =
         |to: &mut [f64]| unsafe { direct(which as i32, send.as_ptr(), to.as_mut_ptr(), count as i32, repeats) };
@@ -50,7 +59,7 @@ fn against_c(comm: &Comm, name: &str, bytes: usize, mut ours: impl FnMut(&[f64],
     interleave(
         101,
         Duration::ZERO,
-        [&mut || each(&mut |receive| (0..repeats).for_each(|_| ours(&send, receive, count))), &mut || {
+        [&mut || each(&mut |receive| (0..repeats).for_each(|_| ours(send, receive, count))), &mut || {
             each(&mut |receive| from_c(receive))
         }],
     )

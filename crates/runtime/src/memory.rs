@@ -28,6 +28,22 @@ impl Storage {
         Self { start, bytes, is_float: is_float::<T>(), gpu: None, owner: Box::new(elements) }
     }
 
+    /// As [`Self::of`], starting on a page. A large copy can take several times as long at some
+    /// distances between its buffers, and those should not be left to the allocator.
+    pub fn on_a_page<T: Element>(mut elements: Vec<T>) -> Self {
+        const PAGE: usize = 4096;
+        let (bytes, spare) = (size_of_val(&elements[..]), PAGE.div_ceil(size_of::<T>().max(1)));
+        if bytes == 0 {
+            return Self::of(elements);
+        }
+        elements.reserve_exact(spare);
+        elements.resize(elements.len() + spare, T::zeroed());
+        let skip = elements.as_ptr().addr().wrapping_neg() % PAGE;
+        bytemuck::cast_slice_mut::<T, u8>(&mut elements).copy_within(..bytes, skip);
+        let padded = Self::of(elements);
+        Self { start: padded.start.wrapping_byte_add(skip), bytes, ..padded }
+    }
+
     pub fn from_driver<T: Element>(gpu: &Gpu, elements: &[T], pinned: bool) -> Result<Self, Error> {
         let (memory, gpu) = (Memory::with(gpu, elements, pinned)?, (!pinned).then(|| gpu.clone()));
         Ok(Self {

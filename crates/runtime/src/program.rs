@@ -135,7 +135,7 @@ impl Program {
         self.allocate(name, &shape, elements, false)
     }
 
-    /// Adds a buffer that host ops can reach. For a program on a GPU it is pinned.
+    /// Adds a buffer that host ops can reach. For a program on a GPU it is pinned, and otherwise it starts on a page.
     pub fn host_buffer<T: Element>(&mut self, name: &str, elements: Vec<T>) -> Buffer<T> {
         self.allocate(name, &[elements.len()], elements, true)
     }
@@ -144,7 +144,8 @@ impl Program {
         let storage = self.gpu.as_ref().map(|gpu| Storage::from_driver(gpu, &elements, pinned)).transpose();
         let storage =
             storage.map_err(|cause| self.require(false, || format!("buffer {name:?}: {cause}"))).ok().flatten();
-        let area = self.add_buffer(name, shape, size_of::<T>(), storage.unwrap_or_else(|| Storage::of(elements)));
+        let on_host = if pinned { Storage::on_a_page } else { Storage::of };
+        let area = self.add_buffer(name, shape, size_of::<T>(), storage.unwrap_or_else(|| on_host(elements)));
         Buffer {
             program: area.program,
             index: area.buffer,

@@ -23,7 +23,7 @@ pub fn program(comm: &Comm, collective: Collective, count: usize) -> Result<Prog
         return Err(Error::Input(format!("there is too little memory for {name} on blocks of {} bytes", 8 * count)));
     }
     let [input, output] = lengths.map(|length| (0..length).map(|index| value(rank, index)).collect());
-    let (input, output) = (step.buffer("input", input), step.buffer("output", output));
+    let (input, output) = (step.host_buffer("input", input), step.host_buffer("output", output));
     if collective != Collective::Bcast {
         step.rewritten_output(output);
     }

@@ -210,3 +210,21 @@ fn mistakes_across_ranks_are_named_and_nothing_hangs() {
     assert!(failure(|program, _| _ = [0, 1].map(|_| program.buffer("a", vec![0.0]))).contains("two buffers"));
     assert!(failure(|program, _| _ = program.host("a").after("b").run(|_| ())).contains("does not exist"));
 }
+
+#[test]
+fn a_host_buffer_keeps_its_elements_and_starts_on_a_page() {
+    khumbu::launch(1, |comm| {
+        for length in [0, 1, 683, 100_000] {
+            let elements: Vec<[u16; 3]> = (0..length).map(|index| [index as u16, 1, 2]).collect();
+            let mut program = Program::new("aligned", &comm);
+            let buffer = program.host_buffer("triples", elements.clone());
+            program.host("nothing").run(|_| ());
+            let mut step = program.build()?;
+            let found = step.buffers().get(buffer);
+            assert_eq!(found, elements);
+            assert!(length == 0 || found.as_ptr().addr().is_multiple_of(4096));
+        }
+        Ok(())
+    })
+    .unwrap();
+}
