@@ -2,45 +2,35 @@
 //!
 //! Users reach this through the `khumbu` crate. What that does not export is for Khumbu's own crates.
 
-mod bench;
-mod buffer;
-mod build;
-mod check;
-mod compare;
-mod context;
 mod coordinator;
-pub mod cuda;
+mod declare;
 mod device;
-#[doc(hidden)]
-pub mod foreign;
-mod kernels;
+mod execute;
+mod measure;
 mod memory;
-mod op;
-mod program;
-mod staging;
-mod step;
-#[doc(hidden)]
-pub mod stopwatch;
-mod streams;
-mod view;
 
 #[doc(hidden)]
-pub use bench::{Bench, Fault, running};
-pub use buffer::{Buffer, Element, Region};
-#[doc(hidden)]
-pub use build::{baseline, equivalent};
-#[doc(hidden)]
-pub use check::check;
-pub use context::{Context, HostContext, Outcome};
-#[doc(hidden)]
 pub use coordinator::Coordinator;
-pub use memory::Buffers;
-pub use op::{Declared, DeviceOp, HostOp, OpBuilder};
-pub use program::{Parameter, Program};
-pub use step::Step;
 #[doc(hidden)]
-pub use step::ranks;
-pub use view::{View, ViewMut};
+pub use declare::foreign;
+pub use declare::op::{Declared, DeviceOp, HostOp, OpBuilder};
+pub use declare::program::{Parameter, Program};
+pub use device::cuda;
+#[doc(hidden)]
+pub use execute::build::{baseline, equivalent};
+pub use execute::context::{Context, HostContext, Outcome};
+pub use execute::step::Step;
+#[doc(hidden)]
+pub use execute::step::ranks;
+#[doc(hidden)]
+pub use measure::bench::{Bench, Fault, running};
+#[doc(hidden)]
+pub use measure::check::check;
+#[doc(hidden)]
+pub use measure::stopwatch;
+pub use memory::buffer::{Buffer, Element, Region};
+pub use memory::storage::Buffers;
+pub use memory::view::{View, ViewMut};
 
 /// Why a program could not be built, run or tuned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

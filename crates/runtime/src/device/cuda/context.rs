@@ -7,8 +7,8 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::CUstream;
 
 use super::{Gpu, Kernel};
-use crate::buffer::Area;
-use crate::context::Mode;
+use crate::execute::context::Mode;
+use crate::memory::buffer::Area;
 use crate::{Context, Element, Error, Parameter, Region};
 
 /// What a CUDA body gets. The body runs when its op is issued, and only enqueues work on the stream.

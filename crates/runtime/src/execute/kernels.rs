@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use khumbu_core::Graph;
 use khumbu_teams::Pool;
 
-use crate::context::Grant;
+use crate::execute::context::Grant;
 use crate::{Context, lock};
 
 /// An op's first runs are timed to learn its [`Habit`].

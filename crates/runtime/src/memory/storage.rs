@@ -3,8 +3,8 @@
 use std::any::{Any, TypeId};
 use std::borrow::Cow;
 
-use crate::buffer::Area;
 use crate::cuda::{Gpu, Memory};
+use crate::memory::buffer::Area;
 use crate::{Buffer, Element, Error};
 
 /// `bytes` bytes from `start`, which nothing but a step or a borrow of this reaches.

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 
 use khumbu_core::OpSpec;
 
-use crate::buffer::Area;
-use crate::context::Mode;
+use crate::execute::context::Mode;
+use crate::memory::buffer::Area;
 use crate::{Program, Region, lock};
 
 /// The pinned twin of a region.

@@ -18,9 +18,9 @@ use khumbu_bell::{Bell, Padded};
 use khumbu_core::{MAX_STREAMS, Schedule};
 use khumbu_teams::Pool;
 
+use crate::declare::op::HostBody;
 use crate::device::Device;
-use crate::kernels::{Habit, Kernels};
-use crate::op::HostBody;
+use crate::execute::kernels::{Habit, Kernels};
 use crate::{Error, lock};
 
 /// An entry's low byte is this for an op, whose index is above it. Otherwise it is a stream, and

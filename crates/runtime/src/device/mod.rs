@@ -1,11 +1,14 @@
 //! What the executor needs of a device: streams and events.
 
+pub mod cuda;
+pub(crate) mod host;
+
 use std::ffi::c_void;
 
 use khumbu_core::Schedule;
 
 use crate::Error;
-use crate::op::HostBody;
+use crate::declare::op::HostBody;
 
 /// Streams are FIFO queues that run alongside the host. Streams and events count from 0.
 pub(crate) trait Device {

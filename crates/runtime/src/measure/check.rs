@@ -11,10 +11,10 @@ use std::collections::BTreeSet;
 
 use khumbu_core::{Action, Dag, Kind, Schedule};
 
-use crate::bench::Saved;
-use crate::buffer::Area;
-use crate::compare::{Expected, floats};
-use crate::context::Mode;
+use crate::execute::context::Mode;
+use crate::measure::bench::Saved;
+use crate::measure::compare::{Expected, floats};
+use crate::memory::buffer::Area;
 use crate::{Buffers, Error, Step};
 
 const JITTER: f64 = 1e-2;

@@ -12,9 +12,9 @@ use khumbu_teams::Pool;
 
 use super::resources::Event;
 use super::{CudaContext, Gpu};
+use crate::declare::op::HostBody;
 use crate::device::Device;
-use crate::kernels::Kernels;
-use crate::op::HostBody;
+use crate::execute::kernels::Kernels;
 use crate::{Error, lock};
 
 /// The events that time a step.

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use khumbu_core::{Graph, Issue, Kind, Schedule, did_you_mean};
 use khumbu_teams::Pool;
 
-use crate::context::Traffic;
 use crate::cuda::CudaDevice;
 use crate::device::Device;
-use crate::kernels::Kernels;
-use crate::streams::HostDevice;
+use crate::device::host::HostDevice;
+use crate::execute::context::Traffic;
+use crate::execute::kernels::Kernels;
 use crate::{Coordinator, Error, Program, Step};
 
 const STACK: usize = 8 << 20;

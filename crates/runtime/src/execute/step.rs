@@ -10,12 +10,12 @@ use khumbu_comm::Comm;
 use khumbu_core::{Action, Graph, Kind, Schedule};
 use khumbu_teams::Pool;
 
-use crate::context::Traffic;
 use crate::cuda::Gpu;
+use crate::declare::op::HostBody;
+use crate::declare::program::Hooks;
 use crate::device::Device;
-use crate::kernels::{Kernels, guarded};
-use crate::op::HostBody;
-use crate::program::Hooks;
+use crate::execute::context::Traffic;
+use crate::execute::kernels::{Kernels, guarded};
 use crate::{Buffers, Coordinator, Error, HostContext, lock};
 
 /// A built program with a schedule loaded: at first, its baseline.

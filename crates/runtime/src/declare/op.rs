@@ -4,11 +4,11 @@ use std::marker::PhantomData;
 
 use khumbu_core::{Access, Kind, OpSpec};
 
-use crate::buffer::Area;
-use crate::context::{Grant, Mode};
 use crate::cuda::CudaContext;
-use crate::kernels::{Body, DeviceBody, OpState};
-use crate::staging::Twin;
+use crate::declare::staging::Twin;
+use crate::execute::context::{Grant, Mode};
+use crate::execute::kernels::{Body, DeviceBody, OpState};
+use crate::memory::buffer::Area;
 use crate::{Context, Element, Error, HostContext, Outcome, Parameter, Program, Region};
 
 /// What the control thread does for an op.

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use khumbu_core::{Kind, OpSpec, Span, Value, did_you_mean};
 
-use crate::buffer::{Area, DIMENSIONS};
-use crate::context::Mode;
 use crate::cuda::Gpu;
-use crate::memory::Storage;
-use crate::op::{Code, HostBody};
+use crate::declare::op::{Code, HostBody};
+use crate::execute::context::Mode;
+use crate::memory::buffer::{Area, DIMENSIONS};
+use crate::memory::storage::Storage;
 use crate::{Buffers, Context, Coordinator, Error, HostContext, Program};
 
 /// An op's code. It gets the CUDA stream or null, and its channel's tag or -1.

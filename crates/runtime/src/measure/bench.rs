@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use khumbu_core::Profile;
 
-use crate::compare::Expected;
-use crate::context::Mode;
-use crate::kernels::guarded;
+use crate::execute::context::Mode;
+use crate::execute::kernels::guarded;
+use crate::measure::compare::Expected;
 use crate::{Error, Step, stopwatch};
 
 /// As a float of either size, this is a NaN that no arithmetic makes.

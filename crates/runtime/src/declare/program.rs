@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use khumbu_comm::Comm;
 use khumbu_core::{Access, Kind, OpSpec, Spec, Value};
 
-use crate::buffer::{Area, DIMENSIONS};
 use crate::cuda::Gpu;
-use crate::kernels::OpState;
-use crate::memory::Storage;
-use crate::op::HostBody;
+use crate::declare::op::HostBody;
+use crate::execute::kernels::OpState;
+use crate::memory::buffer::{Area, DIMENSIONS};
+use crate::memory::storage::Storage;
 use crate::{Buffer, Buffers, Coordinator, Declared, DeviceOp, Element, HostOp, OpBuilder, Outcome, Region};
 
 type Setter = Box<dyn FnMut(usize)>;

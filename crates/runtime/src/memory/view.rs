@@ -5,7 +5,7 @@ use std::ops::{Deref, Index, IndexMut};
 
 use khumbu_teams::{Member, Pool, Schedule};
 
-use crate::buffer::{Area, DIMENSIONS};
+use crate::memory::buffer::{Area, DIMENSIONS};
 
 /// A region to read. Indices are those of the whole buffer, and one outside the region panics.
 pub struct View<'a, T> {

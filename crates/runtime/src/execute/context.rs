@@ -12,9 +12,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use khumbu_comm::{Comm, Transfer};
 use khumbu_teams::{Atomic, Pool, Scalar};
 
-use crate::buffer::Area;
-use crate::kernels::Kernels;
-use crate::staging::Twin;
+use crate::declare::staging::Twin;
+use crate::execute::kernels::Kernels;
+use crate::memory::buffer::Area;
 use crate::{Element, Parameter, Region, View, ViewMut};
 
 /// What a body returns: nothing, or a `Result` whose error fails the step.

@@ -1,0 +1,5 @@
+//! Buffers: their handles, their regions, the memory behind them, and views into it.
+
+pub(crate) mod buffer;
+pub(crate) mod storage;
+pub(crate) mod view;
