@@ -2,6 +2,9 @@
 
 mod graphs;
 mod machine;
+mod one_core;
+mod optimum;
+pub mod staged;
 pub mod timing;
 
 use std::path::PathBuf;
@@ -10,6 +13,8 @@ use std::time::Duration;
 
 pub use graphs::{halo, random_graph, spmv};
 pub use machine::Machine;
+pub use one_core::OneCore;
+pub use optimum::best_order;
 
 /// A path in the public reference data. Says that the test is skipped if `KHUMBU_DATA` is unset.
 pub fn data(path: &str) -> Option<PathBuf> {

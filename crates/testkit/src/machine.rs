@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use khumbu_core::{Action, Graph, Kind, Schedule};
+use khumbu_core::{Action, Graph, Interval, Kind, Op, Profile, Schedule};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -30,6 +30,8 @@ struct Gpu<'a> {
     /// For each stream, its actions with the earliest start and the work left of each.
     queues: Vec<VecDeque<(Action, f64, f64)>>,
     events: Vec<Option<f64>>,
+    /// When each device op ran.
+    ran: Vec<Option<Interval>>,
 }
 
 impl Gpu<'_> {
@@ -47,10 +49,14 @@ impl Gpu<'_> {
                     Action::Device { op, .. } if left > 1e-9 => {
                         load += self.machine.kernels[op].1;
                         running.push(stream);
+                        self.ran[op].get_or_insert(Interval { start: self.now * 1e-6, end: 0.0 });
                     }
                     _ => {
                         if let Action::Record { event, .. } = action {
                             self.events[event] = Some(self.now);
+                        }
+                        if let Some(ran) = action.op().and_then(|op| self.ran[op].as_mut()) {
+                            ran.end = self.now * 1e-6;
                         }
                         popped = queue.pop_front().is_some();
                     }
@@ -91,8 +97,27 @@ impl Machine {
         }
     }
 
+    /// Sets the microseconds of each op's work, and of each message. Long kernels fill the GPU.
+    #[must_use]
+    pub fn with_work(mut self, work: impl Fn(&Op) -> f64, transfer: f64) -> Self {
+        const FILLS_THE_GPU: f64 = 50.0;
+        for (index, op) in self.graph.ops().iter().enumerate() {
+            match op.kind {
+                Kind::Device => self.kernels[index] = (work(op), (work(op) / FILLS_THE_GPU).clamp(0.1, 0.9)),
+                _ => self.issue[index] += work(op),
+            }
+        }
+        self.transfer.fill(transfer);
+        self
+    }
+
     /// The seconds that a step of a legal, canonical schedule takes, without noise.
     pub fn seconds(&self, schedule: &Schedule) -> f64 {
+        self.profile(schedule).host.last().map_or(0.0, |last| last.end)
+    }
+
+    /// When each action of such a schedule runs.
+    pub fn profile(&self, schedule: &Schedule) -> Profile {
         let ops = self.graph.ops();
         let mut posts = vec![0; self.transfer.len()];
         let channel_of = |op: usize, kind| ops[op].channel.filter(|_| ops[op].kind == kind);
@@ -102,9 +127,12 @@ impl Machine {
             .filter_map(|action| channel_of(action.op()?, Kind::Post))
             .for_each(|channel| posts[channel] += 1);
         let queues = vec![VecDeque::new(); schedule.streams()];
-        let mut gpu = Gpu { machine: self, now: 0.0, queues, events: vec![None; schedule.actions.len()] };
+        let (events, ran) = (vec![None; schedule.actions.len()], vec![None; ops.len()]);
+        let mut gpu = Gpu { machine: self, now: 0.0, queues, events, ran };
+        let mut profile = Profile::default();
         let (mut host, mut link, mut arrivals) = (0.0f64, 0.0f64, vec![0.0; posts.len()]);
         for &action in &schedule.actions {
+            let start = host;
             host += action.op().map_or(self.sync, |op| self.issue[op]);
             match action {
                 Action::Host { op } => {
@@ -131,7 +159,9 @@ impl Machine {
                     gpu.queues[stream].push_back((action, host, 0.0));
                 }
             }
+            profile.host.push(Interval { start: start * 1e-6, end: host * 1e-6 });
         }
-        host * 1e-6
+        profile.device = schedule.actions.iter().map(|action| gpu.ran[action.op()?]).collect();
+        profile
     }
 }

@@ -3,6 +3,7 @@
 mod features;
 mod fit;
 mod timeline;
+mod timings;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use rand_distr::StandardNormal;
 use features::{Features, Signs};
 use fit::{Problem, Scatter};
 use timeline::{Clocks, Noting, Plain, Timeline};
+pub(crate) use timings::Timings;
 
 /// The deviation of a cost's logarithm before any trial: if it is a guess, and if it was profiled.
 const GUESSED: f64 = 1.2;

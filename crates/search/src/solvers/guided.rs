@@ -1,9 +1,10 @@
 //! Search guided by the timeline model.
 //!
-//! After a few random trials, each proposal fits the model to a freshly drawn prior and takes the
+//! The first proposals are list schedules, which need no model. After those, each proposal fits the model to a freshly drawn prior and takes the
 //! unmeasured schedule that it predicts fastest. The draw is what explores: costs that the trials
 //! have not pinned down come out differently each time, as in Thompson sampling.
 
+use std::cell::OnceCell;
 use std::hash::{BuildHasher, Hash};
 
 use khumbu_core::{Process, Profile, Schedule, Walk};
@@ -11,6 +12,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::openings::Openings;
 use super::{Goal, Random, Solver, anneal};
 use crate::model::{Fitter, Model, Scratch};
 
@@ -35,9 +37,13 @@ const JUDGED: usize = 12;
 pub struct Guided<P: Process> {
     random: Random<P>,
     goal: Goal,
+    openings: Option<Openings>,
+    /// The latest opening. It counts neither for nor against the model.
+    opening: Option<u64>,
     fitter: Fitter,
     /// Every schedule, in a space small enough.
-    listed: Option<Vec<Schedule>>,
+    listed: OnceCell<Option<Vec<Schedule>>>,
+    walk: Option<Walk<P>>,
     /// Failed trials count as twice the slowest, so that the model steers away from them.
     trials: Vec<(Schedule, f64)>,
     slowest: f64,
@@ -60,13 +66,11 @@ fn order_of(schedule: &Schedule) -> u64 {
 impl<P: Process + Clone> Guided<P> {
     /// Starts a search of `process` for its fastest schedule.
     pub fn new(process: P, seed: u64) -> Self {
-        let mut room = process.space().map_or(usize::MAX, |_| LISTED_ACTIONS);
-        let fits = |schedule: Schedule| {
-            room = room.checked_sub(schedule.actions.len() + 1)?;
-            Some(schedule)
-        };
         Self {
-            listed: Walk::new(process.clone()).map(fits).collect(),
+            listed: OnceCell::new(),
+            walk: Some(Walk::new(process.clone())),
+            openings: process.space().map(Openings::new),
+            opening: None,
             fitter: Fitter::new(process.graph()),
             random: Random::new(process, seed),
             goal: Goal::Speed,
@@ -128,7 +132,12 @@ impl<P: Process> Guided<P> {
             true => f64::INFINITY,
             false => repeat * self.orders.get(&order_of(schedule)).map_or(0.0, |&count| count as f64),
         };
-        if let Some(listed) = &self.listed {
+        let mut room = process.space().map_or(usize::MAX, |_| LISTED_ACTIONS);
+        let fits = |schedule: Schedule| {
+            room = room.checked_sub(schedule.actions.len() + 1)?;
+            Some(schedule)
+        };
+        if let Some(listed) = self.listed.get_or_init(|| self.walk.take()?.map(fits).collect()) {
             let mut scored: Vec<_> =
                 listed.iter().map(|schedule| (model.log_time(schedule, &mut scratch), schedule)).collect();
             scored.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -165,6 +174,12 @@ impl<P: Process> Guided<P> {
 
 impl<P: Process> Solver for Guided<P> {
     fn propose(&mut self) -> Option<Schedule> {
+        if let (Goal::Speed, Some(openings)) = (self.goal, &mut self.openings)
+            && let Some(opening) = openings.find(|opening| self.random.seen.insert(opening.fingerprint()))
+        {
+            self.opening = Some(opening.fingerprint());
+            return Some(opening);
+        }
         let pick = match self.goal {
             _ if self.trials.len() < RANDOM_TRIALS => None,
             // A distrusted model gets an occasional pick, with which to earn trust back.
@@ -187,6 +202,7 @@ impl<P: Process> Solver for Guided<P> {
         let repeats = self.orders.entry(order_of(&schedule)).or_default();
         match self.pick.take_if(|pick| *pick == schedule.fingerprint()) {
             Some(_) => self.picked.extend((*repeats == 0).then_some(seconds)),
+            None if self.opening == Some(schedule.fingerprint()) => {}
             None => self.unpicked.push(seconds),
         }
         *repeats += 1;
@@ -194,6 +210,9 @@ impl<P: Process> Solver for Guided<P> {
     }
 
     fn hint(&mut self, schedule: &Schedule, profiles: &[Profile]) {
+        if let Some(openings) = &mut self.openings {
+            openings.hint(schedule, profiles);
+        }
         self.fitter.hint(schedule, profiles);
     }
 }

@@ -2,7 +2,9 @@
 
 mod anneal;
 mod guided;
+mod list;
 mod mcts;
+mod openings;
 mod simple;
 mod strategy;
 

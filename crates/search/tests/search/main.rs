@@ -1,4 +1,5 @@
 //! Tests of the solvers, and of the statistics above an evaluator.
 
 mod solvers;
+mod staged;
 mod statistics;

@@ -1,0 +1,93 @@
+//! The first schedules of a search: what an expert would try, having seen the baseline's profile.
+//!
+//! Each is a [list schedule](super::list). They differ in how they use streams, and in which
+//! alternatives they take. The likeliest to win comes first, since a short tuning may try no other.
+
+use std::collections::VecDeque;
+
+use khumbu_core::{Dag, Kind, Process, Profile, Schedule, Space};
+
+use super::list::{self, Durations, Style};
+use crate::model::Timings;
+
+/// Openings go through this many alternatives of the choices, and leave any others to the model.
+const ALTERNATIVES: usize = 4;
+/// Without a profile, every kernel and host op is taken to last this long, in seconds.
+const GUESSED_WORK: f64 = 1e-5;
+/// A message that was not timed is taken to last as long as this many of those, so that it is worth hiding.
+const GUESSED_TRANSFER: f64 = 3.0 * GUESSED_WORK;
+
+/// One opening, before it is worked out.
+#[derive(Clone, Copy)]
+struct Recipe {
+    /// How far along its list of alternatives each choice moves from the baseline's.
+    shift: usize,
+    style: Style,
+}
+
+/// An iterator over a space's openings. Some may be equal.
+pub(super) struct Openings {
+    space: Space,
+    recipes: VecDeque<Recipe>,
+    /// The baseline's choices.
+    choices: Vec<Option<usize>>,
+    timings: Timings,
+}
+
+impl Openings {
+    pub fn new(space: &Space) -> Self {
+        let graph = space.graph();
+        let one_stream = Style { streams: 1, serial: space.cores().is_some(), patient: false };
+        let all_streams = Style { streams: space.streams(), serial: false, patient: false };
+        // Streams on a CPU divide its cores among them, so one stream is the safer guess there.
+        let (first, second) = if one_stream.serial { (one_stream, all_streams) } else { (all_streams, one_stream) };
+
+        let choices = (0..graph.choices().len()).filter(|&choice| !graph.choices()[choice].is_parameter);
+        let most = choices.map(|choice| space.values(choice).len()).max().unwrap_or(1);
+        let mut recipes: VecDeque<_> =
+            (0..most.min(ALTERNATIVES)).map(|shift| Recipe { shift, style: first }).collect();
+        recipes.extend([Style { patient: true, ..first }, second].map(|style| Recipe { shift: 0, style }));
+        Self { space: space.clone(), recipes, choices: vec![None; graph.choices().len()], timings: Timings::new(graph) }
+    }
+
+    /// Takes the baseline and its profiles.
+    pub fn hint(&mut self, schedule: &Schedule, profiles: &[Profile]) {
+        self.choices.clone_from(&schedule.choices);
+        self.timings = Timings::read(self.space.graph(), schedule, profiles);
+    }
+
+    fn choices(&self, shift: usize) -> Vec<Option<usize>> {
+        let graph = self.space.graph();
+        graph.choose(|choice| {
+            let values = self.space.values(choice);
+            let own = values.iter().position(|&value| Some(value) == self.choices[choice]).unwrap_or(0);
+            let shift = if graph.choices()[choice].is_parameter { 0 } else { shift };
+            values[(own + shift) % values.len()]
+        })
+    }
+
+    fn durations(&self, dag: &Dag) -> Durations {
+        let ops = self.space.graph().ops();
+        let mut durations = Durations { work: vec![0.0; ops.len()], transfer: vec![0.0; ops.len()] };
+        for &op in dag.ops() {
+            match ops[op].kind {
+                Kind::Wait => durations.transfer[op] = self.timings.transfer[op].unwrap_or(GUESSED_TRANSFER),
+                Kind::Post => durations.work[op] = self.timings.work[op].unwrap_or(0.0),
+                _ => durations.work[op] = self.timings.work[op].unwrap_or(GUESSED_WORK),
+            }
+        }
+        durations
+    }
+}
+
+impl Iterator for Openings {
+    type Item = Schedule;
+
+    fn next(&mut self) -> Option<Schedule> {
+        let Recipe { shift, style } = self.recipes.pop_front()?;
+        let (graph, choices) = (self.space.graph(), self.choices(shift));
+        let dag = graph.dag(&choices);
+        let order = list::order(graph, &dag, &self.durations(&dag), style);
+        Some(graph.place(choices, &order).canonical())
+    }
+}
