@@ -29,7 +29,8 @@ pub struct Orders {
 }
 
 impl Space {
-    /// Counts the schedules without their syncs and priorities, up to renaming of streams, over all choices.
+    /// Counts the schedules without their syncs and priorities, up to renaming of streams, over all choices
+    /// that meet the constraints.
     pub fn orders(&self) -> Orders {
         let exact = self.count(&mut vec![None; self.graph().choices().len()], &mut { WORK });
         Orders { exact: exact.is_some(), count: exact.map_or_else(|| self.estimate(), |count| count.to_string()) }
@@ -39,13 +40,15 @@ impl Space {
         let graph = self.graph();
         let (mut factor, before) = (BigUint::one(), made.clone());
         let total = loop {
-            let Some(choice) = graph.open_choice(made) else {
+            // Parameters are chosen last, and change no edge.
+            let Some(choice) = graph.open_choice(made).filter(|&choice| !graph.choices()[choice].is_parameter) else {
+                factor *= self.combinations(made, work)?;
                 *work = work.checked_sub(100 * graph.ops().len())?;
                 let dag = graph.dag(made);
                 break topological_orders(&dag, work)? * partitions(devices(graph, &dag), self.streams());
             };
             let values = self.values(choice);
-            if graph.choices()[choice].is_parameter || interchangeable(graph, choice) {
+            if interchangeable(graph, choice) {
                 made[choice] = Some(0);
                 factor *= values.len();
                 continue;
@@ -67,8 +70,7 @@ impl Space {
         let mut logs = Vec::new();
         for _ in 0..variants {
             let mut log = 0.0;
-            let made = graph.choose(|choice| {
-                let values = self.values(choice);
+            let made = self.choose(|_, values| {
                 log += (values.len() as f64).log10();
                 values[rng.random_range(0..values.len())]
             });

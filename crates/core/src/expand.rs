@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::constraints::{self, Constraint};
 use crate::graph::{Guard, Node, Tables};
 use crate::{Access, Choice, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec, did_you_mean};
 
@@ -53,7 +54,7 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
         choice_names: FxHashSet::default(),
         visible: Vec::new(),
     };
-    expander.graph(&root.parameters, &root.ops, &[], &Scope::default())?;
+    expander.whole_graph(root, &[], &Scope::default())?;
     if expander.tables.ops.is_empty() {
         return Err(GraphError::new(&[], format!("graph {:?} has no ops; add one", root.name)));
     }
@@ -110,17 +111,26 @@ fn check_keys(op: &OpSpec, name: &str, place: &[Key]) -> Result<()> {
 }
 
 impl<'a> Expander<'a> {
-    fn graph(
-        &mut self,
-        parameters: &'a [Parameter],
-        ops: &'a [OpSpec],
-        place: &[Key],
-        scope: &Scope<'a>,
-    ) -> Result<Vec<Item>> {
+    /// Expands a graph that may have parameters and constraints of its own.
+    fn whole_graph(&mut self, spec: &'a Spec, place: &[Key], scope: &Scope<'a>) -> Result<Vec<Item>> {
         let outer = self.visible.len();
-        for (index, parameter) in parameters.iter().enumerate() {
+        for (index, parameter) in spec.parameters.iter().enumerate() {
             self.parameter(parameter, &item(place, "parameter", index), scope)?;
         }
+        for (index, text) in spec.constraints.iter().enumerate() {
+            let constraint = Constraint::new(text, &self.visible, &self.tables.choices)
+                .map_err(|fault| GraphError::new(&item(place, "constraints", index), fault))?;
+            self.tables.constraints.push(constraint);
+        }
+        if !spec.constraints.is_empty() {
+            constraints::check_defaults(&self.tables, place)?;
+        }
+        let items = self.graph(&spec.ops, place, scope)?;
+        self.visible.truncate(outer);
+        Ok(items)
+    }
+
+    fn graph(&mut self, ops: &'a [OpSpec], place: &[Key], scope: &Scope<'a>) -> Result<Vec<Item>> {
         let names = by_name(ops, place, "op")?;
         let mut items = Vec::new();
         for (index, op) in ops.iter().enumerate() {
@@ -153,7 +163,6 @@ impl<'a> Expander<'a> {
                 format!("post {:?} has no wait; add an op with kind = \"wait\" and for = {own_name:?}", post.name);
             return Err(GraphError::new(&post.place, fault));
         }
-        self.visible.truncate(outer);
         Ok(items)
     }
 
@@ -295,7 +304,7 @@ impl<'a> Expander<'a> {
     fn compound(&mut self, op: &'a OpSpec, name: &str, place: &[Key], mut scope: Scope<'a>) -> Result<Vec<Item>> {
         scope.prefix = format!("{name}/");
         scope.binds.push(&op.bind);
-        let Some(wanted) = &op.graph else { return self.graph(&[], &op.ops, place, &scope) };
+        let Some(wanted) = &op.graph else { return self.graph(&op.ops, place, &scope) };
         if !op.ops.is_empty() {
             return Err(GraphError::at(
                 place,
@@ -312,7 +321,7 @@ impl<'a> Expander<'a> {
                 format!("compound {name:?} uses graph {wanted:?}, which does not exist{hint}"),
             ));
         };
-        self.graph(&graphs[index].parameters, &graphs[index].ops, &item(&[], "graph", index), &scope)
+        self.whole_graph(&graphs[index], &item(&[], "graph", index), &scope)
     }
 
     fn leaf(&mut self, op: &OpSpec, name: String, place: &[Key], scope: &Scope) -> Result<()> {

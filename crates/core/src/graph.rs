@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
+use crate::constraints::Constraint;
 use crate::{Access, Dag, GraphError, Key, Kind, Spec, Value, expand};
 
 /// The alternative, as (choice, index), that must be taken for something to exist.
@@ -65,6 +66,7 @@ pub(crate) enum Node {
 pub(crate) struct Tables {
     pub ops: Vec<Op>,
     pub choices: Vec<Choice>,
+    pub constraints: Vec<Constraint>,
     pub channels: Vec<String>,
     pub groups: Vec<(String, Vec<Key>)>,
     pub links: Vec<(Node, Node, Guard)>,
@@ -90,6 +92,10 @@ impl Graph {
         let tables = expand::expand(&spec)?;
         Dag::build(&tables, None)?;
         Ok(Self(Arc::new(Shared { spec, tables, dags: Mutex::default() })))
+    }
+
+    pub(crate) fn tables(&self) -> &Tables {
+        &self.0.tables
     }
 
     /// What the graph was made from.
@@ -130,14 +136,17 @@ impl Graph {
     pub(crate) fn open_choice(&self, made: &[Option<usize>]) -> Option<usize> {
         let open = |parameters: bool| {
             self.choices().iter().enumerate().position(|(index, choice)| {
-                let read = || choice.readers.iter().any(|&op| holds(self.ops()[op].alternative, made));
-                made[index].is_none()
-                    && choice.is_parameter == parameters
-                    && holds(choice.guard, made)
-                    && (choice.readers.is_empty() || read())
+                made[index].is_none() && choice.is_parameter == parameters && self.arises(index, made)
             })
         };
         open(false).or_else(|| open(true))
+    }
+
+    /// Whether the alternatives taken so far give a choice any effect.
+    pub(crate) fn arises(&self, choice: usize, made: &[Option<usize>]) -> bool {
+        let choice = &self.choices()[choice];
+        let is_read = || choice.readers.iter().any(|&op| holds(self.ops()[op].alternative, made));
+        holds(choice.guard, made) && (choice.readers.is_empty() || is_read())
     }
 
     /// A full set of choices. `pick` is asked, for each choice that needs one, for a value's index.
@@ -171,7 +180,7 @@ impl Graph {
         Dag::build(&self.0.tables, None).expect("checked when the graph was made")
     }
 
-    /// A line for each op, choice and edge. Graphs with equal outlines have the same schedules.
+    /// A line for each op, choice, constraint and edge. Graphs with equal outlines have the same schedules.
     pub fn outline(&self) -> Vec<String> {
         let ops = self.ops().iter().enumerate().map(|(index, op)| {
             let channel = op.channel.map(|channel| format!(" on channel {:?}", self.channels()[channel]));
@@ -184,7 +193,9 @@ impl Graph {
         let all = self.all_alternatives();
         let edges =
             all.edges().iter().map(|edge| format!("edge {:?} -> {:?}", self.label(edge.from), self.label(edge.to)));
-        ops.chain(choices).chain(edges).collect()
+        let constraints =
+            self.tables().constraints.iter().map(|constraint| format!("constraint {:?}", constraint.text));
+        ops.chain(choices).chain(constraints).chain(edges).collect()
     }
 
     /// The first line of the [outlines](Graph::outline) that differs: this graph's, and the other's.

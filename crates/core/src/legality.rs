@@ -13,13 +13,17 @@ macro_rules! refuse {
 }
 
 impl Graph {
-    /// Checks that `schedule` issues each op once, records each event once and before its waits,
+    /// Checks that `schedule` meets the constraints, issues each op once, records each event once and before its waits,
     /// orders every edge by happens-before, and ends with the host after every op.
     ///
     /// # Errors
     /// With the first fault, such as the edge that is not covered.
     pub fn check(&self, schedule: &Schedule) -> Result<(), Illegal> {
         self.check_choices(&schedule.choices)?;
+        if let Some(constraint) = self.broken_constraint(&schedule.choices) {
+            let values = constraint.describe(self.choices(), &schedule.choices);
+            refuse!("the schedule breaks constraint {:?} with {values}", constraint.text);
+        }
         let dag = self.dag(&schedule.choices);
         let name = |op: usize| &self.ops()[op].name;
         let none = FixedBitSet::with_capacity(self.ops().len());

@@ -24,6 +24,7 @@
 //! ```
 
 mod access;
+mod constraints;
 mod count;
 mod dag;
 mod dot;

@@ -14,6 +14,9 @@ use crate::Access;
 pub struct Spec {
     /// The graph's name.
     pub name: String,
+    /// Conditions on its parameters that every schedule meets, written as in C: `x * y <= 1024`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constraints: Vec<String>,
     /// Its parameters.
     #[serde(rename = "parameter", default, skip_serializing_if = "Vec::is_empty")]
     pub parameters: Vec<Parameter>,

@@ -27,18 +27,22 @@ pub fn check(step: &mut Step) -> Result<Vec<String>, Error> {
     let saved = Saved::of(step, buffers)?;
     let start = Saved(saved.0.iter().map(|(buffer, bytes)| (*buffer, jittered(step, *buffer, bytes))).collect());
 
-    // One variant for each alternative and each value that it reads, with first values for all else.
+    // One variant for each alternative and each value that it reads, with first values for all else
+    // as far as the constraints allow.
+    let space = khumbu_core::Space::new(&graph, 1)?;
     let variant = |alternative: Option<(usize, usize)>, value: Option<(usize, usize)>| {
         let outer = |&(choice, _): &(usize, usize)| graph.choices()[choice].within();
         let path: Vec<_> = std::iter::successors(alternative, outer).chain(value).collect();
-        graph.choose(|choice| path.iter().find(|made| made.0 == choice).map_or(0, |made| made.1))
+        let choices = graph.choose(|choice| path.iter().find(|made| made.0 == choice).map_or(0, |made| made.1));
+        space.repair(&choices, value.map(|(parameter, _)| parameter).as_slice())
     };
     let mut variants = BTreeSet::new();
     for op in graph.ops() {
         let values =
             |&choice: &usize| (1..graph.choices()[choice].values.len()).map(move |value| Some((choice, value)));
-        variants
-            .extend(op.parameters.iter().flat_map(values).chain([None]).map(|value| variant(op.alternative, value)));
+        variants.extend(
+            op.parameters.iter().flat_map(values).chain([None]).filter_map(|value| variant(op.alternative, value)),
+        );
     }
     let mut mistakes = Vec::new();
     let examined = variants.into_iter().try_for_each(|choices| {
