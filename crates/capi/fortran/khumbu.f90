@@ -6,7 +6,7 @@ module khumbu
   use khumbu_bindings
   implicit none
   private
-  public :: khumbu_ranks, khumbu_body, khumbu_error
+  public :: khumbu_ranks, khumbu_body, khumbu_error, khumbu_threads
 
   integer, parameter, public :: KHUMBU_OK = 0, KHUMBU_FAILED = 1, KHUMBU_BAD_INPUT = 2
   integer, parameter, public :: KHUMBU_HOST_DEVICE = 0, KHUMBU_CUDA_DEVICE = 1
@@ -24,9 +24,13 @@ module khumbu
       import
       type(khumbu_op), intent(inout) :: op
     end subroutine
+    subroutine khumbu_whole_step()
+    end subroutine
   end interface
 
+  ! One of `body` and `step` is set.
   type :: kept_body
+    procedure(khumbu_whole_step), pointer, nopass :: step => null()
     procedure(khumbu_body), pointer, nopass :: body => null()
     type(kept_body), pointer :: next => null()
   end type
@@ -53,7 +57,7 @@ module khumbu
     procedure :: tune_online => do_tune_online, adopt_stream => do_adopt_stream, start_after => do_start_after
     procedure :: output => do_output, parameter => do_parameter, rebind => do_rebind
     procedure :: rebind_at => do_rebind_at, is_settled => do_is_settled, verdict => do_verdict
-    procedure :: figure => do_figure
+    procedure :: figure => do_figure, original => do_original
     procedure, private :: buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
     ! The array must be contiguous, and have the attribute `target` or `pointer`. It keeps its bounds.
     generic :: buffer => buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
@@ -126,7 +130,11 @@ contains
     call c_f_pointer(user, kept)
     op%stream = stream
     op%tag = tag
-    call kept%body(op)
+    if (associated(kept%step)) then
+      call kept%step()
+    else
+      call kept%body(op)
+    end if
     run_body = KHUMBU_OK
     if (allocated(op%failure)) run_body = c_fail(op%failure // c_null_char)
   end function
@@ -268,6 +276,19 @@ contains
     integer, intent(out), optional :: stat
     call keep(self, body)
     call settle(c_wait(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  ! The step takes no arguments.
+  subroutine do_original(self, step, stat)
+    class(khumbu_program), intent(inout) :: self
+    procedure(khumbu_whole_step) :: step
+    integer, intent(out), optional :: stat
+    type(kept_body), pointer :: kept
+    allocate (kept)
+    kept%step => step
+    kept%next => self%bodies
+    self%bodies => kept
+    call settle(c_original(self%handle, c_funloc(run_body), c_loc(self%bodies)), stat)
   end subroutine
 
   subroutine do_on_reset(self, body, stat)

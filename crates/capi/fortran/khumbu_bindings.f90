@@ -63,6 +63,7 @@ module khumbu_bindings
   procedure(with_count), bind(c, name="khumbu_tune_online") :: c_tune_online
   procedure(with_stream), bind(c, name="khumbu_adopt_stream") :: c_adopt_stream
   procedure(with_stream), bind(c, name="khumbu_start_after") :: c_start_after
+  procedure(with_hook), bind(c, name="khumbu_original") :: c_original
   procedure(with_hook), bind(c, name="khumbu_on_reset") :: c_on_reset
   procedure(with_hook), bind(c, name="khumbu_verify") :: c_verify
   procedure(with_op), bind(c, name="khumbu_device") :: c_device
@@ -72,6 +73,9 @@ module khumbu_bindings
 
   interface
     type(c_ptr) function c_error() bind(c, name="khumbu_error")
+      import
+    end function
+    integer(c_int) function khumbu_threads() bind(c, name="khumbu_threads")
       import
     end function
     integer(c_int) function c_fail(cause) bind(c, name="khumbu_fail")

@@ -78,6 +78,10 @@ const char *khumbu_error(void);
 // Gives the cause of a failure, in a callback: `return khumbu_fail("the mesh is tangled");`
 int khumbu_fail(const char *cause);
 
+// How many threads the calling op may use, as in `#pragma omp parallel for num_threads(khumbu_threads())`.
+// Device ops on streams that run side by side share the rank's threads. Any other caller gets them all.
+int khumbu_threads(void);
+
 // Collective: makes an empty program in `*program`, on `KHUMBU_HOST` or `KHUMBU_CUDA`. It takes over
 // `ranks`, which `khumbu_mpi` gives. If that is null, there is one rank.
 int khumbu_create(khumbu_program **program, const char *name, const khumbu_ranks *ranks, int device);
@@ -137,6 +141,11 @@ int khumbu_output(khumbu_program *program, const char *name, int rewritten);
 // Without one it is the order of declaration, on one stream.
 int khumbu_baseline(khumbu_program *program, const char *order);
 
+// Registers the step as your code has it today. It does one whole step on the program's buffers, and gets a
+// null stream and the tag -1. It gives the result that schedules must match and the time that they must beat,
+// and `khumbu_step` calls it for as long as no schedule has been shown to be faster.
+int khumbu_original(khumbu_program *program, khumbu_callback callback, void *user);
+
 // Sets untimed code that resets state outside the buffers. Tuning restores the buffers itself.
 int khumbu_on_reset(khumbu_program *program, khumbu_callback callback, void *user);
 
@@ -168,7 +177,7 @@ int khumbu_load(khumbu_program *program, const char *path);
 int khumbu_check(khumbu_program *program);
 
 // Collective: runs one step, and returns when all its ops are done. Until a tuning or a load, it runs
-// the baseline. If an op that communicates fails, all ranks are aborted.
+// the original, or the baseline if there is none. If an op that communicates fails, all ranks are aborted.
 int khumbu_step(khumbu_program *program);
 
 // Makes the next step start after the work that is now on a `cudaStream_t`. It is collective if the

@@ -31,6 +31,9 @@ struct Op {
     int tag;
 };
 
+// How many threads the calling op may use.
+inline int threads() { return khumbu_threads(); }
+
 class Program {
     using Text = const std::string &;
 
@@ -62,6 +65,7 @@ class Program {
     void equivalent(Text name) { ok(khumbu_equivalent(get(), name.c_str())); }
     void output(Text name, bool rewritten = false) { ok(khumbu_output(get(), name.c_str(), rewritten)); }
     void baseline(Text order) { ok(khumbu_baseline(get(), order.c_str())); }
+    template <class F> void original(F step) { ok(khumbu_original(get(), call, keep(std::move(step)))); }
     template <class F> void on_reset(F body) { ok(khumbu_on_reset(get(), call, keep(std::move(body)))); }
     // The result is wrong if `body` throws, or returns false.
     template <class F> void verify(F body) {

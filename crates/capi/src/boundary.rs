@@ -48,6 +48,13 @@ pub unsafe extern "C" fn khumbu_fail(cause: *const c_char) -> c_int {
     KHUMBU_FAILED
 }
 
+/// How many threads the calling op may use, as in `#pragma omp parallel for num_threads(khumbu_threads())`.
+/// Device ops on streams that run side by side share the rank's threads. Any other caller gets them all.
+#[unsafe(no_mangle)]
+pub extern "C" fn khumbu_threads() -> c_int {
+    c_int::try_from(khumbu_front::threads()).unwrap_or(c_int::MAX)
+}
+
 pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

@@ -273,6 +273,23 @@ pub unsafe extern "C" fn khumbu_baseline(program: Option<&khumbu_program>, order
     declaring(program, |session| session.baseline(unsafe { text(order, "the baseline") }?))
 }
 
+/// Registers the step as your code has it today. It does one whole step on the program's buffers, and gets a
+/// null stream and the tag -1. It gives the result that schedules must match and the time that they must beat,
+/// and `khumbu_step` calls it for as long as no schedule has been shown to be faster.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_original(
+    program: Option<&khumbu_program>,
+    callback: khumbu_callback,
+    user: *mut c_void,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    let step = unsafe { closure(callback, user) }.ok_or_else(|| null("the callback"));
+    declaring(program, |session| {
+        let step = step?;
+        session.hook(|program| program.original(move |_| step(null_mut(), -1)))
+    })
+}
+
 /// Sets untimed code that resets state outside the buffers. Tuning restores the buffers itself.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_on_reset(

@@ -52,7 +52,7 @@ pub extern "C" fn khumbu_check(program: Option<&khumbu_program>) -> c_int {
 }
 
 /// Collective: runs one step, and returns when all its ops are done. Until a tuning or a load, it runs
-/// the baseline. If an op that communicates fails, all ranks are aborted.
+/// the original, or the baseline if there is none. If an op that communicates fails, all ranks are aborted.
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_step(program: Option<&khumbu_program>) -> c_int {
     with(program, Session::step)

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Action, Graph, Illegal, MAX_STREAMS, Schedule, Value, did_you_mean};
 
-const FORMAT: u32 = 1;
-
 /// A schedule in its JSON form. [`Graph::name`] makes one, and [`Graph::resolve`] reads one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NamedSchedule {
     #[serde(default)]
     format: Format,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    original: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     choices: BTreeMap<String, Value>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -21,23 +21,33 @@ pub struct NamedSchedule {
     actions: Vec<NamedAction>,
 }
 
+/// A schedule is written in the oldest format that holds it, so that older releases read all that they can.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
-struct Format;
+enum Format {
+    #[default]
+    First = 1,
+    /// It adds `original`, which a reader of the first format would pass over.
+    Second = 2,
+}
 
 impl TryFrom<u32> for Format {
     type Error = String;
 
     fn try_from(format: u32) -> Result<Self, String> {
-        let unknown =
-            || format!("the schedule has format {format}, but this Khumbu reads format {FORMAT}; use a newer one");
-        (format == FORMAT).then_some(Self).ok_or_else(unknown)
+        match format {
+            1 => Ok(Self::First),
+            2 => Ok(Self::Second),
+            _ => {
+                Err(format!("the schedule has format {format}, but this Khumbu reads formats 1 and 2; use a newer one"))
+            }
+        }
     }
 }
 
 impl From<Format> for u32 {
-    fn from(_: Format) -> Self {
-        FORMAT
+    fn from(format: Format) -> Self {
+        format as Self
     }
 }
 
@@ -73,7 +83,13 @@ impl Graph {
             named
         };
         let high_priority = (0..MAX_STREAMS).filter(|&stream| schedule.is_urgent(stream)).collect();
-        NamedSchedule { format: Format, choices, high_priority, actions: schedule.actions.iter().map(name).collect() }
+        NamedSchedule {
+            format: if schedule.original { Format::Second } else { Format::First },
+            original: schedule.original,
+            choices,
+            high_priority,
+            actions: schedule.actions.iter().map(name).collect(),
+        }
     }
 
     /// Looks up a schedule's names, and checks that it is legal.
@@ -107,6 +123,7 @@ impl Graph {
         };
         let mut schedule =
             Schedule::new(choices, named.actions.iter().enumerate().map(resolve).collect::<Result<_, _>>()?);
+        schedule.original = named.original;
         self.check(&schedule)?;
         for &stream in &named.high_priority {
             if stream >= schedule.streams() {

@@ -92,6 +92,12 @@ pub struct Profile {
     pub host: Vec<Interval>,
     /// For each action, when its stream ran it, if it is a device op.
     pub device: Vec<Option<Interval>>,
+    /// The CPU cores that the rank's streams share with the host. `None` on a GPU, or if it is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cores: Option<usize>,
+    /// The actions whose ops spend most of their time off the CPU, and so need no core.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sleeping: Vec<usize>,
 }
 
 /// How a run ended.

@@ -405,6 +405,7 @@ impl Process for Space {
             choices: state.choices.clone(),
             actions: state.partial.actions(),
             high_priority: state.high_priority,
+            original: false,
         }
     }
 

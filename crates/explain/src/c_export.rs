@@ -113,9 +113,13 @@ pub fn to_c(run: &Run) -> Option<String> {
     };
     let (title, constants, guard) =
         (literal(title), constants(graph, &schedule, &name), format!("KHUMBU_EXPORT_{}", name.to_uppercase()));
+    let caution = match schedule.original {
+        true => "/* No schedule beat the program's original step, so keep that. This is the declared order. */\n",
+        false => "",
+    };
     Some(format!(
         "/* The best schedule of {title}, exported by Khumbu. */
-#ifndef {guard}
+{caution}#ifndef {guard}
 #define {guard}
 
 {include}{constants}/* An op returns 0 on success. A device op only enqueues on its cudaStream_t. The tag is its channel's, or -1. */

@@ -22,3 +22,9 @@ pub use rules::{Class, Rule, Rules};
 pub use words::changes;
 pub use words::verdict;
 pub use worth::Worth;
+
+/// The index, schedule and seconds of each trial that ran a schedule. The time of a program's original
+/// step says nothing about the actions that stand in for it.
+fn scheduled(run: &khumbu_core::Run) -> impl Iterator<Item = (usize, &khumbu_core::Schedule, f64)> {
+    run.timed().filter(|(_, schedule, _)| !schedule.original)
+}

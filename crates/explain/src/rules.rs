@@ -171,7 +171,8 @@ impl Rules {
     /// The rules of a run's successful trials, or `None` if it has none.
     pub fn of(run: &Run) -> Option<Self> {
         let (graph, mut rng) = (&run.graph, SmallRng::seed_from_u64(0));
-        let mut all: Vec<(&Schedule, f64)> = run.timed().map(|(_, schedule, seconds)| (schedule, seconds)).collect();
+        let mut all: Vec<(&Schedule, f64)> =
+            crate::scheduled(run).map(|(_, schedule, seconds)| (schedule, seconds)).collect();
         all.first()?;
         all.shuffle(&mut rng);
         let trials: Vec<_> =

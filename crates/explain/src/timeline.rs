@@ -25,7 +25,9 @@ impl<'a> Timelines<'a> {
     }
 
     pub fn of(&self, trial: usize) -> Option<Timeline<'a>> {
-        let (run, schedule) = (self.run, &self.run.trials[trial].schedule);
+        // The original step cannot be looked into. The trial after it is the same work in the declared order.
+        let trial = if self.run.trials[trial].schedule.original { trial + 1 } else { trial };
+        let (run, schedule) = (self.run, &self.run.trials.get(trial)?.schedule);
         if let Some(profiles) = run
             .summary
             .as_ref()
@@ -34,7 +36,7 @@ impl<'a> Timelines<'a> {
         {
             return Some(Timeline { schedule, profiles: profiles.clone(), measured: true });
         }
-        let spread = run.timed().step_by(run.trials.len().div_ceil(150));
+        let spread = crate::scheduled(run).step_by(run.trials.len().div_ceil(150));
         let model = self.model.get_or_init(|| {
             Model::fit(
                 &run.graph,

@@ -13,6 +13,15 @@ pub fn verdict(run: &Run) -> String {
     })
 }
 
+/// What the run's speed-up is against. Only the original step is the user's own code.
+fn baseline(run: &Run) -> String {
+    match run.provenance.options.get("baseline") {
+        _ if run.trials[0].schedule.original => "the program's original step".into(),
+        Some(origin) => format!("the baseline ({origin})"),
+        None => "the baseline".into(),
+    }
+}
+
 fn finding(run: &Run) -> String {
     let Some(best) = run.best() else { return "No schedule has been measured successfully.".into() };
     let fastest = format_seconds(run.trials[best].seconds().unwrap_or_default());
@@ -30,17 +39,18 @@ fn finding(run: &Run) -> String {
         return format!("The fastest trial takes {fastest} a step. No race has confirmed it, because {reason}.");
     };
     let [low, high] = verdict.speedup_interval;
+    let baseline = baseline(run);
     match verdict.rounds.len() {
         _ if verdict.significant => format!(
-            "The best schedule is {:.3}× as fast as the baseline (95% interval {low:.3} to {high:.3}).{}",
+            "The best schedule is {:.3}× as fast as {baseline} (95% interval {low:.3} to {high:.3}).{}",
             verdict.speedup,
             summary
                 .and_then(|summary| summary.break_even)
                 .map(|step| format!(" The tuning breaks even at step {step}."))
                 .unwrap_or_default()
         ),
-        1 => "No other schedule finished the race, so the baseline is kept.".into(),
-        _ => format!("The gain is within noise (95% interval {low:.3} to {high:.3}), so the baseline is kept."),
+        1 => format!("No other schedule finished the race, so {baseline} is kept."),
+        _ => format!("The gain is within noise (95% interval {low:.3} to {high:.3}), so {baseline} is kept."),
     }
 }
 

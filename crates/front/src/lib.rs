@@ -9,6 +9,6 @@ mod settings;
 pub use array::{Array, Element, Index};
 pub use clauses::{Clauses, Reach};
 pub use khumbu_runtime::Coordinator;
-pub use khumbu_runtime::foreign::Callback;
+pub use khumbu_runtime::foreign::{Callback, threads};
 pub use session::Session;
 pub use settings::Settings;

@@ -67,7 +67,12 @@ impl Options {
     /// A step's space, and its baseline.
     pub fn space_of(&self, step: &Step) -> Result<(Space, (Schedule, String)), Error> {
         let space = Space::new(step.graph(), self.streams)?.with_priorities(step.gpu().is_some());
-        Ok((space, self.baseline(step.graph(), khumbu_runtime::baseline(step, self.streams)?)?))
+        let mut baseline = self.baseline(step.graph(), khumbu_runtime::baseline(step, self.streams)?)?;
+        baseline.0.original = step.has_original();
+        if step.has_original() {
+            baseline.1 = "the program's original step".into();
+        }
+        Ok((space, baseline))
     }
 
     pub fn search(

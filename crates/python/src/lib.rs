@@ -29,6 +29,12 @@ fn command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> i32 {
     py.detach(|| khumbu_cli::main(arguments)).into()
 }
 
+/// How many threads the calling op may use. Device ops on streams that run side by side share the rank's threads.
+#[pyfunction]
+fn threads() -> usize {
+    khumbu_front::threads()
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
@@ -47,5 +53,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<tuning::Options>()?;
     module.add_function(wrap_pyfunction!(tuning::tune_graph, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::replay, module)?)?;
+    module.add_function(wrap_pyfunction!(threads, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

@@ -159,6 +159,11 @@ impl Session {
         self.with(py, |session| session.baseline(order))
     }
 
+    fn original(&self, py: Python<'_>, body: Py<PyAny>) -> PyResult<()> {
+        let body = callback(body);
+        self.with(py, |session| session.hook(|program| program.original(move |_| body(pointer(0), -1))))
+    }
+
     fn on_reset(&self, py: Python<'_>, body: Py<PyAny>) -> PyResult<()> {
         let body = callback(body);
         self.with(py, |session| session.hook(|program| program.on_reset(move |_| body(pointer(0), -1))))

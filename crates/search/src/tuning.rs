@@ -37,7 +37,7 @@ pub struct Tuning {
 impl Tuning {
     /// Starts, or resumes if `run` has trials. The baseline, if any, is the first trial.
     pub fn new(mut run: Run, mut solver: Box<dyn Solver>, baseline: Option<Schedule>) -> Self {
-        for (index, trial) in run.trials.iter().enumerate() {
+        for (index, trial) in run.trials.iter().enumerate().filter(|(_, trial)| !trial.schedule.original) {
             solver.observe(&trial.schedule, trial.seconds().filter(|_| !run.dropped.contains_key(&index)));
         }
         let last = run.trials.iter().rev().find_map(|trial| trial.outcome.as_ref().ok());
@@ -92,7 +92,11 @@ impl Tuning {
 
     /// The next schedule to try, or `None` if the space is exhausted.
     pub fn propose(&mut self) -> Option<Schedule> {
-        let first = self.baseline.clone().filter(|_| self.run.trials.is_empty());
+        let first = self.baseline.clone().and_then(|mut baseline| match self.run.trials.len() {
+            0 => Some(baseline),
+            1 if std::mem::take(&mut baseline.original) => Some(baseline),
+            _ => None,
+        });
         first.or_else(|| self.timed("proposing", |tuning| tuning.solver.propose()))
     }
 
@@ -111,7 +115,9 @@ impl Tuning {
     /// Adds a trial whose outcome was found some other way.
     pub fn record(&mut self, schedule: Schedule, outcome: Result<Measurement, String>) -> &Trial {
         let trial = Trial::new(schedule, outcome, self.elapsed());
-        self.timed("proposing", |tuning| tuning.solver.observe(&trial.schedule, trial.seconds()));
+        if !trial.schedule.original {
+            self.timed("proposing", |tuning| tuning.solver.observe(&trial.schedule, trial.seconds()));
+        }
         self.fastest = self.fastest.min(trial.seconds().unwrap_or(f64::INFINITY));
         self.run.trials.push_mut(trial)
     }
@@ -130,7 +136,7 @@ impl Tuning {
             self.reference(evaluator)?;
             measurement.scale = measurement.scale.min(self.scale);
         }
-        if self.run.trials.is_empty() {
+        if !schedule.original && self.run.trials.iter().all(|trial| trial.schedule.original) {
             self.hint(schedule, evaluator)?;
         }
         Ok(measurement)

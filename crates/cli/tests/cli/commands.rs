@@ -38,7 +38,7 @@ fn bad_input_exits_with_2_and_the_cause() {
     let desk = Desk::new();
     desk.write("typo.toml", &desk.read("spmv.toml").replace("for = \"PostRecv\"", "for = \"PostRcv\""));
     desk.write("cut.json", "{\"format\": 1,\n \"actions\": [");
-    desk.write("newer.json", "{\"format\": 2, \"actions\": []}");
+    desk.write("newer.json", "{\"format\": 99, \"actions\": []}");
     desk.write("huge.mtx", "%%MatrixMarket matrix coordinate real general\n1000000000000 1000000000000 1\n1 1 1\n");
     for (words, message) in [
         (
@@ -48,7 +48,7 @@ fn bad_input_exits_with_2_and_the_cause() {
         ("space missing.toml", "cannot read missing.toml"),
         ("space spmv.toml --streams 65", "1 to 64"),
         ("check spmv.toml cut.json", "cut.json:2: "),
-        ("check spmv.toml newer.json", "format 2"),
+        ("check spmv.toml newer.json", "format 99"),
         ("tune spvm", "did you mean \"spmv\""),
         ("tune spmv --solver best", "guided, mcts, random, dfs"),
         ("tune spmv --solver dfs --strategy coverage", "for --solver mcts"),

@@ -122,6 +122,10 @@ fn timelines(run: &Run) -> Markup {
     let mut timed: Vec<_> = run.timed().collect();
     timed.sort_by(|a, b| a.2.total_cmp(&b.2));
     let shown = match run.baseline() {
+        Some(baseline) if run.trials[baseline].schedule.original => {
+            let declared = ("The declared ops, in their first order", baseline);
+            if best == baseline { vec![declared] } else { vec![declared, ("Best", best)] }
+        }
         Some(baseline) if baseline == best => vec![("Baseline, which is kept", best)],
         Some(baseline) => vec![("Baseline", baseline), ("Best", best)],
         None => vec![("Median trial", timed[timed.len() / 2].0), ("Best", best)],

@@ -3,5 +3,6 @@
 mod check;
 mod execution;
 mod online;
+mod original;
 mod survival;
 mod tuning;

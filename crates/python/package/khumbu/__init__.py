@@ -17,6 +17,7 @@ from ._native import (
     TimeClass,
     Trial,
     __version__,
+    threads,
 )
 from ._program import Program
 from ._tuning import Options, Solver, replay, tune_graph
@@ -39,5 +40,6 @@ __all__ = [
     "Trial",
     "__version__",
     "replay",
+    "threads",
     "tune_graph",
 ]

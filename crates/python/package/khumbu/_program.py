@@ -202,6 +202,15 @@ class Program:
         """Sets the schedule to beat: all ops in order, each with its stream if not 0, as in "top@1, bulk, sum"."""
         self._session.baseline(_join(order))
 
+    def original(self, function: Function) -> Function:
+        """Decorates the step as your code has it today: a function that takes nothing, and does one whole step.
+
+        It gives the result that schedules must match and the time that they must beat, and `step` calls it for
+        as long as no schedule has been shown to be faster.
+        """
+        self._session.original(Op(self._shared, function))
+        return function
+
     def on_reset(self, function: Function) -> Function:
         """Decorates untimed code that resets state outside the buffers."""
         self._session.on_reset(Op(self._shared, function))
@@ -254,7 +263,7 @@ class Program:
             return self._shared.caught.call(self._session.check)
 
     def step(self) -> None:
-        """Runs one step. Until a tuning or a load, it runs the baseline."""
+        """Runs one step. Until a tuning or a load, it runs the original, or the baseline if there is none."""
         caught = self._shared.caught
         if self._session.is_settled():
             return caught.call(self._session.step)

@@ -14,6 +14,8 @@ use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::storage::Storage;
 use crate::{Buffers, Context, Coordinator, Error, HostContext, Program};
 
+pub use crate::device::threads::threads;
+
 /// An op's code. It gets the CUDA stream or null, and its channel's tag or -1.
 pub type Callback = Arc<dyn Fn(*mut c_void, i32) -> Result<(), String> + Send + Sync>;
 

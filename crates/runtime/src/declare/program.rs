@@ -16,7 +16,8 @@ use crate::memory::storage::Storage;
 use crate::{Buffer, Buffers, Coordinator, Declared, DeviceOp, Element, HostOp, OpBuilder, Outcome, Region};
 
 type Setter = Box<dyn FnMut(usize)>;
-type Reset = Box<dyn FnMut(&mut Buffers) -> Option<String>>;
+/// The user's code on all buffers. It returns the cause if it fails.
+type Whole = Box<dyn FnMut(&mut Buffers) -> Option<String>>;
 type Verify = Box<dyn FnMut(&Buffers) -> Option<String>>;
 
 /// How tuning tells a right result from a wrong one, and returns to the start.
@@ -24,7 +25,8 @@ type Verify = Box<dyn FnMut(&Buffers) -> Option<String>>;
 pub(crate) struct Hooks {
     /// Buffers, and whether each is rewritten whole by a step.
     pub outputs: Vec<(usize, bool)>,
-    pub reset: Option<Reset>,
+    pub reset: Option<Whole>,
+    pub original: Option<Whole>,
     pub verify: Option<Verify>,
     pub longest_batch: Option<usize>,
     pub baseline: Vec<(String, usize)>,
@@ -274,6 +276,16 @@ impl Program {
     fn mark<T>(&mut self, buffer: Buffer<T>, rewritten: bool) {
         self.require(buffer.program == self.buffers.program, || "an output is a buffer of another program".into());
         self.hooks.outputs.push((buffer.index as usize, rewritten));
+    }
+
+    /// Registers the step as your code has it today: `step` does one whole step on the program's buffers.
+    ///
+    /// It gives the result that schedules must match and the time that they must beat, and
+    /// [`Step::run`](crate::Step::run) calls it for as long as no schedule has been shown to be faster. It must
+    /// leave to the caller whatever the ops do, such as swapping buffers between steps. To communicate, it can keep
+    /// a clone of the program's [`comm`](Self::comm).
+    pub fn original<R: Outcome>(&mut self, mut step: impl FnMut(&mut Buffers) -> R + 'static) {
+        self.hooks.original = Some(Box::new(move |buffers| step(buffers).failure()));
     }
 
     /// Sets untimed code that resets state outside the buffers. Tuning restores the buffers itself.

@@ -3,23 +3,24 @@
 //! Each stream has a thread, but anyone who needs a stream's work done may claim the stream and do
 //! it. That matters because threads usually outnumber cores. A stream's thread is woken only when
 //! it can gain time: for an op that blocks, or for a long one if the rank has a core to spare. Other
-//! ops stay queued until the host waits for them or for a message, and then the host runs them.
+//! ops stay queued, and the host runs them itself before it does anything that may take long. So an
+//! order overlaps at least as much as the same calls would in a plain loop.
 //!
 //! Only the host adds to a queue, and publishes each entry by a release store of `issued`. The
 //! claim is a lock. `done` is stored with release ordering after each entry, and waiters acquire
 //! it. Waits only point at entries that were queued earlier, so claims cannot form a cycle.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 use khumbu_bell::{Bell, Padded};
-use khumbu_core::{MAX_STREAMS, Schedule};
+use khumbu_core::{Kind, MAX_STREAMS, Schedule};
 use khumbu_teams::Pool;
 
 use crate::declare::op::HostBody;
-use crate::device::Device;
+use crate::device::{Device, threads};
 use crate::execute::kernels::{Habit, Kernels};
 use crate::{Error, lock};
 
@@ -45,6 +46,8 @@ struct Shared {
     streams: [OnceLock<Box<Stream>>; MAX_STREAMS],
     progress: Bell,
     spare_cores: bool,
+    /// The threads that a body in another language may use under the loaded schedule.
+    share: AtomicUsize,
 }
 
 impl Shared {
@@ -68,6 +71,7 @@ impl Shared {
             return false;
         }
         let pools = lock(&stream.pools);
+        let outer = threads::allow(Some(self.share.load(Relaxed)));
         for index in stream.done.load(Relaxed)..count.min(stream.issued.load(Acquire)) {
             match stream.entry(index).load(Relaxed) {
                 entry if entry & OP == OP => self.kernels.run_on_device((entry >> 8) as usize, &pools[0]),
@@ -78,6 +82,7 @@ impl Shared {
                 self.progress.ring();
             }
         }
+        threads::allow(outer);
         drop(pools);
         stream.claimed.store(false, Release);
         self.progress.ring();
@@ -120,9 +125,11 @@ pub(crate) struct HostDevice {
     cores: usize,
     /// How many of them the streams' pools share.
     pooled: usize,
-    /// How many streams the schedule uses.
+    /// How many threads bodies in other languages share.
+    team: usize,
     /// The bytes of each thread's stack.
     stack: usize,
+    /// How many streams the schedule uses.
     used: usize,
     /// Each event as the entry that waits for it.
     events: Vec<u64>,
@@ -135,8 +142,11 @@ impl HostDevice {
             streams: [const { OnceLock::new() }; MAX_STREAMS],
             progress: Bell::default(),
             spare_cores: cores > 1,
+            share: AtomicUsize::new(1),
         };
-        Self { shared: Arc::new(shared), threads: Vec::new(), cores, pooled, stack, used: 0, events: Vec::new() }
+        let team = threads::of_rank(cores);
+        threads::allow(Some(team));
+        Self { shared: Arc::new(shared), threads: Vec::new(), cores, pooled, team, stack, used: 0, events: Vec::new() }
     }
 
     #[inline]
@@ -186,6 +196,8 @@ impl Device for HostDevice {
             }
             pools.swap(0, place);
         }
+        let side_by_side = streams.clamp(1, self.cores);
+        self.shared.share.store((self.team / side_by_side).max(1), Relaxed);
         self.used = streams;
         self.events.resize(events, 0);
         Ok(())
@@ -194,8 +206,14 @@ impl Device for HostDevice {
     #[inline]
     fn issue(&mut self, op: usize, stream: usize, _: &mut HostBody) -> Result<(), Error> {
         let issued = self.push(stream, (op as u64) << 8 | OP);
-        let habit = self.shared.kernels.ops[op].habit();
-        if habit == Habit::Blocks || habit == Habit::Computes && self.cores > 1 && self.used > 1 {
+        let gains = match self.shared.kernels.ops[op].habit() {
+            Habit::Blocks => true,
+            // A lone stream's first step stays on this thread, where the caller's OpenMP team already is.
+            Habit::Unknown => self.used > 1,
+            Habit::Computes => self.used > 1 && self.cores > 1,
+            Habit::Brief => false,
+        };
+        if gains {
             self.shared.stream(stream).wake(issued);
         }
         Ok(())
@@ -221,10 +239,22 @@ impl Device for HostDevice {
 
     #[inline]
     fn host_busy(&mut self, op: usize) {
-        let habit = self.shared.kernels.ops[op].habit();
-        if habit == Habit::Blocks || habit == Habit::Computes && self.cores > 1 {
+        let kernels = &self.shared.kernels;
+        let leaves_a_core = match kernels.ops[op].habit() {
+            Habit::Blocks | Habit::Unknown => true,
+            Habit::Computes => self.cores > 1,
+            Habit::Brief => false,
+        };
+        // A wait in another language spins inside MPI, so nothing would run while its message travels.
+        if leaves_a_core && kernels.graph.ops()[op].kind != Kind::Wait {
             self.unattended().for_each(|stream| stream.wake(stream.issued.load(Relaxed)));
+        } else {
+            while self.host_idle() {}
         }
+    }
+
+    fn cores(&self) -> Option<usize> {
+        Some(self.cores)
     }
 
     fn host_idle(&mut self) -> bool {

@@ -2,6 +2,7 @@
 
 pub mod cuda;
 pub(crate) mod host;
+pub(crate) mod threads;
 
 use std::ffi::c_void;
 
@@ -36,7 +37,12 @@ pub(crate) trait Device {
         Ok(())
     }
 
-    /// The host is about to run this op.
+    /// The CPU cores that this rank's streams share with the host, unless they are on a GPU.
+    fn cores(&self) -> Option<usize> {
+        None
+    }
+
+    /// The host is about to run this host op, or this wait of the caller's.
     fn host_busy(&mut self, _op: usize) {}
 
     /// The host has nothing to do. Returns whether it was given some of the device's work.

@@ -14,6 +14,7 @@ use crate::execute::context::Traffic;
 use crate::execute::kernels::Kernels;
 use crate::{Coordinator, Error, Program, Step};
 
+const NO_ORIGINAL: &str = "no original step is registered, though other ranks have one; register it on all";
 const STACK: usize = 8 << 20;
 /// Fortran keeps whole arrays there. Only what is used takes memory.
 const FOREIGN_STACK: usize = 256 << 20;
@@ -27,7 +28,7 @@ fn cores(neighbours: usize) -> usize {
 }
 
 impl Program {
-    /// Collective: checks the program, and loads its baseline.
+    /// Collective: checks the program, and loads its original step, or else its baseline.
     ///
     /// # Errors
     /// On every rank, if the graph is wrong on any, or ranks declared different graphs.
@@ -56,6 +57,11 @@ impl Program {
             return Err(Error::Input(complaint));
         }
         let graph = graph.map_err(Error::Input)?;
+        let any_original = ranks.max(u8::from(hooks.original.is_some()).into())? > 0.0;
+        let lacking = any_original && hooks.original.is_none();
+        if let Some(complaint) = ranks.first_complaint(lacking.then(|| NO_ORIGINAL.into()))? {
+            return Err(Error::Input(complaint));
+        }
 
         let (states, bodies): (Vec<_>, Vec<_>) = ops.into_iter().unzip();
         let traffic = Traffic {
@@ -92,8 +98,11 @@ impl Program {
             gpu,
             is_foreign,
         };
-        let loaded = baseline(&step, khumbu_core::MAX_STREAMS)
-            .and_then(|own| step.load(&own.unwrap_or_else(|| step.graph().default_schedule())));
+        let loaded = baseline(&step, khumbu_core::MAX_STREAMS).and_then(|own| {
+            let mut first = own.unwrap_or_else(|| step.graph().default_schedule());
+            first.original = step.has_original();
+            step.load(&first)
+        });
         step.ranks.agree(loaded)?;
         Ok(step)
     }

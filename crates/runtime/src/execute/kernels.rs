@@ -30,9 +30,11 @@ pub(crate) type DeviceBody = Box<dyn for<'a> Body<Context<'a>> + Send>;
 /// How an op spends its time, which decides whether another thread is worth waking for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Habit {
+    /// It has not run yet.
+    Unknown,
     Brief,
     Computes,
-    /// It sleeps or waits, or has not been observed yet.
+    /// It sleeps, or waits off the CPU.
     Blocks,
 }
 
@@ -59,6 +61,7 @@ impl OpState {
     #[inline]
     pub fn habit(&self) -> Habit {
         match self.runs.load(Relaxed) {
+            0 => Habit::Unknown,
             runs if self.idle.load(Relaxed) == runs => Habit::Blocks,
             runs if self.long.load(Relaxed) == runs => Habit::Computes,
             _ => Habit::Brief,

@@ -18,7 +18,7 @@ use crate::execute::context::Traffic;
 use crate::execute::kernels::{Kernels, guarded};
 use crate::{Buffers, Coordinator, Error, HostContext, lock};
 
-/// A built program with a schedule loaded: at first, its baseline.
+/// A built program with a schedule loaded: at first its original step, or else its baseline.
 pub struct Step {
     pub(crate) device: Box<dyn Device>,
     pub(crate) traffic: Traffic,
@@ -70,6 +70,11 @@ impl Step {
         &self.schedule
     }
 
+    /// Whether the program registered its [original step](crate::Program::original).
+    pub fn has_original(&self) -> bool {
+        self.hooks.original.is_some()
+    }
+
     /// The buffers.
     pub fn buffers(&mut self) -> &mut Buffers {
         &mut self.buffers
@@ -81,7 +86,9 @@ impl Step {
     /// If it is not legal for the graph. Then the loaded schedule stays.
     pub fn load(&mut self, schedule: &Schedule) -> Result<(), Error> {
         self.graph().check(schedule)?;
-        let schedule = schedule.canonical();
+        let mut schedule = schedule.canonical();
+        schedule.original &= self.has_original();
+        self.await_original()?;
         self.fatally(|step| step.device.reserve(&schedule))?;
         self.hooks.setters.iter_mut().for_each(|(parameter, set)| set(schedule.choices[*parameter].unwrap_or(0)));
         for ((_, chosen), value) in self.kernels.parameters.iter().zip(&schedule.choices) {
@@ -135,6 +142,9 @@ impl Step {
         for (address, storage) in self.kernels.addresses.iter().zip(&self.buffers.storage) {
             address.store(storage.start, Relaxed);
         }
+        if self.schedule.original {
+            return self.run_original();
+        }
         self.traffic.peers.get_mut().iter_mut().flatten().for_each(Vec::clear);
         let result = (0..self.schedule.actions.len()).try_for_each(|index| {
             match self.schedule.actions[index] {
@@ -152,6 +162,28 @@ impl Step {
         }
         self.device.drain(result.is_err());
         result
+    }
+
+    fn run_original(&mut self) -> Result<(), Error> {
+        self.fatally(|step| step.device.admit_host())?;
+        let Self { hooks, buffers, .. } = self;
+        let Some(cause) = guarded(|| hooks.original.as_mut()?(buffers)) else { return Ok(()) };
+        let cause = format!("the original step failed: {cause}");
+        if self.ranks.size() > 1 {
+            // It may have left out messages that other ranks now wait for.
+            return self.fatally(|_| Err(Error::Failed(cause)));
+        }
+        self.kernels.fail(cause);
+        Ok(())
+    }
+
+    /// Waits for the work that the original step may have left on the GPU. Steps do not, because the
+    /// user's own loop may gain from running ahead.
+    pub(crate) fn await_original(&mut self) -> Result<(), Error> {
+        self.fatally(|step| match &step.gpu {
+            Some(gpu) if step.schedule.original => gpu.synchronize(),
+            _ => Ok(()),
+        })
     }
 
     /// Runs work whose failure leaves the ranks out of step, and so ends them all.

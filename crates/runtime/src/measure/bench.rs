@@ -29,6 +29,17 @@ impl Saved {
         })
     }
 
+    /// The buffers that still hold what was saved.
+    fn unchanged(&self, step: &Step) -> Result<BTreeSet<usize>, Error> {
+        let mut unchanged = BTreeSet::new();
+        for (buffer, bytes) in &self.0 {
+            if *step.buffers.storage[*buffer].read()? == **bytes {
+                unchanged.insert(*buffer);
+            }
+        }
+        Ok(unchanged)
+    }
+
     /// Puts them back, and resets the program's other state.
     pub fn restore(&self, step: &mut Step) -> Result<(), Error> {
         step.fatally(|Step { buffers, hooks, .. }| {
@@ -46,6 +57,9 @@ pub struct Bench<'a> {
     /// The first contents of each buffer that an op changes.
     saved: Saved,
     expected: Option<Vec<Expected>>,
+    /// The buffers that ops write but the original step left alone. They may be the ops' own scratch, so what
+    /// they should hold is learnt from the first schedule that passes. `None` once it is, or with no original.
+    scratch: Option<BTreeSet<usize>>,
     since_reset: usize,
 }
 
@@ -66,7 +80,7 @@ impl<'a> Bench<'a> {
     pub fn new(step: &'a mut Step, tolerance: Option<f64>) -> Result<Self, Error> {
         let mut changed = written(step, 0..step.graph().ops().len());
         changed.extend(step.hooks.outputs.iter().map(|output| output.0));
-        Ok(Self { saved: Saved::of(step, changed)?, step, tolerance, expected: None, since_reset: 0 })
+        Ok(Self { saved: Saved::of(step, changed)?, step, tolerance, expected: None, scratch: None, since_reset: 0 })
     }
 
     /// The step.
@@ -91,6 +105,7 @@ impl<'a> Bench<'a> {
             })
         })?;
         self.step.execute(|_| ())?;
+        self.step.await_original()?;
         self.since_reset = 1;
         // The hook may communicate, so it runs on all ranks or on none.
         let failure = self.step.take_failure();
@@ -104,11 +119,26 @@ impl<'a> Bench<'a> {
         if let Some(fault) = self.step.ranks.first_complaint(complaint)? {
             return Ok(Err(fault));
         }
+        self.learn().map(Ok)
+    }
+
+    /// Takes the outputs that are still unknown from the step that has just passed.
+    fn learn(&mut self) -> Result<(), Error> {
+        let (outputs, is_original) = (Vec::from_iter(self.outputs()), self.step.schedule.original);
         if self.expected.is_none() {
-            let outputs = Vec::from_iter(self.outputs());
-            self.expected = Some(Expected::capture(self.step, &outputs)?);
+            let mut expected = Expected::capture(self.step, &outputs)?;
+            if is_original && self.step.hooks.outputs.is_empty() {
+                let scratch = self.saved.unchanged(self.step)?;
+                expected.retain(|expected| !scratch.contains(&expected.buffer));
+                self.scratch = Some(scratch);
+            }
+            self.expected = Some(expected);
+        } else if let Some(scratch) = self.scratch.take_if(|_| !is_original) {
+            let mut learnt = Expected::capture(self.step, &outputs)?;
+            learnt.retain(|learnt| scratch.contains(&learnt.buffer));
+            self.expected.get_or_insert_default().extend(learnt);
         }
-        Ok(Ok(()))
+        Ok(())
     }
 
     fn outputs(&self) -> BTreeSet<usize> {
@@ -120,7 +150,11 @@ impl<'a> Bench<'a> {
 
     fn compare(&self) -> Result<Option<Fault>, Error> {
         let Some(expected) = &self.expected else { return self.unwritten() };
-        let outputs = self.outputs();
+        let mut outputs = self.outputs();
+        if self.step.schedule.original && self.step.hooks.outputs.is_empty() {
+            let scratch = self.saved.unchanged(self.step)?;
+            outputs.retain(|output| !scratch.contains(output));
+        }
         let mut expected = expected.iter().filter(|expected| outputs.contains(&expected.buffer));
         let difference =
             expected.find_map(|expected| expected.difference(self.step, self.tolerance, "the baseline").transpose());

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use khumbu_core::{Action, Interval, Profile};
 
+use crate::execute::kernels::Habit;
 use crate::{Error, Fault, Step, lock};
 
 /// The slowest rank's `seconds`, or a fault on any.
@@ -23,11 +24,16 @@ pub fn time(step: &mut Step, steps: usize) -> Result<Result<f64, Fault>, Error> 
     step.ranks.barrier()?;
     let start = Instant::now();
     (0..steps).try_for_each(|_| step.execute(|_| ()))?;
+    step.await_original()?;
     conclude(step, start.elapsed().as_secs_f64().max(1e-9) / steps as f64)
 }
 
 /// Runs one step from a barrier, and returns the slowest rank's seconds, and on rank 0 each rank's profile.
+/// The original step has no actions to time, and so no profiles.
 pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Error> {
+    if step.schedule.original {
+        return Ok(time(step, 1)?.map(|seconds| (seconds, Vec::new())));
+    }
     let mut marks = Vec::with_capacity(step.schedule.actions.len() + 1);
     step.fatally(|step| step.device.admit_host().and_then(|()| step.device.prepare_clock(&step.schedule)))?;
     step.kernels.profiling.store(true, Relaxed);
@@ -46,6 +52,10 @@ pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Er
     profile.host = marks.windows(2).map(|pair| interval(pair[0], pair[1])).collect();
     profile.device =
         step.schedule.actions.iter().map(|action| ran(action).map(|(start, end)| interval(start, end))).collect();
+    profile.cores = step.device.cores();
+    let sleeps = |action: &Action| action.op().is_some_and(|op| step.kernels.ops[op].habit() == Habit::Blocks);
+    profile.sleeping =
+        (0..step.schedule.actions.len()).filter(|&index| sleeps(&step.schedule.actions[index])).collect();
     let all = step.ranks.collect(&serde_json::to_string(&profile).expect("plain data"))?;
     let all = all.iter().filter_map(|profile| serde_json::from_str(profile).ok()).collect();
     Ok(conclude(step, profile.host.last().map_or(1e-9, |last| last.end))?.map(|seconds| (seconds, all)))
