@@ -325,7 +325,8 @@ impl Process for Space {
         out.clear();
         match state.phase {
             Phase::Choose { choice } => {
-                out.extend(self.values[choice].iter().map(|&value| Decision::Choose { choice, value }));
+                let allowed = self.allowed(choice, &state.choices);
+                out.extend(allowed.into_iter().map(|value| Decision::Choose { choice, value }));
             }
             Phase::Issue => {
                 let streams = self.streams.min(state.streams_used + 1);

@@ -1,5 +1,6 @@
 //! Tests of graphs, schedules and decision processes.
 
+mod constraints;
 mod graphs;
 mod processes;
 mod schedules;
