@@ -1,5 +1,6 @@
 //! Matrix Market files, as real tools write them.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -27,6 +28,10 @@ impl<R: BufRead> Lines<R> {
             self.text.clear();
             match (&mut self.reader).take(LONGEST_LINE).read_line(&mut self.text) {
                 Ok(0) => return Ok(None),
+                Ok(_) if self.text.trim().contains('\r') => {
+                    self.number += 1;
+                    return Err("its lines end with a bare carriage return; save it with LF or CRLF line ends".into());
+                }
                 Ok(length) if length as u64 == LONGEST_LINE => return Err("the next line is over 1 MiB long".into()),
                 Ok(_) => self.number += 1,
                 Err(cause) => return Err(format!("cannot read on: {cause}")),
@@ -98,12 +103,47 @@ fn value(word: Option<&str>) -> Result<f64, String> {
         .map_err(|_| format!("the value {word:?} is not a number"))
 }
 
+/// Some tools leave a remark after an entry, or an imaginary part of 0. Any other number would be lost.
+fn check_surplus(word: Option<&str>, pattern: bool) -> Result<(), String> {
+    let (harmless, advice) = match pattern {
+        true => (1.0, "the first line says pattern, which has no values; change that to real"),
+        false => (0.0, "a line holds one real value, written without spaces"),
+    };
+    match word {
+        Some(word) if value(Some(word)).is_ok_and(|surplus| surplus != harmless) => {
+            Err(format!("the line has a number too many, {word:?}: {advice}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Adds the mirror image of each entry off the diagonal. The file may list either of the two, but not both:
+/// to sum them, as duplicates are summed, would double the matrix that its writer meant.
+fn add_mirror_images(entries: &mut Vec<(u32, u32, f64)>, factor: f64) -> Result<(), String> {
+    if entries.iter().any(|&(row, column, _)| row > column) {
+        let above = entries.iter().filter(|&&(row, column, _)| row < column);
+        let above: HashSet<_> = above.map(|&(row, column, _)| (row, column)).collect();
+        if let Some((row, column, _)) = entries.iter().find(|&&(row, column, _)| above.contains(&(column, row))) {
+            let (row, column) = (u64::from(*row) + 1, u64::from(*column) + 1);
+            return Err(format!(
+                "the matrix is marked as symmetric or skew-symmetric, but lists both ({row}, {column}) and \
+                 ({column}, {row}); mark it as general, or list only one triangle"
+            ));
+        }
+    }
+    for listed in 0..entries.len() {
+        let (row, column, value) = entries[listed];
+        if row != column {
+            entries.push((column, row, factor * value));
+        }
+    }
+    Ok(())
+}
+
 fn parse(lines: &mut Lines<impl BufRead>) -> Result<Matrix, String> {
     let first = lines.next(true)?.ok_or("the file is empty")?;
-    if first.contains('\r') {
-        return Err("its lines end with a bare carriage return; save it with LF or CRLF line ends".into());
-    }
     let Banner { array, pattern, mirror } = banner(first)?;
+    let banner_line = lines.number;
     let mut words =
         lines.next(false)?.ok_or("the file is truncated: it ends before the line with its size")?.split_whitespace();
     let (rows, columns) = (count(words.next(), "number of rows")?, count(words.next(), "number of columns")?);
@@ -133,9 +173,12 @@ fn parse(lines: &mut Lines<impl BufRead>) -> Result<Matrix, String> {
             None => (index(words.next(), "row", rows)?, index(words.next(), "column", columns)?),
         };
         let value = if pattern { 1.0 } else { value(words.next())? };
+        check_surplus(words.next(), pattern)?;
+        if row == column && value != 0.0 && mirror == Some(-1.0) {
+            return Err(format!("a skew-symmetric matrix has zeros on its diagonal, but this entry is {value}"));
+        }
         if !array || value != 0.0 {
             entries.push((row as u32, column as u32, value));
-            entries.extend(mirror.filter(|_| row != column).map(|factor| (column as u32, row as u32, factor * value)));
         }
     }
     if lines.next(false)?.is_some() {
@@ -146,6 +189,10 @@ fn parse(lines: &mut Lines<impl BufRead>) -> Result<Matrix, String> {
         return Err(format!(
             "a size of {rows} by {columns} with {promised} entries passes the limit of {UNPROVEN_ROWS} rows or columns plus {ROWS_AN_ENTRY} for each entry"
         ));
+    }
+    if let Some(factor) = mirror {
+        lines.number = banner_line;
+        add_mirror_images(&mut entries, factor)?;
     }
     Ok(Matrix::from_entries(rows, columns, entries))
 }
