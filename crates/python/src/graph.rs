@@ -24,7 +24,7 @@ pub struct Graph(pub core::Graph);
 impl Graph {
     #[new]
     fn new(spec: &Bound<'_, PyAny>) -> PyResult<Self> {
-        core::Graph::new(serde_json::from_str(&from_python(spec)?).map_err(unreadable)?).map(Self).map_err(raise)
+        core::Graph::new(khumbu::store::from_json(&from_python(spec)?).map_err(unreadable)?).map(Self).map_err(raise)
     }
 
     /// Reads a graph file.
@@ -47,7 +47,7 @@ impl Graph {
     /// The schedule that a dict in the form of best.json describes. One that is not legal is refused.
     fn schedule(&self, named: &Bound<'_, PyAny>) -> PyResult<Schedule> {
         let schedule =
-            self.0.resolve(&serde_json::from_str(&from_python(named)?).map_err(unreadable)?).map_err(raise)?;
+            self.0.resolve(&khumbu::store::from_json(&from_python(named)?).map_err(unreadable)?).map_err(raise)?;
         Ok(Schedule::new(&self.0, &schedule))
     }
 

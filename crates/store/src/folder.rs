@@ -13,6 +13,7 @@ use khumbu_core::{Graph, Measurement, NamedSchedule, Provenance, Run, Spec, Summ
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::wording::parse_json;
 use crate::{Entry, Error, read_text};
 
 const FORMAT: u64 = 1;
@@ -67,21 +68,28 @@ impl Line {
 pub(crate) fn read_journal(path: &Path) -> Result<(Vec<(usize, Line)>, usize), Error> {
     let bytes = std::fs::read(path).map_err(|cause| Error::unreadable(path, &cause))?;
     let (mut lines, mut length) = (Vec::new(), 0);
-    for (number, raw) in (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n')) {
+    // An editor may have left bare carriage returns. JSON has none of its own within a line.
+    let ends_line = |byte: &u8| matches!(byte, b'\n' | b'\r');
+    let mut number = 1;
+    for raw in bytes.split_inclusive(ends_line) {
         let (text, ..) = encoding_rs::UTF_8.decode(raw);
-        match serde_json::from_str(text.trim_end()) {
+        match parse_json(text.trim_end()) {
             Ok(line) => lines.push((number, line)),
-            Err(_) if !raw.ends_with(b"\n") => break,
+            Err(_) if !raw.last().is_some_and(ends_line) => break,
             Err(_) if text.trim().is_empty() => {}
-            Err(cause) => return Err(Error::json(path, number, &cause)),
+            Err(fault) => return Err(Error::json(path, number, &text, &fault)),
         }
         length += raw.len();
+        if !bytes[length - 1..].starts_with(b"\r\n") {
+            number += 1;
+        }
     }
     Ok((lines, length))
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    serde_json::from_str(&read_text(path)?).map_err(|cause| Error::json(path, 1, &cause))
+    let text = read_text(path)?;
+    parse_json(&text).map_err(|fault| Error::json(path, 1, &text, &fault))
 }
 
 /// Reads a run's graph and provenance, without its trials.

@@ -8,7 +8,7 @@ use khumbu_core::{Graph, Key, Spec, did_you_mean};
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 
-use crate::Error;
+use crate::{Error, decode, wording};
 
 const LARGEST: u64 = 16 << 20;
 /// No graph within the limit on ops needs this many tables and lists, and parsing them would take gigabytes.
@@ -27,13 +27,16 @@ pub fn read_graph(path: &Path) -> Result<Graph, Error> {
     if bytes.len() as u64 > LARGEST {
         return Err(Error::input(path, "the file passes the limit of 16 MiB for a graph file"));
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let text = decode(&bytes);
     check_size(&text).map_err(|limit| Error::input(path, format!("the graph passes the limit of {limit}")))?;
     let fault = |offset: usize, cause: &str| {
         Error::at(path, text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1, cause)
     };
-    let spec: Spec = toml::from_str(&text)
-        .map_err(|cause| fault(cause.span().map_or(0, |span| span.start), &suggest(cause.message())))?;
+    let unreadable = |key: Option<&str>, cause: &toml::de::Error| {
+        fault(cause.span().map_or(0, |span| span.start), &explain(key, cause.message()))
+    };
+    let source = toml::Deserializer::parse(&text).map_err(|cause| unreadable(None, &cause))?;
+    let spec: Spec = wording::parse(source).map_err(|keyed| unreadable(keyed.key.as_deref(), &keyed.cause))?;
     Graph::new(spec).map_err(|cause| fault(offset(&text, cause.place()), &cause.to_string()))
 }
 
@@ -56,13 +59,13 @@ fn check_size(text: &str) -> Result<(), String> {
 }
 
 /// Puts the parser's message in our terms, and adds a suggestion to "unknown field `afer`, expected one of `after`, …".
-fn suggest(message: &str) -> String {
+fn explain(key: Option<&str>, message: &str) -> String {
     if message.contains("recursion") {
         return format!("the graph passes the limit of {} levels of nesting", khumbu_core::MAX_NESTING);
     }
     let mut quoted = message.split('`').skip(1).step_by(2);
     let hint = quoted.next().filter(|_| message.starts_with("unknown")).map(|unknown| did_you_mean(unknown, quoted));
-    format!("{message}{}", hint.unwrap_or_default())
+    wording::sentence(key, message) + &hint.unwrap_or_default()
 }
 
 /// Where the deepest part of `place` that the text has begins.

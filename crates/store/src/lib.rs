@@ -4,8 +4,10 @@ mod error;
 mod folder;
 mod graph_file;
 mod in_flight;
+mod rows;
 mod schedules;
 mod tenzing;
+mod wording;
 
 pub use error::Error;
 pub use folder::load_run;
@@ -16,11 +18,16 @@ pub use graph_file::read_graph;
 pub use in_flight::InFlight;
 pub use schedules::{Entry, read_recording, read_schedule, read_schedules};
 pub use tenzing::to_tenzing;
+pub use wording::from_json;
 
 use std::path::Path;
 
-/// The text of a file that a user saved.
+/// The text of a file that a user saved, with a line feed at the end of each line.
 fn read_text(path: &Path) -> Result<String, Error> {
     let bytes = std::fs::read(path).map_err(|cause| Error::unreadable(path, &cause))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(decode(&bytes))
+}
+
+fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use khumbu_core::{Graph, Measurement, NamedSchedule, Recording, Schedule};
 
 use crate::folder::{HEADER, JOURNAL, Line, read_header, read_journal};
+use crate::wording::{self, Keyed};
 use crate::{Error, read_text, tenzing};
 
 /// A schedule from a file, not yet checked against a graph.
@@ -57,7 +58,7 @@ fn parse_json(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
         let start = text.len() - text[values.byte_offset()..].trim_start().len();
         line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count();
         let Some(value) = values.next() else { return Ok(entries) };
-        let value = value.map_err(|cause| Error::json(path, 1, &cause))?;
+        let value = value.map_err(|cause| Error::json(path, 1, text, &Keyed { key: None, cause }))?;
         if value.is_array() {
             return Err(Error::at(
                 path,
@@ -66,10 +67,11 @@ fn parse_json(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
             ));
         }
         let entry = match value.get("schedule") {
-            Some(_) => serde_json::from_value(value).map(|journal: Line| journal.into_entry(line)),
-            None => serde_json::from_value(value).map(|schedule| Entry { line, schedule, measurement: None }),
+            Some(_) => wording::parse(value).map(|journal: Line| journal.into_entry(line)),
+            None => wording::parse(value).map(|schedule| Entry { line, schedule, measurement: None }),
         };
-        entries.push(entry.map_err(|cause| Error::at(path, line, format!("this is not a schedule: {cause}")))?);
+        let refuse = |fault: Keyed<_>| Error::at(path, line, format!("this is not a schedule: {}", fault.sentence("")));
+        entries.push(entry.map_err(refuse)?);
     }
 }
 

@@ -6,12 +6,15 @@ use khumbu_core::{Action, Measurement, Run};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::rows::{self, Row};
+use crate::wording::{self, Keyed, excerpt};
 use crate::{Entry, Error};
 
 const RECORD: &str = "CudaEventRecord";
 const HOST_WAIT: &str = "CudaEventSync";
 const STREAM_WAIT: &str = "CudaStreamWaitEvent";
 const MARKERS: [&str; 4] = ["start", "end", "Start", "Finish"];
+const ROW: &str = "index|p1|p10|p50|p90|p99|stddev|action|action|…";
 
 #[derive(Deserialize)]
 struct Recorded {
@@ -24,55 +27,74 @@ struct Recorded {
     high_priority: Option<Value>,
 }
 
-/// The numbered lines that hold results. A first line of JSON holds a solver's options.
-fn results(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let mut lines = (1..).zip(text.lines().map(str::trim)).filter(|line| !line.1.is_empty()).peekable();
-    lines.next_if(|line| line.1.starts_with('{'));
-    lines
+/// The numbered lines that are not empty.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(text.lines().map(str::trim)).filter(|line| !rows::is_empty(line.1))
 }
 
+/// Whether `text` is to be read as a recording, and not as JSON. A recording may open with a solver's options,
+/// as one line of JSON.
 pub(crate) fn recognises(text: &str) -> bool {
-    results(text)
-        .next()
-        .and_then(|line| line.1.split_once('|'))
-        .is_some_and(|(index, _)| index.trim_matches([' ', '"']).parse::<u64>().is_ok())
+    let mut lines = lines(text).map(|line| line.1);
+    match lines.next() {
+        Some(first) if first.starts_with(['{', '[']) => {
+            let has_actions = |line: &str| Row::of(line).is_some_and(|row| row.cells.contains("|{"));
+            lines.next().is_some_and(|second| second.contains('|') && Row::of(second).is_some())
+                || lines.any(has_actions)
+        }
+        first => first.is_some(),
+    }
 }
 
 pub(crate) fn parse(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
-    results(text).map(|(line, text)| parse_line(line, text).map_err(|cause| Error::at(path, line, cause))).collect()
+    let (mut entries, mut has_title) = (Vec::new(), false);
+    for (place, (line, text)) in lines(text).enumerate() {
+        let row = Row::of(text).filter(|row| !(entries.is_empty() && row.is_heading()));
+        let is_options = place == 0 && text.trim_start_matches('"').starts_with('{');
+        match row {
+            Some(row) => entries.push(parse_row(line, &row, has_title).map_err(|cause| Error::at(path, line, cause))?),
+            None if is_options => {}
+            // A line with an action in it is never passed over, as it may be a result that was damaged.
+            None if entries.is_empty() && !text.contains("\"name\"") => has_title = true,
+            None => {
+                let cause = format!("the line begins {:?}, but a result has the form {ROW}", excerpt(text));
+                return Err(Error::at(path, line, cause));
+            }
+        }
+    }
+    match lines(text).next() {
+        Some((line, text)) if entries.is_empty() => {
+            let cause =
+                format!("{:?} does not begin a schedule in JSON, and no line is a recorded {ROW}", excerpt(text));
+            Err(Error::at(path, line, cause))
+        }
+        _ => Ok(entries),
+    }
 }
 
-fn parse_line(line: usize, text: &str) -> Result<Entry, String> {
-    // Tenzing quotes nothing, but a table tool that saves the file again does.
-    let unquoted = text.contains("\"{").then(|| {
-        csv::ReaderBuilder::new().delimiter(b'|').has_headers(false).from_reader(text.as_bytes()).records().next()?.ok()
-    });
-    let unquoted = unquoted.flatten().map(|record| record.iter().collect::<Vec<_>>().join("|"));
-    let fields: Vec<&str> = unquoted.as_deref().unwrap_or(text).splitn(8, '|').collect();
-    let [_, ref times @ .., mut rest] = fields[..] else {
-        return Err("the line has no fields separated by \"|\"".into());
-    };
-    let time = |field: &&str| {
-        field
-            .trim()
-            .parse()
-            .ok()
-            .filter(|time: &f64| time.is_finite() && *time >= 0.0)
-            .ok_or(format!("{field:?} is not a time in seconds"))
-    };
-    let [p1, p10, p50, p90, p99, deviation] = times.iter().map(time).collect::<Result<Vec<_>, _>>()?[..] else {
+fn parse_row(line: usize, row: &Row, has_title: bool) -> Result<Entry, String> {
+    let cells: Vec<&str> = row.cells.splitn(7, '|').collect();
+    let [ref times @ .., mut rest] = cells[..] else { unreachable!("splitting gives at least one cell") };
+    let [p1, p10, p50, p90, p99, deviation] =
+        times.iter().copied().map(rows::seconds).collect::<Result<Vec<_>, _>>()?[..]
+    else {
         return Err("the line is cut short: it needs an index, six times and the actions".into());
     };
     if p10 == 0.0 {
         return Err("the 10th percentile is zero".into());
     }
+    // Whoever put headings on the columns may also have moved them.
+    if has_title && ![p1, p10, p50, p90, p99].is_sorted() {
+        return Err(format!("the percentiles do not ascend; the columns must be {ROW}"));
+    }
     let (mut actions, mut choices, mut urgent) = (Vec::new(), json!({}), json!([]));
     // Names may hold the separator, so the JSON parser finds where each action ends.
     loop {
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Recorded>();
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
         let Some(action) = values.next() else { break };
+        let action = action.map_err(|cause| Keyed { key: None, cause }).and_then(wording::parse);
         let Recorded { name, kind, event, stream, choices: made, high_priority } =
-            action.map_err(|cause| format!("action {} is not valid: {cause}", actions.len()))?;
+            action.map_err(|fault| format!("action {} is not valid: {}", actions.len(), fault.sentence(rest)))?;
         rest = rest[values.byte_offset()..].trim_start();
         if !rest.is_empty() && !rest.starts_with('|') {
             return Err(format!("action {} is followed by neither \"|\" nor a line feed", actions.len()));
@@ -88,8 +110,8 @@ fn parse_line(line: usize, text: &str) -> Result<Entry, String> {
             _ => return Err(format!("action {} is neither an op nor a known sync with its event", actions.len())),
         });
     }
-    let schedule = serde_json::from_value(json!({"choices": choices, "high_priority": urgent, "actions": actions}))
-        .map_err(|cause| cause.to_string())?;
+    let schedule = wording::parse(json!({"choices": choices, "high_priority": urgent, "actions": actions}))
+        .map_err(|fault| fault.sentence(""))?;
     Ok(Entry { line, schedule, measurement: Some(Measurement::new([p1, p10, p50, p90, p99], deviation)) })
 }
 

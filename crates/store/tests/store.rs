@@ -26,6 +26,7 @@ fn graph_errors_give_the_line_the_cause_and_a_suggestion() {
         ("\"device\"", "\"device\"\nafter = [\"send\"]", ":6: the ops form a cycle"),
         ("\"host\"", "\"post\"\nchannel = \"x\"", ":7: post \"send\" has no wait"),
         ("\"host\"", "\"host\"\nreads = [\"a[2:1]\"]", ":10: \"a[2:1]\" is not a buffer"),
+        ("[\"pack\"]", "\"pack\"", ":10: `op[1].after` must be a list in square brackets, but is the text"),
         ("= \"host\"", "= host", ":9: "),
     ] {
         let fault = with_file(GRAPH.replace(from, to), |path| read_graph(path).unwrap_err().to_string());
@@ -151,8 +152,63 @@ fn a_killed_trial_is_retried_once() {
 }
 
 #[test]
-fn recorded_lines_that_run_together_are_not_read_as_one() {
-    let (file, line) = (tempfile::NamedTempFile::new().unwrap(), r#"0|1|1|1|1|1|0|{"name":"a"}"#);
-    std::fs::write(&file, format!("{line}\r{line}")).unwrap();
-    assert!(khumbu_store::read_schedules(file.path()).unwrap_err().to_string().contains("line feed"));
+fn a_recording_reads_the_same_however_a_spreadsheet_saved_it() {
+    let row = |index: usize, separator: &str| {
+        let cells = [r#""{""name"":""a"",""stream"":0}""#, r#""{""name"":""b""}""#].join(separator);
+        format!("{index} 0.001 2.5e-3 3 4 5 0 ").replace(' ', separator) + &cells
+    };
+    let rows = |separator: &str, end: &str| (0..50).map(|index| row(index, separator) + end).collect::<String>();
+    let plain = r#"0|0.001|2.5e-3|3|4|5|0|{"name":"a","stream":0}|{"name":"b"}"#;
+    let wanted = with_file(plain, |path| read_schedules(path).unwrap().remove(0));
+    for text in [
+        rows("|", "\r"),
+        format!("{plain}\r").repeat(50),
+        rows(",", ",,\r\n") + ",,,,\r\n",
+        rows("\t", "\n"),
+        rows(";", "\n").replace('.', ","),
+        format!("2024, results\n\nindex,p1,p10,p50,p90,p99,stddev,actions\n{}", rows(",", "\n")),
+        format!("0,1,2,3,4,5,6,7,8\n{}", rows(",", "\n")),
+        format!("{{\"dfs\": true}}\nSpMV\n{}", format!("{plain}\n").repeat(50)),
+        format!("{}\n", plain.replace('|', ",")).repeat(50),
+        format!("\"{}\"\n", plain.replace('"', "\"\"")).repeat(50),
+    ] {
+        let entries = with_file(&text, read_schedules).unwrap();
+        assert_eq!(entries.len(), 50, "{text}");
+        assert_eq!((&entries[49].schedule, &entries[49].measurement), (&wanted.schedule, &wanted.measurement));
+    }
+}
+
+#[test]
+fn a_faulty_schedule_or_recording_gets_the_line_the_key_and_the_cause() {
+    let row = r#"0|1|1|1|1|1|0|{"name":"a"}"#;
+    for (text, message) in [
+        (r#"{"actions": [{"stream": -1}]}"#, "`actions[0].stream` must be a whole number, 0 or more, but is -1"),
+        (r#"{"actions": [{"op": 5}]}"#, "`actions[0].op` must be text in quotes, but is 5"),
+        (r#"{"choices": {"cut": null}, "actions": []}"#, "true or false, at `choices.cut`"),
+        ("{\n\"choices\": {\"cut\": NaN}}", ":2: the JSON is not valid from `NaN}}` on"),
+        ("My schedules\n{\"actions\": []}", r#":1: "My schedules" does not begin a schedule in JSON"#),
+        (r#"0|1|1|1|1|1|0|{"name":"a","stream":"x"}"#, "`stream` must be a whole number, 0 or more, but is the text"),
+        (&format!("x{row}\n{row}"), ":1: the line begins \"x0|1"),
+        (&format!("{row}\ntotal|1"), ":2: the line begins \"total|1\""),
+        (&format!("{row}{row}"), "followed by neither"),
+        (&format!("index|p99|p1\n{}", row.replace("0|1|", "0|9|")), ":2: the percentiles do not ascend"),
+        (&row.replace("0|1|", "0|1,234|"), "may mark decimals or thousands"),
+    ] {
+        let fault = with_file(text, read_schedules).unwrap_err().to_string();
+        assert!(fault.contains(message), "{fault}");
+    }
+}
+
+#[test]
+fn a_journal_with_other_line_ends_keeps_its_trials() {
+    let (folder, run) = (tempfile::tempdir().unwrap(), some_run());
+    drop(store(folder.path(), &run));
+    let journal = folder.path().join("trials.jsonl");
+    let text = fs::read_to_string(&journal).unwrap();
+    for end in ["\r", "\r\n"] {
+        fs::write(&journal, text.replace('\n', end)).unwrap();
+        drop(RunFolder::resume(folder.path(), &mut Run::new(run.graph.clone(), Provenance::default())).unwrap());
+        assert_eq!(load_run(folder.path()).unwrap().trials, run.trials);
+        assert_eq!(read_schedules(&journal).unwrap()[3].line, 4);
+    }
 }
