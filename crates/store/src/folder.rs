@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::wording::parse_json;
 use crate::{Entry, Error, read_text};
 
-const FORMAT: u64 = 1;
+const NEWEST_FORMAT: u64 = 2;
 pub(crate) const HEADER: &str = "run.json";
 pub(crate) const JOURNAL: &str = "trials.jsonl";
 const RESULT: &str = "result.json";
@@ -28,6 +28,12 @@ struct Header {
     #[serde(flatten)]
     provenance: Provenance,
     graph: Spec,
+}
+
+/// The oldest format that holds a graph, so that older releases read all that they can.
+fn format_of(graph: &Spec) -> u64 {
+    let mut graphs = std::iter::once(graph).chain(&graph.graphs);
+    if graphs.any(|graph| !graph.constraints.is_empty()) { 2 } else { 1 }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,10 +112,10 @@ pub fn read_header(folder: &Path) -> Result<Run, Error> {
         return Err(Error::input(folder, format!("this is not a run folder: it has no {HEADER}")));
     }
     let Version { format } = read_json(&path)?;
-    if format != FORMAT {
+    if !(1..=NEWEST_FORMAT).contains(&format) {
         return Err(Error::input(
             &path,
-            format!("the run has format {format}, but this Khumbu reads format {FORMAT}; use a newer one"),
+            format!("the run has format {format}, but this Khumbu reads formats 1 to {NEWEST_FORMAT}; use a newer one"),
         ));
     }
     let header: Header = read_json(&path)?;
@@ -217,10 +223,8 @@ impl RunFolder {
     /// # Errors
     /// If they cannot be written.
     pub fn describe(&self, run: &Run) -> Result<(), Error> {
-        self.write_json(
-            HEADER,
-            &Header { format: FORMAT, provenance: run.provenance.clone(), graph: run.graph.spec().clone() },
-        )
+        let graph = run.graph.spec().clone();
+        self.write_json(HEADER, &Header { format: format_of(&graph), provenance: run.provenance.clone(), graph })
     }
 
     /// Opens the folder to go on with its run, or starts one if it has none. `run`, which has no

@@ -94,7 +94,8 @@ pub fn read_recording(graph: &Graph, path: &Path) -> Result<Recording, Error> {
     let mut timed = Vec::new();
     for entry in read_schedules(path)? {
         let schedule = entry.resolve(graph, path)?;
-        timed.extend(entry.measurement.map(|measurement| (schedule, measurement)));
+        // The time of a program's original step is not that of a schedule.
+        timed.extend(entry.measurement.filter(|_| !schedule.original).map(|measurement| (schedule, measurement)));
     }
     Recording::new(graph, timed)
         .ok_or_else(|| Error::input(path, "no schedule in it has a time, so it cannot be replayed"))

@@ -134,8 +134,8 @@ fn a_folder_is_refused_if_taken_locked_different_or_newer() {
     other.provenance.subject.insert("ranks".into(), "3".into());
     assert!(refusal(other).contains("difference in ranks"));
     assert_eq!(contents(), before);
-    fs::write(path.join("run.json"), r#"{"format": 2, "graph": "anything"}"#).unwrap();
-    assert!(load_run(path).unwrap_err().to_string().contains("has format 2"));
+    fs::write(path.join("run.json"), r#"{"format": 3, "graph": "anything"}"#).unwrap();
+    assert!(load_run(path).unwrap_err().to_string().contains("has format 3"));
 }
 
 #[test]
