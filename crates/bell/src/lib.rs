@@ -9,6 +9,7 @@ use std::sync;
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
+pub use crossbeam_utils::CachePadded as Padded;
 use sync::atomic::{AtomicUsize, Ordering, fence};
 
 /// Spins before the first yield: a few microseconds, about the cost of losing the core.
@@ -72,19 +73,5 @@ impl Bell {
             drop(self.lock.lock());
             self.wake.notify_all();
         }
-    }
-}
-
-/// Keeps a value on cache lines of its own. Prefetchers fetch lines in pairs, hence 128 bytes.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub struct Padded<T>(pub T);
-
-impl<T> std::ops::Deref for Padded<T> {
-    type Target = T;
-
-    #[inline]
-    fn deref(&self) -> &T {
-        &self.0
     }
 }

@@ -281,7 +281,7 @@ impl World {
                 unmatched: VecDeque::with_capacity(room),
             };
             Station {
-                inbox: Padded(Mutex::new(inbox)),
+                inbox: Padded::new(Mutex::new(inbox)),
                 news: Padded::default(),
                 bell: Padded::default(),
                 ended: AtomicBool::new(false),

@@ -47,7 +47,7 @@ impl<'a> Work<'a> {
         if schedule == Schedule::Dynamic {
             for (taker, deque) in deques.iter().enumerate() {
                 let own = share(length.div_ceil(chunk), taker, deques.len());
-                deque.0.0.store(own.start as u64 | (own.end as u64) << 32, Relaxed);
+                deque.0.store(own.start as u64 | (own.end as u64) << 32, Relaxed);
             }
         }
         Self { schedule, length, chunk, deques }

@@ -96,7 +96,7 @@ impl Pool {
             return Err(Error::NoThreads);
         }
         let shared = Arc::new(Shared {
-            signal: Padded(Signal {
+            signal: Padded::new(Signal {
                 launch: AtomicU64::new(0),
                 job: UnsafeCell::new(Job(|_, _| {}, [MaybeUninit::uninit(); INLINE])),
             }),
