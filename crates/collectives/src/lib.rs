@@ -84,6 +84,12 @@ impl Collective {
         }
     }
 
+    /// `root` if this collective has one, and 0 if it ignores that argument.
+    #[inline]
+    fn root_if_any(self, root: usize) -> usize {
+        if matches!(self, Self::Bcast | Self::Reduce) { root } else { 0 }
+    }
+
     /// The elements in a block, given the lengths of a rank's input and output.
     #[inline]
     pub fn count(self, ranks: usize, [input, output]: [usize; 2]) -> usize {

@@ -1,6 +1,10 @@
 //! Running a collective by a named method.
 
+use std::hash::BuildHasher;
+
+use bytemuck::{cast_slice, cast_slice_mut};
 use khumbu_comm::{Comm, Error, Hybrid, Operator};
+use rustc_hash::FxBuildHasher;
 
 use crate::executor::Executor;
 use crate::single_copy::SingleCopy;
@@ -48,6 +52,8 @@ pub struct Runner {
     collective: Collective,
     name: String,
     per_node: Option<usize>,
+    /// How many calls of a plan there have been.
+    calls: u64,
 }
 
 fn per_node(comm: &Comm) -> Result<(Option<usize>, bool)> {
@@ -99,7 +105,7 @@ impl Runner {
                 Ok(Method::Plan(algorithm, None, Executor::default()))
             }),
         };
-        Ok(method.map(|method| Self { method, comm: own, collective, name: name.into(), per_node }))
+        Ok(method.map(|method| Self { method, comm: own, collective, name: name.into(), per_node, calls: 0 }))
     }
 
     /// The method's name.
@@ -146,6 +152,11 @@ impl Runner {
                 *loaded = Some(shape);
             }
             executor.rewind();
+            // A rank with nothing to move skips a call, so the label holds the call's number too.
+            self.calls += 1;
+            self.comm.label_messages(
+                FxBuildHasher.hash_one((self.calls, count, size_of::<T>(), self.collective.root_if_any(root))) | 1,
+            );
         }
         Ok(count)
     }
@@ -155,6 +166,8 @@ impl Runner {
     ///
     /// # Errors
     /// If the lengths do not fit, or the operator does not commute and the method needs one that does.
+    /// If ranks give different lengths or roots, those that would get a wrong result fail. The exception
+    /// is MPI's own collectives in a release build, unless `KHUMBU_CHECK_COLLECTIVES` is 1.
     #[inline]
     pub fn run<T: Element>(
         &mut self,
@@ -167,7 +180,7 @@ impl Runner {
         match (&mut self.method, self.collective) {
             (Method::Window(window), collective) => window.run(collective, count, input, output, operator, root),
             (Method::SingleCopy(method), collective) => {
-                method.run(collective, bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output), root)
+                method.run(collective, cast_slice(input), cast_slice_mut(output), root)
             }
             (Method::Plan(_, _, executor), _) => {
                 struct Rewind<'a>(&'a mut Executor);
@@ -180,10 +193,15 @@ impl Runner {
                 unsafe { Rewind(executor).0.advance(&self.comm, input.as_ptr(), output.as_mut_ptr(), operator, true) }
                     .map(drop)
             }
-            (Method::Library, Collective::Allgather) => self.comm.allgather_into(input, output),
-            (Method::Library, Collective::Alltoall) => self.comm.alltoall_into(input, output),
+            // Elements have no padding. As bytes, they are spared the check that other structs need.
+            (Method::Library, Collective::Allgather) => {
+                self.comm.allgather_into::<u8>(cast_slice(input), cast_slice_mut(output))
+            }
+            (Method::Library, Collective::Alltoall) => {
+                self.comm.alltoall_into::<u8>(cast_slice(input), cast_slice_mut(output))
+            }
             (Method::Library, Collective::Allreduce) => self.comm.allreduce_into(input, output, operator.clone()),
-            (Method::Library, Collective::Bcast) => self.comm.broadcast(output, root),
+            (Method::Library, Collective::Bcast) => self.comm.broadcast::<u8>(cast_slice_mut(output), root),
             (Method::Library, Collective::Reduce) => self.comm.reduce_into(input, output, operator.clone(), root),
             (Method::Library, Collective::Barrier) => self.comm.barrier(),
         }

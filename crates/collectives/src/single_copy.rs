@@ -1,12 +1,14 @@
 //! Collectives in which each rank has the kernel copy straight from the others' buffers.
 //!
 //! One round of a shared window says where the buffers are, and a second that all have read them.
+//! The first also shows that all ranks gave the same length, so nobody reads past a buffer's end.
 
 use std::io;
+use std::sync::atomic::{Ordering, fence};
 
 use khumbu_comm::{Comm, Error};
 
-use crate::window::Window;
+use crate::window::{Call, Window};
 use crate::{Collective, Result};
 
 pub(crate) struct SingleCopy {
@@ -57,7 +59,9 @@ impl SingleCopy {
     pub fn run(&mut self, collective: Collective, input: &[u8], output: &mut [u8], root: usize) -> Result<()> {
         let (own, size) = (self.comm.rank(), self.comm.size());
         let offered = if collective == Collective::Bcast { output.as_ptr() } else { input.as_ptr() };
-        let slots = self.window.exchange(|slot: &mut [usize]| slot[0] = offered.expose_provenance())?;
+        let call = Call::new::<u8>(collective, collective.count(size, [input.len(), output.len()]), root);
+        self.window.begin()?;
+        let slots = self.window.exchange(call, |slot: &mut [usize]| slot[0] = offered.expose_provenance())?;
         let fetch =
             |rank: usize, start: usize, into: &mut [u8]| read(self.processes[rank], slots.of(rank)[0] + start, into);
         let block = output.len() / size;
@@ -75,6 +79,11 @@ impl SingleCopy {
         if collective != Collective::Bcast {
             output[own * block..][..block].copy_from_slice(&input[start..][..block]);
         }
-        self.window.exchange(|_: &mut [usize]| ()).map(drop)
+        // A rank that gives up takes back its number, fences, and only then frees its buffer. So if the
+        // next round is complete, all that was read before this fence was still there.
+        fence(Ordering::SeqCst);
+        self.window.exchange(call, |_: &mut [usize]| ())?;
+        self.window.end();
+        Ok(())
     }
 }

@@ -4,11 +4,18 @@
 //! it with release ordering, and acquires that number from all the others before it reads theirs.
 //! A rank has two slots and alternates them. It refills one two rounds later, so only after all have
 //! entered the round between, which each did after it had finished reading.
+//!
+//! That holds only while ranks finish their calls. One that leaves a call half done, on an error or a
+//! panic, never enters another round.
+//!
+//! Beside the round's number, each rank states the call that it is in. All read all of these, so ranks
+//! that disagree fail in the same round, and the window stays usable.
 
+use std::cell::Cell;
 use std::fs::OpenOptions;
 use std::marker::PhantomData;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use khumbu_comm::{Comm, Error, Operator};
 use memmap2::MmapRaw;
@@ -17,14 +24,52 @@ use crate::{Collective, Element, Result};
 
 /// Both of a rank's slots, and those that it reads, stay in its cache.
 const SLOT: usize = 64 << 10;
-/// The number and the first data share a cache line, so a short message is one transfer.
-const HEADER: usize = 16;
+const HEADER: usize = size_of::<Header>();
 const SPINS: usize = 300;
+
+/// The start of a slot. It shares a cache line with the first data, so a short message is one transfer.
+#[repr(C, align(16))]
+struct Header {
+    /// It wraps, which is safe as ranks are never more than one round apart.
+    round: AtomicU32,
+    element_and_root: AtomicU32,
+    block_bytes: AtomicU64,
+}
+
+/// What all ranks in a round must agree on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Call {
+    /// 16 bits each: an element fits a slot, and no node has more ranks than that.
+    element_and_root: u32,
+    block_bytes: u64,
+}
+
+impl Call {
+    #[inline]
+    pub fn new<T>(collective: Collective, count: usize, root: usize) -> Self {
+        Self {
+            element_and_root: (size_of::<T>() << 16 | collective.root_if_any(root)) as u32,
+            block_bytes: (count * size_of::<T>()) as u64,
+        }
+    }
+
+    #[cold]
+    fn disagreement(self, rank: usize, theirs: Self) -> Error {
+        Error::Usage(if self.block_bytes == theirs.block_bytes {
+            format!("rank {rank} called this collective with another type or root than this rank did")
+        } else {
+            let (own, other) = (self.block_bytes, theirs.block_bytes);
+            format!("rank {rank} gave this collective a length of {other} bytes, and this rank gave {own}")
+        })
+    }
+}
 
 pub(crate) struct Window {
     comm: Comm,
     memory: MmapRaw,
-    round: u64,
+    round: u32,
+    /// Set during a call. If it is still set at the start of the next, that call was left half done.
+    in_call: Cell<bool>,
 }
 
 /// Every rank's slot, in a round that all have entered.
@@ -56,7 +101,12 @@ impl Window {
             .and_then(|file| MmapRaw::map_raw(&file))
             .ok();
         let everywhere = comm.all(memory.is_some())?;
-        Ok(memory.filter(|_| everywhere).map(|memory| Self { comm: comm.clone(), memory, round: 0 }))
+        Ok(memory.filter(|_| everywhere).map(|memory| Self {
+            comm: comm.clone(),
+            memory,
+            round: 0,
+            in_call: Cell::new(false),
+        }))
     }
 
     #[inline]
@@ -66,9 +116,9 @@ impl Window {
     }
 
     #[inline]
-    fn number(&self, rank: usize) -> &AtomicU64 {
-        // SAFETY: a slot begins with an aligned word that is only ever used atomically.
-        unsafe { AtomicU64::from_ptr(self.slot(rank).cast()) }
+    fn header(&self, rank: usize) -> &Header {
+        // SAFETY: a slot begins with an aligned header, which is only ever used atomically.
+        unsafe { &*self.slot(rank).cast() }
     }
 
     #[inline]
@@ -77,21 +127,64 @@ impl Window {
         std::ptr::slice_from_raw_parts_mut(self.slot(rank).wrapping_add(HEADER).cast(), room::<T>())
     }
 
-    /// Runs a round.
+    /// Starts a call of one or more rounds.
     #[inline]
-    pub fn exchange<'a, T: Element, F: FnOnce(&mut [T])>(&'a mut self, fill: F) -> Result<Slots<'a, T>> {
-        self.round += 1;
+    pub fn begin(&mut self) -> Result<()> {
+        if self.in_call.replace(true) {
+            let cause = "the shared window cannot be used again, as an earlier call on it failed half-way";
+            self.comm.abort(cause);
+            return Err(Error::Peer(cause.into()));
+        }
+        Ok(())
+    }
+
+    /// Ends a call that has been through all its rounds.
+    #[inline]
+    pub fn end(&mut self) {
+        self.in_call.set(false);
+    }
+
+    /// Runs a round of a call that has begun.
+    #[inline]
+    pub fn exchange<T: Element>(&mut self, call: Call, fill: impl FnOnce(&mut [T])) -> Result<Slots<'_, T>> {
+        self.round = self.round.wrapping_add(1);
         let this = &*self;
         // SAFETY: nobody reads this slot until its number is stored, as argued above.
         fill(unsafe { &mut *this.data(this.comm.rank()) });
-        this.number(this.comm.rank()).store(this.round, Release);
+        let own = this.header(this.comm.rank());
+        own.element_and_root.store(call.element_and_root, Relaxed);
+        own.block_bytes.store(call.block_bytes, Relaxed);
+        own.round.store(this.round, Release);
+
+        let mut dissenter = None;
         for rank in 0..this.comm.size() {
-            let arrived = || this.number(rank).load(Acquire) == this.round;
+            let header = this.header(rank);
+            let arrived = || header.round.load(Acquire) == this.round;
             if !(0..SPINS).any(|_| arrived() || (std::hint::spin_loop(), false).1) {
-                this.linger(rank, arrived).inspect_err(|error| this.comm.abort(&error.to_string()))?;
+                this.linger(rank, arrived).inspect_err(|error| this.give_up(error))?;
+            }
+            let theirs = Call {
+                element_and_root: header.element_and_root.load(Relaxed),
+                block_bytes: header.block_bytes.load(Relaxed),
+            };
+            if theirs != call {
+                dissenter = Some((rank, theirs));
             }
         }
+        if let Some((rank, theirs)) = dissenter {
+            this.in_call.set(false);
+            return Err(call.disagreement(rank, theirs));
+        }
         Ok(Slots(this, PhantomData))
+    }
+
+    /// Leaves a round that will never be complete. This rank's number is taken back first, so that
+    /// nobody who comes later believes that the buffers which it offered are still there.
+    #[cold]
+    fn give_up(&self, cause: &Error) {
+        self.header(self.comm.rank()).round.store(self.round.wrapping_sub(1), Relaxed);
+        fence(SeqCst);
+        self.comm.abort(&cause.to_string());
     }
 
     /// Testing a receive that never comes lets MPI move other messages, and shows if the peer has died.
@@ -121,14 +214,17 @@ impl Window {
         if piece == 0 {
             return Err(Error::Usage("the elements are too large for the shared window".into()));
         }
-        if collective == Collective::Barrier {
-            return self.exchange(|_: &mut [T]| ()).map(drop);
+        self.begin()?;
+        if count == 0 {
+            // A barrier, or a call with nothing to move, which the other ranks may not agree with.
+            self.exchange(Call::new::<u8>(collective, 0, root), |_: &mut [T]| ())?;
         }
+        let call = Call::new::<T>(collective, count, root);
         let mut start = 0;
         while start < count {
             let length = piece.min(count - start);
             let of = |block: usize| block * count + start..block * count + start + length;
-            let slots = self.exchange(|slot: &mut [T]| match collective {
+            let slots = self.exchange(call, |slot: &mut [T]| match collective {
                 Collective::Alltoall => (0..size)
                     .filter(|&to| to != own)
                     .for_each(|to| slot[to * length..][..length].copy_from_slice(&input[of(to)])),
@@ -159,6 +255,7 @@ impl Window {
             }
             start += length;
         }
+        self.end();
         Ok(())
     }
 }

@@ -15,6 +15,7 @@ pub struct Comm {
     size: usize,
     pub(crate) transport: Rc<dyn Transport>,
     pub(crate) direct: Option<Direct>,
+    pub(crate) label: u64,
 }
 
 impl std::fmt::Debug for Comm {
@@ -25,7 +26,7 @@ impl std::fmt::Debug for Comm {
 
 impl Comm {
     pub(crate) fn new(rank: usize, size: usize, transport: Box<dyn Transport>) -> Self {
-        Self { rank, size, direct: transport.direct(), transport: transport.into() }
+        Self { rank, size, direct: transport.direct(), transport: transport.into(), label: 0 }
     }
 
     /// This rank, from 0.
@@ -83,6 +84,15 @@ impl Comm {
     /// every rank's communication fails with `cause` from now on.
     pub fn abort(&self, cause: &str) {
         self.transport.abort(cause);
+    }
+
+    /// Labels the messages that this handle starts from now on. A receive fails if its message has
+    /// another label, which is how the algorithms of `khumbu-collectives` notice, at no cost in
+    /// messages, that ranks disagree about a call.
+    #[doc(hidden)]
+    #[inline]
+    pub fn label_messages(&mut self, label: u64) {
+        self.label = label;
     }
 
     #[inline]

@@ -16,6 +16,7 @@
 //! ```
 //!
 //! Any [`Plain`] type can be sent, padded structs too: derive [`bytemuck::AnyBitPattern`].
+//! Data must be received as the type that it was sent as.
 
 mod collective;
 mod comm;

@@ -95,7 +95,7 @@ fn check_tag(tag: u32) -> Result<u32> {
     Ok(tag)
 }
 
-/// Messages with the same two ranks and tag arrive in order.
+/// Messages with the same two ranks and tag arrive in order. Each is received as the type that it was sent as.
 impl Comm {
     /// # Safety
     /// The memory must stay valid, and be left alone, for as long as the transfer is in flight.
@@ -103,7 +103,7 @@ impl Comm {
     pub(crate) unsafe fn start(&self, side: Side, span: Span, peer: usize, tag: u32) -> Result<Transfer> {
         self.check_rank(peer)?;
         // SAFETY: the caller's promise, and a transfer ends its ticket when dropped.
-        let ticket = unsafe { self.transport.start(side, span, peer, tag) }?;
+        let ticket = unsafe { self.transport.start(side, Span { label: self.label, ..span }, peer, tag) }?;
         Ok(Transfer { comm: self.clone(), state: Err(ticket) })
     }
 
@@ -179,7 +179,8 @@ impl Comm {
 
     pub(crate) fn receive_tagged<T: Plain>(&self, from: usize, tag: u32) -> Result<Vec<T>> {
         self.check_rank(from)?;
-        let mut data = zeroed(elements::<T>(self.transport.probe(from, tag)?)?);
+        let wanted = Span { label: self.label, ..Span::of::<T>(&[]) };
+        let mut data = zeroed(elements::<T>(self.transport.probe(wanted, from, tag)?)?);
         // SAFETY: the transfer ends before the data is used.
         unsafe { self.start(Side::Receive, Span::of_mut(&mut data[..]), from, tag) }?.wait()?;
         Ok(data)

@@ -1,7 +1,7 @@
 //! Ways to combine values.
 
 /// A kind of number that MPI knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Primitive {
     /// A signed integer of this many bytes.
@@ -20,7 +20,7 @@ impl Primitive {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub(crate) enum Operation {
     Sum,
     Product,
@@ -32,8 +32,7 @@ pub(crate) enum Operation {
 }
 
 /// An operator that MPI has, on a type that it knows.
-#[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has operators of its own"))]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Builtin(pub(crate) Operation, pub(crate) Primitive);
 
 /// An associative way to combine values: a built-in one, or any `Fn(T, T) -> T`.

@@ -9,13 +9,19 @@ use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
+#[cfg(not(loom))]
+use std::sync::{Mutex, MutexGuard, atomic::AtomicBool, atomic::AtomicUsize};
 
 use khumbu_bell::{Bell, Padded};
+#[cfg(loom)]
+use loom::sync::{Mutex, MutexGuard, atomic::AtomicBool, atomic::AtomicUsize};
 
-use crate::transport::{Side, Span, Ticket, Transport};
+use crate::transport::{Side, Span, Ticket, Transport, wrong_call, wrong_type};
 use crate::{Comm, Error, Result, panic_text, require};
+
+#[cfg(all(test, loom))]
+mod models;
 
 const EAGER_BYTES: usize = 256;
 /// Small sends stop being eager when this many entries wait, so that a sender cannot run far ahead.
@@ -127,7 +133,7 @@ impl Threads {
     /// Moves the ticket's transfer along, and ends the ticket if there is a result.
     /// With `give_up`, there is one unless the peer is copying.
     fn look(&self, ticket: &Ticket, give_up: Option<Error>) -> Option<Result<usize>> {
-        let [peer, index] = ticket.words;
+        let [peer, index, _] = ticket.words;
         let mut inbox = self.world.inbox(if ticket.side == Side::Send { peer } else { self.thread });
         let entry = &mut inbox.entries[index];
         let result = match (&entry.phase, entry.spans) {
@@ -141,6 +147,8 @@ impl Threads {
                 let key = entry.key;
                 entry.phase = Phase::Copying;
                 drop(inbox);
+                #[cfg(loom)]
+                loom::thread::yield_now(); // so that the peer can act between the unlocking and the copy
                 // SAFETY: both tickets are alive, and neither can end while the phase is `Copying`.
                 let result = unsafe { deliver(send, receive, key) };
                 inbox = self.world.inbox(if ticket.side == Side::Send { peer } else { self.thread });
@@ -165,14 +173,16 @@ impl Threads {
 /// Both spans must be valid, and nothing else may use `receive`.
 unsafe fn deliver(send: Span, receive: Span, (_, sender, tag): Key) -> Result<usize> {
     let (bytes, room) = (send.bytes, receive.bytes);
+    if send.label != receive.label {
+        return Err(wrong_call(sender));
+    }
     require!(
         bytes <= room,
         "a message of {bytes} bytes from rank {sender} with tag {tag} does not fit a receive of {room}"
     );
-    require!(
-        bytes == 0 || send.kind == receive.kind,
-        "a message from rank {sender} with tag {tag} was received as another type than it was sent"
-    );
+    if bytes > 0 && send.kind != receive.kind {
+        return Err(wrong_type(sender, tag));
+    }
     // SAFETY: the caller promises both, and the message fits.
     unsafe { std::ptr::copy(send.start, receive.start, bytes) };
     Ok(bytes)
@@ -218,7 +228,7 @@ impl Transport for Threads {
         if awaited {
             self.world.tell(peer);
         }
-        Ok(Ticket { side, words: [peer, if eager { SENT } else { index }] })
+        Ok(Ticket { side, words: [peer, if eager { SENT } else { index }, 0] })
     }
 
     fn finish(&self, ticket: &mut Ticket, block: bool) -> Result<Option<usize>> {
@@ -236,7 +246,7 @@ impl Transport for Threads {
         }
     }
 
-    fn probe(&self, from: usize, tag: u32) -> Result<usize> {
+    fn probe(&self, _: Span, from: usize, tag: u32) -> Result<usize> {
         self.watch(|| {
             let (gone, inbox) = (self.world.gone(self.members[from]), self.world.inbox(self.thread));
             let place = inbox.awaiting((self.context, self.members[from], tag), Side::Receive);
@@ -296,6 +306,12 @@ impl World {
         })
     }
 
+    /// Says that a rank will start no more transfers.
+    fn end(&self, thread: usize) {
+        self.stations[thread].ended.store(true, Release);
+        self.tell_all();
+    }
+
     fn comm(self: &Arc<Self>, thread: usize) -> Comm {
         let ranks = self.stations.len();
         Comm::new(
@@ -326,12 +342,11 @@ pub fn launch<R: Send, E: From<Error> + Send>(
         return Err(Error::Usage(format!("cannot run {ranks} ranks as threads: the limit is 1 to {MOST_RANKS}")).into());
     }
     let world = World::new(ranks);
-    let failure = Mutex::new(None);
+    let failure = std::sync::Mutex::new(None);
     let end = |thread: usize, outcome: Result<R, E>| {
         let result =
             outcome.map_err(|error| _ = failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error));
-        world.stations[thread].ended.store(true, Release);
-        world.tell_all();
+        world.end(thread);
         result.ok()
     };
     let run = |thread: usize| {

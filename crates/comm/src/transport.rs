@@ -3,14 +3,20 @@
 use std::any::TypeId;
 
 use crate::operator::Builtin;
-use crate::{Comm, Plain, Result};
+use crate::{Comm, Error, Plain, Result};
 
 /// Memory that a message comes from or goes to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub start: *mut u8,
     pub bytes: usize,
+    /// The type of its elements. Thread ranks compare this.
     pub kind: TypeId,
+    /// The same type in a form that processes can compare.
+    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has processes"))]
+    pub type_name: &'static str,
+    /// The collective call that it belongs to, as set by [`Comm::label_messages`]; otherwise 0.
+    pub label: u64,
 }
 
 // SAFETY: it points at `Plain` data, which may go to another thread.
@@ -19,7 +25,13 @@ unsafe impl Send for Span {}
 impl Span {
     #[inline]
     pub fn of<T: Plain>(data: *const [T]) -> Self {
-        Self { start: data.cast_mut().cast(), bytes: data.len() * size_of::<T>(), kind: TypeId::of::<T>() }
+        Self {
+            start: data.cast_mut().cast(),
+            bytes: data.len() * size_of::<T>(),
+            kind: TypeId::of::<T>(),
+            type_name: std::any::type_name::<T>(),
+            label: 0,
+        }
     }
 
     #[inline]
@@ -36,6 +48,16 @@ impl Span {
     }
 }
 
+/// The error for a message of another type than its receive.
+pub(crate) fn wrong_type(sender: usize, tag: u32) -> Error {
+    Error::Usage(format!("a message from rank {sender} with tag {tag} was received as another type than it was sent"))
+}
+
+/// The error for a message with another label than its receive.
+pub(crate) fn wrong_call(sender: usize) -> Error {
+    Error::Usage(format!("rank {sender} called this collective with another length, type or root than this rank did"))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
     Send,
@@ -46,12 +68,11 @@ pub(crate) enum Side {
 #[derive(Debug)]
 pub(crate) struct Ticket {
     pub side: Side,
-    pub words: [usize; 2],
+    pub words: [usize; 3],
 }
 
 /// A collective that a back end may have a faster form of. Sizes come from its two spans.
-#[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has collectives of its own"))]
+#[derive(Clone, Copy, Debug, Hash)]
 pub(crate) enum Native {
     Barrier,
     Broadcast { root: usize },
@@ -79,8 +100,9 @@ pub(crate) trait Transport {
     /// Ends a ticket, whether or not the transfer happened.
     fn cancel(&self, ticket: Ticket);
 
-    /// Waits for a message that no receive has matched, and returns its bytes.
-    fn probe(&self, from: usize, tag: u32) -> Result<usize>;
+    /// Waits for a message that no receive has matched, and returns its bytes. `wanted` is an empty
+    /// span of the type that it will be received as.
+    fn probe(&self, wanted: Span, from: usize, tag: u32) -> Result<usize>;
 
     /// Collective: a transport for `members`, which are ranks of `comm` and include this one.
     fn subset(&self, comm: &Comm, members: &[usize]) -> Result<Box<dyn Transport>>;

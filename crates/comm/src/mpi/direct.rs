@@ -5,6 +5,7 @@ use std::ptr::{null, null_mut};
 
 use ::mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Op};
 
+use super::agreement::{compare_calls, may_be_padded};
 use super::transport::byte;
 use crate::operator::{Builtin, Operation};
 use crate::transport::{Native, Span};
@@ -16,6 +17,8 @@ pub(crate) struct Direct {
     pub(super) raw: MPI_Comm,
     pub(super) rank: usize,
     pub(super) size: usize,
+    /// Whether ranks compare their calls before every collective.
+    pub(super) compares_calls: bool,
 }
 
 /// MPI's operator and type.
@@ -50,6 +53,9 @@ fn handles(Builtin(operation, primitive): Builtin) -> (MPI_Op, MPI_Datatype) {
 impl Direct {
     /// Runs a collective, or on all ranks returns false.
     ///
+    /// Comparing the ranks' calls first doubles the time of a small collective. So it is done only on
+    /// request, or if a mistake could show a struct's padding.
+    ///
     /// # Safety
     /// The spans must be valid, of the sizes that the collective needs, and `receive` exclusive.
     #[inline(always)]
@@ -60,6 +66,10 @@ impl Direct {
             Native::Alltoall => send.bytes / self.size,
             _ => send.bytes,
         };
+        if self.compares_calls || may_be_padded(send) {
+            // SAFETY: the transport keeps the communicator alive.
+            unsafe { compare_calls(self.raw, call, send, block) }?;
+        }
         let Ok(count) = c_int::try_from(block) else { return Ok(false) };
         if block == 0 && !matches!(call, Native::Barrier) {
             // Empty slices share an address, which MPI may refuse, or take for MPI_IN_PLACE.

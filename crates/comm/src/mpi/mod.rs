@@ -10,6 +10,7 @@ macro_rules! call {
     };
 }
 
+mod agreement;
 mod direct;
 mod flatten;
 mod transport;

@@ -1,5 +1,6 @@
 //! Moving bytes with MPI.
 
+use std::cell::Cell;
 use std::ffi::{CString, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
@@ -8,17 +9,45 @@ use std::sync::OnceLock;
 use ::mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request, MPI_Status};
 
 use super::Direct;
-use crate::transport::{Side, Span, Ticket, Transport};
+use super::agreement::{Tags, comparing_is_wanted, stray, users_tag};
+use crate::transport::{Side, Span, Ticket, Transport, wrong_call, wrong_type};
 use crate::{Comm, Result};
 
 /// Messages too long for an `int` count are sent as pieces of this size, and a remainder.
 const PIECE: usize = 1 << 30;
+
+/// How often an unmatched receive looks for a stray: seldom enough to cost nothing, and still within
+/// a millisecond or so.
+const TESTS_PER_LOOK: u32 = 1024;
+
+/// What a receive waits for. It lives in a ticket, after the request.
+#[derive(Clone, Copy)]
+struct Awaited {
+    peer: c_int,
+    mpi_tag: c_int,
+    labelled: bool,
+}
+
+impl Awaited {
+    fn to_words(self) -> [usize; 2] {
+        [self.peer as usize, (self.mpi_tag as usize) << 1 | usize::from(self.labelled)]
+    }
+
+    fn in_ticket(ticket: &Ticket) -> Self {
+        let [_, peer, rest] = ticket.words;
+        Self { peer: peer as c_int, mpi_tag: (rest >> 1) as c_int, labelled: rest & 1 == 1 }
+    }
+}
 
 struct Mpi {
     raw: MPI_Comm,
     rank: usize,
     size: usize,
     cores: usize,
+    tags: Tags,
+    compares_calls: bool,
+    /// Counts the tests that found a receive unmatched.
+    idle_tests: Cell<u32>,
 }
 
 /// The value that an MPI call writes through its last argument.
@@ -40,6 +69,8 @@ pub(super) fn byte() -> MPI_Datatype {
 pub(super) unsafe fn duplicate(raw: MPI_Comm) -> Result<Comm> {
     // SAFETY: the caller's promise.
     let mut mpi = Mpi::own(output(|new| unsafe { call!(MPI_Comm_dup(raw, new)) })?, 0)?;
+    // SAFETY: the communicator was just made.
+    mpi.compares_calls = unsafe { comparing_is_wanted(mpi.raw) }?;
     // A launcher that binds ranks has already divided the cores; one that does not has left all to each.
     // SAFETY: the call has no preconditions.
     let online = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1);
@@ -56,7 +87,15 @@ impl Mpi {
         let (rank, size) = unsafe {
             (output(|rank| call!(MPI_Comm_rank(raw, rank)))?, output(|size| call!(MPI_Comm_size(raw, size)))?)
         };
-        Ok(Self { raw, rank: rank as usize, size: size as usize, cores })
+        Ok(Self {
+            raw,
+            rank: rank as usize,
+            size: size as usize,
+            cores,
+            tags: Tags::of_library()?,
+            compares_calls: false,
+            idle_tests: Cell::new(0),
+        })
     }
 
     fn local(&self) -> Result<Self> {
@@ -65,6 +104,71 @@ impl Mpi {
             call!(MPI_Comm_split_type(self.raw, ffi::RSMPI_COMM_TYPE_SHARED, 0, ffi::RSMPI_INFO_NULL, new))
         };
         Self::own(output(split)?, self.cores)
+    }
+
+    /// Call this each time that `awaited` has not come. Now and then it looks for a stray, and returns its MPI tag.
+    #[inline]
+    fn look_for_stray(&self, awaited: Awaited) -> Result<Option<c_int>> {
+        self.idle_tests.set(self.idle_tests.get().wrapping_add(1));
+        if !self.idle_tests.get().is_multiple_of(TESTS_PER_LOOK) {
+            return Ok(None);
+        }
+        // SAFETY: the communicator is valid.
+        unsafe { stray(self.raw, awaited.peer, awaited.mpi_tag) }
+    }
+
+    /// Ends the receive in `ticket`, for which a stray has come, and returns its bytes.
+    #[cold]
+    fn end_by_stray(&self, ticket: &mut Ticket, stray_tag: c_int) -> Result<usize> {
+        // Its own message may be on the way, and the stray be meant for a later receive. Then MPI cannot cancel it.
+        // SAFETY: the ticket holds a live request.
+        unsafe { call!(MPI_Cancel(request(ticket))) }?;
+        // SAFETY: likewise.
+        let status = output(|status| unsafe { call!(MPI_Wait(request(ticket), status)) })?;
+        // SAFETY: the status is that request's.
+        if output(|cancelled| unsafe { call!(MPI_Test_cancelled(&status, cancelled)) })? == 0 {
+            return received(&status);
+        }
+        // The stray is taken and thrown away, so that its sender does not wait for ever.
+        let awaited = Awaited::in_ticket(ticket);
+        // SAFETY: the communicator is valid.
+        let bytes =
+            received(&output(|status| unsafe { call!(MPI_Probe(awaited.peer, stray_tag, self.raw, status)) })?)?;
+        let mut waste = vec![0u8; bytes];
+        // SAFETY: the transfer ends on the next line.
+        let mut taking = unsafe { self.post(Side::Receive, Span::of_mut(&mut waste[..]), awaited.peer, stray_tag) }?;
+        // SAFETY: the ticket holds a live request.
+        unsafe { call!(MPI_Wait(request(&mut taking), ffi::RSMPI_STATUS_IGNORE)) }?;
+        match bytes {
+            _ if awaited.labelled => Err(wrong_call(awaited.peer as usize)),
+            // As on thread ranks, an empty message has no type.
+            0 => Ok(0),
+            _ => Err(wrong_type(awaited.peer as usize, users_tag(stray_tag))),
+        }
+    }
+
+    /// Starts a transfer with an MPI tag.
+    ///
+    /// # Safety
+    /// As [`Transport::start`].
+    #[inline]
+    unsafe fn post(&self, side: Side, span: Span, peer: c_int, tag: c_int) -> Result<Ticket> {
+        let short = c_int::try_from(span.bytes);
+        let (count, mut kind) =
+            short.map_or_else(|_| long_type(span.bytes).map(|kind| (1, kind)), |count| Ok((count, byte())))?;
+        let [second, third] = Awaited { peer, mpi_tag: tag, labelled: span.label != 0 }.to_words();
+        let (mut ticket, data) = (Ticket { side, words: [0, second, third] }, span.start.cast::<c_void>());
+        let started = match side {
+            // SAFETY: the caller keeps the memory until the ticket ends.
+            Side::Send => unsafe { call!(MPI_Isend(data, count, kind, peer, tag, self.raw, request(&mut ticket))) },
+            // SAFETY: likewise.
+            Side::Receive => unsafe { call!(MPI_Irecv(data, count, kind, peer, tag, self.raw, request(&mut ticket))) },
+        };
+        if short.is_err() {
+            // SAFETY: the type is ours, and MPI keeps it for as long as the request needs it.
+            unsafe { ffi::MPI_Type_free(&mut kind) };
+        }
+        started.map(|()| ticket)
     }
 }
 
@@ -106,36 +210,28 @@ fn request(ticket: &mut Ticket) -> *mut MPI_Request {
 impl Transport for Mpi {
     #[inline]
     unsafe fn start(&self, side: Side, span: Span, peer: usize, tag: u32) -> Result<Ticket> {
-        let short = c_int::try_from(span.bytes);
-        let (count, mut kind) =
-            short.map_or_else(|_| long_type(span.bytes).map(|kind| (1, kind)), |count| Ok((count, byte())))?;
-        let (mut ticket, data, peer, tag) =
-            (Ticket { side, words: [0; 2] }, span.start.cast::<c_void>(), peer as c_int, tag as c_int);
-        let started = match side {
-            // SAFETY: the caller keeps the memory until the ticket ends.
-            Side::Send => unsafe { call!(MPI_Isend(data, count, kind, peer, tag, self.raw, request(&mut ticket))) },
-            // SAFETY: likewise.
-            Side::Receive => unsafe { call!(MPI_Irecv(data, count, kind, peer, tag, self.raw, request(&mut ticket))) },
-        };
-        if short.is_err() {
-            // SAFETY: the type is ours, and MPI keeps it for as long as the request needs it.
-            unsafe { ffi::MPI_Type_free(&mut kind) };
-        }
-        started.map(|()| ticket)
+        // SAFETY: the caller's promise.
+        unsafe { self.post(side, span, peer as c_int, self.tags.for_message(span, tag)) }
     }
 
     #[inline]
     fn finish(&self, ticket: &mut Ticket, block: bool) -> Result<Option<usize>> {
-        let mut done = 1;
-        // SAFETY: the ticket holds a live request.
-        let status = output(|status| unsafe {
-            if block {
-                call!(MPI_Wait(request(ticket), status))
-            } else {
-                call!(MPI_Test(request(ticket), &mut done, status))
+        loop {
+            let mut done = 0;
+            // SAFETY: the ticket holds a live request.
+            let status = output(|status| unsafe { call!(MPI_Test(request(ticket), &mut done, status)) })?;
+            if done != 0 {
+                return if ticket.side == Side::Send { Ok(Some(0)) } else { received(&status).map(Some) };
             }
-        })?;
-        (done != 0).then(|| if ticket.side == Side::Send { Ok(0) } else { received(&status) }).transpose()
+            if ticket.side == Side::Receive
+                && let Some(stray_tag) = self.look_for_stray(Awaited::in_ticket(ticket))?
+            {
+                return self.end_by_stray(ticket, stray_tag).map(Some);
+            }
+            if !block {
+                return Ok(None);
+            }
+        }
     }
 
     fn cancel(&self, mut ticket: Ticket) {
@@ -149,16 +245,31 @@ impl Transport for Mpi {
         }
     }
 
-    fn probe(&self, from: usize, tag: u32) -> Result<usize> {
-        // SAFETY: the communicator is valid.
-        received(&output(|status| unsafe { call!(MPI_Probe(from as c_int, tag as c_int, self.raw, status)) })?)
+    fn probe(&self, wanted: Span, from: usize, tag: u32) -> Result<usize> {
+        let mpi_tag = self.tags.for_message(wanted, tag);
+        let awaited = Awaited { peer: from as c_int, mpi_tag, labelled: wanted.label != 0 };
+        loop {
+            let mut found = 0;
+            // SAFETY: the communicator is valid.
+            let status =
+                output(|status| unsafe { call!(MPI_Iprobe(awaited.peer, mpi_tag, self.raw, &mut found, status)) })?;
+            if found != 0 {
+                return received(&status);
+            }
+            if self.look_for_stray(awaited)?.is_some() {
+                // The receive that follows meets the stray, and says what is wrong with it.
+                return Ok(0);
+            }
+        }
     }
 
     fn subset(&self, _: &Comm, members: &[usize]) -> Result<Box<dyn Transport>> {
         let key = members.iter().position(|&rank| rank == self.rank).unwrap_or(0);
         // SAFETY: the communicator is valid.
         let raw = output(|new| unsafe { call!(MPI_Comm_split(self.raw, members[0] as c_int, key as c_int, new)) })?;
-        Ok(Box::new(Self::own(raw, self.cores)?))
+        let mut subset = Self::own(raw, self.cores)?;
+        subset.compares_calls = self.compares_calls;
+        Ok(Box::new(subset))
     }
 
     fn node(&self) -> Result<usize> {
@@ -239,6 +350,6 @@ impl Transport for Mpi {
     }
 
     fn direct(&self) -> Option<Direct> {
-        Some(Direct { raw: self.raw, rank: self.rank, size: self.size })
+        Some(Direct { raw: self.raw, rank: self.rank, size: self.size, compares_calls: self.compares_calls })
     }
 }

@@ -1,6 +1,7 @@
 //! The conformance suite under a real MPI, and what only MPI has. The argument picks a test.
 
 mod datatypes;
+mod disagreement;
 #[path = "../suite/mod.rs"]
 mod suite;
 
@@ -36,6 +37,9 @@ fn main() -> Result<(), Error> {
         Some("suite") => mpi::launch(|comm| suite::all(&comm)),
         Some("long") => mpi::launch(|comm| suite::long_messages(&comm)),
         Some("datatypes") => mpi::launch(|comm| datatypes::agree_with_pack(&comm.library())),
+        Some("disagreement") => {
+            mpi::launch(|comm| disagreement::in_messages(&comm).and_then(|()| disagreement::in_collectives(&comm)))
+        }
         Some("adopted") => adopted(),
         Some("error") => mpi::launch(|comm| on_last(comm, || Error::Usage("planted".into()))),
         Some("panic") => mpi::launch(|comm| on_last(comm, || panic!("planted"))),
