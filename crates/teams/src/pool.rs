@@ -6,15 +6,17 @@
 //! the launcher does not return, or start another, before all have passed the second.
 
 use std::any::Any;
-use std::cell::{Cell, UnsafeCell};
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
-use std::thread::JoinHandle;
+#[cfg(not(loom))]
+use std::{cell::UnsafeCell, sync::atomic::AtomicU64, thread};
 
 use khumbu_bell::{Bell, Padded};
+#[cfg(loom)]
+use loom::{cell::UnsafeCell, sync::atomic::AtomicU64, thread};
 
 use crate::Error;
 use crate::deque::Deque;
@@ -39,6 +41,19 @@ struct Job(Call, Payload);
 
 // SAFETY: the protocol above keeps the job's writer and its readers apart, and jobs are `Sync`.
 unsafe impl Sync for Signal {}
+
+/// Under loom, these check that the job's writer and its readers never meet.
+impl Signal {
+    #[inline]
+    fn reading<R>(&self, read: impl FnOnce(*const Job) -> R) -> R {
+        cfg_select! { loom => self.job.with(read), _ => read(self.job.get()) }
+    }
+
+    #[inline]
+    fn writing(&self, write: impl FnOnce(*mut Job)) {
+        cfg_select! { loom => self.job.with_mut(write), _ => write(self.job.get()) }
+    }
+}
 
 #[derive(Default)]
 struct Receipt {
@@ -74,7 +89,7 @@ pub(crate) struct Launcher {
 /// runs on temporary threads instead: one team's worth. An idle pool uses no CPU.
 pub struct Pool {
     shared: Arc<Shared>,
-    workers: Vec<JoinHandle<()>>,
+    workers: Vec<thread::JoinHandle<()>>,
     pub(crate) seats: Vec<Seat>,
     pub(crate) deques: Vec<Padded<Deque>>,
     launcher: Padded<Mutex<Launcher>>,
@@ -110,7 +125,7 @@ impl Pool {
         for thread in 1..threads {
             let shared = Arc::clone(&pool.shared);
             pool.workers
-                .push(std::thread::Builder::new().name(format!("team-{thread}")).spawn(move || shared.serve(thread))?);
+                .push(thread::Builder::new().name(format!("team-{thread}")).spawn(move || shared.serve(thread))?);
         }
         Ok(pool)
     }
@@ -120,7 +135,7 @@ impl Pool {
     ///
     /// # Errors
     /// As [`Pool::new`], or if the system refuses.
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", not(loom)))]
     pub fn pinned(threads: usize) -> Result<Self, Error> {
         use std::os::unix::thread::JoinHandleExt;
         let check = |code: i32| if code == 0 { Ok(()) } else { Err(std::io::Error::from_raw_os_error(code)) };
@@ -191,10 +206,13 @@ impl Shared {
             if launch == STOP {
                 return;
             }
-            // SAFETY: the job was published with this launch, and stays until our receipt.
-            let Job(call, payload) = unsafe { &*self.signal.job.get() };
-            // SAFETY: `call` was made for this payload.
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| unsafe { call(payload, thread) })) {
+            let outcome = self.signal.reading(|job| {
+                // SAFETY: the job was published with this launch, and stays until our receipt.
+                let Job(call, payload) = unsafe { &*job };
+                // SAFETY: `call` was made for this payload.
+                catch_unwind(AssertUnwindSafe(|| unsafe { call(payload, thread) }))
+            });
+            if let Err(panic) = outcome {
                 *receipt.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
                 launch |= PANICKED;
             }
@@ -239,12 +257,14 @@ impl Turn<'_> {
         if self.shared.receipts.is_empty() {
             return;
         }
-        // SAFETY: the last launch has ended, so no worker is reading the job.
-        let Job(call, payload) = unsafe { &mut *self.shared.signal.job.get() };
-        // SAFETY: the payload will hold an `F`, whose borrows outlive the launch.
-        *call = |payload, thread| unsafe { (*payload.cast::<F>())(thread) };
-        // SAFETY: `run` checked the size and the alignment.
-        unsafe { payload.as_mut_ptr().cast::<F>().write(job) };
+        self.shared.signal.writing(|place| {
+            // SAFETY: the last launch has ended, so no worker is reading the job.
+            let Job(call, payload) = unsafe { &mut *place };
+            // SAFETY: the payload will hold an `F`, whose borrows outlive the launch.
+            *call = |payload, thread| unsafe { (*payload.cast::<F>())(thread) };
+            // SAFETY: `run` checked the size and the alignment.
+            unsafe { payload.as_mut_ptr().cast::<F>().write(job) };
+        });
         self.shared.signal.launch.store(self.launcher.launches, Release);
         self.shared.started.ring();
     }
@@ -292,5 +312,61 @@ impl<V> Results<V> {
         (0..self.0.len())
             .filter_map(|index| self.take(index))
             .fold(reducer.init(), |total, value| reducer.join(total, value))
+    }
+}
+
+#[cfg(all(test, loom))]
+mod tests {
+    use super::*;
+
+    /// A count for each thread, in plain memory.
+    struct Counts(Vec<UnsafeCell<usize>>);
+    // SAFETY: loom checks every access.
+    unsafe impl Sync for Counts {}
+
+    impl Counts {
+        fn add(&self, thread: usize, more: usize) -> usize {
+            // SAFETY: loom checks every access.
+            self.0[thread].with_mut(|count| unsafe {
+                *count += more;
+                *count
+            })
+        }
+    }
+
+    fn with_pool(threads: usize, preemptions: usize, test: fn(&Pool, &Counts)) {
+        let mut model = loom::model::Builder::new();
+        model.preemption_bound = Some(preemptions);
+        model.check(move || {
+            test(&Pool::new(threads).unwrap(), &Counts((0..threads).map(|_| UnsafeCell::new(0)).collect()))
+        });
+    }
+
+    #[test]
+    fn loom_each_launch_runs_once_on_each_thread_and_publishes_writes_both_ways() {
+        let test = |pool: &Pool, counts: &Counts| {
+            for (more, expected) in [(1, 2), (10, 22)] {
+                pool.turn().unwrap().run(move |thread| _ = counts.add(thread, more));
+                (0..pool.threads()).for_each(|thread| assert_eq!(counts.add(thread, more), expected));
+            }
+        };
+        with_pool(2, 3, test);
+        with_pool(3, 1, test);
+    }
+
+    #[test]
+    fn loom_a_workers_panic_reaches_the_launcher_and_the_pool_goes_on() {
+        with_pool(2, 2, |pool, counts| {
+            let failing = |thread| {
+                if thread == 1 {
+                    resume_unwind(Box::new("planted"));
+                }
+            };
+            // The turn outlives the panic, since loom cannot switch threads during one.
+            let mut turn = pool.turn().unwrap();
+            assert!(catch_unwind(AssertUnwindSafe(|| turn.run(failing))).unwrap_err().is::<&str>());
+            turn.run(|thread| _ = counts.add(thread, 1));
+            assert_eq!([0, 1].map(|thread| counts.add(thread, 0)), [1, 1]);
+        });
     }
 }
