@@ -55,6 +55,11 @@ fn count(bytes: &[u8]) -> Result<c_int, Error> {
     bytes.len().try_into().map_err(|_| Error::Failed("a message between the ranks is too long".into()))
 }
 
+/// What to pass for a slice. Rust gives an empty one the address 1, which Open MPI takes for `MPI_IN_PLACE`.
+fn address(start: *mut u8, length: usize) -> *mut c_void {
+    if length == 0 { std::ptr::null_mut() } else { start.cast() }
+}
+
 impl Coordinator for Ranks {
     fn rank(&self) -> usize {
         self.0.rank as usize
@@ -70,7 +75,7 @@ impl Coordinator for Ranks {
     }
 
     fn broadcast(&self, bytes: &mut [u8], root: usize) -> Result<(), Error> {
-        let (count, data) = (count(bytes)?, bytes.as_mut_ptr().cast());
+        let (count, data) = (count(bytes)?, address(bytes.as_mut_ptr(), bytes.len()));
         // SAFETY: as above, and the data has that length.
         checked("broadcast", self.0.broadcast.map(|call| unsafe { call(self.0.context, data, count, root as c_int) }))
     }
@@ -81,7 +86,8 @@ impl Coordinator for Ranks {
     }
 
     fn gather(&self, own: &[u8], all: &mut [u8]) -> Result<(), Error> {
-        let (count, own, all) = (count(own)?, own.as_ptr().cast(), all.as_mut_ptr().cast());
+        let (count, own, all) =
+            (count(own)?, address(own.as_ptr().cast_mut(), own.len()), address(all.as_mut_ptr(), all.len()));
         // SAFETY: as above, and on rank 0 `all` has room for every rank's bytes.
         checked("gather", self.0.gather.map(|call| unsafe { call(self.0.context, own, count, all) }))
     }
