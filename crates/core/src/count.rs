@@ -92,11 +92,18 @@ fn interchangeable(graph: &Graph, choice: usize) -> bool {
     let ops: Vec<_> = graph.ops().iter().filter(|op| op.alternative.is_some_and(|(of, _)| of == choice)).collect();
     let choice = &graph.choices()[choice];
     ops.len() == choice.values.len()
+        && graph.spec().conflicts.is_empty()
         && ops.iter().all(|op| {
             let first = ops[0];
             op.name == choice.name
-                && (op.kind, op.channel, &op.accesses, &op.parameters)
-                    == (first.kind, first.channel, &first.accesses, &first.parameters)
+                && (op.kind, op.channel, [op.collective, op.buffered, op.may_end], &op.accesses, &op.parameters)
+                    == (
+                        first.kind,
+                        first.channel,
+                        [first.collective, first.buffered, first.may_end],
+                        &first.accesses,
+                        &first.parameters,
+                    )
         })
 }
 

@@ -1,40 +1,14 @@
-//! The edges between the ops that a set of choices leaves: explicit, inferred and from channels.
+//! One variant of a graph: the ops that a set of choices leaves, sorted, with the edges that no others imply.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fmt;
-use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Guard, Node, Tables, holds};
-use crate::{Access, GraphError, Kind};
-
-/// Why one op must be done before another starts.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Cause {
-    /// It was declared with `after`.
-    After,
-    /// Both use this buffer.
-    Buffer(Arc<str>),
-    /// Both use this channel.
-    Channel(Arc<str>),
-    /// One is a device op that communicates, which overlaps no other communication.
-    Communication,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::After => f.write_str("declared with `after`"),
-            Self::Buffer(name) => write!(f, "buffer {name:?}"),
-            Self::Channel(name) => write!(f, "channel {name:?}"),
-            Self::Communication => f.write_str("a device op's communication overlaps no other"),
-        }
-    }
-}
+use crate::edges::{Incoming, incoming_edges};
+use crate::tables::{Guard, Tables, holds};
+use crate::{Cause, GraphError, Kind};
 
 /// A dependency between two ops.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,9 +33,6 @@ pub struct Dag {
     /// For each op, then for the schedule's end, the predecessors that are device ops.
     pub(crate) awaited: Vec<Vec<usize>>,
 }
-
-/// For each node, the nodes before it. Ops come first, then two nodes for each group.
-type Incoming = Vec<Vec<(usize, Cause)>>;
 
 impl Dag {
     /// The ops, in declaration order as far as the edges allow.
@@ -97,19 +68,10 @@ impl Dag {
         let count = tables.ops.len();
         let taken = |guard: Guard| choices.is_none_or(|made| holds(guard, made));
         let present: Vec<usize> = (0..count).filter(|&op| taken(tables.ops[op].alternative)).collect();
-        let mut incoming: Incoming = vec![Vec::new(); count + 2 * tables.groups.len()];
-        let number = |node| match node {
-            Node::Op(op) => op,
-            Node::Enter(group) => count + 2 * group,
-            Node::Leave(group) => count + 2 * group + 1,
-        };
-        for &(from, to, _) in tables.links.iter().filter(|link| taken(link.2)) {
-            incoming[number(to)].push((number(from), Cause::After));
-        }
-        channel_edges(tables, &present, &mut incoming);
-        inferred_edges(tables, &present, &mut incoming);
+        let incoming = incoming_edges(tables, &present, taken);
         let sorted = sort(&incoming, count).map_err(|cycle| cycle_error(tables, &incoming, &cycle))?;
 
+        // An op's ancestors are all ops before it. Those that are before another of them are implied.
         let mut ancestors = vec![FixedBitSet::with_capacity(count); incoming.len()];
         let mut implied = ancestors.clone();
         for &node in &sorted {
@@ -139,73 +101,6 @@ impl Dag {
         let awaited = predecessors.iter().chain([&sinks]).map(on_device).collect();
         let ops = sorted.into_iter().filter(|op| present.binary_search(op).is_ok()).collect();
         Ok(Self { ops, edges, predecessors, successors, ancestors, awaited })
-    }
-}
-
-/// Whether two guards need different alternatives of one choice.
-pub(crate) fn exclusive(tables: &Tables, a: Guard, b: Guard) -> bool {
-    let chain = |guard: Guard| std::iter::successors(guard, |&(choice, _)| tables.choices[choice].guard);
-    chain(a).any(|a| chain(b).any(|b| a.0 == b.0 && a.1 != b.1))
-}
-
-/// On each channel: posts, then blocking sends, then waits.
-fn channel_edges(tables: &Tables, present: &[usize], incoming: &mut Incoming) {
-    let mut stages = vec![[const { Vec::new() }; 3]; tables.channels.len()];
-    for &op in present {
-        let stage = [Kind::Post, Kind::Host, Kind::Wait].iter().position(|&kind| kind == tables.ops[op].kind);
-        if let (Some(channel), Some(stage)) = (tables.ops[op].channel, stage) {
-            stages[channel][stage].push(op);
-        }
-    }
-    for ([posts, sends, waits], name) in stages.iter().zip(&tables.channels) {
-        let cause = Cause::Channel(name.as_str().into());
-        for (earlier, later) in [(posts, sends), (posts, waits), (sends, waits)] {
-            for &to in later {
-                let together =
-                    |&&from: &&usize| !exclusive(tables, tables.ops[from].alternative, tables.ops[to].alternative);
-                incoming[to].extend(earlier.iter().filter(together).map(|&from| (from, cause.clone())));
-            }
-        }
-    }
-}
-
-/// Orders conflicting accesses as they were declared. A post's last until its wait.
-fn inferred_edges(tables: &Tables, present: &[usize], incoming: &mut Incoming) {
-    const READ: usize = 0;
-    const WRITE: usize = 1;
-    let network = Access { buffer: String::new(), region: Vec::new() };
-    /// An op, its mode, and what it reaches.
-    type Use<'a> = (usize, usize, &'a Access);
-    let mut users: FxHashMap<&str, (Cause, Vec<Use>)> = FxHashMap::default();
-    users.insert("", (Cause::Communication, Vec::new()));
-    let mut behind = vec![FixedBitSet::with_capacity(tables.ops.len()); tables.ops.len()];
-    for &to in present {
-        let op = &tables.ops[to];
-        let traffic = op
-            .channel
-            .filter(|_| op.kind != Kind::Wait)
-            .map(|_| (if op.kind == Kind::Device { WRITE } else { READ }, &network));
-        let declared =
-            op.accesses.iter().enumerate().flat_map(|(mode, list)| list.iter().map(move |access| (mode, access)));
-        let mut known = std::mem::take(&mut behind[to]);
-        for (mode, access) in declared.chain(traffic) {
-            let (cause, earlier) = users
-                .entry(&access.buffer)
-                .or_insert_with(|| (Cause::Buffer(access.buffer.as_str().into()), Vec::new()));
-            for &(from, other_mode, other) in earlier.iter().rev() {
-                let conflicts = from != to && (mode != other_mode || mode == WRITE) && !known.contains(from);
-                if conflicts
-                    && access.may_overlap(other)
-                    && !exclusive(tables, tables.ops[from].alternative, op.alternative)
-                {
-                    incoming[to].push((tables.ops[from].wait.unwrap_or(from), cause.clone()));
-                    known.insert(from);
-                    known.union_with(&behind[from]);
-                }
-            }
-            earlier.push((to, mode, access));
-        }
-        behind[to] = known;
     }
 }
 

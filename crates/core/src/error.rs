@@ -9,25 +9,52 @@ pub enum Key {
     Item(usize),
 }
 
-/// A graph that cannot be scheduled.
+/// How a graph was written, which decides how an error tells the user to mend it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notation {
+    /// A graph file.
+    File,
+    /// A program in Rust.
+    Rust,
+    /// The clauses of a program in C, C++ or Fortran.
+    Clauses,
+    /// A program in Python.
+    Python,
+}
+
+impl Notation {
+    const ALL: [Self; 4] = [Self::File, Self::Rust, Self::Clauses, Self::Python];
+}
+
+/// A graph that cannot be scheduled. It displays in the terms of a graph file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
+#[error("{}", self.in_notation(Notation::File))]
 pub struct GraphError {
-    message: String,
+    /// One for each notation.
+    messages: Box<[String; Notation::ALL.len()]>,
     place: Vec<Key>,
 }
 
 impl GraphError {
     pub(crate) fn new(place: &[Key], message: String) -> Self {
-        Self { message, place: place.to_vec() }
+        Self::worded(place, |_| message.clone())
     }
 
     pub(crate) fn at(place: &[Key], field: &'static str, message: String) -> Self {
-        Self { message, place: [place, &[Key::Field(field)]].concat() }
+        Self::new(&[place, &[Key::Field(field)]].concat(), message)
+    }
+
+    pub(crate) fn worded(place: &[Key], message: impl Fn(Notation) -> String) -> Self {
+        Self { messages: Box::new(Notation::ALL.map(message)), place: place.to_vec() }
+    }
+
+    /// The message for a user who wrote the graph in that notation.
+    pub fn in_notation(&self, notation: Notation) -> &str {
+        &self.messages[notation as usize]
     }
 
     /// Where in the spec the fault lies.
-    #[doc(hidden)]
     pub fn place(&self) -> &[Key] {
         &self.place
     }

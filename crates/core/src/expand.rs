@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::constraints::{self, Constraint};
-use crate::graph::{Guard, Node, Tables};
+use crate::keys::{check_keys, lacks_wait};
+use crate::tables::{Guard, Node, Tables};
 use crate::{Access, Choice, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec, did_you_mean};
 
 type Result<T> = std::result::Result<T, GraphError>;
@@ -14,7 +16,10 @@ type Result<T> = std::result::Result<T, GraphError>;
 /// Where in the nesting an op is being expanded.
 #[derive(Clone, Default)]
 struct Scope<'a> {
+    /// What the names of ops and channels begin with.
     prefix: String,
+    /// What the ops' paths begin with. Unlike the prefix, it names alternatives too.
+    path: String,
     guard: Guard,
     depth: usize,
     binds: Vec<&'a BTreeMap<String, Access>>,
@@ -43,6 +48,9 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
         if !names.insert(&graph.name) {
             return Err(GraphError::at(&place, "name", format!("two graphs are named {:?}; rename one", graph.name)));
         }
+        if !graph.conflicts.is_empty() {
+            return Err(GraphError::at(&place, "conflict", "list every conflict at the top level".into()));
+        }
         if !graph.graphs.is_empty() {
             return Err(GraphError::at(&place, "graph", "declare every reusable graph at the top level".into()));
         }
@@ -58,7 +66,27 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
     if expander.tables.ops.is_empty() {
         return Err(GraphError::new(&[], format!("graph {:?} has no ops; add one", root.name)));
     }
+    expander.tables.conflicts = listed_conflicts(root, &expander.tables)?;
     Ok(expander.tables)
+}
+
+fn listed_conflicts(root: &Spec, tables: &Tables) -> Result<Vec<(usize, usize, Arc<str>)>> {
+    let paths: FxHashMap<&str, usize> = tables.ops.iter().map(|op| op.path.as_str()).zip(0..).collect();
+    let mut conflicts = Vec::new();
+    for (index, conflict) in root.conflicts.iter().enumerate() {
+        let find = |path: &str| {
+            paths.get(path).copied().ok_or_else(|| {
+                let hint = did_you_mean(path, tables.ops.iter().map(|op| op.path.as_str()));
+                let fault = format!("a conflict names op {path:?}, which does not exist{hint}");
+                GraphError::new(&item(&[], "conflict", index), fault)
+            })
+        };
+        let (first, second) = (find(&conflict.first)?, find(&conflict.second)?);
+        if tables.together(first, second) {
+            conflicts.push((first, second, conflict.buffer.as_str().into()));
+        }
+    }
+    Ok(conflicts)
 }
 
 fn item(place: &[Key], list: &'static str, index: usize) -> Vec<Key> {
@@ -79,35 +107,6 @@ fn by_name<'a>(ops: &'a [OpSpec], place: &[Key], list: &'static str) -> Result<F
         return Err(GraphError::at(&item(place, list, index), "name", fault));
     }
     Ok(names)
-}
-
-/// Refuses keys that mean nothing for the op's kind, and demands those that it needs.
-fn check_keys(op: &OpSpec, name: &str, place: &[Key]) -> Result<()> {
-    use Kind::{Choice, Compound, Device, Host, Post, Wait};
-    const RUNS: &[Kind] = &[Host, Device, Post];
-    let keys: [(_, _, &[Kind], _); 10] = [
-        ("reads", !op.reads.is_empty(), RUNS, None),
-        ("writes", !op.writes.is_empty(), RUNS, None),
-        ("accumulates", !op.accumulates.is_empty(), &[Host, Device], None),
-        ("parameters", !op.parameters.is_empty(), RUNS, None),
-        ("channel", op.channel.is_some(), &[Host, Device, Post, Wait], Some(Post)),
-        ("for", op.completes.is_some(), &[Wait], Some(Wait)),
-        ("alternative", !op.alternatives.is_empty(), &[Choice], Some(Choice)),
-        ("op", !op.ops.is_empty(), &[Compound], None),
-        ("graph", op.graph.is_some(), &[Compound], None),
-        ("bind", !op.bind.is_empty(), &[Compound], None),
-    ];
-    for (key, given, allowed, needed_by) in keys {
-        if given && !allowed.contains(&op.kind) {
-            let kinds: Vec<_> = allowed.iter().map(Kind::to_string).collect();
-            let fault = format!("{} op {name:?} cannot have `{key}`, which is for {} ops", op.kind, kinds.join(", "));
-            return Err(GraphError::at(place, key, fault));
-        }
-        if !given && needed_by == Some(op.kind) {
-            return Err(GraphError::new(place, format!("{} op {name:?} needs `{key}`; add it", op.kind)));
-        }
-    }
-    Ok(())
 }
 
 impl<'a> Expander<'a> {
@@ -151,23 +150,20 @@ impl<'a> Expander<'a> {
             self.tables
                 .links
                 .extend(earlier.iter().map(|&other| (items[other].leave, items[index].enter, scope.guard)));
-            if let Some(post) = &op.completes {
+            for post in op.posts(|name| names.contains_key(name)) {
                 let post = find(post, "for", "waits for")?;
-                self.pair(&ops[post], items[post].ops.clone(), items[index].ops.start)?;
+                self.pair(&ops[post], items[post].ops.clone(), items[index].ops.start, op.channel.is_some())?;
             }
         }
         let first = items.first().map_or(self.tables.ops.len(), |item| item.ops.start);
         if let Some(post) = self.tables.ops[first..].iter().find(|op| op.kind == Kind::Post && op.wait.is_none()) {
-            let own_name = post.name.rsplit('/').next().unwrap_or_default();
-            let fault =
-                format!("post {:?} has no wait; add an op with kind = \"wait\" and for = {own_name:?}", post.name);
-            return Err(GraphError::new(&post.place, fault));
+            return Err(lacks_wait(&post.name, &post.place));
         }
         Ok(items)
     }
 
     /// Ties `wait` to a post, or to a choice between posts.
-    fn pair(&mut self, declared: &OpSpec, posts: Range<usize>, wait: usize) -> Result<()> {
+    fn pair(&mut self, declared: &OpSpec, posts: Range<usize>, wait: usize, names_channel: bool) -> Result<()> {
         let ops = &mut self.tables.ops;
         let (name, place) = (ops[wait].name.clone(), ops[wait].place.clone());
         let fault = |cause: &str| {
@@ -178,13 +174,18 @@ impl<'a> Expander<'a> {
             return fault(&format!("which is a {} op; name a post", declared.kind));
         }
         for post in posts {
-            if let Some(other) = ops[post].wait.replace(wait) {
-                return fault(&format!("which {:?} already completes; remove one wait", ops[other].name));
+            match ops[post].wait.replace(wait) {
+                Some(other) if other == wait => return fault("which it names twice"),
+                Some(other) => {
+                    let advice = "remove one wait, or give each a post of its own";
+                    return fault(&format!("which {:?} already completes; {advice}", ops[other].name));
+                }
+                None => ops[wait].posts.push(post),
             }
-            if ops[wait].channel.is_some_and(|channel| Some(channel) != ops[post].channel) {
-                return fault("which is on another channel; a post and its wait share one");
+            if names_channel && ops[wait].channel != ops[post].channel {
+                return fault("which is on another channel; a wait need not name one");
             }
-            ops[wait].channel = ops[post].channel;
+            ops[wait].channel = ops[wait].channel.or(ops[post].channel);
         }
         Ok(())
     }
@@ -223,7 +224,7 @@ impl<'a> Expander<'a> {
             .choices
             .iter()
             .filter(|other| other.name == choice.name)
-            .all(|other| crate::dag::exclusive(&self.tables, other.guard, choice.guard));
+            .all(|other| self.tables.exclusive(other.guard, choice.guard));
         if !self.choice_names.insert(choice.name.clone()) && !exclusive {
             return Err(GraphError::at(
                 place,
@@ -255,7 +256,7 @@ impl<'a> Expander<'a> {
         }
         self.tables.groups.push((name.clone(), place.to_vec()));
         let (enter, leave) = (Node::Enter(group), Node::Leave(group));
-        let inner = Scope { depth: scope.depth + 1, ..scope.clone() };
+        let inner = Scope { depth: scope.depth + 1, path: format!("{}{}/", scope.path, op.name), ..scope.clone() };
         let members = match op.kind {
             Kind::Choice => self.alternatives(op, name, place, inner)?,
             _ => self.compound(op, &name, place, inner)?.into_iter().map(|item| (item, scope.guard)).collect(),
@@ -339,8 +340,12 @@ impl<'a> Expander<'a> {
             self.tables.choices[choice].readers.push(index);
             parameters.push(choice);
         }
-        let channel = op.channel.as_ref().map(|channel| {
-            *self.channels.entry(format!("{}{channel}", scope.prefix)).or_insert_with_key(|channel| {
+        let channel = match &op.channel {
+            Some(channel) => Some(format!("{}{channel}", scope.prefix)),
+            None => (op.kind == Kind::Post).then(|| format!("collective {name}")),
+        };
+        let channel = channel.map(|channel| {
+            *self.channels.entry(channel).or_insert_with_key(|channel| {
                 self.tables.channels.push(channel.clone());
                 self.tables.channels.len() - 1
             })
@@ -350,9 +355,15 @@ impl<'a> Expander<'a> {
         let place = place.to_vec();
         self.tables.ops.push(Op {
             name,
+            path: format!("{}{}", scope.path, op.name),
             kind: op.kind,
             channel,
             wait: None,
+            posts: Vec::new(),
+            // The ranks agree on whether to end, which is a collective.
+            collective: op.collective || op.may_end,
+            buffered: op.buffered,
+            may_end: op.may_end,
             parameters,
             alternative: scope.guard,
             accesses,

@@ -4,73 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use crate::constraints::Constraint;
-use crate::{Access, Dag, GraphError, Key, Kind, Spec, Value, expand};
-
-/// The alternative, as (choice, index), that must be taken for something to exist.
-pub(crate) type Guard = Option<(usize, usize)>;
-
-/// An op that can be issued: its kind is host, device, post or wait.
-///
-/// Ops are identified by their index in [`Graph::ops`], which is declaration order.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Op {
-    /// Its name in schedules. The single-op alternatives of a choice all have the choice's.
-    pub name: String,
-    /// What it is.
-    pub kind: Kind,
-    /// An index into [`Graph::channels`]. A wait has its post's.
-    pub channel: Option<usize>,
-    /// For a post, the wait that completes it.
-    pub wait: Option<usize>,
-    /// The parameters that it reads, as indices into [`Graph::choices`].
-    pub parameters: Vec<usize>,
-    /// The innermost alternative that it belongs to, as a choice and one of its values.
-    pub alternative: Option<(usize, usize)>,
-    /// Reads, writes and accumulations.
-    pub(crate) accesses: [Vec<Access>; 3],
-    pub(crate) place: Vec<Key>,
-}
-
-/// A choice op or a parameter: something for which a schedule picks a value.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Choice {
-    /// Its name in schedules.
-    pub name: String,
-    /// The names of its alternatives, or the parameter's values.
-    pub values: Vec<Value>,
-    /// Whether it is a parameter.
-    pub is_parameter: bool,
-    pub(crate) guard: Guard,
-    pub(crate) readers: Vec<usize>,
-}
-
-impl Choice {
-    /// The alternative that it lies in, as a choice and one of its values.
-    pub fn within(&self) -> Option<(usize, usize)> {
-        self.guard
-    }
-}
-
-/// An end of an explicit edge. A group is a choice or a compound.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Node {
-    Op(usize),
-    Enter(usize),
-    Leave(usize),
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Tables {
-    pub ops: Vec<Op>,
-    pub choices: Vec<Choice>,
-    pub constraints: Vec<Constraint>,
-    pub channels: Vec<String>,
-    pub groups: Vec<(String, Vec<Key>)>,
-    pub links: Vec<(Node, Node, Guard)>,
-}
+use crate::tables::{Tables, holds};
+use crate::{Choice, Dag, GraphError, Kind, Op, Spec, Value, expand};
 
 #[derive(Debug)]
 struct Shared {
@@ -180,11 +115,20 @@ impl Graph {
         Dag::build(&self.0.tables, None).expect("checked when the graph was made")
     }
 
+    /// What to store of the graph, and the lowest file format that can hold that.
+    pub fn to_stored(&self) -> (Spec, u32) {
+        // Being collective gives an op edges only to device ops that communicate.
+        let has_edges = self.ops().iter().any(|op| op.kind == Kind::Device && op.channel.is_some());
+        let plain = if has_edges { self.spec().clone() } else { self.spec().without_collectives() };
+        if plain.fits_format_1() { (plain, 1) } else { (self.spec().clone(), 2) }
+    }
+
     /// A line for each op, choice, constraint and edge. Graphs with equal outlines have the same schedules.
     pub fn outline(&self) -> Vec<String> {
         let ops = self.ops().iter().enumerate().map(|(index, op)| {
             let channel = op.channel.map(|channel| format!(" on channel {:?}", self.channels()[channel]));
-            format!("{} op {:?}{}", op.kind, self.label(index), channel.unwrap_or_default())
+            let ending = if op.may_end { ", which may end the step" } else { "" };
+            format!("{} op {:?}{}{ending}", op.kind, self.label(index), channel.unwrap_or_default())
         });
         let choices = self.choices().iter().map(|choice| {
             let values: Vec<_> = choice.values.iter().map(Value::to_string).collect();
@@ -199,13 +143,20 @@ impl Graph {
     }
 
     /// The first line of the [outlines](Graph::outline) that differs: this graph's, and the other's.
+    ///
+    /// A graph from a file of format 1 does not say which ops are collective, so that is not counted as a difference.
     pub fn difference(&self, other: &Self) -> Option<[String; 2]> {
-        let [own, other] = [self, other].map(|graph| graph.outline().into_iter().chain(["nothing more".into()]));
-        own.zip(other).find(|(own, other)| own != other).map(Into::into)
+        let compare = |graphs: [&Self; 2]| {
+            let [own, other] = graphs.map(|graph| graph.outline().into_iter().chain(["nothing more".into()]));
+            own.zip(other).find(|(own, other)| own != other)
+        };
+        let difference = compare([self, other])?;
+        if self.spec().fits_format_1() || other.spec().fits_format_1() {
+            let [own, other] = [self, other].map(|graph| Self::new(graph.spec().without_collectives()));
+            if let (Ok(own), Ok(other)) = (own, other) {
+                compare([&own, &other])?;
+            }
+        }
+        Some(difference.into())
     }
-}
-
-/// Whether the alternative that `guard` names was taken.
-pub(crate) fn holds(guard: Guard, made: &[Option<usize>]) -> bool {
-    guard.is_none_or(|(choice, value)| made[choice] == Some(value))
 }

@@ -24,13 +24,17 @@
 //! ```
 
 mod access;
+mod clocks;
 mod constraints;
 mod count;
 mod dag;
 mod dot;
+mod edges;
 mod error;
 mod expand;
+mod format;
 mod graph;
+mod keys;
 mod legality;
 mod named;
 mod order;
@@ -41,28 +45,29 @@ mod run;
 mod schedule;
 mod space;
 mod spec;
+mod tables;
 mod trial;
+mod union;
 mod walk;
 
 pub use access::{Access, Span};
+pub use clocks::Clocks;
 pub use count::Orders;
-pub use dag::{Cause, Dag, Edge};
+pub use dag::{Dag, Edge};
 #[doc(hidden)]
 pub use dot::dot_string;
-pub use error::{GraphError, Illegal};
-#[doc(hidden)]
-pub use error::{Key, did_you_mean};
-pub use graph::{Choice, Graph, Op};
+pub use edges::Cause;
+pub use error::{GraphError, Illegal, Key, Notation, did_you_mean};
+pub use graph::Graph;
 pub use named::NamedSchedule;
-pub use order::Issue;
-#[doc(hidden)]
-pub use order::Placer;
+pub use order::{Issue, Placer};
 pub use process::Process;
 pub use recording::Recording;
 pub use run::{Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
 pub use schedule::{Action, Schedule};
 pub use space::{Decision, Space, State};
-pub use spec::{Kind, OpSpec, Parameter, Spec, Value};
+pub use spec::{Conflict, Kind, OpSpec, Parameter, Spec, Value};
+pub use tables::{Choice, Op};
 #[doc(hidden)]
 pub use trial::format_seconds;
 pub use trial::{Measurement, Trial};

@@ -1,6 +1,6 @@
 //! From an order to a schedule in one pass, for callers that do not search the placement of syncs.
 
-use crate::{Action, Dag, Graph, Kind, Schedule};
+use crate::{Action, Clocks, Dag, Graph, Kind, Schedule};
 
 /// An op in an order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,69 +15,72 @@ pub struct Issue {
 /// it stands for, and waited for right before the op that needs it. Reuse one to avoid allocating.
 #[derive(Debug, Default)]
 pub struct Placer {
-    /// For each op: its place in the order, from 1, and its stream.
-    places: Vec<(u32, u32)>,
-    /// For each place and stream, the last place on that stream known to be done.
-    clocks: Vec<u32>,
-    /// The same for each stream, then for the host.
-    lanes: Vec<u32>,
-    /// For each wait: the place that it precedes, and the place that it waits for.
+    clocks: Clocks,
+    /// For each op, where it was issued. Only the entries of the order's device ops are current.
+    issued: Vec<Issued>,
+    /// For each wait: the place in the order that it precedes, and the place that it waits for.
     waits: Vec<(usize, usize)>,
+    /// For each place in the order that is waited for, the event that is recorded after it.
     events: Vec<Option<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Issued {
+    place: u32,
+    /// Its position in the clocks.
+    position: u32,
+    stream: u32,
 }
 
 impl Placer {
     /// Replaces `actions` with those of `order`, which lists each op of `dag` after its predecessors.
     pub fn place(&mut self, dag: &Dag, order: &[Issue], actions: &mut Vec<Action>) {
+        // The schedule's end acts as a last host op, which comes after all others.
         let end = Issue { op: dag.awaited.len() - 1, stream: None };
-        let width = order.iter().filter_map(|issue| issue.stream).max().map_or(0, |stream| stream + 1);
-        let Self { places, clocks, lanes, waits, events } = self;
-        places.resize(dag.awaited.len(), (0, 0));
-        clocks.resize((order.len() + 2) * width, 0);
-        lanes.clear();
-        lanes.resize((width + 1) * width, 0);
-        waits.clear();
-        events.clear();
-        events.resize(order.len() + 2, None);
-
-        for (place, issue) in (1..).zip(order.iter().chain([&end])) {
-            let lane = issue.stream.unwrap_or(width);
-            loop {
-                let known =
-                    |stream: u32| lanes[lane * width + stream as usize].max(lanes[width * width + stream as usize]);
-                let lacking =
-                    dag.awaited[issue.op].iter().map(|&op| places[op]).filter(|&(at, stream)| known(stream) < at);
-                let Some((witness, _)) = lacking.max() else { break };
-                let witness = witness as usize;
-                for (own, seen) in lanes[lane * width..][..width].iter_mut().zip(&clocks[witness * width..]) {
-                    *own = (*own).max(*seen);
-                }
-                waits.push((place, witness));
-                events[witness] = Some(0);
-            }
-            if let Some(stream) = issue.stream {
-                places[issue.op] = (place as u32, stream as u32);
-                lanes[stream * width + stream] = place as u32;
-                for (own, lane) in clocks[place * width..][..width].iter_mut().zip(&lanes[stream * width..]) {
-                    *own = *lane;
-                }
-            }
-        }
+        self.find_waits(dag, order, end);
 
         actions.clear();
-        let (mut waits, mut recorded) = (waits.iter().peekable(), 0);
-        for (place, &Issue { op, stream }) in (1..).zip(order.iter().chain([&end])) {
-            while let Some(event) = waits.next_if(|wait| wait.0 == place).and_then(|wait| events[wait.1]) {
+        let (mut waits, mut recorded) = (self.waits.iter().peekable(), 0);
+        for (place, &Issue { op, stream }) in order.iter().chain([&end]).enumerate() {
+            while let Some(event) = waits.next_if(|wait| wait.0 == place).and_then(|wait| self.events[wait.1]) {
                 actions.push(stream.map_or(Action::HostWait { event }, |stream| Action::StreamWait { event, stream }));
             }
             actions.push(stream.map_or(Action::Host { op }, |stream| Action::Device { op, stream }));
-            if let (Some(event), Some(stream)) = (&mut events[place], stream) {
+            if let (Some(event), Some(stream)) = (&mut self.events[place], stream) {
                 *event = recorded;
                 actions.push(Action::Record { event: recorded, stream });
                 recorded += 1;
             }
         }
         actions.pop();
+    }
+
+    /// Makes each op wait for its latest device predecessor that it is not yet after, until there is none.
+    fn find_waits(&mut self, dag: &Dag, order: &[Issue], end: Issue) {
+        let Self { clocks, issued, waits, events } = self;
+        let streams = order.iter().filter_map(|issue| issue.stream).max().map_or(0, |stream| stream + 1);
+        clocks.reset(streams, 2 * order.len());
+        issued.resize(dag.awaited.len(), Issued::default());
+        waits.clear();
+        events.clear();
+        events.resize(order.len() + 1, None);
+
+        for (place, issue) in order.iter().chain([&end]).enumerate() {
+            let lane = issue.stream.unwrap_or(clocks.host());
+            loop {
+                let predecessors = dag.awaited[issue.op].iter().map(|&op| issued[op]);
+                let lacking =
+                    predecessors.filter(|op| clocks.reach_of_next(lane, op.stream as usize) < op.position as usize);
+                let Some(witness) = lacking.max_by_key(|op| op.position) else { break };
+                clocks.push(lane, witness.position as usize);
+                waits.push((place, witness.place as usize));
+                events[witness.place as usize] = Some(0);
+            }
+            if let Some(stream) = issue.stream {
+                let position = clocks.push(stream, 0) as u32;
+                issued[issue.op] = Issued { place: place as u32, position, stream: stream as u32 };
+            }
+        }
     }
 }
 

@@ -1,11 +1,8 @@
 //! A list of actions that stays aware of what is ordered after what while syncs are inserted.
 //!
-//! Positions count from 1; position 0 is a blank. Each action has a vector clock: for each stream,
-//! the last position on it that the action's own lane (its stream, or the host) has waited for.
-//! What the host has waited for also holds for all that it queues later, so the two are joined
-//! when asked. Keeping them apart tells what an event brings by itself.
+//! Positions count from 1, as in [`Clocks`]; position 0 is a blank.
 
-use crate::Action;
+use crate::{Action, Clocks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verb {
@@ -21,43 +18,32 @@ pub(crate) struct Slot {
     pub lane: u8,
     /// An op, the end, or an event: these are numbered in that order.
     pub id: u32,
-    /// The position of the lane's previous action.
-    previous: u32,
-    /// The position of the host's latest action.
-    host: u32,
 }
 
 #[derive(Debug)]
 pub(crate) struct Partial {
-    streams: usize,
     /// The id of the schedule's end, which acts as a last host op.
     end: usize,
     slots: Vec<Slot>,
-    clocks: Vec<u32>,
-    /// The last position of each lane.
-    tails: Vec<u32>,
+    clocks: Clocks,
     /// The position of each id.
     positions: Vec<u32>,
 }
 
 impl Clone for Partial {
     fn clone(&self) -> Self {
-        let Self { streams, end, slots, clocks, tails, positions } = self;
         Self {
-            streams: *streams,
-            end: *end,
-            slots: slots.clone(),
-            clocks: clocks.clone(),
-            tails: tails.clone(),
-            positions: positions.clone(),
+            end: self.end,
+            slots: self.slots.clone(),
+            clocks: self.clocks.clone(),
+            positions: self.positions.clone(),
         }
     }
 
     fn clone_from(&mut self, source: &Self) {
-        (self.streams, self.end) = (source.streams, source.end);
+        self.end = source.end;
         self.slots.clone_from(&source.slots);
         self.clocks.clone_from(&source.clocks);
-        self.tails.clone_from(&source.tails);
         self.positions.clone_from(&source.positions);
     }
 }
@@ -65,13 +51,14 @@ impl Clone for Partial {
 impl Partial {
     pub fn new(ops: usize, streams: usize) -> Self {
         let mut slots = Vec::with_capacity(3 * ops);
-        slots.push(Slot { verb: Verb::Wait, lane: streams as u8, id: 0, previous: 0, host: 0 });
-        let clocks = vec![0; 3 * (ops + 1) * streams];
-        Self { streams, end: ops, slots, clocks, tails: vec![0; streams + 1], positions: vec![0; ops + 1] }
+        slots.push(Slot { verb: Verb::Wait, lane: streams as u8, id: 0 });
+        let mut clocks = Clocks::default();
+        clocks.reset(streams, 3 * ops);
+        Self { end: ops, slots, clocks, positions: vec![0; ops + 1] }
     }
 
     pub fn host(&self) -> usize {
-        self.streams
+        self.clocks.host()
     }
 
     /// The position of the last action.
@@ -91,22 +78,14 @@ impl Partial {
         self.slots[self.position(id)].lane.into()
     }
 
-    /// The last position on `stream` that the lane of the action at `position` has waited for.
-    fn clock(&self, position: usize, stream: usize) -> usize {
-        self.clocks[position * self.streams + stream] as usize
-    }
-
     /// Whether the lane at `position` comes after device op `op` without the host's help.
     pub fn carries(&self, position: usize, op: usize) -> bool {
-        self.clock(position, self.lane_of(op)) >= self.position(op)
+        self.clocks.carried(position, self.lane_of(op)) >= self.position(op)
     }
 
     /// The last position on `lane` that happens before the action at `position`.
     pub fn reach(&self, position: usize, lane: usize) -> usize {
-        if lane == self.host() {
-            return position;
-        }
-        self.clock(position, lane).max(self.clock(self.slots[position].host as usize, lane))
+        if lane == self.host() { position } else { self.clocks.reach(position, lane) }
     }
 
     /// Records a new event at `position`, and returns its id.
@@ -119,28 +98,15 @@ impl Partial {
 
     /// Inserts an action, and brings the clocks from there on up to date.
     pub fn insert(&mut self, position: usize, verb: Verb, lane: usize, id: usize) {
-        for slot in self.slots[position..].iter().rev() {
-            self.tails[usize::from(slot.lane)] = slot.previous;
-        }
-        self.slots.insert(position, Slot { verb, lane: lane as u8, id: id as u32, previous: 0, host: 0 });
-        let width = self.streams;
-        if self.clocks.len() < self.slots.len() * width {
-            self.clocks.resize(2 * self.slots.len() * width, 0);
-        }
-        for (at, slot) in self.slots.iter_mut().enumerate().skip(position) {
-            let lane = usize::from(slot.lane);
-            slot.previous = std::mem::replace(&mut self.tails[lane], at as u32);
-            slot.host = self.tails[width];
-            let source = if slot.verb == Verb::Wait {
-                self.positions[slot.id as usize]
+        self.slots.insert(position, Slot { verb, lane: lane as u8, id: id as u32 });
+        self.clocks.rewind(position);
+        for (at, slot) in self.slots.iter().enumerate().skip(position) {
+            let known = &mut self.positions[slot.id as usize];
+            if slot.verb == Verb::Wait {
+                self.clocks.push(slot.lane.into(), *known as usize);
             } else {
-                self.positions[slot.id as usize] = at as u32;
-                0
-            };
-            let (earlier, own) = self.clocks.split_at_mut(at * width);
-            let row = |position: u32| &earlier[position as usize * width..][..width];
-            for (stream, ((own, before), seen)) in own.iter_mut().zip(row(slot.previous)).zip(row(source)).enumerate() {
-                *own = if stream == lane { at as u32 } else { *before.max(seen) };
+                *known = at as u32;
+                self.clocks.push(slot.lane.into(), 0);
             }
         }
     }

@@ -26,6 +26,22 @@ pub struct Spec {
     /// Reusable graphs that compounds name. Only the outermost graph has any.
     #[serde(rename = "graph", default, skip_serializing_if = "Vec::is_empty")]
     pub graphs: Vec<Spec>,
+    /// Conflicts that the ops' accesses do not show, because they arise on other ranks. Only the outermost graph has any.
+    #[serde(rename = "conflict", default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<Conflict>,
+}
+
+/// Two ops, each by its [path](crate::Op::path), that must not use a buffer at the same time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// The op that uses it first.
+    pub first: String,
+    /// The op that uses it then.
+    pub second: String,
+    /// The buffer.
+    pub buffer: String,
 }
 
 impl Spec {
@@ -86,8 +102,17 @@ pub struct OpSpec {
     /// The channel that it communicates on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub channel: Option<String>,
-    /// For a wait: the post that it completes.
-    #[serde(rename = "for", default, skip_serializing_if = "Option::is_none")]
+    /// For a host op or a post: whether it calls a collective, or starts one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub collective: bool,
+    /// For a post: whether it is done with its buffers when it returns, because it works on copies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub buffered: bool,
+    /// For a host op: whether it may end the step early. The ops that are declared after it then start after it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_end: bool,
+    /// For a wait: the post that it completes, or several with commas between them.
+    #[serde(rename = "for", default, deserialize_with = "one_or_several", skip_serializing_if = "Option::is_none")]
     pub completes: Option<String>,
     /// For a choice: its alternatives. The first is the default.
     #[serde(rename = "alternative", default, skip_serializing_if = "Vec::is_empty")]
@@ -115,6 +140,9 @@ impl OpSpec {
             accumulates: Vec::new(),
             parameters: Vec::new(),
             channel: None,
+            collective: false,
+            buffered: false,
+            may_end: false,
             completes: None,
             alternatives: Vec::new(),
             ops: Vec::new(),
@@ -122,6 +150,29 @@ impl OpSpec {
             bind: BTreeMap::new(),
         }
     }
+
+    /// The names of the posts that it completes. Text that `is_op` knows is one name, even if it has a comma.
+    pub(crate) fn posts(&self, is_op: impl Fn(&str) -> bool) -> Vec<&str> {
+        match self.completes.as_deref() {
+            None => Vec::new(),
+            Some(text) if is_op(text) || !text.contains(',') => vec![text],
+            Some(text) => text.split(',').map(str::trim).collect(),
+        }
+    }
+}
+
+/// Reads `"a, b"` and `["a", "b"]` alike.
+fn one_or_several<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "`for` must be a post's name, or a list of names")]
+    enum Names {
+        Text(String),
+        List(Vec<String>),
+    }
+    Ok(Option::deserialize(from)?.map(|names| match names {
+        Names::Text(text) => text,
+        Names::List(list) => list.join(", "),
+    }))
 }
 
 /// A named list of values, of which a schedule picks one.

@@ -1,6 +1,6 @@
 //! Yes-or-no facts about a schedule that a person can act on.
 
-use khumbu_core::{Action, Graph, Kind, Schedule};
+use khumbu_core::{Action, Clocks, Graph, Kind, Schedule};
 use rustc_hash::FxHashMap;
 
 /// Ops are given by the first op of their name, so that alternatives count as one.
@@ -22,7 +22,6 @@ pub(crate) enum Feature {
 impl Feature {
     pub fn holds(self, facts: &Facts) -> bool {
         let both = |a: usize, b: usize| facts.ops[a].zip(facts.ops[b]);
-        let knows = |clock: usize, op: Placed| op.stream.is_some_and(|stream| facts.clocks[clock + stream] >= op.place);
         match self {
             Self::Choice(choice, value) => facts.choices[choice] == Some(value),
             Self::Urgent(op) => {
@@ -30,11 +29,15 @@ impl Feature {
             }
             Self::Before(a, b) => both(a, b).is_some_and(|(a, b)| a.place < b.place),
             Self::Together(a, b) => both(a, b).is_some_and(|(a, b)| a.stream.is_some() && a.stream == b.stream),
-            Self::HostWaits(a, b) => both(a, b).is_some_and(|(a, b)| knows(b.host_clock, a)),
+            Self::HostWaits(a, b) => both(a, b).is_some_and(|(a, b)| {
+                a.stream.is_some_and(|stream| facts.clocks.host_reach(b.place, stream) >= a.place)
+            }),
             Self::Covers(a, b) => {
                 both(a, b).is_some_and(|(a, b)| a.stream == b.stream && a.place < b.place && b.place < a.covered_at)
             }
-            Self::Queues(a, b) => both(a, b).is_some_and(|(a, b)| a.place < b.place && knows(b.clock, a)),
+            Self::Queues(a, b) => both(a, b).is_some_and(|(a, b)| {
+                a.place < b.place && a.stream.is_some_and(|stream| facts.clocks.reach(b.place, stream) >= a.place)
+            }),
         }
     }
 
@@ -88,9 +91,6 @@ struct Placed {
     /// Its action, counted from 1.
     place: usize,
     stream: Option<usize>,
-    /// Where its own vector clock and the host's begin in `Facts::clocks`.
-    clock: usize,
-    host_clock: usize,
     /// The place of the first awaited record after it on its stream, or 0.
     covered_at: usize,
 }
@@ -99,7 +99,7 @@ struct Placed {
 pub(crate) struct Facts {
     choices: Vec<Option<usize>>,
     ops: Vec<Option<Placed>>,
-    clocks: Vec<usize>,
+    clocks: Clocks,
     high_priority: u64,
 }
 
@@ -149,38 +149,28 @@ impl Catalogue {
     /// `schedule` must be legal.
     pub fn facts(&self, schedule: &Schedule) -> Facts {
         let schedule = schedule.canonical();
-        let width = schedule.streams();
-        let (mut clocks, mut ops) = (vec![0; width], vec![None; self.names.len()]);
-        let (mut host, mut streams) = (0, vec![0; width]);
-        // For each event: its clock, its place and its stream. For each stream: its ops.
-        let (mut events, mut queued) = (Vec::new(), vec![Vec::new(); width]);
+        let mut ops: Vec<Option<Placed>> = vec![None; self.names.len()];
+        // For each event: its place and its stream. For each stream: its ops that no wait has covered yet.
+        let (mut events, mut queued) = (Vec::new(), vec![Vec::new(); schedule.streams()]);
         for (place, &action) in (1..).zip(&schedule.actions) {
-            let (stream, clock) = (action.stream(), clocks.len());
-            let awaited: Option<(usize, usize, usize)> = action.awaited().map(|event| events[event]);
-            let sources = [host, stream.map_or(0, |stream| streams[stream]), awaited.map_or(0, |event| event.0)];
-            for lane in 0..width {
-                clocks.push(if stream == Some(lane) {
-                    place
-                } else {
-                    sources.iter().map(|source| clocks[source + lane]).max().unwrap_or(0)
-                });
+            match action {
+                Action::Host { op } => ops[self.names[op]] = Some(Placed { place, stream: None, covered_at: 0 }),
+                Action::Device { op, stream } => {
+                    ops[self.names[op]] = Some(Placed { place, stream: Some(stream), covered_at: 0 });
+                    queued[stream].push((place, self.names[op]));
+                }
+                Action::Record { stream, .. } => events.push((place, stream)),
+                Action::StreamWait { event, .. } | Action::HostWait { event } => {
+                    let (recorded, stream) = events[event];
+                    let covered = queued[stream].partition_point(|&(place, _)| place < recorded);
+                    for (_, op) in queued[stream].drain(..covered) {
+                        if let Some(op) = &mut ops[op] {
+                            op.covered_at = recorded;
+                        }
+                    }
+                }
             }
-            if let Some(op) = action.op() {
-                ops[self.names[op]] = Some(Placed { place, stream, clock, host_clock: host, covered_at: 0 });
-                stream.into_iter().for_each(|stream| queued[stream].push(self.names[op]));
-            }
-            if let Action::Record { stream, .. } = action {
-                events.push((clock, place, stream));
-            }
-            if let Some((_, recorded, stream)) = awaited {
-                let covered =
-                    queued[stream].partition_point(|&op: &usize| ops[op].is_some_and(|op: Placed| op.place < recorded));
-                queued[stream]
-                    .drain(..covered)
-                    .for_each(|op| ops[op].iter_mut().for_each(|op| op.covered_at = recorded));
-            }
-            *stream.map_or(&mut host, |stream| &mut streams[stream]) = clock;
         }
-        Facts { choices: schedule.choices, ops, clocks, high_priority: schedule.high_priority }
+        Facts { clocks: schedule.clocks(), choices: schedule.choices, ops, high_priority: schedule.high_priority }
     }
 }

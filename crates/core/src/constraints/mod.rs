@@ -9,7 +9,7 @@ mod expression;
 pub(crate) use expression::Constraint;
 use num_bigint::BigUint;
 
-use crate::graph::Tables;
+use crate::tables::Tables;
 use crate::{Graph, GraphError, Key, Process, Space};
 
 /// The values to try for each parameter, in order.

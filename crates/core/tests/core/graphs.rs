@@ -1,4 +1,4 @@
-use khumbu_core::{Access, Cause, Graph, GraphError, Space, Span};
+use khumbu_core::{Access, Cause, Graph, GraphError, Notation, Space, Span};
 use serde_json::{Value, json};
 
 pub fn build(mut spec: Value) -> Result<Graph, GraphError> {
@@ -119,4 +119,78 @@ fn faults_are_named() {
         let fault = build(spec).unwrap_err().to_string();
         assert!(fault.contains(message), "{fault}");
     }
+}
+
+#[test]
+fn a_fault_is_told_in_the_notation_of_its_graph() {
+    let fault = build(json!([{"name": "p", "kind": "post", "channel": "x"}])).unwrap_err();
+    for (notation, advice) in [
+        (Notation::File, r#"kind = "wait" and for = "p""#),
+        (Notation::Clauses, r#"the clause "for p""#),
+        (Notation::Python, r#".wait(NAME, "p")"#),
+    ] {
+        assert!(fault.in_notation(notation).ends_with(advice), "{fault}");
+    }
+}
+
+#[test]
+fn one_wait_completes_posts_on_several_channels_and_has_accesses_of_its_own() {
+    for posts in [json!("left, right"), json!(["left", "right"])] {
+        let graph = build(json!([
+            {"name": "fill", "kind": "device", "writes": ["u"]},
+            {"name": "left", "kind": "post", "channel": "l", "writes": ["a"]},
+            {"name": "right", "kind": "post", "channel": "r", "writes": ["b"]},
+            {"name": "send", "kind": "host", "channel": "r"},
+            {"name": "unpack", "kind": "wait", "for": posts, "reads": ["a", "b"], "writes": ["u"]},
+            {"name": "use", "kind": "device", "reads": ["u"]},
+        ]))
+        .unwrap();
+        assert_eq!(edges(&graph, 0), ["fill>unpack", "left>unpack", "right>send", "send>unpack", "unpack>use"]);
+        assert_eq!((&graph.ops()[4].posts[..], graph.to_stored().1), (&[1, 2][..], 2));
+    }
+}
+
+#[test]
+fn collectives_overlap_no_device_op_that_communicates() {
+    let graph = build(json!([
+        {"name": "blocking", "kind": "host", "collective": true},
+        {"name": "post", "kind": "post", "collective": true, "buffered": true, "reads": ["own"]},
+        {"name": "again", "kind": "device", "writes": ["own"]},
+        {"name": "wait", "kind": "wait", "for": "post"},
+        {"name": "nccl", "kind": "device", "channel": "sum", "reads": ["own"]},
+    ]))
+    .unwrap();
+    assert_eq!(edges(&graph, 0), ["again>nccl", "blocking>nccl", "post>again", "post>wait", "wait>nccl"]);
+    assert_eq!(graph.to_stored().1, 2);
+}
+
+#[test]
+fn collectives_that_change_no_edge_are_stored_in_format_1_and_match_what_was() {
+    let then = build(json!([
+        {"name": "blocking", "kind": "host"},
+        {"name": "post", "kind": "host", "reads": ["own"]},
+        {"name": "wait", "kind": "host", "after": ["post"], "writes": ["all"]},
+    ]))
+    .unwrap();
+    let now = build(json!([
+        {"name": "blocking", "kind": "host", "collective": true},
+        {"name": "post", "kind": "post", "collective": true, "buffered": true, "reads": ["own"]},
+        {"name": "wait", "kind": "wait", "for": "post", "writes": ["all"]},
+    ]))
+    .unwrap();
+    assert_eq!((then.difference(&now), now.to_stored()), (None, (then.spec().clone(), 1)));
+    assert!(build(json!([{"name": "blocking", "kind": "host"}])).unwrap().difference(&now).is_some());
+}
+
+#[test]
+fn ops_do_not_overtake_one_that_may_end_the_step() {
+    let graph = build(json!([
+        {"name": "early", "kind": "device"},
+        {"name": "post", "kind": "post", "channel": "c"},
+        {"name": "test", "kind": "host", "may_end": true},
+        {"name": "wait", "kind": "wait", "for": "post"},
+        {"name": "late", "kind": "device"},
+    ]))
+    .unwrap();
+    assert_eq!(edges(&graph, 0), ["post>wait", "test>late"]);
 }

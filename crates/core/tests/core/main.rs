@@ -4,3 +4,4 @@ mod constraints;
 mod graphs;
 mod processes;
 mod schedules;
+mod union;

@@ -1,0 +1,102 @@
+//! What a graph expands to: flat tables of ops, choices and channels, in which all is an index.
+
+use std::sync::Arc;
+
+use crate::constraints::Constraint;
+use crate::{Access, Key, Kind, Value};
+
+/// The alternative, as (choice, index), that must be taken for something to exist.
+pub(crate) type Guard = Option<(usize, usize)>;
+
+/// An op that can be issued: its kind is host, device, post or wait.
+///
+/// Ops are identified by their index in [`Graph::ops`], which is declaration order.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Op {
+    /// Its name in schedules. The single-op alternatives of a choice all have the choice's.
+    pub name: String,
+    /// The names of the choices, alternatives and compounds around it, then its own, joined by `/`.
+    /// No other op has the same.
+    pub path: String,
+    /// What it is.
+    pub kind: Kind,
+    /// An index into [`Graph::channels`]. A wait has its first post's, and a collective post may have one of its own.
+    pub channel: Option<usize>,
+    /// For a post, the wait that completes it.
+    pub wait: Option<usize>,
+    /// For a wait, the posts that it completes, of every alternative.
+    pub posts: Vec<usize>,
+    /// Whether it calls a collective, or starts one.
+    pub collective: bool,
+    /// For a post, whether it is done with its buffers when it returns.
+    pub buffered: bool,
+    /// For a host op, whether it may end the step early.
+    pub may_end: bool,
+    /// The parameters that it reads, as indices into [`Graph::choices`].
+    pub parameters: Vec<usize>,
+    /// The innermost alternative that it belongs to, as a choice and one of its values.
+    pub alternative: Option<(usize, usize)>,
+    /// Reads, writes and accumulations.
+    pub(crate) accesses: [Vec<Access>; 3],
+    pub(crate) place: Vec<Key>,
+}
+
+/// A choice op or a parameter: something for which a schedule picks a value.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Choice {
+    /// Its name in schedules.
+    pub name: String,
+    /// The names of its alternatives, or the parameter's values.
+    pub values: Vec<Value>,
+    /// Whether it is a parameter.
+    pub is_parameter: bool,
+    pub(crate) guard: Guard,
+    pub(crate) readers: Vec<usize>,
+}
+
+impl Choice {
+    /// The alternative that it lies in, as a choice and one of its values.
+    pub fn within(&self) -> Option<(usize, usize)> {
+        self.guard
+    }
+}
+
+/// An end of an explicit edge. A group is a choice or a compound.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Node {
+    Op(usize),
+    Enter(usize),
+    Leave(usize),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Tables {
+    pub ops: Vec<Op>,
+    pub choices: Vec<Choice>,
+    pub constraints: Vec<Constraint>,
+    pub channels: Vec<String>,
+    pub groups: Vec<(String, Vec<Key>)>,
+    pub links: Vec<(Node, Node, Guard)>,
+    /// The spec's [conflicts](crate::Conflict): the earlier op, the later op and their buffer.
+    pub conflicts: Vec<(usize, usize, Arc<str>)>,
+}
+
+impl Tables {
+    /// Whether two guards need different alternatives of one choice.
+    pub fn exclusive(&self, a: Guard, b: Guard) -> bool {
+        let chain = |guard: Guard| std::iter::successors(guard, |&(choice, _)| self.choices[choice].guard);
+        chain(a).any(|a| chain(b).any(|b| a.0 == b.0 && a.1 != b.1))
+    }
+
+    /// Whether some set of choices leaves both ops.
+    pub fn together(&self, a: usize, b: usize) -> bool {
+        !self.exclusive(self.ops[a].alternative, self.ops[b].alternative)
+    }
+}
+
+/// Whether the alternative that `guard` names was taken.
+pub(crate) fn holds(guard: Guard, made: &[Option<usize>]) -> bool {
+    guard.is_none_or(|(choice, value)| made[choice] == Some(value))
+}
