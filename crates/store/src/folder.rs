@@ -30,12 +30,6 @@ struct Header {
     graph: Spec,
 }
 
-/// The oldest format that holds a graph, so that older releases read all that they can.
-fn format_of(graph: &Spec) -> u64 {
-    let mut graphs = std::iter::once(graph).chain(&graph.graphs);
-    if graphs.any(|graph| !graph.constraints.is_empty()) { 2 } else { 1 }
-}
-
 #[derive(Serialize, Deserialize)]
 struct Ending {
     /// How many trials the run had. A resumed run outgrows its earlier result.
@@ -223,8 +217,8 @@ impl RunFolder {
     /// # Errors
     /// If they cannot be written.
     pub fn describe(&self, run: &Run) -> Result<(), Error> {
-        let graph = run.graph.spec().clone();
-        self.write_json(HEADER, &Header { format: format_of(&graph), provenance: run.provenance.clone(), graph })
+        let (graph, format) = run.graph.to_stored();
+        self.write_json(HEADER, &Header { format: format.into(), provenance: run.provenance.clone(), graph })
     }
 
     /// Opens the folder to go on with its run, or starts one if it has none. `run`, which has no
