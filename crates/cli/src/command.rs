@@ -2,19 +2,28 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use khumbu::graph::{Graph, Schedule};
 use khumbu::search::{Effort, Evaluator, Failure};
 
+use crate::processes::Family;
+
 /// The bytes kept from the end of an output.
 const TAIL: u64 = 2000;
-/// How long a launcher gets to end its tasks before it is killed.
-const GRACE: Duration = Duration::from_millis(700);
+/// The signals that people and batch systems send, and that a faulty program does not raise by itself.
+const FROM_OUTSIDE: [i32; 7] =
+    [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGKILL, libc::SIGUSR1, libc::SIGUSR2, libc::SIGXCPU];
+/// How often a command that keeps being killed is run. Then the schedule is the likely cause, as when
+/// it takes more memory than the job may have.
+const ATTEMPTS: usize = 3;
+/// A batch system signals all of a job's processes, and may reach this one so much later than the command.
+const SIGNAL_LAG: Duration = Duration::from_millis(700);
 
 pub(crate) struct Shell {
     pub graph: Graph,
@@ -26,6 +35,14 @@ pub(crate) struct Shell {
     pub stop: Arc<AtomicBool>,
 }
 
+/// How one run of the command ended.
+struct Ended {
+    /// `None` if it was cut short, by the time-out or by a request to stop.
+    status: Option<ExitStatus>,
+    last_line: String,
+    stderr: String,
+}
+
 fn tail(mut file: File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL)))?;
@@ -33,65 +50,72 @@ fn tail(mut file: File) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim().into())
 }
 
-/// Waits for `child`, or returns `None` once `enough` does.
-fn wait(child: &mut Child, enough: impl Fn(Duration) -> bool) -> io::Result<Option<ExitStatus>> {
-    let start = Instant::now();
-    loop {
-        let status = child.try_wait()?;
-        if status.is_some() || enough(start.elapsed()) {
-            return Ok(status);
-        }
-        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_micros(200), Duration::from_millis(20)));
-    }
+/// The signal from outside that ended the command, if one did. Shells and launchers report a signal
+/// to their child as a status of 128 plus its number.
+fn outside_signal(status: ExitStatus) -> Option<i32> {
+    let signal = status.signal().or(status.code().map(|code| code - 128));
+    signal.filter(|signal| FROM_OUTSIDE.contains(signal))
 }
 
-/// Ends the command with all that it started.
-fn end(child: &mut Child) -> io::Result<()> {
-    for signal in [libc::SIGTERM, libc::SIGKILL] {
-        // SAFETY: `kill` touches no memory, and the group is the one that the child leads.
-        unsafe { libc::kill(-(child.id() as libc::pid_t), signal) };
-        wait(child, |waited| waited > GRACE)?;
+fn announce_retry(signal: i32) {
+    let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
+    khumbu::say(format_args!("warning: the command was killed by {name}, so it is run again"));
+    if signal == libc::SIGUSR1 && std::env::var_os("SLURM_JOB_ID").is_some() {
+        khumbu::say("If the signal was meant to end the search, use --signal=B:USR1@60, and start khumbu with exec.");
     }
-    Ok(())
 }
 
 impl Shell {
-    fn run(&self, schedule: &Schedule) -> io::Result<Result<f64, Failure>> {
-        let path = std::path::absolute(self.folder.join("schedule.json"))?;
-        std::fs::write(&path, serde_json::to_string(&self.graph.name(schedule))? + "\n")?;
+    fn run_once(&self, schedule_file: &Path) -> io::Result<Ended> {
         // Files, unlike pipes, never fill up, and are not held open by what the command leaves running.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut shell = Command::new("sh");
-        shell.arg("-c").arg(&self.command).env("KHUMBU_SCHEDULE", &path).process_group(0);
-        let mut child = shell.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
-        let status = wait(&mut child, |waited| waited > self.timeout || self.stop.load(Relaxed))?;
-        if status.is_none() {
-            end(&mut child)?;
+        shell.arg("-c").arg(&self.command).env("KHUMBU_SCHEDULE", schedule_file);
+        shell.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        let mut family = Family::start(&mut shell)?;
+        let status = family.wait(|waited| waited > self.timeout || self.stop.load(Relaxed))?;
+        let was_killed = status.and_then(outside_signal).is_some();
+        if was_killed && !self.stop.load(Relaxed) {
+            std::thread::sleep(SIGNAL_LAG);
         }
-        // A batch system signals all of a job's processes, and may reach the command before it reaches this one.
-        let signal = status.and_then(|status| status.signal().or(status.code().map(|code| code - 128)));
-        if matches!(signal, Some(libc::SIGHUP | libc::SIGINT | libc::SIGTERM | libc::SIGUSR1))
-            && !self.stop.load(Relaxed)
-        {
-            std::thread::sleep(GRACE);
+        // What is left of a command that did not end by itself would slow down the next trials.
+        if was_killed || status.is_none() {
+            family.end()?;
+        }
+        let last_line = tail(stdout)?.lines().last().unwrap_or_default().trim().into();
+        Ok(Ended { status, last_line, stderr: tail(stderr)? })
+    }
+
+    /// Runs the command, and again if it was killed from outside.
+    fn run(&self, schedule: &Schedule) -> io::Result<Ended> {
+        let path = std::path::absolute(self.folder.join("schedule.json"))?;
+        std::fs::write(&path, serde_json::to_string(&self.graph.name(schedule))? + "\n")?;
+        let mut ended = self.run_once(&path)?;
+        for _ in 1..ATTEMPTS {
+            let Some(signal) = ended.status.and_then(outside_signal) else { break };
+            if self.stop.load(Relaxed) {
+                break;
+            }
+            announce_retry(signal);
+            ended = self.run_once(&path)?;
         }
         drop(std::fs::remove_file(&path));
+        Ok(ended)
+    }
 
-        let output = tail(stdout)?;
-        let last = output.lines().last().unwrap_or_default().trim();
-        let cause = match (status, last.parse::<f64>()) {
+    fn seconds(&self, Ended { status, last_line, stderr }: Ended) -> Result<f64, Failure> {
+        let cause = match (status, last_line.parse::<f64>()) {
             (Some(status), Ok(seconds)) if status.success() && seconds.is_normal() && seconds > 0.0 => {
-                return Ok(Ok(seconds));
+                return Ok(seconds);
             }
-            _ if self.stop.load(Relaxed) => return Ok(Err(Failure::Interrupted)),
+            _ if self.stop.load(Relaxed) => return Err(Failure::Interrupted),
             (Some(status), _) if status.success() => {
-                format!("the command's last line, {last:?}, is not a positive number of seconds")
+                format!("the command's last line, {last_line:?}, is not a positive number of seconds")
             }
             (Some(status), _) => format!("the command failed with {status}"),
             (None, _) => format!("the command timed out after {}", humantime::format_duration(self.timeout)),
         };
-        let errors = tail(stderr)?;
-        Ok(Err(Failure::Trial(if errors.is_empty() { cause } else { format!("{cause}; its stderr ends:\n{errors}") })))
+        Err(Failure::Trial(if stderr.is_empty() { cause } else { format!("{cause}; its stderr ends:\n{stderr}") }))
     }
 }
 
@@ -101,6 +125,7 @@ impl Evaluator for Shell {
     }
 
     fn sample(&mut self, schedule: &Schedule) -> Result<f64, Failure> {
-        self.run(schedule).map_err(|cause| Failure::Fatal(format!("cannot run the command: {cause}")))?
+        let ended = self.run(schedule).map_err(|cause| Failure::Fatal(format!("cannot run the command: {cause}")))?;
+        self.seconds(ended)
     }
 }

@@ -5,6 +5,7 @@ mod check;
 mod command;
 mod export;
 mod output;
+mod processes;
 mod ranks;
 mod rules;
 mod run;

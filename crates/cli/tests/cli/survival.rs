@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::{COUNTING, Desk, end};
 
-fn until(condition: impl Fn() -> bool) {
+pub fn until(condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < Duration::from_secs(60), "the condition never held");
@@ -15,7 +15,7 @@ fn until(condition: impl Fn() -> bool) {
     }
 }
 
-fn signal(child: &Child, signal: i32) {
+pub fn signal(child: &Child, signal: i32) {
     // SAFETY: `kill` touches no memory, and the child has not been waited for.
     unsafe { libc::kill(child.id() as i32, signal) };
 }
@@ -111,7 +111,7 @@ fn a_folder_in_use_or_finished_is_left_alone() {
 }
 
 /// Runs the command under a shell's `ulimit`.
-fn limited(desk: &Desk, limit: &str, words: &str) -> crate::Ended {
+pub fn limited(desk: &Desk, limit: &str, words: &str) -> crate::Ended {
     let mut shell = std::process::Command::new("sh");
     shell
         .args(["-c", &format!("ulimit {limit}; exec \"$0\" {words}"), env!("CARGO_BIN_EXE_khumbu")])
