@@ -4,7 +4,8 @@ use khumbu::{Comm, Error};
 
 use crate::output::Output;
 
-/// The number of tasks and this task's rank, as Open MPI, MPICH and Slurm's `srun` give them.
+/// The variables with the number of tasks and this task's rank, as Open MPI, MPICH and Slurm's `srun`
+/// set them. Slurm comes last, because the others start their own helpers with `srun`.
 const LAUNCHERS: [[&str; 2]; 3] = [
     ["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"],
     ["PMI_SIZE", "PMI_RANK"],
@@ -12,14 +13,20 @@ const LAUNCHERS: [[&str; 2]; 3] = [
 ];
 const DEFAULT_RANKS: usize = 2;
 
-fn launched() -> Option<[usize; 2]> {
+/// What a launcher has told this process.
+struct Launched {
+    tasks: usize,
+    rank: usize,
+}
+
+fn launched() -> Option<Launched> {
     let number = |name: &str| std::env::var(name).ok()?.parse().ok();
-    LAUNCHERS.iter().find_map(|[size, rank]| Some([number(size)?, number(rank).unwrap_or(0)]))
+    LAUNCHERS.iter().find_map(|[tasks, rank]| Some(Launched { tasks: number(tasks)?, rank: number(rank).unwrap_or(0) }))
 }
 
 /// Whether this process is the one that prints.
 pub(crate) fn speaks() -> bool {
-    launched().is_none_or(|[_, rank]| rank == 0)
+    launched().is_none_or(|launched| launched.rank == 0)
 }
 
 /// Call before reporting an error. A launcher ends all tasks as soon as one fails, and rank 0 most
@@ -32,7 +39,7 @@ pub(crate) fn defer_to_rank_0() {
 
 /// Refuses to be one of several copies.
 fn refuse_copies(advice: &str) -> Result<(), Error> {
-    let Some([tasks @ (2..), _]) = launched() else { return Ok(()) };
+    let Some(Launched { tasks: tasks @ 2.., .. }) = launched() else { return Ok(()) };
 
     Err(Error::Input(format!("khumbu was launched as {tasks} tasks, which would each do the same work: {advice}")))
 }
@@ -51,7 +58,7 @@ pub(crate) fn on_ranks<S: Sync>(
     program: impl Fn(&Comm, &S) -> Result<Output, Error> + Sync,
 ) -> Result<Output, Error> {
     #[cfg(feature = "mpi")]
-    if launched().is_some_and(|[tasks, _]| tasks > 1 || ranks.is_none_or(|ranks| ranks == 1)) {
+    if launched().is_some_and(|launched| launched.tasks > 1 || ranks.is_none_or(|ranks| ranks == 1)) {
         return under_mpi(ranks, prepare, program);
     }
     refuse_copies(
@@ -62,6 +69,30 @@ pub(crate) fn on_ranks<S: Sync>(
     Ok(khumbu::launch(ranks, |comm| program(&comm, &shared))?.swap_remove(0))
 }
 
+/// Refuses tasks that MPI has not joined into one job. Under a launcher that it does not understand,
+/// an MPI library takes each task for a job of one rank, and reports no error.
+#[cfg(feature = "mpi")]
+fn require_one_job(comm: &Comm) -> Result<(), Error> {
+    let Some(Launched { tasks, .. }) = launched().filter(|launched| launched.tasks > comm.size()) else {
+        return Ok(());
+    };
+    let library = comm.library();
+    let (own_launcher, plugin) = if library.starts_with("Open MPI") { ("mpirun", "pmix") } else { ("mpiexec", "pmi2") };
+    Err(Error::Input(format!(
+        "the launcher started {tasks} tasks, but MPI sees a job of {}: the launcher does not match {library}, \
+         which khumbu is linked to. Use that library's own {own_launcher}, or `srun --mpi={plugin}` under Slurm; \
+         or build khumbu again with MPICC set to the compiler of the launcher's MPI",
+        comm.size()
+    )))
+}
+
+/// Collective: this rank's result if no rank has an error. Otherwise all get the first rank's cause, as bad input.
+pub(crate) fn agree<T>(comm: &Comm, own: Result<T, Error>) -> Result<T, Error> {
+    let (1, failed) = comm.max_with_rank(u8::from(own.is_err()))? else { return own };
+    let cause = own.err().map(|error| error.to_string()).unwrap_or_default();
+    Err(Error::Input(String::from_utf8_lossy(&comm.broadcastv(cause.as_bytes(), failed)?).into_owned()))
+}
+
 /// Bad input is agreed on by all ranks, which then end in good order. Any other error aborts the job.
 #[cfg(feature = "mpi")]
 fn under_mpi<S>(
@@ -70,19 +101,13 @@ fn under_mpi<S>(
     program: impl Fn(&Comm, &S) -> Result<Output, Error>,
 ) -> Result<Output, Error> {
     khumbu::comm::mpi::launch(|comm| {
-        let shared = match ranks.filter(|&ranks| ranks != comm.size()) {
-            Some(ranks) => {
+        let prepared = require_one_job(&comm).and_then(|()| match ranks {
+            Some(ranks) if ranks != comm.size() => {
                 Err(Error::Input(format!("{ranks} ranks are asked for, but the launcher started {}", comm.size())))
             }
-            None => prepare(comm.size()),
-        };
-        let (_, failed) = comm.max_with_rank(u8::from(shared.is_err()))?;
-        let cause =
-            comm.broadcastv(shared.as_ref().err().map(Error::to_string).unwrap_or_default().as_bytes(), failed)?;
-        let result = match shared {
-            Ok(shared) if cause.is_empty() => program(&comm, &shared),
-            _ => Err(Error::Input(String::from_utf8_lossy(&cause).into_owned())),
-        };
+            _ => prepare(comm.size()),
+        });
+        let result = agree(&comm, prepared).and_then(|shared| program(&comm, &shared));
         match result {
             Err(Error::Failed(cause)) => {
                 defer_to_rank_0();
@@ -112,7 +137,7 @@ pub(crate) fn require_same(comm: &Comm, facts: &[(&str, String)]) -> Result<(), 
 /// Lets Open MPI's own algorithms be picked one by one. It must come before any thread or MPI starts.
 pub(crate) fn offer_openmpi_algorithms() {
     const SWITCH: &str = "OMPI_MCA_coll_tuned_use_dynamic_rules";
-    if std::env::var_os(LAUNCHERS[0][0]).is_some() && std::env::var_os(SWITCH).is_none() {
+    if launched().is_some() && std::env::var_os(SWITCH).is_none() {
         // SAFETY: the command has started no other thread yet.
         unsafe { std::env::set_var(SWITCH, "1") };
     }
