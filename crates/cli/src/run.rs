@@ -1,11 +1,12 @@
 //! `khumbu run`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use khumbu::comm::Max;
-use khumbu::graph::format_seconds;
-use khumbu::{Error, store};
+use khumbu::graph::{NamedSchedule, Provenance, Run, format_seconds};
+use khumbu::{Comm, Error, store};
 
 use crate::output::Output;
 use crate::workload::{Device, Options, Workload};
@@ -23,54 +24,90 @@ pub(crate) struct Arguments {
     matrix: Option<PathBuf>,
 }
 
-pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
-    let run = store::load_run(&arguments.run).map_err(file_error)?;
-    let best =
-        run.best().ok_or_else(|| Error::Input(format!("{} has no successful trial", arguments.run.display())))?;
-    let (best, subject) = (run.graph.name(&run.trials[best].schedule), &run.provenance.subject);
-    let device = if subject.contains_key("device") { Device::Cuda } else { Device::Host };
-    let name = subject.get("workload").filter(|name| Workload::NAMES.contains(&name.as_str()));
-    let name = name.ok_or_else(|| {
-        Error::Input("only a run of a built-in workload can be run; load best.json in your own program".into())
-    })?;
-    let mut options = Options::noted(&run.provenance);
-    options.matrix = arguments.matrix.clone().or(options.matrix);
+/// The steps that run between the checked one and the timed ones.
+const WARM_UP: usize = 3;
 
-    let ranks = subject.get("ranks").and_then(|ranks| ranks.parse().ok());
+/// What every rank must know of the run. Only rank 0 reads its folder, which other nodes may not see.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Winner {
+    schedule: NamedSchedule,
+    provenance: Provenance,
+}
+
+impl Winner {
+    fn of(run: &Run, folder: &Path) -> Result<Self, Error> {
+        let best = run.best().ok_or_else(|| Error::Input(format!("{} has no successful trial", folder.display())))?;
+        Ok(Self { schedule: run.graph.name(&run.trials[best].schedule), provenance: run.provenance.clone() })
+    }
+
+    /// Collective: rank 0's winner.
+    fn share(comm: &Comm, own: Option<&Self>) -> Result<Self, Error> {
+        let text = serde_json::to_vec(&own).expect("a winner can be written as JSON");
+        serde_json::from_slice(&comm.broadcastv(&text, 0)?)
+            .map_err(|cause| Error::Failed(format!("rank 0 sent no schedule: {cause}")))
+    }
+
+    fn load_workload(&self, matrix: Option<&PathBuf>, ranks: usize) -> Result<Workload, Error> {
+        let name = self.provenance.subject.get("workload").filter(|name| Workload::NAMES.contains(&name.as_str()));
+        let name = name.ok_or_else(|| {
+            Error::Input("only a run of a built-in workload can be run; load best.json in your own program".into())
+        })?;
+        let mut options = Options::noted(&self.provenance);
+        options.matrix = matrix.cloned().or(options.matrix);
+        Workload::load(name, &options, ranks)
+    }
+}
+
+/// Collective: times `steps` under the winner. Rank 0 passes the whole run.
+fn time(comm: &Comm, workload: &Workload, winner: &Winner, run: Option<&Run>, steps: u32) -> Result<Output, Error> {
+    let (facts, subject) = (workload.subject(), &winner.provenance.subject);
+    ranks::require_same(comm, &facts)?;
+    let device = if subject.contains_key("device") { Device::Cuda } else { Device::Host };
+    let (program, describe) = workload.program(comm, device)?;
+    let mut step = program.build()?;
+    if let Some(run) = run {
+        for (key, _) in facts.into_iter().filter(|(key, value)| subject.get(*key) != Some(value)) {
+            khumbu::say(format_args!(
+                "warning: the schedule was tuned on another {key}, so it may not be the fastest here"
+            ));
+        }
+        khumbu::warn_of_other_hardware(run, &step);
+    }
+    // The kernels on offer depend on the machine and the matrix, so the graph need not be the run's.
+    step.load(&step.graph().resolve(&winner.schedule)?)?;
+    step.run()?;
+    let result = describe(&mut step)?;
+    (0..WARM_UP).try_for_each(|_| step.run())?;
+    comm.barrier()?;
+    let start = Instant::now();
+    (0..steps).try_for_each(|_| step.run())?;
+    let seconds = comm.allreduce(start.elapsed().as_secs_f64(), Max)? / f64::from(steps);
+    let text =
+        format!("{} per step, over {steps} steps\nWorkload: {}\n", format_seconds(seconds), summary::facts(&result));
+    Ok(Output::new(text, serde_json::json!({"seconds": seconds, "steps": steps, "workload": result})))
+}
+
+pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
+    let read = || {
+        let run = store::load_run(&arguments.run).map_err(file_error)?;
+        Ok((Winner::of(&run, &arguments.run)?, run))
+    };
+    let stored: Result<Option<(Winner, Run)>, Error> = ranks::speaks().then(read).transpose();
+    let ranks = match &stored {
+        Ok(Some((_, run))) => run.provenance.subject.get("ranks").and_then(|ranks| ranks.parse().ok()),
+        _ => None,
+    };
+    // Ranks that are threads of one process share its copy of the input.
+    let loaded = OnceLock::new();
     ranks::on_ranks(
         ranks,
-        |ranks| Workload::load(name, &options, ranks),
-        |comm, workload| {
-            let facts = workload.subject();
-            ranks::require_same(comm, &facts)?;
-            if comm.rank() == 0 {
-                for (key, _) in facts.into_iter().filter(|(key, value)| subject.get(*key) != Some(value)) {
-                    khumbu::say(format_args!(
-                        "warning: the schedule was tuned on another {key}, so it may not be the fastest here"
-                    ));
-                }
-            }
-            let (program, describe) = workload.program(comm, device)?;
-            let mut step = program.build()?;
-            // The kernels on offer depend on the machine and the matrix, so the graph need not be the run's.
-            step.load(&step.graph().resolve(&best)?)?;
-            if comm.rank() == 0 {
-                khumbu::warn_of_other_hardware(&run, &step);
-            }
-            step.run()?;
-            let result = describe(&mut step)?;
-            (0..3).try_for_each(|_| step.run())?;
-            comm.barrier()?;
-            let start = Instant::now();
-            (0..arguments.steps).try_for_each(|_| step.run())?;
-            let seconds = comm.allreduce(start.elapsed().as_secs_f64(), Max)? / f64::from(arguments.steps);
-            let text = format!(
-                "{} a step, over {} steps\nWorkload: {}\n",
-                format_seconds(seconds),
-                arguments.steps,
-                summary::facts(&result)
-            );
-            Ok(Output::new(text, serde_json::json!({"seconds": seconds, "steps": arguments.steps, "workload": result})))
+        |_| stored,
+        |comm, stored| {
+            let stored = stored.as_ref().filter(|_| comm.rank() == 0);
+            let winner = Winner::share(comm, stored.map(|(winner, _)| winner))?;
+            let workload = loaded.get_or_init(|| winner.load_workload(arguments.matrix.as_ref(), comm.size()));
+            let workload = ranks::agree(comm, workload.as_ref().map_err(Error::clone))?;
+            time(comm, workload, &winner, stored.map(|(_, run)| run), arguments.steps)
         },
     )
 }
