@@ -1,6 +1,6 @@
 //! `khumbu simulate`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -8,13 +8,13 @@ use khumbu::Error;
 use khumbu::collectives::{Algorithm, Collective, Platform, Shape, simulate};
 use khumbu::graph::format_seconds;
 
-use crate::output::Output;
+use crate::output::{Output, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// allgather, alltoall, allreduce, bcast, reduce or barrier
     collective: Collective,
-    /// The ranks, one on each host
+    /// The ranks, which are dealt to the hosts in turn
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=16384))]
     ranks: u16,
     /// The bytes in a block
@@ -44,6 +44,29 @@ fn positive(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "give a positive number".into())
 }
 
+fn simulation_error(error: khumbu::comm::Error) -> Error {
+    match error {
+        khumbu::comm::Error::Usage(cause) => Error::Input(cause),
+        other => other.into(),
+    }
+}
+
+/// Says where the ranks are, given the host of each.
+fn describe_placement(placement: &[String]) -> String {
+    /// So many ranks are enough to show the pattern.
+    const SHOWN: usize = 4;
+    let first = placement.iter().take(SHOWN).enumerate().map(|(rank, host)| format!("rank {rank} on {host}"));
+    let first = first.collect::<Vec<_>>().join(", ") + if placement.len() > SHOWN { ", and so on" } else { "" };
+    let (ranks, hosts) = (placement.len(), BTreeSet::from_iter(placement).len());
+    if hosts == ranks {
+        return format!("Each rank has a host of its own, in the order of their names: {first}.\n");
+    }
+    format!(
+        "The platform has fewer hosts than ranks, so {ranks} ranks are dealt to {hosts} in turn: {first}.\n\
+         Messages between ranks on one host take its loopback link, and not the network.\n"
+    )
+}
+
 pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     let (collective, ranks) = (arguments.collective, usize::from(arguments.ranks));
     let mut shape = Shape::new(ranks, arguments.bytes as usize);
@@ -68,6 +91,8 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     let skipped: BTreeMap<_, _> =
         algorithms.iter().filter_map(|algorithm| Some((algorithm.name(), algorithm.plan(&shape, 0).err()?))).collect();
     algorithms.retain(|algorithm| !skipped.contains_key(algorithm.name()));
+    let placement =
+        arguments.platform.as_ref().map(|_| platform.placement(ranks)).transpose().map_err(simulation_error)?;
 
     // SimGrid uses one core, so several run at once.
     let next = AtomicUsize::new(0);
@@ -88,10 +113,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
             .flat_map(|worker| worker.join().expect("simulating does not panic"))
             .collect::<Result<Vec<_>, _>>()
     })
-    .map_err(|error| match error {
-        khumbu::comm::Error::Usage(cause) => Error::Input(cause),
-        other => other.into(),
-    })?;
+    .map_err(simulation_error)?;
     times.sort_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(b.0)));
 
     let mut text =
@@ -99,5 +121,10 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     text.extend(times.iter().map(|(name, seconds)| format!("  {:>8}  {name}\n", format_seconds(*seconds))));
     text.extend(skipped.values().map(|reason| format!("  {:>8}  {reason}\n", "-")));
     let seconds: BTreeMap<_, _> = times.into_iter().collect();
-    Ok(Output::new(text, serde_json::json!({"simulated": true, "seconds": seconds, "not_applicable": skipped})))
+    let mut json = serde_json::json!({"simulated": true, "seconds": seconds, "not_applicable": skipped});
+    if let Some(placement) = placement {
+        text += &printable(&describe_placement(&placement));
+        json["placement"] = placement.into();
+    }
+    Ok(Output::new(text, json))
 }
