@@ -10,6 +10,9 @@ use serde_json::json;
 use crate::file_error;
 use crate::output::{Output, stream};
 
+/// A count with more digits than this is printed in scientific notation. The JSON has them all.
+const MOST_DIGITS: usize = 24;
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// The graph file
@@ -28,6 +31,14 @@ pub(crate) struct Arguments {
     seed: u64,
 }
 
+/// A decimal number of more than [`MOST_DIGITS`], to two digits. It may be too large for a float.
+fn scientific(digits: &str) -> String {
+    let (leading, rest) = digits.split_at(MOST_DIGITS);
+    let rounded = format!("{:.1e}", leading.parse::<f64>().expect("a count is decimal"));
+    let (mantissa, exponent) = rounded.split_once('e').expect("the format has an exponent");
+    format!("{mantissa}e{}", exponent.parse::<usize>().expect("a count is at least 1") + rest.len())
+}
+
 pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     let graph = khumbu::store::read_graph(&arguments.graph).map_err(file_error)?;
     let space = Space::new(&graph, arguments.streams)?;
@@ -39,8 +50,10 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         None if arguments.list => Box::new(Walk::new(space)),
         None => {
             let orders = space.orders();
-            let (about, estimate) = if orders.exact { ("", "") } else { ("about ", " (an estimate)") };
-            let text = format!("{about}{} orders on {} streams{estimate}\n", orders.count, arguments.streams);
+            let is_long = orders.count.len() > MOST_DIGITS;
+            let count = if is_long { scientific(&orders.count) } else { orders.count.clone() };
+            let (about, estimate) = if orders.exact && !is_long { ("", "") } else { ("about ", " (an estimate)") };
+            let text = format!("{about}{count} orders on {} streams{estimate}\n", arguments.streams);
             return Ok(Output::new(text, json!({"orders": orders.count, "exact": orders.exact})));
         }
     };

@@ -52,6 +52,20 @@ pub(crate) enum Workload {
 /// Describes a step's result, on all ranks together.
 pub(crate) type Describe = Box<dyn Fn(&mut Step) -> Result<Value, Error>>;
 
+/// Generates a matrix, unless it cannot fit. A tuning needs more again, for its kernels' copies.
+fn band(rows: usize, ranks: usize) -> Result<Matrix, Error> {
+    /// A row has its start, and about ten entries with a column and a value each.
+    const BYTES_PER_ROW: usize = 8 + 10 * (4 + 8);
+    let bytes = rows * BYTES_PER_ROW;
+    if Vec::<u8>::new().try_reserve_exact(bytes).is_err() {
+        return Err(Error::Input(format!(
+            "there is too little memory for a matrix of {rows} rows, which takes {} MiB; give fewer --rows",
+            bytes >> 20
+        )));
+    }
+    Ok(Matrix::band(rows, ranks))
+}
+
 impl Workload {
     pub const NAMES: [&str; 2] = ["spmv", "halo"];
 
@@ -76,8 +90,8 @@ impl Workload {
                 Ok(Self::Halo(grid))
             }
             "spmv" => {
-                let band = || Ok(Matrix::band(options.rows.unwrap_or(DEFAULT_ROWS) as usize, ranks));
-                options.matrix.as_deref().map_or_else(band, Matrix::read).map(Self::Spmv)
+                let generate = || band(options.rows.unwrap_or(DEFAULT_ROWS) as usize, ranks);
+                options.matrix.as_deref().map_or_else(generate, Matrix::read).map(Self::Spmv)
             }
             _ => {
                 Err(Error::Input(format!("{name:?} is not a built-in workload: those are {}", Self::NAMES.join(", "))))

@@ -1,7 +1,9 @@
 //! Tests that drive the real binary.
 
 mod commands;
+mod launched;
 mod resuming;
+mod sizes;
 mod survival;
 mod tuning;
 

@@ -22,7 +22,7 @@ fn a_long_count_is_printed_in_scientific_notation() {
     let ops: String = (0..200).map(|op| format!("[[op]]\nname = \"{op}\"\nkind = \"host\"\n")).collect();
     desk.write("wide.toml", &format!("name = \"wide\"\n{ops}"));
     // Independent ops can come in any order, and 200! is 7.887 × 10^374.
-    assert_eq!(desk.run("space wide.toml", &[]).stdout, "about 7.89e374 orders on 2 streams (an estimate)\n");
+    assert_eq!(desk.run("space wide.toml", &[]).stdout, "about 7.9e374 orders on 2 streams (an estimate)\n");
     assert_eq!(desk.json("space wide.toml", &[])["orders"].as_str().unwrap().len(), 375);
 }
 
@@ -42,7 +42,9 @@ fn messages_beyond_two_gibibytes_are_simulated_or_refused() {
     let desk = Desk::new();
     let words = "simulate allgather --algorithms recursive-doubling";
     let seconds = |bytes: usize| {
-        desk.json(&format!("{words} --ranks 16 --bytes {bytes}"), &[])["seconds"]["recursive-doubling"].as_f64().unwrap()
+        desk.json(&format!("{words} --ranks 16 --bytes {bytes}"), &[])["seconds"]["recursive-doubling"]
+            .as_f64()
+            .unwrap()
     };
     // The longest messages have 1 GiB and 8 GiB. At such sizes, time is proportional to bytes.
     assert!((seconds(1 << 30) / seconds(1 << 27) - 8.0).abs() < 0.01);
