@@ -2,7 +2,7 @@
 ! its message unless `stat` is present; then khumbu_error() has the message. An array that does not fit always stops it.
 module khumbu
   use, intrinsic :: iso_c_binding
-  use, intrinsic :: iso_fortran_env, only: error_unit
+  use, intrinsic :: iso_fortran_env, only: error_unit, real128
   use khumbu_bindings
   implicit none
   private
@@ -11,6 +11,10 @@ module khumbu
   integer, parameter, public :: KHUMBU_OK = 0, KHUMBU_FAILED = 1, KHUMBU_BAD_INPUT = 2
   integer, parameter, public :: KHUMBU_HOST_DEVICE = 0, KHUMBU_CUDA_DEVICE = 1
   integer, parameter, public :: KHUMBU_DOUBLE = -1, KHUMBU_FLOAT = -2, KHUMBU_COMPLEX_DOUBLE = -3, KHUMBU_COMPLEX_FLOAT = -4
+  integer, parameter, public :: KHUMBU_HALF = -5, KHUMBU_BFLOAT16 = -6, KHUMBU_LONG_DOUBLE = -7, KHUMBU_QUAD = -8
+  integer, parameter, public :: KHUMBU_COMPLEX_LONG_DOUBLE = -9, KHUMBU_COMPLEX_QUAD = -10
+  ! A generic may name only kinds that exist. The third is quadruple precision, or in NVIDIA's compiler half.
+  integer, parameter :: third_kind = merge(real128, 2, real128 > 0), third_type = merge(KHUMBU_QUAD, KHUMBU_HALF, real128 > 0)
 
   ! What an op gets. It fails by setting `failure` to the cause.
   type, public :: khumbu_op
@@ -57,9 +61,11 @@ module khumbu
     procedure :: tune_online => do_tune_online, adopt_stream => do_adopt_stream, start_after => do_start_after
     procedure :: output => do_output, parameter => do_parameter, rebind => do_rebind
     procedure :: rebind_at => do_rebind_at, is_settled => do_is_settled, verdict => do_verdict
-    procedure :: figure => do_figure, original => do_original
+    procedure :: figure => do_figure, field => do_field, original => do_original
     procedure, private :: buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
+    procedure, private :: buffer_third_kind
     ! The array must be contiguous, and have the attribute `target` or `pointer`. It keeps its bounds.
+    generic :: buffer => buffer_third_kind
     generic :: buffer => buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
   end type
 
@@ -208,6 +214,24 @@ contains
     real(c_float), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call self%buffer_at(name, address(name, array), KHUMBU_FLOAT, shape(array), lbound(array), stat)
+  end subroutine
+
+  subroutine buffer_third_kind(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    real(third_kind), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call self%buffer_at(name, address(name, array), third_type, shape(array), lbound(array), stat)
+  end subroutine
+
+  ! Describes a component of a buffer of derived type: `count` values of the type `element`, from byte `offset` on.
+  subroutine do_field(self, buffer, name, offset, element, count, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: buffer, name
+    integer, intent(in) :: offset, element, count
+    integer, intent(out), optional :: stat
+    call settle(c_field(self%handle, to_c(buffer), to_c(name), int(offset, c_size_t), int(element, c_int), &
+                        int(count, c_size_t)), stat)
   end subroutine
 
   subroutine buffer_complex_double(self, name, array, stat)

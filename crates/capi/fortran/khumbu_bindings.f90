@@ -89,6 +89,13 @@ module khumbu_bindings
       type(khumbu_ranks), intent(in), optional :: ranks
       integer(c_int), value :: device
     end function
+    integer(c_int) function c_field(program, buffer, name, offset, element, count) bind(c, name="khumbu_field")
+      import
+      type(c_ptr), value :: program
+      character(kind=c_char), intent(in) :: buffer(*), name(*)
+      integer(c_size_t), value :: offset, count
+      integer(c_int), value :: element
+    end function
     integer(c_int) function c_fortran_array(program, name, data, element, dimensions, shape, lower) &
         bind(c, name="khumbu_fortran_array")
       import

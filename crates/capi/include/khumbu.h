@@ -36,6 +36,24 @@
 // The type of a buffer of pairs of `float`.
 #define KHUMBU_COMPLEX_FLOAT -4
 
+// The type of a buffer of IEEE half precision, as `_Float16` and CUDA's `__half` are.
+#define KHUMBU_HALF -5
+
+// The type of a buffer of bfloat16.
+#define KHUMBU_BFLOAT16 -6
+
+// The type of a buffer of `long double`.
+#define KHUMBU_LONG_DOUBLE -7
+
+// The type of a buffer of IEEE quadruple precision, as `_Float128` and Fortran's `real128` are.
+#define KHUMBU_QUAD -8
+
+// The type of a buffer of pairs of `long double`.
+#define KHUMBU_COMPLEX_LONG_DOUBLE -9
+
+// The type of a buffer of pairs of quadruple precision.
+#define KHUMBU_COMPLEX_QUAD -10
+
 // One step of an application.
 typedef struct khumbu_program khumbu_program;
 
@@ -101,6 +119,10 @@ int khumbu_fortran_array(khumbu_program *program,
                          size_t dimensions,
                          const size_t *shape,
                          const ptrdiff_t *lower);
+
+// Describes a member of the structs in a buffer: `count` values of the type `element`, as for `khumbu_buffer`, from
+// byte `offset` on. Once a buffer has fields, only they are compared, and all other bytes count as padding.
+int khumbu_field(khumbu_program *program, const char *buffer, const char *name, size_t offset, int element, size_t count);
 
 // Adds an op that is queued on a stream. Its edges follow, in the order of declaration, from clauses such
 // as `reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block`.

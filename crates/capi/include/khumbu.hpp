@@ -2,6 +2,7 @@
 #ifndef KHUMBU_HPP
 #define KHUMBU_HPP
 
+#include <array>
 #include <complex>
 #include <functional>
 #include <list>
@@ -17,6 +18,8 @@
 #include "khumbu.h"
 
 struct CUstream_st;
+struct __half;
+struct __nv_bfloat16;
 
 namespace khumbu {
 
@@ -47,6 +50,21 @@ class Program {
         const std::vector<size_t> sizes{static_cast<size_t>(shape)...};
         using Plain = std::remove_const_t<T>;
         ok(khumbu_buffer(get(), name.c_str(), const_cast<Plain *>(data), element<Plain>(), sizes.size(), sizes.data()));
+        using Part = typename Parts<Plain>::Type;
+        if (!std::is_same_v<Part, Plain> && element<Part>() < 0)
+            ok(khumbu_field(get(), name.c_str(), "part", 0, element<Part>(), sizeof(Plain) / sizeof(Part)));
+    }
+    // Describes a member of the structs in a buffer, as in field("particles", "mass", &Particle::mass). List them all.
+    template <class Struct, class Member> void field(Text buffer, Text name, Member Struct::*member) {
+        union Probe {
+            Probe() {}
+            ~Probe() {}
+            Struct value;
+        } probe;
+        const auto offset = reinterpret_cast<const char *>(&(probe.value.*member)) - reinterpret_cast<const char *>(&probe);
+        using Part = typename Parts<std::remove_const_t<Member>>::Type;
+        const size_t bytes = sizeof(Member);
+        ok(khumbu_field(get(), buffer.c_str(), name.c_str(), offset, element<Part>(), bytes / sizeof(Part)));
     }
 
     // An op fails by throwing. What its lambda returns is ignored.
@@ -118,7 +136,29 @@ class Program {
         program_.reset(made);
     }
 
+    // What an array is made of, however deeply it is nested.
+    template <class T> struct Parts { using Type = T; };
+    template <class T, size_t N> struct Parts<T[N]> : Parts<T> {};
+    template <class T, size_t N> struct Parts<std::array<T, N>> : Parts<T> {};
+
     template <class T> static constexpr int element() {
+        if (std::is_same_v<T, long double>) return KHUMBU_LONG_DOUBLE;
+        if (std::is_same_v<T, std::complex<long double>>) return KHUMBU_COMPLEX_LONG_DOUBLE;
+        if (std::is_same_v<T, __half>) return KHUMBU_HALF;
+        if (std::is_same_v<T, __nv_bfloat16>) return KHUMBU_BFLOAT16;
+// These are the host compiler's own types, which nvcc does not know everywhere.
+#ifndef __CUDACC__
+#if defined(__FLT16_MANT_DIG__) && (defined(__x86_64__) || defined(__clang__) || __GNUC__ >= 13)
+        if (std::is_same_v<T, _Float16>) return KHUMBU_HALF;
+#endif
+#ifdef __BFLT16_MANT_DIG__
+        if (std::is_same_v<T, __bf16>) return KHUMBU_BFLOAT16;
+#endif
+#if defined(__SIZEOF_FLOAT128__) && defined(__x86_64__)
+        if (std::is_same_v<T, __float128>) return KHUMBU_QUAD;
+        if (std::is_same_v<T, std::complex<__float128>>) return KHUMBU_COMPLEX_QUAD;
+#endif
+#endif
         if (std::is_same_v<T, double>) return KHUMBU_DOUBLE;
         if (std::is_same_v<T, float>) return KHUMBU_FLOAT;
         if (std::is_same_v<T, std::complex<double>>) return KHUMBU_COMPLEX_DOUBLE;

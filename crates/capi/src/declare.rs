@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use khumbu::Error;
 use khumbu::graph::Kind;
-use khumbu_front::{Array, Callback, Coordinator, Element, Session};
+use khumbu_front::{Array, Callback, Coordinator, Element, Number, Session};
 
 use crate::boundary::{closure, declaring, list, null, status, text, with};
 use crate::ranks::Ranks;
@@ -26,6 +26,18 @@ pub const KHUMBU_FLOAT: c_int = -2;
 pub const KHUMBU_COMPLEX_DOUBLE: c_int = -3;
 /// The type of a buffer of pairs of `float`.
 pub const KHUMBU_COMPLEX_FLOAT: c_int = -4;
+/// The type of a buffer of IEEE half precision, as `_Float16` and CUDA's `__half` are.
+pub const KHUMBU_HALF: c_int = -5;
+/// The type of a buffer of bfloat16.
+pub const KHUMBU_BFLOAT16: c_int = -6;
+/// The type of a buffer of `long double`.
+pub const KHUMBU_LONG_DOUBLE: c_int = -7;
+/// The type of a buffer of IEEE quadruple precision, as `_Float128` and Fortran's `real128` are.
+pub const KHUMBU_QUAD: c_int = -8;
+/// The type of a buffer of pairs of `long double`.
+pub const KHUMBU_COMPLEX_LONG_DOUBLE: c_int = -9;
+/// The type of a buffer of pairs of quadruple precision.
+pub const KHUMBU_COMPLEX_QUAD: c_int = -10;
 
 /// Collective: makes an empty program in `*program`, on `KHUMBU_HOST` or `KHUMBU_CUDA`. It takes over
 /// `ranks`, which `khumbu_mpi` gives. If that is null, there is one rank.
@@ -69,18 +81,30 @@ pub unsafe extern "C" fn khumbu_destroy(program: *mut khumbu_program) -> c_int {
     }
 }
 
+/// The type that `code` stands for, in the buffer of that name.
+fn element_of(buffer: &str, code: c_int) -> Result<Element, Error> {
+    let (number, count) = match code {
+        KHUMBU_HALF => (Number::F16, 1),
+        KHUMBU_BFLOAT16 => (Number::BF16, 1),
+        KHUMBU_FLOAT => (Number::F32, 1),
+        KHUMBU_DOUBLE => (Number::F64, 1),
+        KHUMBU_LONG_DOUBLE => (Number::LONG_DOUBLE, 1),
+        KHUMBU_QUAD => (Number::F128, 1),
+        KHUMBU_COMPLEX_FLOAT => (Number::F32, 2),
+        KHUMBU_COMPLEX_DOUBLE => (Number::F64, 2),
+        KHUMBU_COMPLEX_LONG_DOUBLE => (Number::LONG_DOUBLE, 2),
+        KHUMBU_COMPLEX_QUAD => (Number::F128, 2),
+        1.. => (Number::Bytes(code as usize), 1),
+        _ => return Err(Error::Input(format!("buffer {buffer:?} has the type {code}, which is no type and no size"))),
+    };
+    Ok(Element::Of(number, count))
+}
+
 /// A row-major array.
 unsafe fn array(name: *const c_char, element: c_int, dimensions: usize, shape: *const usize) -> Result<Array, Error> {
     // SAFETY: the crate's contract.
     let name = unsafe { text(name, "a buffer's name") }?.to_owned();
-    let element = match element {
-        KHUMBU_DOUBLE => Element::Real(8),
-        KHUMBU_FLOAT => Element::Real(4),
-        KHUMBU_COMPLEX_DOUBLE => Element::Complex(16),
-        KHUMBU_COMPLEX_FLOAT => Element::Complex(8),
-        1.. => Element::Plain(element as usize),
-        _ => return Err(Error::Input(format!("buffer {name:?} has the type {element}, which is no type and no size"))),
-    };
+    let element = element_of(&name, element)?;
     if dimensions > 4 {
         return Err(Error::Input(format!("buffer {name:?} has more than four dimensions")));
     }
@@ -121,6 +145,24 @@ pub unsafe extern "C" fn khumbu_fortran_array(
             unsafe { (array(name, element, dimensions, shape)?, list(lower, dimensions, "a lower bound")?) };
         // SAFETY: the crate's contract.
         unsafe { session.buffer(Array { lower: lower.to_vec(), column_major: true, ..array }, data) }
+    })
+}
+
+/// Describes a member of the structs in a buffer: `count` values of the type `element`, as for `khumbu_buffer`, from
+/// byte `offset` on. Once a buffer has fields, only they are compared, and all other bytes count as padding.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_field(
+    program: Option<&khumbu_program>,
+    buffer: *const c_char,
+    name: *const c_char,
+    offset: usize,
+    element: c_int,
+    count: usize,
+) -> c_int {
+    declaring(program, |session| {
+        // SAFETY: the crate's contract.
+        let (buffer, name) = unsafe { (text(buffer, "a buffer's name")?, text(name, "a field's name")?) };
+        session.field(buffer, name, offset, element_of(buffer, element)?, count)
     })
 }
 

@@ -1,17 +1,30 @@
 //! Buffers as their own language indexes them, and regions written that way.
 
 use khumbu::graph::Span;
+use khumbu_runtime::Number;
 use khumbu_runtime::foreign::Layout;
 
-/// What a buffer holds, with the bytes in each.
+/// What a buffer holds.
 #[derive(Clone, Copy, Debug)]
 pub enum Element {
-    /// Floats of 4 or 8 bytes, which are compared within a tolerance.
+    /// IEEE floats of 2, 4, 8 or 16 bytes.
     Real(usize),
-    /// Pairs of those.
-    Complex(usize),
-    /// Anything else, which is compared bit for bit.
-    Plain(usize),
+    /// This many numbers of any kind: 2 for a complex number.
+    Of(Number, usize),
+}
+
+impl Element {
+    /// The kind of number, and how many of them are in an element.
+    pub fn numbers(self) -> (Number, usize) {
+        match self {
+            Self::Real(2) => (Number::F16, 1),
+            Self::Real(4) => (Number::F32, 1),
+            Self::Real(8) => (Number::F64, 1),
+            Self::Real(16) => (Number::F128, 1),
+            Self::Real(bytes) => (Number::Bytes(bytes), 1),
+            Self::Of(number, count) => (number, count),
+        }
+    }
 }
 
 /// A buffer, with its dimensions in the order that the user writes them.
@@ -40,16 +53,8 @@ pub struct Index {
 
 impl Array {
     pub(crate) fn layout(&self) -> Layout {
-        let mut shape = self.in_memory(self.shape.clone());
-        let (element, is_float) = match self.element {
-            Element::Real(bytes) => (bytes, true),
-            Element::Complex(bytes) if shape.len() < 4 => {
-                shape.push(2);
-                (bytes / 2, true)
-            }
-            Element::Complex(bytes) | Element::Plain(bytes) => (bytes, false),
-        };
-        Layout { element, is_float, shape }
+        let (number, count) = self.element.numbers();
+        Layout { number, count, shape: self.in_memory(self.shape.clone()) }
     }
 
     /// Puts something of each dimension in row-major order.

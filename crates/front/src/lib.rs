@@ -8,7 +8,7 @@ mod settings;
 
 pub use array::{Array, Element, Index};
 pub use clauses::{Clauses, Reach};
-pub use khumbu_runtime::Coordinator;
 pub use khumbu_runtime::foreign::{Callback, threads};
+pub use khumbu_runtime::{Coordinator, Number};
 pub use session::Session;
 pub use settings::Settings;

@@ -7,7 +7,7 @@ use khumbu::graph::{Kind, Run, Value};
 use khumbu::{Buffers, Comm, Error, Online, Program, Step, Tuner};
 use khumbu_runtime::foreign::{self, Foreign};
 
-use crate::{Array, Callback, Clauses, Coordinator, Reach, Settings, clauses};
+use crate::{Array, Callback, Clauses, Coordinator, Element, Reach, Settings, clauses};
 
 enum State {
     Declaring(Box<Foreign>),
@@ -25,6 +25,8 @@ pub struct Session {
     arrays: Vec<Array>,
     record: Option<Run>,
     is_spoilt: bool,
+    /// The buffers whose memory has changed since they were last found to be apart from the others.
+    rebound: Vec<String>,
     /// The options of later tunings.
     pub settings: Settings,
 }
@@ -43,8 +45,8 @@ impl Session {
     /// Collective: an empty program, on one rank if there is no coordinator.
     pub fn new(name: &str, ranks: Option<Rc<dyn Coordinator>>, cuda: bool) -> Result<Self, Error> {
         let program = Foreign::new(name, ranks.unwrap_or_else(|| Rc::new(Comm::alone())), cuda)?;
-        let (online, arrays, record, is_spoilt, settings) = Default::default();
-        Ok(Self { state: State::Declaring(Box::new(program)), online, arrays, record, is_spoilt, settings })
+        let (online, arrays, record, is_spoilt, rebound, settings) = Default::default();
+        Ok(Self { state: State::Declaring(Box::new(program)), online, arrays, record, is_spoilt, rebound, settings })
     }
 
     fn declare<T>(
@@ -87,6 +89,19 @@ impl Session {
             // SAFETY: the caller's promise.
             unsafe { program.buffer(&array.name, start, &array.layout()) }.map(|()| arrays.push(array))
         })
+    }
+
+    /// Says that each element of a buffer has `count` of `element`, from byte `offset` on.
+    pub fn field(
+        &mut self,
+        buffer: &str,
+        name: &str,
+        offset: usize,
+        element: Element,
+        count: usize,
+    ) -> Result<(), Error> {
+        let (number, parts) = element.numbers();
+        self.declare(|program, _| program.field(buffer, name, offset, number, count.saturating_mul(parts)))
     }
 
     /// Adds an op, or with no callback opens a choice or a compound. Returns what it reaches.
@@ -152,16 +167,35 @@ impl Session {
 
     /// Exchanges the memory of two buffers.
     pub fn swap(&mut self, a: &str, b: &str) -> Result<(), Error> {
-        foreign::swap(self.buffers()?, a, b)
+        foreign::swap(self.buffers()?, a, b)?;
+        if !self.rebound.is_empty() {
+            self.rebound.extend([a.into(), b.into()]);
+        }
+        Ok(())
     }
 
-    /// Binds a buffer to other memory.
+    /// Binds a buffer to other memory. It may share that with another buffer only until the program next runs, so
+    /// that two arrays can be exchanged by two calls.
     ///
     /// # Safety
     /// As for [`Session::buffer`].
     pub unsafe fn rebind(&mut self, name: &str, start: *mut c_void) -> Result<(), Error> {
         // SAFETY: the caller's promise.
-        unsafe { foreign::rebind(self.buffers()?, name, start) }
+        unsafe { foreign::rebind(self.buffers()?, name, start) }?;
+        self.rebound.push(name.into());
+        Ok(())
+    }
+
+    /// Refuses buffers that share memory, until they are bound apart again.
+    #[inline]
+    fn check_rebound(&mut self) -> Result<(), Error> {
+        while let Some(name) = self.rebound.pop() {
+            if let Err(error) = self.buffers().and_then(|buffers| foreign::check_apart(buffers, &name)) {
+                self.rebound.push(name);
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     /// Collective the first time: the built program, and its tuning in a time loop if it has one.
@@ -187,7 +221,8 @@ impl Session {
     /// A run is resumed only on buffers of the same shapes.
     fn tuner(&mut self) -> Result<Tuner<&mut Step>, Error> {
         let shapes: Vec<_> = self.arrays.iter().map(|array| format!("{} {:?}", array.name, array.shape)).collect();
-        let settings = self.settings.clone();
+        let (settings, apart) = (self.settings.clone(), self.check_rebound());
+        khumbu_runtime::ranks(self.built()?).agree(apart)?;
         let tuner = Tuner::on(self.built()?);
         Ok(settings.apply(if shapes.is_empty() { tuner } else { tuner.about("buffers", shapes.join(", ")) }))
     }
@@ -223,6 +258,7 @@ impl Session {
     /// Collective: runs one step.
     #[inline]
     pub fn step(&mut self) -> Result<(), Error> {
+        self.check_rebound()?;
         match self.parts()? {
             (step, Some(online)) => online.step(step),
             (step, None) => step.run(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 
 use khumbu::Error;
-use khumbu_front::{self as front, Array, Coordinator, Element, Index, Reach};
+use khumbu_front::{self as front, Array, Coordinator, Element, Index, Number, Reach};
 use pyo3::prelude::*;
 
 use crate::graph::{Graph, Schedule};
@@ -44,6 +44,18 @@ type Reached = (String, Vec<(usize, usize, usize, bool)>, bool);
 
 fn pointer(address: usize) -> *mut c_void {
     std::ptr::with_exposed_provenance_mut(address)
+}
+
+fn element_of((kind, size, count): (char, usize, usize)) -> Element {
+    let number = match kind {
+        'f' => Element::Real(size).numbers().0,
+        'g' if size == Number::LONG_DOUBLE.size() => Number::LONG_DOUBLE,
+        'E' => Number::BF16,
+        'i' => Number::Signed(size),
+        'u' => Number::Unsigned(size),
+        _ => Number::Bytes(size),
+    };
+    Element::Of(number, count)
 }
 
 /// `body` returns `None`, or the cause of its failure.
@@ -83,24 +95,31 @@ impl Session {
         py.detach(|| self.0.get().map(|mut session| *session = None)).map_err(raise)
     }
 
-    /// `element` is NumPy's kind and item size.
+    /// `element` is a kind, a size and a count, as in a `Field` of the package.
     fn buffer(
         &self,
         py: Python<'_>,
         name: String,
         address: usize,
-        element: (char, usize),
+        element: (char, usize, usize),
         shape: Vec<usize>,
         column_major: bool,
     ) -> PyResult<()> {
-        let element = match element {
-            ('f', bytes @ (4 | 8)) => Element::Real(bytes),
-            ('c', bytes @ (8 | 16)) => Element::Complex(bytes),
-            (_, bytes) => Element::Plain(bytes),
-        };
+        let element = element_of(element);
         let array = Array { name, element, shape, lower: Vec::new(), column_major };
         // SAFETY: the package takes all this from an array that it keeps.
         self.with(py, |session| unsafe { session.buffer(array, pointer(address)) })
+    }
+
+    fn field(
+        &self,
+        py: Python<'_>,
+        buffer: &str,
+        name: &str,
+        offset: usize,
+        element: (char, usize, usize),
+    ) -> PyResult<()> {
+        self.with(py, |session| session.field(buffer, name, offset, element_of(element), 1))
     }
 
     fn rebind(&self, py: Python<'_>, name: &str, address: usize) -> PyResult<()> {

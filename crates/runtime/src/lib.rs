@@ -29,6 +29,7 @@ pub use measure::check::check;
 #[doc(hidden)]
 pub use measure::stopwatch;
 pub use memory::buffer::{Buffer, Element, Region};
+pub use memory::number::Number;
 pub use memory::storage::Buffers;
 pub use memory::view::{View, ViewMut};
 

@@ -52,8 +52,8 @@ fn a_damaged_or_newer_folder_is_refused_and_keeps_its_options() {
     assert_eq!(desk.json("check spmv.toml run/trials.jsonl", &[])["legal"], 4);
     std::fs::rename(desk.path("run/trials.jsonl"), desk.path("moved")).unwrap();
     desk.refuses(resume, &["echo 1"], "trials.jsonl");
-    desk.write("run/run.json", &desk.read("run/run.json").replacen("\"format\": 1", "\"format\": 2", 1));
-    desk.refuses("check spmv.toml run", &[], "format 2");
+    desk.write("run/run.json", &desk.read("run/run.json").replacen("\"format\": 1", "\"format\": 3", 1));
+    desk.refuses("check spmv.toml run", &[], "format 3");
 }
 
 #[test]

@@ -8,12 +8,23 @@ from typing import Any, NamedTuple
 import numpy
 
 from ._native import InputError
+from ._types import Field, fields
 
 
 class Layout(NamedTuple):
     dtype: numpy.dtype[Any]
     shape: tuple[int, ...]
     column_major: bool
+    fields: list[Field]
+
+    def __str__(self) -> str:
+        members = [field.name for field in self.fields if field.name]
+        order = " in Fortran's order" if self.column_major else ""
+        return f"{members or self.dtype} of shape {self.shape}{order}"
+
+
+def _is_plain(dtype: numpy.dtype[Any]) -> bool:
+    return dtype.isnative and not dtype.hasobject
 
 
 def describe(name: str, array: Any, cuda: bool) -> tuple[int, Layout]:
@@ -25,7 +36,7 @@ def describe(name: str, array: Any, cuda: bool) -> tuple[int, Layout]:
     else:
         raise InputError(f'buffer "{name}" is a {type(array).__name__}, not a NumPy array or, under CUDA, a GPU array')
     dtype, shape = numpy.dtype(interface["typestr"]), tuple(interface["shape"])
-    if dtype.hasobject or not dtype.isnative or isinstance(array, numpy.ndarray) and array.dtype.hasobject:
+    if not _is_plain(dtype) or isinstance(array, numpy.ndarray) and not _is_plain(array.dtype):
         raise InputError(f'buffer "{name}" must hold plain data, in the byte order of this machine')
 
     def packed(order: int) -> bool:
@@ -39,7 +50,7 @@ def describe(name: str, array: Any, cuda: bool) -> tuple[int, Layout]:
     row_major = interface.get("strides") is None or packed(-1)
     if not row_major and not packed(1):
         raise InputError(f'buffer "{name}" has gaps; declare the whole array, and name regions of it')
-    return interface["data"][0], Layout(dtype, shape, not row_major)
+    return interface["data"][0], Layout(dtype, shape, not row_major, fields(array, dtype))
 
 
 @dataclass(frozen=True)

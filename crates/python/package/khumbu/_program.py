@@ -17,6 +17,7 @@ from ._native import Graph, InputError, Run, Schedule, Session
 from ._ops import Op, Shared, View
 from ._ranks import Ranks
 from ._tuning import Options, native_options
+from ._values import label
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Comm
@@ -87,8 +88,12 @@ class Program:
 
     def buffer(self, name: str, array: Any) -> None:
         """Declares a contiguous array of yours, of up to four dimensions. It is not copied."""
-        address, (dtype, shape, column_major) = describe(name, array, self._cuda)
-        self._session.buffer(name, address, (dtype.kind, dtype.itemsize), shape, column_major)
+        address, (dtype, shape, column_major, fields) = describe(name, array, self._cuda)
+        members = [field for field in fields if field.name]
+        whole = fields[0][2:] if fields and not members else ("V", dtype.itemsize, 1)
+        self._session.buffer(name, address, whole, shape, column_major)
+        for member in members:
+            self._session.field(name, member.name, member.offset, member[2:])
         self._shared.arrays[name] = array
 
     def buffers(self, **arrays: Any) -> None:
@@ -181,13 +186,14 @@ class Program:
         """The ops in the `with` block get the prefix `name/`, as do their channels."""
         return self._nest("compound", name, after)
 
-    def parameter(self, name: str, values: Iterable[bool | int | float | str]) -> None:
-        """Adds values for the ops that use `name`. The first is the baseline's."""
-        listed, chosen = (
-            [value.item() if isinstance(value, numpy.generic) else value for value in values],
-            self._shared.values,
-        )
-        self._session.parameter(name, json.dumps(listed), lambda _, index: chosen.update({name: listed[index]}))
+    def parameter(self, name: str, values: Iterable[object]) -> None:
+        """Adds values for the ops that use `name`. The first is the baseline's.
+
+        A value is a number, text, None, a type, a named function, or a tuple of those.
+        """
+        listed = [value.item() if isinstance(value, numpy.generic) else value for value in values]
+        labels, chosen = [label(name, value) for value in listed], self._shared.values
+        self._session.parameter(name, json.dumps(labels), lambda _, index: chosen.update({name: listed[index]}))
         chosen[name] = next(iter(listed), None)
 
     def equivalent(self, name: str) -> None:

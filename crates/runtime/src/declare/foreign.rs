@@ -11,8 +11,9 @@ use crate::cuda::Gpu;
 use crate::declare::op::{Code, HostBody};
 use crate::execute::context::Mode;
 use crate::memory::buffer::{Area, DIMENSIONS};
+use crate::memory::element::ElementType;
 use crate::memory::storage::Storage;
-use crate::{Buffers, Context, Coordinator, Error, HostContext, Program};
+use crate::{Buffers, Context, Coordinator, Error, HostContext, Number, Program};
 
 pub use crate::device::threads::threads;
 
@@ -21,10 +22,10 @@ pub type Callback = Arc<dyn Fn(*mut c_void, i32) -> Result<(), String> + Send + 
 
 /// How a buffer's memory is laid out.
 pub struct Layout {
-    /// The bytes in an element.
-    pub element: usize,
-    /// Whether elements are floats, of 4 or 8 bytes.
-    pub is_float: bool,
+    /// What an element is made of.
+    pub number: Number,
+    /// How many of those are in an element: 2 in a complex number.
+    pub count: usize,
     /// Row-major, with up to four dimensions.
     pub shape: Vec<usize>,
 }
@@ -66,13 +67,13 @@ impl Foreign {
     /// The memory must have that layout, stay valid while it is bound, and be left alone by all but
     /// the ops while Khumbu is called. Under CUDA it may be of any kind.
     pub unsafe fn buffer(&mut self, name: &str, start: *mut c_void, layout: &Layout) -> Result<(), Error> {
-        let Layout { element, is_float, ref shape } = *layout;
+        let (element, shape) = (ElementType::plain(layout.number, layout.count), &layout.shape);
         let refuse = |cause: &str| Err(Error::Input(format!("buffer {name:?} {cause}")));
         let bytes = shape
             .iter()
-            .try_fold(element, |bytes, &size| bytes.checked_mul(size))
+            .try_fold(element.size, |bytes, &size| bytes.checked_mul(size))
             .filter(|&bytes| isize::try_from(bytes).is_ok());
-        let Some(bytes) = bytes.filter(|_| shape.len() <= DIMENSIONS && element > 0) else {
+        let Some(bytes) = bytes.filter(|_| shape.len() <= DIMENSIONS && element.size > 0) else {
             return refuse("has too many elements, or more than four dimensions");
         };
         let buffers = &self.program.buffers;
@@ -89,9 +90,23 @@ impl Foreign {
             ));
         }
         // SAFETY: the caller's promise.
-        let storage = unsafe { Storage::borrowed(start.cast(), bytes, is_float, self.program.gpu.clone()) };
+        let storage = unsafe { Storage::borrowed(start.cast(), bytes, self.program.gpu.clone()) };
         self.program.add_buffer(name, shape, element, storage);
         self.program.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Input(mistake)))
+    }
+
+    /// Describes a field of a buffer's elements, as [`Program::field`] does.
+    pub fn field(
+        &mut self,
+        buffer: &str,
+        name: &str,
+        offset: usize,
+        number: Number,
+        count: usize,
+    ) -> Result<(), Error> {
+        let index = find(&self.program.buffers, buffer)?;
+        let added = self.program.buffers.types[index].add_field(name, offset, number, count);
+        added.map_err(|cause| Error::Input(format!("field {name:?} of buffer {buffer:?} is wrong: {cause}")))
     }
 
     /// Marks an output, as [`Program::output`] and [`Program::rewritten_output`] do.
@@ -189,6 +204,22 @@ pub unsafe fn rebind(buffers: &mut Buffers, name: &str, start: *mut c_void) -> R
         return Err(Error::Input(format!("buffer {name:?} cannot be bound to a null pointer")));
     }
     // SAFETY: the caller's promise.
-    *old = unsafe { Storage::borrowed(start.cast(), old.len(), old.is_float, old.gpu.take()) };
+    *old = unsafe { Storage::borrowed(start.cast(), old.len(), old.gpu.take()) };
+    Ok(())
+}
+
+/// Checks that a buffer shares no memory with another, which would hide dependencies from the graph.
+pub fn check_apart(buffers: &Buffers, name: &str) -> Result<(), Error> {
+    let index = find(buffers, name)?;
+    let addresses = |storage: &Storage| storage.start.addr()..storage.start.addr().saturating_add(storage.len());
+    let own = addresses(&buffers.storage[index]);
+    for (other, range) in buffers.storage.iter().map(addresses).enumerate() {
+        if other != index && own.start.max(range.start) < own.end.min(range.end) {
+            return Err(Error::Input(format!(
+                "since it was rebound, buffer {name:?} shares memory with {:?}; bind each to memory of its own",
+                buffers.names[other]
+            )));
+        }
+    }
     Ok(())
 }

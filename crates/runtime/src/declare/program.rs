@@ -12,6 +12,7 @@ use crate::cuda::Gpu;
 use crate::declare::op::HostBody;
 use crate::execute::kernels::OpState;
 use crate::memory::buffer::{Area, DIMENSIONS};
+use crate::memory::element::ElementType;
 use crate::memory::storage::Storage;
 use crate::{Buffer, Buffers, Coordinator, Declared, DeviceOp, Element, HostOp, OpBuilder, Outcome, Region};
 
@@ -82,7 +83,7 @@ impl Program {
         static PROGRAMS: AtomicU32 = AtomicU32::new(0);
         let program =
             PROGRAMS.update(Relaxed, Relaxed, |count| count.checked_add(1).expect("fewer than 2^32 programs"));
-        let buffers = Buffers { program, names: Vec::new(), areas: Vec::new(), storage: Vec::new() };
+        let buffers = Buffers { program, names: Vec::new(), areas: Vec::new(), types: Vec::new(), storage: Vec::new() };
         Self {
             comm: comm.clone(),
             spec: Spec::new(name),
@@ -147,7 +148,7 @@ impl Program {
         let storage =
             storage.map_err(|cause| self.require(false, || format!("buffer {name:?}: {cause}"))).ok().flatten();
         let on_host = if pinned { Storage::on_a_page } else { Storage::of };
-        let area = self.add_buffer(name, shape, size_of::<T>(), storage.unwrap_or_else(|| on_host(elements)));
+        let area = self.add_buffer(name, shape, ElementType::of::<T>(), storage.unwrap_or_else(|| on_host(elements)));
         Buffer {
             program: area.program,
             index: area.buffer,
@@ -157,7 +158,7 @@ impl Program {
         }
     }
 
-    pub(crate) fn add_buffer(&mut self, name: &str, shape: &[usize], element: usize, storage: Storage) -> Area {
+    pub(crate) fn add_buffer(&mut self, name: &str, shape: &[usize], element: ElementType, storage: Storage) -> Area {
         let plain = name.parse::<Access>().is_ok_and(|access| access.buffer == name);
         self.require(plain, || {
             format!("{name:?} cannot name a buffer: a name is not empty, and has no \"[\" and no spaces around it")
@@ -165,12 +166,13 @@ impl Program {
         self.require(!self.buffers.names.iter().any(|other| other == name), || {
             format!("two buffers are named {name:?}; rename one")
         });
-        let Buffers { program, names, areas, storage: all } = &mut self.buffers;
+        let Buffers { program, names, areas, types, storage: all } = &mut self.buffers;
         let (dimensions, shape) =
             (shape.len().max(1) as u8, std::array::from_fn(|dimension| shape.get(dimension).copied().unwrap_or(1)));
         names.push(name.into());
         all.push(storage);
-        *areas.push_mut(Area::whole(*program, names.len() as u32 - 1, dimensions, shape, element))
+        let size = types.push_mut(element).size;
+        *areas.push_mut(Area::whole(*program, names.len() as u32 - 1, dimensions, shape, size))
     }
 
     /// Adds a parameter. The first value is the baseline's.

@@ -164,11 +164,14 @@ impl<'a> Bench<'a> {
     /// Poison in the baseline's outputs would hide the same fault in every schedule.
     fn unwritten(&self) -> Result<Option<Fault>, Error> {
         let Step { buffers, hooks, .. } = &*self.step;
-        for &(buffer, _) in hooks.outputs.iter().filter(|output| output.1 && buffers.storage[output.0].is_float) {
-            let poisoned = |float: &[u8]| float.iter().all(|&byte| byte == POISON);
-            if let Some(index) =
-                buffers.storage[buffer].read()?.chunks(buffers.areas[buffer].element).position(poisoned)
-            {
+        for &(buffer, _) in hooks.outputs.iter().filter(|output| output.1) {
+            let (element, bytes) = (&buffers.types[buffer], buffers.storage[buffer].read()?);
+            let poisoned = |field: &crate::memory::element::Field| {
+                let is_poison =
+                    |&place: &usize| bytes[place..][..field.number.size()].iter().all(|&byte| byte == POISON);
+                element.places(field, bytes.len()).find(is_poison).map(|place| place / element.size)
+            };
+            if let Some(index) = element.fields.iter().filter(|field| field.number.is_float()).find_map(poisoned) {
                 return Ok(Some(format!(
                     "output {:?} is marked as rewritten, but element {index} is not",
                     buffers.names[buffer]

@@ -10,10 +10,12 @@
 use std::collections::BTreeSet;
 
 use khumbu_core::{Action, Dag, Kind, Schedule};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 
 use crate::execute::context::Mode;
 use crate::measure::bench::Saved;
-use crate::measure::compare::{Expected, floats};
+use crate::measure::compare::Expected;
 use crate::memory::buffer::Area;
 use crate::{Buffers, Error, Step};
 
@@ -54,17 +56,16 @@ pub fn check(step: &mut Step) -> Result<Vec<String>, Error> {
 }
 
 fn jittered(step: &Step, buffer: usize, bytes: &[u8]) -> Vec<u8> {
-    let size = step.buffers.areas[buffer].element;
-    if !step.buffers.storage[buffer].is_float {
-        return bytes.to_vec();
-    }
-    let mut state = (buffer + 1009 * step.ranks.rank()) as u64;
-    let mut moved = Vec::with_capacity(bytes.len());
-    for value in floats(bytes, size) {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        let value =
-            value + JITTER * (state >> 11) as f64 / (1u64 << 53) as f64 * if value == 0.0 { 1.0 } else { value };
-        if size == 8 { moved.extend(value.to_ne_bytes()) } else { moved.extend((value as f32).to_ne_bytes()) }
+    let (element, mut moved) = (&step.buffers.types[buffer], bytes.to_vec());
+    let mut rng = SmallRng::seed_from_u64((buffer + 1009 * step.ranks.rank()) as u64);
+    for field in element.fields.iter().filter(|field| field.number.is_float()) {
+        for place in element.places(field, bytes.len()) {
+            let value = field.number.read(&bytes[place..]);
+            let shift = JITTER * rng.random::<f64>() * if value == 0.0 { 1.0 } else { value };
+            if value.is_finite() {
+                field.number.write(value + shift, &mut moved[place..]);
+            }
+        }
     }
     moved
 }

@@ -1,71 +1,100 @@
 //! Whether a step's results are the expected ones.
+//!
+//! A float may differ from the expected one by the tolerance times the sum of two magnitudes: its own, and the
+//! [scale](super::scale) of its field. The second allows for sums that cancel.
 
-use crate::{Error, Step};
+use crate::measure::scale;
+use crate::memory::element::Field;
+use crate::{Error, Number, Step};
 
-/// The default tolerances of `f64` and `f32`.
-const TOLERANCES: [f64; 2] = [1e-9, 1e-4];
-
-/// Floats of `size` bytes.
-pub(crate) fn floats(bytes: &[u8], size: usize) -> impl Iterator<Item = f64> {
-    bytes.chunks_exact(size).map(move |bytes| match size {
-        8 => bytemuck::pod_read_unaligned(bytes),
-        _ => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
-    })
-}
+/// Added where bytes of unknown meaning differ, if they are enough to hold more than one integer.
+const OPAQUE_ADVICE: &str = "; if its elements hold floats or padding, describe them with `field`";
 
 /// What a buffer should hold.
 pub(crate) struct Expected {
     pub buffer: usize,
     bytes: Vec<u8>,
-    /// The mean magnitude over all ranks.
-    typical: f64,
+    /// For each field, its scale over all ranks.
+    scales: Vec<f64>,
 }
 
 impl Expected {
-    /// Collective: what each of `buffers` holds now. Ranks may differ in their buffers, and pool the
-    /// magnitudes of those that they list at the same place.
+    /// Collective: what each of `buffers` holds now. Ranks may list different buffers.
     pub fn capture(step: &mut Step, buffers: &[usize]) -> Result<Vec<Self>, Error> {
-        let mut all = Vec::new();
-        for place in 0..step.ranks.max(buffers.len() as f64)? as usize {
-            let (mut totals, buffer) = ([0.0; 2], buffers.get(place).copied());
-            let bytes = buffer
-                .map(|buffer| step.fatally(|step| Ok(step.buffers.storage[buffer].read()?.into_owned())))
-                .transpose()?;
-            if let Some((buffer, bytes)) =
-                buffer.zip(bytes.as_ref()).filter(|(buffer, _)| step.buffers.storage[*buffer].is_float)
-            {
-                let finite = floats(bytes, step.buffers.areas[buffer].element).filter(|value| value.is_finite());
-                totals = finite.fold(totals, |[sum, count], value| [sum + value.abs(), count + 1.0]);
-            }
-            let typical = step.ranks.sum(totals[0])? / step.ranks.sum(totals[1])?.max(1.0);
-            all.extend(buffer.zip(bytes).map(|(buffer, bytes)| Self { buffer, bytes, typical }));
-        }
-        Ok(all)
+        let read = |step: &mut Step| {
+            buffers.iter().map(|&buffer| Ok((buffer, step.buffers.storage[buffer].read()?.into_owned()))).collect()
+        };
+        let contents: Vec<(usize, Vec<u8>)> = step.fatally(read)?;
+        let scales = scale::of_fields(step, &contents)?;
+        Ok(contents.into_iter().zip(scales).map(|((buffer, bytes), scales)| Self { buffer, bytes, scales }).collect())
     }
 
-    /// How the buffer differs from what `origin` gave. A float may differ by `tolerance` times the
-    /// sum of its own magnitude and the buffer's mean magnitude.
+    /// How the buffer differs from what `origin` gave. Without a `tolerance`, each kind of float has its default.
     pub fn difference(&self, step: &Step, tolerance: Option<f64>, origin: &str) -> Result<Option<String>, Error> {
-        let (name, storage) = (&step.buffers.names[self.buffer], &step.buffers.storage[self.buffer]);
-        let (bytes, size) = (storage.read()?, step.buffers.areas[self.buffer].element);
+        let (name, element) = (&step.buffers.names[self.buffer], &step.buffers.types[self.buffer]);
+        let bytes = step.buffers.storage[self.buffer].read()?;
         if *bytes == self.bytes {
             return Ok(None);
         }
-        if !storage.is_float {
-            let byte = bytes.iter().zip(&self.bytes).position(|(own, wanted)| own != wanted);
-            return Ok(byte.map(|byte| format!("buffer {name:?} differs from {origin}'s at byte {byte}")));
+        for (field, &scale) in element.fields.iter().zip(&self.scales) {
+            let (number, length) = (field.number, field.number.significant_bytes());
+            let tolerance = tolerance.unwrap_or(number.default_tolerance());
+            let pair = |place: usize| [&bytes[place..][..length], &self.bytes[place..][..length]];
+            let differs = |&place: &usize| !is_close(number, pair(place), tolerance, scale);
+            let Some(place) = element.places(field, bytes.len()).find(differs) else { continue };
+            let what = format!("{} of buffer {name:?}", name_of(place, field, element.size));
+            let [own, wanted] = pair(place);
+            return Ok(Some(match number {
+                Number::Bytes(size) => {
+                    let advice = if size > size_of::<u64>() { OPAQUE_ADVICE } else { "" };
+                    let byte = place + own.iter().zip(wanted).take_while(|(own, wanted)| own == wanted).count();
+                    format!("buffer {name:?} differs from {origin}'s at byte {byte}{advice}")
+                }
+                _ => format!("{what} is {}, where {origin} gives {}", show(number, own), show(number, wanted)),
+            }));
         }
-        let tolerance = tolerance.unwrap_or(TOLERANCES[usize::from(size == 4)]);
-        let close = |own: f64, wanted: f64| match wanted.is_finite() {
-            true => (own - wanted).abs() <= tolerance * (wanted.abs() + self.typical),
-            false => own == wanted || own.is_nan() && wanted.is_nan(),
-        };
-        let far = floats(&bytes, size)
-            .zip(floats(&self.bytes, size))
-            .enumerate()
-            .find(|&(_, (own, wanted))| !close(own, wanted));
-        Ok(far.map(|(index, (own, wanted))| {
-            format!("element {index} of buffer {name:?} is {own:e}, where {origin} gives {wanted:e}")
-        }))
+        Ok(None)
     }
+}
+
+#[inline]
+fn is_close(number: Number, [own, wanted]: [&[u8]; 2], tolerance: f64, scale: f64) -> bool {
+    let (own, wanted, scale, low_difference) = match number {
+        Number::F16 | Number::BF16 | Number::F32 | Number::F64 => (number.read(own), number.read(wanted), scale, 0.0),
+        _ if own == wanted => return true,
+        Number::F80 | Number::F128 => {
+            // These pass the range and the precision of an f64, so all is taken relative to the larger exponent.
+            let (own, wanted) = (number.read_wide(own), number.read_wide(wanted));
+            let exponent = own.exponent.max(wanted.exponent);
+            let [own_unit, wanted_unit] = [own, wanted].map(|wide| 2f64.powi(wide.exponent - exponent));
+            let scale = if scale == 0.0 { 0.0 } else { scale * 2f64.powi(-exponent) };
+            (own.high * own_unit, wanted.high * wanted_unit, scale, own.low * own_unit - wanted.low * wanted_unit)
+        }
+        _ => return false,
+    };
+    if !own.is_finite() || !wanted.is_finite() {
+        return own == wanted || own.is_nan() && wanted.is_nan();
+    }
+    (own - wanted + low_difference).abs() <= tolerance * wanted.abs() + tolerance * scale
+}
+
+/// The number that begins at byte `place`, as in `element 3` or `velocity[1] of element 3`.
+fn name_of(place: usize, field: &Field, element_size: usize) -> String {
+    let (element, part) = (place / element_size, (place % element_size - field.offset) / field.number.size());
+    match (field.name.as_str(), field.count) {
+        ("", 1) => format!("element {element}"),
+        ("", _) => format!("part {part} of element {element}"),
+        (name, 1) => format!("{name} of element {element}"),
+        (name, _) => format!("{name}[{part}] of element {element}"),
+    }
+}
+
+fn show(number: Number, bytes: &[u8]) -> String {
+    if number.is_float() {
+        return format!("{:e}", number.read(bytes));
+    }
+    let is_negative = matches!(number, Number::Signed(_)) && bytes.last().is_some_and(|&top| top >= 0x80);
+    let mut widened = [if is_negative { 0xff } else { 0 }; 16];
+    widened.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    i128::from_le_bytes(widened).to_string()
 }

@@ -3,4 +3,5 @@
 pub(crate) mod bench;
 pub(crate) mod check;
 pub(crate) mod compare;
+mod scale;
 pub mod stopwatch;

@@ -1,5 +1,7 @@
 //! Buffers: their handles, their regions, the memory behind them, and views into it.
 
 pub(crate) mod buffer;
+pub(crate) mod element;
+pub(crate) mod number;
 pub(crate) mod storage;
 pub(crate) mod view;

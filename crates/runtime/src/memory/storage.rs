@@ -1,31 +1,26 @@
 //! The memory behind a program's buffers.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::borrow::Cow;
 
 use crate::cuda::{Gpu, Memory};
 use crate::memory::buffer::Area;
+use crate::memory::element::ElementType;
 use crate::{Buffer, Element, Error};
 
 /// `bytes` bytes from `start`, which nothing but a step or a borrow of this reaches.
 pub(crate) struct Storage {
     pub start: *mut u8,
     bytes: usize,
-    /// Whether it holds `f64` or `f32`.
-    pub is_float: bool,
     /// Set if only the driver may touch it.
     pub gpu: Option<Gpu>,
     owner: Box<dyn Any>,
 }
 
-fn is_float<T: Element>() -> bool {
-    [TypeId::of::<f64>(), TypeId::of::<f32>()].contains(&TypeId::of::<T>())
-}
-
 impl Storage {
     pub fn of<T: Element>(mut elements: Vec<T>) -> Self {
         let (bytes, start) = (size_of_val(&elements[..]), elements.as_mut_ptr().cast());
-        Self { start, bytes, is_float: is_float::<T>(), gpu: None, owner: Box::new(elements) }
+        Self { start, bytes, gpu: None, owner: Box::new(elements) }
     }
 
     /// As [`Self::of`], starting on a page. A large copy can take several times as long at some
@@ -46,25 +41,13 @@ impl Storage {
 
     pub fn from_driver<T: Element>(gpu: &Gpu, elements: &[T], pinned: bool) -> Result<Self, Error> {
         let (memory, gpu) = (Memory::with(gpu, elements, pinned)?, (!pinned).then(|| gpu.clone()));
-        Ok(Self {
-            start: memory.start,
-            bytes: size_of_val(elements),
-            is_float: is_float::<T>(),
-            gpu,
-            owner: Box::new(memory),
-        })
+        Ok(Self { start: memory.start, bytes: size_of_val(elements), gpu, owner: Box::new(memory) })
     }
 
     /// # Safety
     /// The memory must stay valid, and be left alone while Khumbu is called.
-    pub unsafe fn borrowed(start: *mut u8, bytes: usize, is_float: bool, gpu: Option<Gpu>) -> Self {
-        Self {
-            start: if bytes == 0 { std::ptr::dangling_mut() } else { start },
-            bytes,
-            is_float,
-            gpu,
-            owner: Box::new(()),
-        }
+    pub unsafe fn borrowed(start: *mut u8, bytes: usize, gpu: Option<Gpu>) -> Self {
+        Self { start: if bytes == 0 { std::ptr::dangling_mut() } else { start }, bytes, gpu, owner: Box::new(()) }
     }
 
     pub fn len(&self) -> usize {
@@ -102,6 +85,7 @@ pub struct Buffers {
     pub(crate) names: Vec<String>,
     /// Each buffer, whole.
     pub(crate) areas: Vec<Area>,
+    pub(crate) types: Vec<ElementType>,
     pub(crate) storage: Vec<Storage>,
 }
 
@@ -180,7 +164,7 @@ impl Buffers {
     pub(crate) fn exchange(&mut self, a: usize, b: usize) -> Result<(), Error> {
         let kind = |index: usize| {
             let (storage, area) = (&self.storage[index], &self.areas[index]);
-            (area.shape.iter().product::<usize>(), area.element, storage.is_float, storage.gpu.is_some())
+            (area.shape.iter().product::<usize>(), &self.types[index], storage.gpu.is_some())
         };
         if kind(a) != kind(b) {
             let (a, b) = (&self.names[a], &self.names[b]);
