@@ -95,11 +95,14 @@ impl FromStr for Access {
     }
 }
 
+/// This is how files are read. A region that names a loop's indices, as `u[j-1:j+2]` does, cannot be read without
+/// its loop. It is kept whole as the buffer's name, and read or refused when the graph is made.
 impl TryFrom<String> for Access {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+        let names_indices = text.split_once('[').is_some_and(|(_, region)| region.contains(char::is_alphabetic));
+        if names_indices { Ok(Self { buffer: text, region: Vec::new() }) } else { text.parse() }
     }
 }
 

@@ -69,7 +69,7 @@ impl Dag {
         let taken = |guard: Guard| choices.is_none_or(|made| holds(guard, made));
         let present: Vec<usize> = (0..count).filter(|&op| taken(tables.ops[op].alternative)).collect();
         let incoming = incoming_edges(tables, &present, taken);
-        let sorted = sort(&incoming, count).map_err(|cycle| cycle_error(tables, &incoming, &cycle))?;
+        let sorted = sort(&incoming, &tables.positions).map_err(|cycle| cycle_error(tables, &incoming, &cycle))?;
 
         // An op's ancestors are all ops before it. Those that are before another of them are implied.
         let mut ancestors = vec![FixedBitSet::with_capacity(count); incoming.len()];
@@ -105,13 +105,13 @@ impl Dag {
 }
 
 /// The nodes in topological order, earliest declared first, or else a cycle.
-fn sort(incoming: &Incoming, ops: usize) -> Result<Vec<usize>, Vec<usize>> {
+fn sort(incoming: &Incoming, positions: &[usize]) -> Result<Vec<usize>, Vec<usize>> {
     let mut outgoing = vec![Vec::new(); incoming.len()];
     for (to, list) in incoming.iter().enumerate() {
         list.iter().for_each(|&(from, _)| outgoing[from].push(to));
     }
     let mut lacking: Vec<usize> = incoming.iter().map(Vec::len).collect();
-    let rank = |node: usize| Reverse((node < ops, node));
+    let rank = |node: usize| Reverse((positions.get(node), node));
     let mut ready: BinaryHeap<_> = (0..incoming.len()).filter(|&node| lacking[node] == 0).map(rank).collect();
     let mut sorted = Vec::new();
     while let Some(Reverse((_, node))) = ready.pop() {

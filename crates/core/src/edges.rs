@@ -49,12 +49,13 @@ pub(crate) fn incoming_edges(tables: &Tables, present: &[usize], taken: impl Fn(
         Node::Enter(group) => count + 2 * group,
         Node::Leave(group) => count + 2 * group + 1,
     };
-    for &(from, to, _) in tables.links.iter().filter(|link| taken(link.2)) {
+    let is_present = |op: usize| present.binary_search(&op).is_ok();
+    let exists = |node: Node| !matches!(node, Node::Op(op) if !is_present(op));
+    for &(from, to, _) in tables.links.iter().filter(|link| taken(link.2) && exists(link.0) && exists(link.1)) {
         incoming[number(to)].push((number(from), Cause::After));
     }
     channel_edges(tables, present, &mut incoming);
 
-    let is_present = |op: usize| present.binary_search(&op).is_ok();
     let listed = tables.conflicts.iter().filter(|conflict| is_present(conflict.0) && is_present(conflict.1));
     let listed = listed.map(|(first, second, buffer)| (*first, *second, Cause::Buffer(Arc::clone(buffer))));
     for (first, second, cause) in conflicts(tables, present, |_| true).into_iter().chain(listed) {
@@ -67,7 +68,8 @@ pub(crate) fn incoming_edges(tables: &Tables, present: &[usize], taken: impl Fn(
 
     for &ender in present.iter().filter(|&&op| tables.ops[op].may_end) {
         // A wait follows its posts, and has to run if they did.
-        let is_held = |&&op: &&usize| op > ender && tables.ops[op].kind != Kind::Wait && tables.together(ender, op);
+        let is_later = |op: usize| tables.positions[op] > tables.positions[ender];
+        let is_held = |&&op: &&usize| is_later(op) && tables.ops[op].kind != Kind::Wait && tables.together(ender, op);
         for &later in present.iter().filter(is_held) {
             incoming[later].push((ender, Cause::EarlyEnd));
         }
@@ -153,7 +155,9 @@ pub(crate) fn conflicts(
     // For each op, the ops that the pairs so far put before it, with their waits if they are posts.
     let mut behind = vec![FixedBitSet::with_capacity(tables.ops.len()); tables.ops.len()];
     let mut found = Vec::new();
-    for &second in present {
+    let mut declared_order = present.to_vec();
+    declared_order.sort_by_key(|&op| tables.positions[op]);
+    for second in declared_order {
         let op = &tables.ops[second];
         let declared = op.accesses.iter().zip([Mode::Read, Mode::Write, Mode::Accumulate]);
         let declared = declared.flat_map(|(list, mode)| list.iter().map(move |access| (mode, access)));

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::constraints::{self, Constraint};
 use crate::keys::{check_keys, lacks_wait};
+use crate::loops::{self, Map};
 use crate::tables::{Guard, Node, Tables};
 use crate::{Access, Choice, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec, did_you_mean};
 
@@ -35,6 +36,7 @@ struct Item {
 struct Expander<'a> {
     root: &'a Spec,
     tables: Tables,
+    maps: Vec<Arc<Map>>,
     channels: FxHashMap<String, usize>,
     choice_names: FxHashSet<String>,
     /// The parameters of the enclosing graphs, innermost last.
@@ -51,6 +53,9 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
         if !graph.conflicts.is_empty() {
             return Err(GraphError::at(&place, "conflict", "list every conflict at the top level".into()));
         }
+        if !graph.maps.is_empty() || !graph.cuts.is_empty() {
+            return Err(GraphError::new(&place, "declare every map and cut at the top level".into()));
+        }
         if !graph.graphs.is_empty() {
             return Err(GraphError::at(&place, "graph", "declare every reusable graph at the top level".into()));
         }
@@ -58,6 +63,7 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
     let mut expander = Expander {
         root,
         tables: Tables::default(),
+        maps: loops::maps(root)?,
         channels: FxHashMap::default(),
         choice_names: FxHashSet::default(),
         visible: Vec::new(),
@@ -66,6 +72,7 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
     if expander.tables.ops.is_empty() {
         return Err(GraphError::new(&[], format!("graph {:?} has no ops; add one", root.name)));
     }
+    loops::add_cuts(&mut expander.tables, &root.cuts)?;
     expander.tables.conflicts = listed_conflicts(root, &expander.tables)?;
     Ok(expander.tables)
 }
@@ -350,8 +357,7 @@ impl<'a> Expander<'a> {
                 self.tables.channels.len() - 1
             })
         });
-        let accesses = [&op.reads, &op.writes, &op.accumulates]
-            .map(|list| list.iter().map(|access| bound(access, scope)).collect());
+        let accesses = self.accesses(op, &name, place, scope)?;
         let place = place.to_vec();
         self.tables.ops.push(Op {
             name,
@@ -370,6 +376,32 @@ impl<'a> Expander<'a> {
             place,
         });
         Ok(())
+    }
+
+    /// An op's reads, writes and accumulations, in the outermost graph's names. Notes its loop, if it has one.
+    fn accesses(&mut self, op: &OpSpec, name: &str, place: &[Key], scope: &Scope) -> Result<[Vec<Access>; 3]> {
+        if let Some(over) = &op.over {
+            let declared = loops::read_loop(op, over, &self.maps, |access| bound(access, scope))
+                .map_err(|cause| GraphError::at(place, "over", format!("loop {name:?} {cause}")))?;
+            let accesses = declared.accesses();
+            self.tables.loops.push(Some(declared));
+            return Ok(accesses);
+        }
+        let lists = [&op.reads, &op.writes, &op.accumulates];
+        let keyed = lists.into_iter().zip(["reads", "writes", "accumulates"]);
+        let used = keyed.flat_map(|(list, key)| list.iter().map(move |access| (access, key)));
+        for (access, key) in
+            used.chain(scope.binds.iter().flat_map(|binds| binds.values()).map(|outer| (outer, "name")))
+        {
+            if let Err(cause) = access.buffer.parse::<Access>()
+                && access.buffer.contains('[')
+            {
+                let fault = format!("op {name:?}: {cause}; only an op with `over` may name indices");
+                return Err(GraphError::at(place, key, fault));
+            }
+        }
+        self.tables.loops.push(None);
+        Ok(lists.map(|list| list.iter().map(|access| bound(access, scope)).collect()))
     }
 }
 

@@ -26,7 +26,7 @@ impl Graph {
     pub fn new(spec: Spec) -> Result<Self, GraphError> {
         let tables = expand::expand(&spec)?;
         Dag::build(&tables, None)?;
-        Ok(Self(Arc::new(Shared { spec, tables, dags: Mutex::default() })))
+        Ok(crate::loops::with_cuts(Self(Arc::new(Shared { spec, tables, dags: Mutex::default() }))))
     }
 
     pub(crate) fn tables(&self) -> &Tables {
@@ -57,8 +57,8 @@ impl Graph {
 
     /// An op's name, followed by its alternative's if it is one: `yl (sliced)`.
     pub fn label(&self, op: usize) -> String {
-        let op = &self.ops()[op];
-        match op.alternative.map(|(choice, value)| (&self.choices()[choice], value)) {
+        let (alternative, op) = (self.tables().declared_alternative(op), &self.ops()[op]);
+        match alternative.map(|(choice, value)| (&self.choices()[choice], value)) {
             Some((choice, value)) if choice.name == op.name => format!("{} ({})", op.name, choice.values[value]),
             _ => op.name.clone(),
         }

@@ -8,6 +8,7 @@ pub(crate) fn check_keys(op: &OpSpec, name: &str, place: &[Key]) -> Result<(), G
     const RUNS: &[Kind] = &[Host, Device, Post, Wait];
     // Each key, whether the op has it, and the kinds that may.
     let keys: &[(&'static str, bool, &[Kind])] = &[
+        ("over", op.over.is_some(), &[Device]),
         ("reads", !op.reads.is_empty(), RUNS),
         ("writes", !op.writes.is_empty(), RUNS),
         ("accumulates", !op.accumulates.is_empty(), &[Host, Device, Wait]),

@@ -36,6 +36,8 @@ mod format;
 mod graph;
 mod keys;
 mod legality;
+#[doc(hidden)]
+pub mod loops;
 mod named;
 mod order;
 mod partial;
@@ -59,6 +61,7 @@ pub use dot::dot_string;
 pub use edges::Cause;
 pub use error::{GraphError, Illegal, Key, Notation, did_you_mean};
 pub use graph::Graph;
+pub use loops::{Cut, MapSpec, Part, Piece, Way};
 pub use named::NamedSchedule;
 pub use order::{Issue, Placer};
 pub use process::Process;

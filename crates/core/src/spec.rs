@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Access;
+use crate::{Access, Cut, MapSpec};
 
 /// A graph as declared: nested, with names not yet resolved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,12 @@ pub struct Spec {
     /// Conflicts that the ops' accesses do not show, because they arise on other ranks. Only the outermost graph has any.
     #[serde(rename = "conflict", default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
+    /// The maps that its loops name. Only the outermost graph has any.
+    #[serde(rename = "map", default, skip_serializing_if = "Vec::is_empty")]
+    pub maps: Vec<MapSpec>,
+    /// The ways to split and fuse its loops, which Khumbu works out. Only the outermost graph has any.
+    #[serde(rename = "cut", default, skip_serializing_if = "Vec::is_empty")]
+    pub cuts: Vec<Cut>,
 }
 
 /// Two ops, each by its [path](crate::Op::path), that must not use a buffer at the same time.
@@ -58,6 +64,7 @@ pub enum Kind {
     /// Runs on the rank's control thread, and is done when it returns.
     Host,
     /// Is queued on a stream, and is done some time later.
+    #[serde(alias = "loop")]
     Device,
     /// Starts transfers on a channel.
     Post,
@@ -87,6 +94,9 @@ pub struct OpSpec {
     /// Ops of the same graph that must be done first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<String>,
+    /// For a device op that is a loop: its indices, as `j in 1:513, i in 1:511`. Its regions may then name them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub over: Option<String>,
     /// What it reads.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reads: Vec<Access>,
@@ -135,6 +145,7 @@ impl OpSpec {
             name: name.into(),
             kind,
             after: Vec::new(),
+            over: None,
             reads: Vec::new(),
             writes: Vec::new(),
             accumulates: Vec::new(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::constraints::Constraint;
+use crate::loops::{Loop, Placed};
 use crate::{Access, Key, Kind, Value};
 
 /// The alternative, as (choice, index), that must be taken for something to exist.
@@ -10,7 +11,8 @@ pub(crate) type Guard = Option<(usize, usize)>;
 
 /// An op that can be issued: its kind is host, device, post or wait.
 ///
-/// Ops are identified by their index in [`Graph::ops`], which is declaration order.
+/// Ops are identified by their index in [`Graph::ops`], which is declaration order. The
+/// [pieces](Graph::piece) of loops come after all that was declared.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Op {
@@ -64,7 +66,7 @@ impl Choice {
 }
 
 /// An end of an explicit edge. A group is a choice or a compound.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Node {
     Op(usize),
     Enter(usize),
@@ -81,6 +83,12 @@ pub(crate) struct Tables {
     pub links: Vec<(Node, Node, Guard)>,
     /// The spec's [conflicts](crate::Conflict): the earlier op, the later op and their buffer.
     pub conflicts: Vec<(usize, usize, Arc<str>)>,
+    /// For each declared op, its loop if the spec writes one.
+    pub loops: Vec<Option<Loop>>,
+    /// Where the spec's cuts are among the ops and choices.
+    pub cuts: Vec<Placed>,
+    /// For each op, its place in the declared order, in which a loop's pieces stand beside it.
+    pub positions: Vec<usize>,
 }
 
 impl Tables {

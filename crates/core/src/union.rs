@@ -122,6 +122,19 @@ fn buffer_conflicts(tables: &Tables) -> impl Iterator<Item = Conflict> {
     })
 }
 
+/// Gives `ops` the accesses of their namesakes in `own`, and none if they have no namesake.
+fn take_accesses(ops: &mut [OpSpec], own: &[OpSpec]) {
+    for op in ops {
+        let Some(own) = own.iter().find(|own| own.name == op.name) else {
+            *op = without_accesses(op.clone());
+            continue;
+        };
+        (op.reads, op.writes, op.accumulates) = (own.reads.clone(), own.writes.clone(), own.accumulates.clone());
+        take_accesses(&mut op.alternatives, &own.alternatives);
+        take_accesses(&mut op.ops, &own.ops);
+    }
+}
+
 /// Refuses a post whose wait is only on other ranks, as nothing would complete it on this one.
 fn check_waits(ops: &[OpSpec], prefix: &str) -> Result<()> {
     let is_op = |name: &str| ops.iter().any(|op| op.name == name);
@@ -168,5 +181,27 @@ impl Graph {
             is_implied || known.contains(&(conflict.first.clone(), conflict.second.clone()))
         };
         Ok(buffer_conflicts(&view).filter(|conflict| !is_ordered(conflict)).collect())
+    }
+
+    /// This graph, which has [absorbed](Spec::absorb) `own`, with that rank's accesses in place of the first
+    /// rank's. There is none if the rank declared two conflicting ops in another order than this graph has them.
+    pub fn with_accesses_of(&self, own: &Spec) -> Option<Self> {
+        let mut view = own.clone();
+        view.absorb(self.spec()).ok()?;
+        let index: FxHashMap<&str, usize> = self.ops().iter().map(|op| op.path.as_str()).zip(0..).collect();
+        let is_forward = |conflict: Conflict| index.get(conflict.first.as_str()) < index.get(conflict.second.as_str());
+        let mut spec = Spec { conflicts: Vec::new(), ..self.spec().clone() };
+        take_accesses(&mut spec.ops, &own.ops);
+        buffer_conflicts(&expand(&view).ok()?).all(is_forward).then(|| Self::new(spec).ok())?
+    }
+
+    /// The conflicts that this graph neither shows nor lists, of `own`, which has the same ops with other accesses.
+    pub fn conflicts_only_in(&self, own: &Self) -> Vec<Conflict> {
+        let listed = self.spec().conflicts.iter().cloned();
+        let known: FxHashSet<_> =
+            buffer_conflicts(self.tables()).chain(listed).map(|pair| (pair.first, pair.second)).collect();
+        buffer_conflicts(own.tables())
+            .filter(|pair| !known.contains(&(pair.first.clone(), pair.second.clone())))
+            .collect()
     }
 }

@@ -2,6 +2,7 @@
 
 mod constraints;
 mod graphs;
+mod loops;
 mod processes;
 mod schedules;
 mod union;

@@ -1,0 +1,198 @@
+//! A loop as it was declared: its indices, and what each iteration reaches.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Map;
+use crate::Span;
+
+/// The most indices that a loop may have.
+pub const MAX_INDICES: usize = 3;
+
+/// How an op uses a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// It only reads it.
+    Reads,
+    /// It writes it, and may read it too.
+    Writes,
+    /// It adds to it, in any order.
+    Accumulates,
+}
+
+impl Mode {
+    /// In the order of an op's lists of accesses.
+    pub const ALL: [Self; 3] = [Self::Reads, Self::Writes, Self::Accumulates];
+
+    /// Whether two uses of one element must keep their order.
+    pub(super) fn conflicts_with(self, other: Self) -> bool {
+        self != other || self == Self::Writes
+    }
+
+    /// The keyword that declares it.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Reads => "reads",
+            Self::Writes => "writes",
+            Self::Accumulates => "accumulates",
+        }
+    }
+}
+
+/// One of a loop's indices.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Index {
+    /// The name by which regions refer to it.
+    pub name: String,
+    /// Its values.
+    pub range: Range<i64>,
+}
+
+/// What one iteration reaches along one dimension of a buffer, whose elements count from 0.
+#[derive(Clone, Debug)]
+pub enum Along {
+    /// The same elements in every iteration.
+    Fixed(Span),
+    /// The elements at these offsets from the value of an index.
+    Near {
+        /// Which of the loop's indices.
+        index: usize,
+        /// It is never empty.
+        offsets: Range<i64>,
+    },
+    /// The elements that a map lists for the value of an index.
+    Mapped {
+        /// Which of the loop's indices.
+        index: usize,
+        /// The map.
+        map: Arc<Map>,
+        /// What is added to each of the map's entries to give an element.
+        shift: i64,
+    },
+}
+
+impl Along {
+    /// The index that it follows, unless it is fixed.
+    pub fn index(&self) -> Option<usize> {
+        match self {
+            Self::Fixed(_) => None,
+            Self::Near { index, .. } | Self::Mapped { index, .. } => Some(*index),
+        }
+    }
+
+    /// The smallest span that holds all that the iterations of `tile` reach.
+    pub fn hull(&self, tile: &Tile) -> Span {
+        let elements = match self {
+            Self::Fixed(span) => return *span,
+            _ if tile.is_empty() => 0..0,
+            Self::Near { index, offsets } => tile.from[*index] + offsets.start..tile.to[*index] - 1 + offsets.end,
+            Self::Mapped { index, map, shift } => {
+                map.hull(tile.range(*index)).map_or(0..0, |hull| hull.start + shift..hull.end + shift)
+            }
+        };
+        Span { start: elements.start as usize, end: elements.end as usize, step: 1 }
+    }
+}
+
+/// One access of a loop.
+#[derive(Clone, Debug)]
+pub struct Reach {
+    /// The buffer's name.
+    pub buffer: String,
+    /// How it is used.
+    pub mode: Mode,
+    /// An entry for each leading dimension, slowest first. Dimensions left out are taken whole.
+    pub along: Vec<Along>,
+}
+
+/// A box of iterations, which one call of a loop's body does. An index that the loop lacks runs from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tile {
+    /// The first value of each index.
+    pub from: [i64; MAX_INDICES],
+    /// One past the last value of each.
+    pub to: [i64; MAX_INDICES],
+}
+
+impl Tile {
+    /// The values of one index.
+    pub fn range(&self, index: usize) -> Range<i64> {
+        self.from[index]..self.to[index]
+    }
+
+    /// Whether it has no iteration.
+    pub fn is_empty(&self) -> bool {
+        (0..MAX_INDICES).any(|index| self.range(index).is_empty())
+    }
+}
+
+/// A loop whose reaches have been [checked](Reach::check).
+#[derive(Clone, Debug)]
+pub struct Loop {
+    /// One to three indices, in the order that they were written.
+    pub indices: Vec<Index>,
+    /// Its accesses, in the order that they were written.
+    pub reaches: Vec<Reach>,
+    /// Whether the body is lent every element between the least and the greatest that a map lists,
+    /// as a Rust body is. Other ops must then keep clear of the gaps too.
+    pub borrows_gaps: bool,
+}
+
+impl Reach {
+    /// Refuses a reach that leaves its buffer, or that uses an index twice. `shape` has the size
+    /// of each dimension, and `first` what the user calls its first element.
+    ///
+    /// # Errors
+    /// With the cause.
+    pub fn check(&self, indices: &[Index], shape: &[usize], first: &[i64]) -> Result<(), String> {
+        let runs = indices.iter().all(|index| !index.range.is_empty());
+        for (dimension, along) in self.along.iter().enumerate() {
+            let Some(index) = along.index() else { continue };
+            let Index { name, range } = &indices[index];
+            if self.along[..dimension].iter().any(|earlier| earlier.index() == Some(index)) {
+                return Err(format!("the index {name} is in two dimensions, but may be in only one of a region"));
+            }
+            if !runs {
+                continue;
+            }
+            let size = shape.get(dimension).map_or(i64::MAX, |&size| size as i64);
+            let first = first.get(dimension).copied().unwrap_or(0);
+            let outside = |value: i64, element: i64| {
+                let limits = match size {
+                    i64::MAX => format!("starts at {first}"),
+                    _ => format!("runs from {first} to {}", first + size - 1),
+                };
+                format!("at {name} = {value} it reaches {}, outside that dimension, which {limits}", element + first)
+            };
+            match along {
+                Along::Fixed(_) => {}
+                Along::Near { offsets, .. } => {
+                    for (value, offset) in [(range.start, offsets.start), (range.end - 1, offsets.end - 1)] {
+                        if !(0..size).contains(&(value + offset)) {
+                            return Err(outside(value, value + offset));
+                        }
+                    }
+                }
+                Along::Mapped { map, shift, .. } => {
+                    map.check_rows(name, range)?;
+                    for value in range.clone() {
+                        let Some(hull) = map.hull(value..value + 1) else { continue };
+                        let mut ends = [hull.start + shift, hull.end - 1 + shift].into_iter();
+                        if let Some(element) = ends.find(|element| !(0..size).contains(element)) {
+                            return Err(format!("the map {:?} is wrong: {}", map.name(), outside(value, element)));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Loop {
+    /// All its iterations.
+    pub fn whole(&self) -> Tile {
+        let range = |index: usize| self.indices.get(index).map_or(0..1, |index| index.range.clone());
+        Tile { from: [0, 1, 2].map(|index| range(index).start), to: [0, 1, 2].map(|index| range(index).end) }
+    }
+}
