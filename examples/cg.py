@@ -24,9 +24,10 @@ def laplacian(p: Array, q: Array) -> None:
 def iteration(b: Array) -> khumbu.Program:
     """One iteration on this rank's rows of the right-hand side, starting from x = 0."""
     step = khumbu.Program("cg", comm)
-    step.buffers(x=numpy.zeros_like(b), r=b.copy(), p=numpy.pad(b, 1), q=numpy.zeros_like(b))
-    step.buffers(rr=numpy.array(comm.allreduce((b * b).sum())), alpha=numpy.array(0.0), beta=numpy.array(0.0))
-    step.buffer("part", numpy.array(0.0))
+    x, r, p, q = numpy.zeros_like(b), b.copy(), numpy.pad(b, 1), numpy.zeros_like(b)
+    rr = numpy.array(comm.allreduce((b * b).sum()))
+    alpha, beta, part = numpy.array(0.0), numpy.array(0.0), numpy.array(0.0)
+    step.buffers(x=x, r=r, p=p, q=q, rr=rr, alpha=alpha, beta=beta, part=part)
 
     @step.post(reads="p[1]", writes="p[-1]", channel="up")
     def up(row: Array, halo: Array, tag: int) -> list[MPI.Request]:
@@ -68,6 +69,18 @@ def iteration(b: Array) -> khumbu.Program:
     def update_p(beta: Array, r: Array, p: Array) -> None:
         p *= beta
         p += r
+
+    @step.original
+    def plain_iteration() -> None:
+        inside = p[1:-1, 1:-1]
+        MPI.Request.Waitall(up(p[1], p[-1], 0) + down(p[-2], p[0], 1))
+        laplacian(p, q)
+        dot_pq(inside, q, part)
+        find_alpha(part, rr, alpha)
+        update_x(alpha, inside, x)
+        update_r(alpha, q, r, part)
+        find_beta(part, rr, beta)
+        update_p(beta, r, inside)
 
     # Timed again and again without a reset, the iteration would converge, and then divide by zero.
     step.longest_batch(10)

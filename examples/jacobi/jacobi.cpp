@@ -49,18 +49,22 @@ struct Jacobi {
     void reduce() { MPI_Allreduce(&change, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
 };
 
-void plain_loop(Jacobi &s, int steps) {
+void plain_step(Jacobi &s) {
     MPI_Request up[2], down[2];
+    s.change = 0;
+    s.relax(1, 1);
+    s.relax(s.rows, s.rows);
+    s.shift(1, s.above, s.rows + 1, s.below, 0, up);
+    s.shift(s.rows, s.below, 0, s.above, 1, down);
+    s.relax(2, s.rows - 1);
+    MPI_Waitall(2, up, MPI_STATUSES_IGNORE);
+    MPI_Waitall(2, down, MPI_STATUSES_IGNORE);
+    s.reduce();
+}
+
+void plain_loop(Jacobi &s, int steps) {
     for (int t = 0; t < steps; t++) {
-        s.change = 0;
-        s.relax(1, 1);
-        s.relax(s.rows, s.rows);
-        s.shift(1, s.above, s.rows + 1, s.below, 0, up);
-        s.shift(s.rows, s.below, 0, s.above, 1, down);
-        s.relax(2, s.rows - 1);
-        MPI_Waitall(2, up, MPI_STATUSES_IGNORE);
-        MPI_Waitall(2, down, MPI_STATUSES_IGNORE);
-        s.reduce();
+        plain_step(s);
         std::swap(s.u, s.v);
     }
 }
@@ -84,7 +88,7 @@ void tuned_loop(Jacobi &s, int steps, const std::string &mode) {
     step.wait("up_done", "for up", [&] { MPI_Waitall(2, up, MPI_STATUSES_IGNORE); });
     step.wait("down_done", "for down", [&] { MPI_Waitall(2, down, MPI_STATUSES_IGNORE); });
     step.host("reduce", "reads change; writes total; collective", [&] { s.reduce(); });
-    step.baseline("clear, bulk, top@1, bottom@1, up, down, up_done, down_done, reduce");
+    step.original([&] { plain_step(s); });
 
     step.set("out", "jacobi-run");
     step.set("trials", 30);

@@ -26,101 +26,158 @@ __global__ void relax_rows(const double *u, double *v, int n, int first, int las
     if (threadIdx.x % 32 == 0) atomicAdd(change, sum);
 }
 
-void solve(const std::string &mode, int n, int steps) {
-    int rank, ranks, gpus, rows = n, threads;
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    ok(cudaGetDeviceCount(&gpus));
-    ok(cudaSetDevice(rank % gpus));
-    const int above = (rank + ranks - 1) % ranks, below = (rank + 1) % ranks;
+// The solver as it was before Khumbu.
+struct Jacobi {
+    int rank, above, below, rows, n;
+    size_t row_bytes, bytes;
+    double *u, *v, *change;  // on the GPU
+    double *staged, *own;    // pinned; a direction of travel has two rows of `staged`, to send and to receive
+    double total = 0;
+    cudaStream_t edges, bulk;
+    cudaEvent_t cleared;
 
-    std::vector<double> grid;
-    for (int i = 0; i < rows + 2; i++) {
-        const int row = ((rank + ranks) * rows + i - 1) % (ranks * rows);
-        for (int j = 0; j < n; j++) grid.push_back((row * 7 + j * 13) % 32 / 32.0);
-    }
-    const size_t row_bytes = n * sizeof(double), bytes = (rows + 2) * row_bytes;
-    double *u, *v, *change, *staged, *own, total = 0;
-    for (double **each : {&u, &v}) {
-        ok(cudaMalloc((void **)each, bytes));
-        ok(cudaMemcpy(*each, grid.data(), bytes, cudaMemcpyDefault));
-    }
-    ok(cudaMalloc((void **)&change, sizeof(double)));
-    ok(cudaMallocHost((void **)&staged, 4 * row_bytes));
-    ok(cudaMallocHost((void **)&own, sizeof(double)));
+    explicit Jacobi(int size) : rows(size), n(size), row_bytes(n * sizeof(double)), bytes((rows + 2) * row_bytes) {
+        int ranks, gpus;
+        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+        MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+        ok(cudaGetDeviceCount(&gpus));
+        ok(cudaSetDevice(rank % gpus));
+        above = (rank + ranks - 1) % ranks;
+        below = (rank + 1) % ranks;
 
-    {
-        khumbu::Program step("jacobi", khumbu_mpi(MPI_COMM_WORLD), KHUMBU_CUDA);
-        step.buffer("u", u, rows + 2, n);
-        step.buffer("v", v, rows + 2, n);
-        step.buffer("change", change);
-        step.buffer("staged", staged, 4, n);
-        step.buffer("own", own);
-        step.buffer("total", &total);
-        step.parameter("threads", {128, 32, 512}, threads);
-        step.equivalent("threads");
-
-        auto relax = [&](int first, int last) {
-            return [&, first, last](khumbu::Op op) {
-                const dim3 blocks((n + threads - 1) / threads, (last - first) / 16 + 1), block(threads);
-                relax_rows<<<blocks, block, 0, op.stream>>>(u, v, n, first, last, change);
-                ok(cudaGetLastError());
-            };
-        };
-        step.device("clear", "writes change", [&](khumbu::Op op) { ok(cudaMemsetAsync(change, 0, sizeof(double), op.stream)); });
-        step.device("top", "reads u[:3]; writes v[1, 1:-1]; accumulates change; uses threads", relax(1, 1));
-        step.device("bottom", "reads u[-3:]; writes v[-2, 1:-1]; accumulates change; uses threads", relax(rows, rows));
-        step.device("bulk", "reads u[1:-1]; writes v[2:-2, 1:-1]; accumulates change; uses threads", relax(2, rows - 1));
-
-        // A direction of travel has two rows of `staged`: the one that it sends, and the one that it receives.
-        MPI_Request requests[4];
-        auto shift = [&](const char *name, size_t slot, size_t row, int to, size_t halo, int from) {
-            auto part = [](const std::string &buffer, size_t index) { return buffer + '[' + std::to_string(index) + ']'; };
-            double *out = staged + slot * n, *in = out + n;
-            MPI_Request *pair = requests + slot;
-            step.compound(name, "", [&] {
-                step.device("out", "reads " + part("v", row) + "; writes " + part("staged", slot), [=, &v](khumbu::Op op) {
-                    ok(cudaMemcpyAsync(out, v + row * n, row_bytes, cudaMemcpyDefault, op.stream));
-                });
-                step.post("post", "channel row; reads " + part("staged", slot) + "; writes " + part("staged", slot + 1),
-                          [=](khumbu::Op op) {
-                              MPI_Irecv(in, n, MPI_DOUBLE, from, op.tag, MPI_COMM_WORLD, &pair[0]);
-                              MPI_Isend(out, n, MPI_DOUBLE, to, op.tag, MPI_COMM_WORLD, &pair[1]);
-                          });
-                step.wait("wait", "for post", [=] { MPI_Waitall(2, pair, MPI_STATUSES_IGNORE); });
-                step.device("in", "reads " + part("staged", slot + 1) + "; writes " + part("v", halo), [=, &v](khumbu::Op op) {
-                    ok(cudaMemcpyAsync(v + halo * n, in, row_bytes, cudaMemcpyDefault, op.stream));
-                });
-            });
-        };
-        shift("up", 0, 1, above, rows + 1, below);
-        shift("down", 2, rows, below, 0, above);
-        step.device("fetch", "reads change; writes own",
-                    [&](khumbu::Op op) { ok(cudaMemcpyAsync(own, change, sizeof(double), cudaMemcpyDefault, op.stream)); });
-        step.host("reduce", "reads own; writes total; collective",
-                  [&] { MPI_Allreduce(own, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); });
-        step.baseline("clear, bulk, top@1, bottom@1, up/out@1, down/out@1, fetch, up/post, down/post, "
-                      "up/wait, up/in@1, down/wait, down/in@1, reduce");
-
-        step.set("out", "jacobi-run");
-        step.set("trials", 30);
-        if (mode == "check") step.check();
-        if (mode == "tune") step.tune();
-        if (mode == "online") step.tune_online(steps / 2);
-        if (mode == "load") step.load("jacobi-run/best.json");
-
-        for (int t = 0; t < steps; t++) {
-            step.step();
-            std::swap(u, v);
-            step.swap("u", "v");
+        std::vector<double> grid;
+        for (int i = 0; i < rows + 2; i++) {
+            const int row = ((rank + ranks) * rows + i - 1) % (ranks * rows);
+            for (int j = 0; j < n; j++) grid.push_back((row * 7 + j * 13) % 32 / 32.0);
         }
-        if (rank == 0) std::cout << step.verdict() << "\nthe last step changed the grid by " << std::sqrt(total) << '\n';
+        for (double **each : {&u, &v}) {
+            ok(cudaMalloc((void **)each, bytes));
+            ok(cudaMemcpy(*each, grid.data(), bytes, cudaMemcpyDefault));
+        }
+        ok(cudaMalloc((void **)&change, sizeof(double)));
+        ok(cudaMallocHost((void **)&staged, 4 * row_bytes));
+        ok(cudaMallocHost((void **)&own, sizeof(double)));
+        for (cudaStream_t *each : {&edges, &bulk}) ok(cudaStreamCreateWithPriority(each, cudaStreamNonBlocking, 0));
+        ok(cudaEventCreateWithFlags(&cleared, cudaEventDisableTiming));
+        ok(cudaDeviceSynchronize());
     }
 
-    ok(cudaMemcpy(grid.data(), u, bytes, cudaMemcpyDefault));
-    std::ofstream("grid." + std::to_string(rank), std::ios::binary).write(reinterpret_cast<const char *>(grid.data()), bytes);
-    for (double *each : {u, v, change}) ok(cudaFree(each));
-    for (double *each : {staged, own}) ok(cudaFreeHost(each));
+    ~Jacobi() {
+        for (double *each : {u, v, change}) cudaFree(each);
+        for (double *each : {staged, own}) cudaFreeHost(each);
+        for (cudaStream_t each : {edges, bulk}) cudaStreamDestroy(each);
+        cudaEventDestroy(cleared);
+    }
+
+    void clear(cudaStream_t stream) { ok(cudaMemsetAsync(change, 0, sizeof(double), stream)); }
+
+    void relax(int first, int last, int threads, cudaStream_t stream) {
+        const dim3 blocks((n + threads - 1) / threads, (last - first) / 16 + 1), block(threads);
+        relax_rows<<<blocks, block, 0, stream>>>(u, v, n, first, last, change);
+        ok(cudaGetLastError());
+    }
+
+    void copy_out(size_t row, size_t slot, cudaStream_t stream) {
+        ok(cudaMemcpyAsync(staged + slot * n, v + row * n, row_bytes, cudaMemcpyDefault, stream));
+    }
+
+    void shift(size_t slot, int to, int from, int tag, MPI_Request *requests) {
+        MPI_Irecv(staged + (slot + 1) * n, n, MPI_DOUBLE, from, tag, MPI_COMM_WORLD, &requests[0]);
+        MPI_Isend(staged + slot * n, n, MPI_DOUBLE, to, tag, MPI_COMM_WORLD, &requests[1]);
+    }
+
+    void copy_in(size_t slot, size_t halo, cudaStream_t stream) {
+        ok(cudaMemcpyAsync(v + halo * n, staged + (slot + 1) * n, row_bytes, cudaMemcpyDefault, stream));
+    }
+
+    void fetch(cudaStream_t stream) { ok(cudaMemcpyAsync(own, change, sizeof(double), cudaMemcpyDefault, stream)); }
+
+    void reduce() { MPI_Allreduce(own, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
+};
+
+// The edges and their messages are on one stream, beside the bulk on another.
+void plain_step(Jacobi &s) {
+    const int threads = 128;
+    MPI_Request requests[4];
+    s.clear(s.edges);
+    ok(cudaEventRecord(s.cleared, s.edges));
+    ok(cudaStreamWaitEvent(s.bulk, s.cleared, 0));
+    s.relax(1, 1, threads, s.edges);
+    s.relax(s.rows, s.rows, threads, s.edges);
+    s.copy_out(1, 0, s.edges);
+    s.copy_out(s.rows, 2, s.edges);
+    s.relax(2, s.rows - 1, threads, s.bulk);
+    ok(cudaStreamSynchronize(s.edges));
+    s.shift(0, s.above, s.below, 0, requests);
+    s.shift(2, s.below, s.above, 1, requests + 2);
+    s.fetch(s.bulk);
+    MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
+    s.copy_in(0, s.rows + 1, s.edges);
+    s.copy_in(2, 0, s.edges);
+    ok(cudaStreamSynchronize(s.bulk));
+    s.reduce();
+    ok(cudaStreamSynchronize(s.edges));
+}
+
+void tuned_loop(Jacobi &s, int steps, const std::string &mode) {
+    using khumbu::Op;
+    int threads;
+    MPI_Request requests[4];
+    khumbu::Program step("jacobi", khumbu_mpi(MPI_COMM_WORLD), KHUMBU_CUDA);
+    step.buffer("u", s.u, s.rows + 2, s.n);
+    step.buffer("v", s.v, s.rows + 2, s.n);
+    step.buffer("change", s.change);
+    step.buffer("staged", s.staged, 4, s.n);
+    step.buffer("own", s.own);
+    step.buffer("total", &s.total);
+    step.parameter("threads", {128, 32, 512}, threads);
+    step.equivalent("threads");
+
+    auto relax = [&](int first, int last) { return [&, first, last](Op op) { s.relax(first, last, threads, op.stream); }; };
+    step.device("clear", "writes change", [&](Op op) { s.clear(op.stream); });
+    step.device("top", "reads u[:3]; writes v[1, 1:-1]; accumulates change; uses threads", relax(1, 1));
+    step.device("bottom", "reads u[-3:]; writes v[-2, 1:-1]; accumulates change; uses threads", relax(s.rows, s.rows));
+    step.device("bulk", "reads u[1:-1]; writes v[2:-2, 1:-1]; accumulates change; uses threads", relax(2, s.rows - 1));
+
+    auto shift = [&](const char *name, size_t slot, size_t row, int to, size_t halo, int from) {
+        auto part = [](const std::string &buffer, size_t index) { return buffer + '[' + std::to_string(index) + ']'; };
+        const std::string out = part("staged", slot), in = part("staged", slot + 1);
+        MPI_Request *pair = requests + slot;
+        step.compound(name, "", [&] {
+            step.device("out", "reads " + part("v", row) + "; writes " + out, [=, &s](Op op) { s.copy_out(row, slot, op.stream); });
+            step.post("post", "channel row; reads " + out + "; writes " + in, [=, &s](Op op) { s.shift(slot, to, from, op.tag, pair); });
+            step.wait("wait", "for post", [=] { MPI_Waitall(2, pair, MPI_STATUSES_IGNORE); });
+            step.device("in", "reads " + in + "; writes " + part("v", halo), [=, &s](Op op) { s.copy_in(slot, halo, op.stream); });
+        });
+    };
+    shift("up", 0, 1, s.above, s.rows + 1, s.below);
+    shift("down", 2, s.rows, s.below, 0, s.above);
+    step.device("fetch", "reads change; writes own", [&](Op op) { s.fetch(op.stream); });
+    step.host("reduce", "reads own; writes total; collective", [&] { s.reduce(); });
+    step.original([&] { plain_step(s); });
+
+    step.set("out", "jacobi-run");
+    step.set("trials", 30);
+    if (mode == "check") step.check();
+    if (mode == "tune") step.tune();
+    if (mode == "online") step.tune_online(steps / 2);
+    if (mode == "load") step.load("jacobi-run/best.json");
+
+    for (int t = 0; t < steps; t++) {
+        step.step();
+        std::swap(s.u, s.v);
+        step.swap("u", "v");
+    }
+    if (!step.verdict().empty()) std::cout << step.verdict() << '\n';
+}
+
+void solve(const std::string &mode, int size, int steps) {
+    Jacobi s(size);
+    tuned_loop(s, steps, mode);
+    if (s.rank == 0) std::cout << "the last step changed the grid by " << std::sqrt(s.total) << '\n';
+    std::vector<char> grid(s.bytes);
+    ok(cudaMemcpy(grid.data(), s.u, s.bytes, cudaMemcpyDefault));
+    std::ofstream("grid." + std::to_string(s.rank), std::ios::binary).write(grid.data(), grid.size());
 }
 
 int main(int argc, char **argv) {

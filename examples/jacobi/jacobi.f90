@@ -61,18 +61,23 @@ contains
     call move_alloc(old, v)
   end subroutine
 
+  subroutine plain_step()
+    integer :: requests(4)
+    change = 0
+    call relax(1, 1)
+    call relax(rows, rows)
+    call shift(1, above, rows + 1, below, 0, requests(1:2))
+    call shift(rows, below, 0, above, 1, requests(3:4))
+    call relax(2, rows - 1)
+    call MPI_Waitall(4, requests, MPI_STATUSES_IGNORE, status)
+    call reduce()
+  end subroutine
+
   subroutine plain_loop(steps)
     integer, intent(in) :: steps
-    integer :: t, requests(4)
+    integer :: t
     do t = 1, steps
-      change = 0
-      call relax(1, 1)
-      call relax(rows, rows)
-      call shift(1, above, rows + 1, below, 0, requests(1:2))
-      call shift(rows, below, 0, above, 1, requests(3:4))
-      call relax(2, rows - 1)
-      call MPI_Waitall(4, requests, MPI_STATUSES_IGNORE, status)
-      call reduce()
+      call plain_step()
       call swap_grids()
     end do
   end subroutine
@@ -107,7 +112,7 @@ contains
     call step%wait("up_done", "for up", up_done)
     call step%wait("down_done", "for down", down_done)
     call step%host("reduce", "reads change; writes total; collective", sum_changes)
-    call step%baseline("clear, bulk, top@1, bottom@1, up, down, up_done, down_done, reduce")
+    call step%original(plain_step)
 
     call step%set("out", "jacobi-run")
     call step%set("trials", "30")

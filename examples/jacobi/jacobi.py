@@ -31,15 +31,19 @@ def shift(row: Array, to: int, halo: Array, source: int, tag: int) -> list[MPI.R
     return [comm.Irecv(halo, source, tag), comm.Isend(row, to, tag)]
 
 
+def plain_step(u: Array, v: Array, change: Array, total: Array) -> None:
+    change.fill(0)
+    relax(u[:3], v[1, 1:-1], change)
+    relax(u[-3:], v[-2, 1:-1], change)
+    requests = shift(v[1], above, v[-1], below, 0) + shift(v[-2], below, v[0], above, 1)
+    relax(u[1:-1], v[2:-2, 1:-1], change)
+    MPI.Request.Waitall(requests)
+    comm.Allreduce(change, total)
+
+
 def plain_loop(u: Array, v: Array, change: Array, total: Array, steps: int) -> Array:
     for _ in range(steps):
-        change.fill(0)
-        relax(u[:3], v[1, 1:-1], change)
-        relax(u[-3:], v[-2, 1:-1], change)
-        requests = shift(v[1], above, v[-1], below, 0) + shift(v[-2], below, v[0], above, 1)
-        relax(u[1:-1], v[2:-2, 1:-1], change)
-        MPI.Request.Waitall(requests)
-        comm.Allreduce(change, total)
+        plain_step(u, v, change, total)
         u, v = v, u
     return u
 
@@ -63,7 +67,7 @@ def tuned_loop(u: Array, v: Array, change: Array, total: Array, steps: int, mode
     step.wait("up_done", "up")
     step.wait("down_done", "down")
     step.host("reduce", reads="change", writes="total", collective=True)(comm.Allreduce)
-    step.baseline("clear, bulk, top@1, bottom@1, up, down, up_done, down_done, reduce")
+    step.original(lambda: plain_step(u, v, change, total))
 
     if mode == "check" and (mistakes := step.check()):
         raise SystemExit("\n".join(mistakes))
