@@ -1,0 +1,39 @@
+// An iteration of miniFE's solver as a Khumbu program. The ops are in the original's order, which overlaps nothing.
+#pragma once
+
+#include <khumbu.hpp>
+
+#include "pieces.hpp"
+
+// `most_steps` is how many iterations may follow a reset. Many more would converge, and then divide by zero.
+inline void declare_iteration(khumbu::Program &step, piece::Solver &cg, int most_steps) {
+    step.buffer("x", cg.x.coefs.data(), cg.rows);
+    step.buffer("r", cg.r.coefs.data(), cg.rows);
+    step.buffer("p", cg.p.coefs.data(), cg.rows);
+    step.buffer("halo", cg.p.coefs.data() + cg.rows, cg.A.num_cols - cg.rows);
+    step.buffer("Ap", cg.Ap.coefs.data(), cg.rows);
+    step.buffer("outgoing", cg.A.send_buffer.data(), cg.A.send_buffer.size());
+    step.buffer("local", &cg.local);
+    step.buffer("rtrans", &cg.rtrans);
+    step.buffer("oldrtrans", &cg.oldrtrans);
+    step.buffer("tolerance", &cg.brkdown_tol);
+    step.buffer("alpha", &cg.alpha);
+    for (const char *name : {"x", "r", "p"}) step.output(name);
+    step.longest_batch(most_steps);
+
+    step.device("square_residual", "reads r; writes local", [&] { cg.square_residual(); });
+    step.host("reduce_residual", "reads local; writes rtrans, oldrtrans; collective", [&] { cg.reduce_residual(); });
+    step.device("direction", "reads r, rtrans, oldrtrans; writes p", [&] { cg.update_direction(); });
+    step.post("receive", "writes halo; channel halo", [&](khumbu::Op op) { cg.post_receives(op.tag); });
+    step.device("pack", "reads p; writes outgoing", [&] { cg.pack(); });
+    step.post("send", "reads outgoing; channel halo", [&](khumbu::Op op) { cg.post_sends(op.tag); });
+    step.wait("sent", "for send", [&] { cg.wait_for_sends(); });
+    step.wait("received", "for receive", [&] { cg.wait_for_receives(); });
+    step.device("inner", "reads p; writes Ap", [&] { cg.multiply_inner_rows(); });
+    step.device("edge", "reads p, halo; writes Ap", [&] { cg.multiply_edge_rows(); });
+    step.device("curvature", "reads Ap, p; writes local", [&] { cg.measure_curvature(); });
+    step.host("reduce_curvature", "reads local, rtrans, Ap, p; writes alpha, tolerance; collective",
+              [&] { cg.reduce_curvature(); });
+    step.device("solution", "reads alpha, p; writes x", [&] { cg.update_solution(); });
+    step.device("residual", "reads alpha, Ap; writes r", [&] { cg.update_residual(); });
+}
