@@ -44,6 +44,23 @@ fn constants(graph: &Graph, schedule: &Schedule, name: &str) -> String {
     if defines.is_empty() { defines } else { format!("/* What the tuning chose. */\n{defines}\n") }
 }
 
+/// A comment on how the schedule splits and fuses loops, unless all run whole.
+fn loops(graph: &Graph, schedule: &Schedule) -> String {
+    let sentences = graph.describe_loops(&schedule.choices);
+    let lines: String =
+        sentences.iter().map(|sentence| format!("   {}\n", literal(&sentence.replace('×', "x")))).collect();
+    if lines.is_empty() { lines } else { format!("/* How the loops are cut:\n{lines}*/\n\n") }
+}
+
+/// For a piece of some loops, a comment with the iterations that its callback has to do.
+fn iterations(graph: &Graph, op: usize) -> String {
+    let Some(piece) = graph.piece(op) else { return String::new() };
+    let line = |(&whole, over): (&usize, &String)| {
+        format!("        /* on rank 0, it does loop {} over {} */\n", literal(&graph.label(whole)), literal(over))
+    };
+    piece.loops.iter().zip(&piece.over).map(line).collect()
+}
+
 /// The type that holds the streams and events, and the functions that make and free it.
 fn resources(schedule: &Schedule, name: &str) -> String {
     let (streams, events) =
@@ -90,10 +107,16 @@ pub fn to_c(run: &Run) -> Option<String> {
     // Fields are in the order of declaration, so that code which fills them in survives another tuning.
     let (mut words, mut fields, mut members) = (Identifiers::default(), Vec::new(), String::new());
     for (index, op) in graph.ops().iter().enumerate() {
+        let is_chosen = schedule.actions.iter().any(|action| action.op() == Some(index));
+        if !is_chosen && graph.piece(index).is_some() {
+            fields.push(String::new());
+            continue;
+        }
         let label = graph.label(index).replace(" (", "_");
         let field = fields.push_mut(words.of("run_", label.strip_suffix(')').unwrap_or(&label)));
-        let unused = if schedule.actions.iter().any(|action| action.op() == Some(index)) { "" } else { ", not chosen" };
+        let unused = if is_chosen { "" } else { ", not chosen" };
         members += &format!("    {name}_op {field}; /* {} {}{unused} */\n", op.kind, literal(&graph.label(index)));
+        members += &iterations(graph, index);
     }
     let tag = |op: usize| graph.ops()[op].channel.map_or(-1, |channel| channel as i32);
     let call = |action: &Action| match *action {
@@ -113,6 +136,7 @@ pub fn to_c(run: &Run) -> Option<String> {
     };
     let (title, constants, guard) =
         (literal(title), constants(graph, &schedule, &name), format!("KHUMBU_EXPORT_{}", name.to_uppercase()));
+    let loops = loops(graph, &schedule);
     let caution = match schedule.original {
         true => "/* No schedule beat the program's original step, so keep that. This is the declared order. */\n",
         false => "",
@@ -122,7 +146,7 @@ pub fn to_c(run: &Run) -> Option<String> {
 {caution}#ifndef {guard}
 #define {guard}
 
-{include}{constants}/* An op returns 0 on success. A device op only enqueues on its cudaStream_t. The tag is its channel's, or -1. */
+{include}{loops}{constants}/* An op returns 0 on success. A device op only enqueues on its cudaStream_t. The tag is its channel's, or -1. */
 typedef int (*{name}_op)(void *user, void *stream, int tag);
 
 typedef struct {{

@@ -97,7 +97,7 @@ impl Schedule {
         let choices =
             made.filter_map(|(choice, value)| Some(format!("{} = {}", choice.name, choice.values[(*value)?])));
         let actions = self.0.describe(&self.1).into_iter().map(|(lane, action)| format!("{lane:>9}  {action}"));
-        choices.chain(actions).collect::<Vec<_>>().join("\n")
+        choices.chain(self.0.describe_loops(&self.1.choices)).chain(actions).collect::<Vec<_>>().join("\n")
     }
 }
 

@@ -78,7 +78,7 @@ fn splitting_follows_the_innermost_index_through_several_loops() {
     let cores = "flux1+tend1+apply1.core: k in 0:50, i in 2:49 | k in 0:50, i in 2:48 | k in 0:50, i in 3:47";
     assert_eq!(pieces(&graph, "split through")[0], cores);
     assert!(overlap(&graph, "split through", "flux1+tend1+apply1.core", "unpack1"));
-    assert!(!overlap(&graph, "split through", "flux1+tend1+apply1.core", "pack1"));
+    assert!(!overlap(&graph, "split through", "flux1+tend1+apply1.rim", "unpack1"));
     assert!(overlap(&graph, "core first", "flux1.core", "unpack1"));
     assert_eq!(
         graph.describe_loops(&taking(&graph, "fused")),

@@ -96,6 +96,7 @@ fn headline(run: &Run) -> Markup {
         .zip(run.best())
         .map(|(from, to)| changes(&run.graph, &run.trials[from].schedule, &run.trials[to].schedule))
         .unwrap_or_default();
+    let cuts = run.best().map(|best| run.graph.describe_loops(&run.trials[best].schedule.choices)).unwrap_or_default();
     let failed = run.trials.len() - run.timed().count();
     html! {
         p.verdict { (verdict(run)) }
@@ -108,6 +109,10 @@ fn headline(run: &Run) -> Markup {
             } }
         }
         @if let Some(origin) = run.provenance.options.get("baseline") { p.soft { "The baseline is " (origin) "." } }
+        @if !cuts.is_empty() {
+            h3 { "How the loops are cut" }
+            ul { @for sentence in &cuts { li { (sentence) "." } } }
+        }
         @if !changed.is_empty() {
             h3 { "What changed from the baseline" }
             ul { @for change in changed.iter().take(SHOWN) { li { (change) } } }

@@ -3,7 +3,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use khumbu_core::{Graph, Kind, OpSpec, Run, Spec};
-use khumbu_explain::{changes, report, to_csv, to_perfetto};
+use khumbu_explain::{changes, report, to_c, to_csv, to_perfetto};
 use khumbu_testkit::{Machine, halo, within};
 use serde_json::Value;
 
@@ -42,6 +42,19 @@ fn users_text_stays_text() {
         .collect();
     assert_eq!((rows.len(), &rows[6][8]), (61, &*format!("'{HOSTILE}")));
     assert!(rows.iter().flatten().all(|cell| !cell.starts_with(['=', '+', '-', '@'])));
+}
+
+#[test]
+fn the_report_and_the_exported_c_say_how_loops_are_cut() {
+    let each = |name: &str, reads: &str, writes: &str| serde_json::json!({"name": name, "kind": "loop", "over": "j in 1:2049", "reads": [reads], "writes": [writes]});
+    let ops = [each("flux", "u[j, 0:2048]", "f[j, 0:2048]"), each("apply", "f[j-1:j+1, 0:2048]", "u[j, 0:2048]")];
+    let graph = Graph::new(serde_json::from_value(serde_json::json!({"name": "step", "op": ops})).unwrap()).unwrap();
+    let run = random_run(&graph, 0, 30, |schedule| schedule.choices[1].map_or(100.0, |tile| 1.0 + tile as f64));
+    let (page, header) = (report(&run), to_c(&run).unwrap());
+    for text in [&page, &header] {
+        assert!(text.contains("flux and apply run together in tiles of 8 rows"), "{text}");
+    }
+    assert!(header.contains("it does loop \"apply\" over \"j in 1:2049\""), "{header}");
 }
 
 #[test]
