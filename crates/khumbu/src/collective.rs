@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use khumbu_collectives::{Collective, Persistent, Runner};
 use khumbu_comm::Operator;
-use khumbu_runtime::{Declared, Element, Error, Program, Region};
+use khumbu_runtime::{Declared, Element, Error, Program, Region, Request};
 
 /// A collective whose method is chosen together with the rest of the schedule.
 ///
 /// The alternatives are the [methods](Runner) that apply, the library's own call first. Each
-/// algorithm also comes as `NAME-posted`: ops `post`, `progress` and `wait`, between which the
-/// search can put other work. That form copies the data in and out.
+/// algorithm also comes as `NAME-posted`: a `post`, a poll named `progress` and a `wait`, between
+/// which the search can put other work. That form copies the data in and out.
 ///
 /// ```
 /// use khumbu::collectives::Collective;
@@ -38,6 +38,19 @@ pub struct CollectiveOp<T, O> {
     operator: O,
     root: usize,
     posted: bool,
+}
+
+/// A collective on copies of its data, shared by its post and its wait.
+struct Posted<T, O>(RefCell<Persistent<T, O>>);
+
+impl<T: Element, O: Operator<T>> Request for Posted<T, O> {
+    fn test(&self) -> Result<bool, Error> {
+        Ok(self.0.borrow_mut().progress()?)
+    }
+
+    fn wait(&self) -> Result<(), Error> {
+        Ok(self.0.borrow_mut().wait().map(drop)?)
+    }
 }
 
 impl<T: Element, O: Operator<T> + Clone + 'static> CollectiveOp<T, O> {
@@ -70,7 +83,7 @@ impl<T: Element, O: Operator<T> + Clone + 'static> CollectiveOp<T, O> {
         let count = collective.count(comm.size(), [input.len(), output.len()]);
         let persistent = |runner: &Runner| {
             let twin = Persistent::new(Runner::new(&comm, collective, runner.name())?, count, operator.clone(), root)?;
-            Ok((format!("{}-posted", runner.name()), Rc::new(RefCell::new(twin))))
+            Ok((format!("{}-posted", runner.name()), Rc::new(Posted(RefCell::new(twin)))))
         };
         let twins = runners
             .iter()
@@ -86,22 +99,18 @@ impl<T: Element, O: Operator<T> + Clone + 'static> CollectiveOp<T, O> {
             for (name, twin) in twins {
                 // A broadcast's data starts in its output.
                 let source = if collective == Collective::Bcast { output } else { input };
-                let [posting, polling, waiting] = [(); 3].map(|()| Rc::clone(&twin));
+                let posted = Rc::clone(&twin);
                 program.compound(&name, |program| {
-                    program.host("post").collective().reads(source).run(move |op| {
-                        posting.borrow_mut().post(|input, output| {
-                            if collective == Collective::Bcast { output } else { input }
-                                .copy_from_slice(op.read(source))
+                    program.post_collective("post").buffered().reads(source).run(move |op| {
+                        op.hand_over(Rc::<Posted<T, O>>::clone(&posted));
+                        posted.0.borrow_mut().post(|input, output| {
+                            let place = if collective == Collective::Bcast { output } else { input };
+                            place.copy_from_slice(op.read(source));
                         })
                     });
-                    program
-                        .host("progress")
-                        .collective()
-                        .after("post")
-                        .run(move |_| polling.borrow_mut().progress().map(drop));
-                    let wait = program.host("wait").collective().after("progress").writes(output);
-                    wait.run(move |op| {
-                        waiting.borrow_mut().wait().map(|result| op.write(output).copy_from_slice(result))
+                    program.poll("progress").after("post");
+                    program.wait_then("wait", "post").after("progress").writes(output).run(move |op| {
+                        twin.0.borrow_mut().wait().map(|result| op.write(output).copy_from_slice(result))
                     });
                 });
             }

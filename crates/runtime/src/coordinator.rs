@@ -1,6 +1,8 @@
 //! All that tuning needs of the other ranks.
 
 use khumbu_comm::{Comm, Max};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::Error;
 
@@ -63,6 +65,20 @@ impl dyn Coordinator {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// The root's value.
+    pub(crate) fn share_value<T: Serialize + DeserializeOwned>(&self, value: &T, root: usize) -> Result<T, Error> {
+        let failed = |cause| Error::Failed(format!("the ranks cannot exchange their declarations: {cause}"));
+        let text = if self.rank() == root { serde_json::to_string(value).map_err(failed)? } else { String::new() };
+        serde_json::from_str(&self.share(&text, root)?).map_err(failed)
+    }
+
+    /// The lowest rank on which something holds.
+    pub(crate) fn lowest(&self, holds: bool) -> Result<Option<usize>, Error> {
+        let own = if holds { self.rank() } else { self.size() };
+        let lowest = -self.max(-(own as f64))? as usize;
+        Ok((lowest < self.size()).then_some(lowest))
+    }
+
     /// On rank 0, each rank's text, without spaces at its end.
     pub fn collect(&self, text: &str) -> Result<Vec<String>, Error> {
         let mut own = Vec::from(text);
@@ -74,10 +90,7 @@ impl dyn Coordinator {
 
     /// The complaint of the lowest rank that has one.
     pub fn first_complaint(&self, complaint: Option<String>) -> Result<Option<String>, Error> {
-        let rank = -self.max(-(if complaint.is_some() { self.rank() } else { self.size() } as f64))? as usize;
-        if rank == self.size() {
-            return Ok(None);
-        }
+        let Some(rank) = self.lowest(complaint.is_some())? else { return Ok(None) };
         Ok(Some(format!("on rank {rank}, {}", self.share(&complaint.unwrap_or_default(), rank)?)))
     }
 
@@ -85,13 +98,6 @@ impl dyn Coordinator {
     pub fn agree<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         self.first_complaint(result.as_ref().err().map(Error::to_string))?
             .map_or(result, |cause| Err(Error::Input(cause)))
-    }
-
-    pub(crate) fn sum(&self, value: f64) -> Result<f64, Error> {
-        let all = self.collect(&value.to_string())?;
-        let mut total = all.iter().filter_map(|value| value.parse::<f64>().ok()).sum::<f64>().to_le_bytes();
-        self.broadcast(&mut total, 0)?;
-        Ok(f64::from_le_bytes(total))
     }
 
     /// This rank's place among those on its node, and how many they are.

@@ -2,6 +2,7 @@
 //!
 //! Users reach this through the `khumbu` crate. What that does not export is for Khumbu's own crates.
 
+mod body;
 mod coordinator;
 mod declare;
 mod device;
@@ -9,16 +10,19 @@ mod execute;
 mod measure;
 mod memory;
 
+pub use body::code::Outcome;
+pub use body::context::{Context, Parameter};
+pub use body::host::HostContext;
+pub use body::messages::Request;
 #[doc(hidden)]
 pub use coordinator::Coordinator;
+pub use declare::builder::{Declared, DeviceOp, HostOp, OpBuilder};
 #[doc(hidden)]
 pub use declare::foreign;
-pub use declare::op::{Declared, DeviceOp, HostOp, OpBuilder};
-pub use declare::program::{Parameter, Program};
+pub use declare::program::Program;
 pub use device::cuda;
 #[doc(hidden)]
-pub use execute::build::{baseline, equivalent};
-pub use execute::context::{Context, HostContext, Outcome};
+pub use execute::baseline::{baseline, equivalent};
 pub use execute::step::Step;
 #[doc(hidden)]
 pub use execute::step::ranks;

@@ -177,11 +177,12 @@ fn regions_parameters_blocking_sends_and_swaps_work_together() {
 
 #[test]
 fn mistakes_across_ranks_are_named_and_nothing_hangs() {
-    let different = failure(|program, comm| _ = program.host(["sum", "add"][comm.rank()]).run(|_| ()));
+    let different = failure(|program, comm| match comm.rank() {
+        0 => _ = program.host("sum").run(|_| ()),
+        _ => _ = program.device("sum").run(|_| ()),
+    });
     assert!(
-        different.contains(
-            r#"on rank 1, the graph differs from rank 0's: it has host op "add", where rank 0 has host op "sum""#
-        ),
+        different.contains(r#"on rank 1, op "sum" is a device op, but on a lower rank it is a host op"#),
         "{different}"
     );
     let shared = failure(|program, comm| {

@@ -2,7 +2,9 @@
 
 mod check;
 mod execution;
+mod irregular;
 mod online;
 mod original;
+mod soundness;
 mod survival;
 mod tuning;

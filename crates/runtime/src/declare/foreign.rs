@@ -1,20 +1,23 @@
 //! Programs in other languages. Their buffers are the caller's memory, their ops are callbacks that
 //! reach it directly, and they send their own messages.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use khumbu_core::{Kind, OpSpec, Span, Value, did_you_mean};
+use khumbu_core::{Kind, Notation, OpSpec, Span, Value, did_you_mean};
 
+use crate::body::grant::Mode;
+use crate::body::messages::Pending;
 use crate::cuda::Gpu;
-use crate::declare::op::{Code, HostBody};
-use crate::execute::context::Mode;
+use crate::declare::op::{Body, Communication};
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::storage::Storage;
-use crate::{Buffers, Context, Coordinator, Error, HostContext, Number, Program};
+use crate::{Buffers, Context, Coordinator, Error, HostContext, Number, Program, Request};
 
+pub use crate::body::messages::Completion;
 pub use crate::device::threads::threads;
 
 /// An op's code. It gets the CUDA stream or null, and its channel's tag or -1.
@@ -33,8 +36,6 @@ pub struct Layout {
 /// A program being declared by calls, in place of closures.
 pub struct Foreign {
     program: Program,
-    /// The choices and compounds that are open, each with the ops of the graph around it.
-    open: Vec<(OpSpec, Vec<OpSpec>)>,
 }
 
 impl Foreign {
@@ -43,7 +44,13 @@ impl Foreign {
         let mut program = Program::new(name, &khumbu_comm::Comm::alone());
         program.gpu = cuda.then(|| Gpu::among(&*ranks)).transpose()?;
         program.foreign = Some(ranks);
-        Ok(Self { program, open: Vec::new() })
+        program.notation = Notation::Clauses;
+        Ok(Self { program })
+    }
+
+    /// Says that the program is in Python, whose posts hand over all their requests.
+    pub fn in_python(&mut self) {
+        self.program.notation = Notation::Python;
     }
 
     /// The program so far.
@@ -121,8 +128,15 @@ impl Foreign {
         self.program.hooks.setters.push((index, Box::new(set)));
     }
 
-    /// Adds an op. The spans of its accesses must lie within their buffers.
+    /// Adds an op with a callback.
     pub fn op(&mut self, mut spec: OpSpec, collective: bool, callback: Callback) -> Result<(), Error> {
+        spec.collective = collective;
+        self.add(spec, false, Some(callback))
+    }
+
+    /// Adds an op. The spans of its accesses must lie within their buffers. Only a wait, or a host op that
+    /// `polls`, can do without a callback.
+    pub fn add(&mut self, mut spec: OpSpec, polls: bool, callback: Option<Callback>) -> Result<(), Error> {
         let mut accesses = Vec::new();
         for (list, mode) in [
             (&mut spec.reads, Mode::Reads),
@@ -136,46 +150,107 @@ impl Foreign {
                 accesses.push((area, mode));
             }
         }
-        let (kind, cuda) = (spec.kind, self.program.gpu.is_some());
-        let mut op = self.program.op::<()>("", kind);
-        (op.spec, op.accesses, op.collective) = (spec, accesses, collective);
-        let call = move |op: &Context, stream| {
-            callback(stream, op.kernels.graph.ops()[op.op].channel.map_or(-1, |channel| channel as i32))
+        let communication = match Communication::of(&spec) {
+            _ if polls => Communication::Poll,
+            // Elsewhere than in Python, a wait's callback may be what completes the messages.
+            _ if spec.kind == Kind::Wait && self.program.notation == Notation::Clauses => Communication::Certain,
+            Communication::None if spec.kind != Kind::Device => Communication::Possible,
+            declared => declared,
         };
-        let none = std::ptr::null_mut;
-        match kind {
-            Kind::Device if cuda => op.finish(None, HostBody::cuda(move |op| call(&op.context, op.stream()))),
-            Kind::Device => op
-                .finish(Some(Box::new(Code::plain(move |(): &mut (), op: &Context| call(op, none())))), HostBody::None),
-            _ => op.finish(
-                None,
-                HostBody::Code(Box::new(Code::plain(move |(): &mut (), op: &HostContext| call(op, none())))),
-            ),
+        let tag = |op: &Context| op.channel.map_or(-1, |channel| channel as i32);
+        let body = match (callback, spec.kind) {
+            (None, kind) if polls || kind == Kind::Wait => Body::None,
+            (None, _) => return Err(Error::Input(format!("op {:?} has no callback", spec.name))),
+            (Some(call), Kind::Device) if self.program.gpu.is_some() => {
+                Body::cuda(move |op| call(op.stream(), tag(&op.context)))
+            }
+            (Some(call), Kind::Device) => Body::stream(move |op| call(std::ptr::null_mut(), tag(op))),
+            (Some(call), _) => Body::host(move |op| Running::during(op, || call(std::ptr::null_mut(), tag(op)))),
         };
+        self.program.add(spec, &accesses, body, communication);
         Ok(())
     }
 
     /// Opens a choice or a compound, which the ops up to the matching [`Foreign::end`] go into.
     pub fn begin(&mut self, spec: OpSpec) {
-        self.open.push((spec, std::mem::take(&mut self.program.spec.ops)));
+        self.program.begin(spec);
     }
 
     /// Closes the latest choice or compound.
     pub fn end(&mut self) -> Result<(), Error> {
-        let (mut spec, outer) =
-            self.open.pop().ok_or_else(|| Error::Input("there is no choice or compound to end".into()))?;
-        *if spec.kind == Kind::Choice { &mut spec.alternatives } else { &mut spec.ops } =
-            std::mem::replace(&mut self.program.spec.ops, outer);
-        self.program.spec.ops.push(spec);
-        Ok(())
+        self.program.end().map(drop).ok_or_else(|| Error::Input("there is no choice or compound to end".into()))
     }
 
     /// The program, to build.
-    pub fn finish(mut self) -> Program {
-        let unended = self.open.pop().map(|open| format!("the {} {:?} is never ended", open.0.kind, open.0.name));
-        self.program.require(unended.is_none(), || unended.unwrap_or_default());
+    pub fn finish(self) -> Program {
         self.program
     }
+}
+
+thread_local! {
+    /// The [`HostContext`] of the callback that this thread is in, or null. Callbacks have no argument for it.
+    static RUNNING: Cell<*const ()> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Holds the outer callback's context, to put it back. An op of one program may run a step of another.
+struct Running(*const ());
+
+impl Running {
+    #[inline]
+    fn during<T>(op: &HostContext, callback: impl FnOnce() -> T) -> T {
+        let _outer = Self(RUNNING.replace(std::ptr::from_ref(op).cast()));
+        callback()
+    }
+
+    /// Runs `work` on the context of the op in hand, if `allows` says that it is the right kind. Else the error is `refusal`.
+    #[inline]
+    fn with(
+        allows: impl FnOnce(&HostContext) -> bool,
+        refusal: &str,
+        work: impl FnOnce(&HostContext) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        // SAFETY: the pointer is set only for as long as `during` borrows the context, on this thread.
+        match unsafe { RUNNING.get().cast::<HostContext>().as_ref() } {
+            Some(op) if allows(op) => work(op),
+            _ => Err(Error::Input(refusal.into())),
+        }
+    }
+}
+
+impl Drop for Running {
+    #[inline]
+    fn drop(&mut self) {
+        RUNNING.set(self.0);
+    }
+}
+
+fn leave_to_wait(pending: Pending) -> Result<(), Error> {
+    Running::with(|op| op.op.kind == Kind::Post, "only a post can hand over a request", |op| op.complete(pending))
+}
+
+/// As [`HostContext::hand_over`], from the callback of a post.
+pub fn hand_over(request: Rc<dyn Request>) -> Result<(), Error> {
+    leave_to_wait(Pending::Request(request))
+}
+
+/// As [`hand_over`], for a request in C.
+///
+/// # Safety
+/// `complete` must be good to call with `user` until the step ends.
+pub unsafe fn hand_over_raw(complete: Completion, user: *mut c_void) -> Result<(), Error> {
+    leave_to_wait(Pending::Foreign(complete, user))
+}
+
+/// As [`HostContext::end_step`], from the callback of a host op.
+pub fn end_step() -> Result<(), Error> {
+    Running::with(
+        |op| op.op.may_end,
+        "only a host op that is declared `may_end` can end the step",
+        |op| {
+            op.end_step();
+            Ok(())
+        },
+    )
 }
 
 fn find(buffers: &Buffers, name: &str) -> Result<usize, Error> {

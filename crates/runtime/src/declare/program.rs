@@ -1,20 +1,20 @@
-//! Declaring a program: buffers, ops, and the code that runs each op.
+//! A program that is being declared: its buffers, its parameters, its ops so far, and its hooks.
 
-use std::any::Any;
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use khumbu_comm::Comm;
-use khumbu_core::{Access, Kind, OpSpec, Spec, Value};
+use khumbu_core::{Access, Kind, Notation, OpSpec, Spec, Value};
 
+use crate::body::context::Setting;
+use crate::body::grant::{Grant, MAX_GRANTS, Mode};
 use crate::cuda::Gpu;
-use crate::declare::op::HostBody;
-use crate::execute::kernels::OpState;
+use crate::declare::op::{Body, Communication, Group, Node, Op};
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::storage::Storage;
-use crate::{Buffer, Buffers, Coordinator, Declared, DeviceOp, Element, HostOp, OpBuilder, Outcome, Region};
+use crate::{Buffer, Buffers, Coordinator, Element, Error, Outcome, Parameter};
 
 type Setter = Box<dyn FnMut(usize)>;
 /// The user's code on all buffers. It returns the cause if it fails.
@@ -31,48 +31,39 @@ pub(crate) struct Hooks {
     pub verify: Option<Verify>,
     pub longest_batch: Option<usize>,
     pub baseline: Vec<(String, usize)>,
-    /// The ops that copy to and from pinned memory.
-    pub staging: Vec<usize>,
+    /// The paths of the ops that copy to and from pinned memory, and of those that rank 0 lacks. The
+    /// baseline need not list either.
+    pub staging: Vec<String>,
+    pub elsewhere: Vec<String>,
     /// The choices and parameters whose values all give the same result.
     pub equivalent: Vec<String>,
     /// For parameters, by index: who is told each schedule's value.
     pub setters: Vec<(usize, Setter)>,
 }
 
-/// A handle to a list of values, of which a schedule picks one.
-#[derive(Debug)]
-pub struct Parameter<T> {
-    pub(crate) program: u32,
-    pub(crate) index: usize,
-    value: PhantomData<fn() -> T>,
-}
-
-impl<T> Clone for Parameter<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Parameter<T> {}
-
-/// One rank's step, being declared. Every rank must declare the same ops with the same edges.
+/// One rank's step, being declared.
 ///
 /// Edges are inferred, in declaration order, from what ops read and write. Mistakes are reported
 /// when the program is built or tuned.
+///
+/// Ranks may differ. All run one schedule, of the graph that has every rank's ops and edges, and an op
+/// that a rank lacks does nothing there.
 pub struct Program {
     pub(crate) comm: Comm,
+    /// Without its ops, until the program is built.
     pub(crate) spec: Spec,
+    pub(crate) notation: Notation,
     pub(crate) buffers: Buffers,
-    pub(crate) parameters: Vec<(Box<dyn Any + Send + Sync>, AtomicUsize)>,
-    /// In declaration order, which is the order of the graph's ops.
-    pub(crate) ops: Vec<(OpState, HostBody)>,
+    pub(crate) parameters: Vec<Setting>,
+    /// The ops, choices and compounds of the outermost graph.
+    nodes: Vec<Node>,
+    /// The choices and compounds that are being declared, the innermost last.
+    pub(crate) open: Vec<Group>,
     pub(crate) hooks: Hooks,
     pub(crate) mistake: Option<String>,
     pub(crate) gpu: Option<Gpu>,
     /// Whether messages cannot reach GPU memory.
     pub(crate) stages: bool,
-    /// Whether the next op is an alternative.
-    pub(crate) in_choice: bool,
     /// The ranks, if the program sends its own messages.
     pub(crate) foreign: Option<Rc<dyn Coordinator>>,
 }
@@ -89,12 +80,13 @@ impl Program {
             spec: Spec::new(name),
             buffers,
             parameters: Vec::new(),
-            ops: Vec::new(),
+            notation: Notation::Rust,
+            nodes: Vec::new(),
+            open: Vec::new(),
             hooks: Hooks::default(),
             mistake: None,
             gpu: None,
             stages: false,
-            in_choice: false,
             foreign: None,
         }
     }
@@ -183,84 +175,92 @@ impl Program {
     ) -> Parameter<T> {
         let values: Vec<T> = values.into_iter().collect();
         self.spec.parameters.push(khumbu_core::Parameter::new(name, values.iter().cloned().map(Into::into).collect()));
-        self.parameters.push((Box::new(values), AtomicUsize::new(0)));
+        self.parameters.push(Setting { values: Box::new(values), chosen: AtomicUsize::new(0) });
         Parameter { program: self.buffers.program, index: self.parameters.len() - 1, value: PhantomData }
     }
 
-    pub(crate) fn op<K>(&mut self, name: &str, kind: Kind) -> OpBuilder<'_, K> {
-        OpBuilder {
-            program: self,
-            spec: OpSpec::new(name, kind),
-            accesses: Vec::new(),
-            collective: false,
-            kind: PhantomData,
-        }
+    /// The members so far of the innermost graph that is open.
+    pub(crate) fn members(&mut self) -> &mut Vec<Node> {
+        self.open.last_mut().map_or(&mut self.nodes, |group| &mut group.members)
     }
 
-    /// Begins an op that is queued on a stream.
-    pub fn device(&mut self, name: &str) -> OpBuilder<'_, DeviceOp> {
-        self.op(name, Kind::Device)
+    /// The path that an op of this name would have, if it were added now.
+    pub(crate) fn path_of(&self, name: &str) -> String {
+        let around = self.open.iter().map(|group| group.spec.name.as_str());
+        around.chain([name]).collect::<Vec<_>>().join("/")
     }
 
-    /// Adds a device op that copies one region to another of the same length, both without gaps.
-    pub fn copy<T: Element>(
-        &mut self,
-        name: &str,
-        from: impl Into<Region<T>>,
-        to: impl Into<Region<T>>,
-    ) -> Declared<'_> {
-        let (from, to) = (from.into(), to.into());
-        self.require(from.len() == to.len() && from.area.flat().and(to.area.flat()).is_some(), || {
-            format!("op {name:?} copies between regions that have gaps, or differ in length")
+    /// The grants for an op's accesses, or none if those are a mistake.
+    pub(crate) fn grants(&mut self, op: &str, accesses: &[(Area, Mode)]) -> Vec<Grant> {
+        let fits =
+            accesses.len() <= MAX_GRANTS && accesses.iter().all(|(area, _)| area.program == self.buffers.program);
+        self.require(fits, || {
+            format!("op {op:?} may declare at most {MAX_GRANTS} accesses, all to this program's buffers")
         });
-        self.device(name).reads(from).writes(to).run_or_launch(
-            move |op| op.write(to).copy_from_slice(op.read(from)),
-            move |op| op.copy(&from.area, &to.area, 0..from.len() * size_of::<T>()),
-        )
+        Grant::all(if fits { accesses } else { &[] }, |buffer| self.buffers.storage[buffer].gpu.is_some())
     }
 
-    /// Begins an op that runs on the control thread.
-    pub fn host(&mut self, name: &str) -> OpBuilder<'_, HostOp> {
-        self.op(name, Kind::Host)
+    /// Adds an op whose spec has no accesses yet, and returns that spec.
+    pub(crate) fn add(
+        &mut self,
+        spec: OpSpec,
+        accesses: &[(Area, Mode)],
+        body: Body,
+        communication: Communication,
+    ) -> &mut OpSpec {
+        let grants = self.grants(&spec.name, accesses);
+        self.add_granted(spec, grants, body, communication)
     }
 
-    /// Begins an op that starts sends or receives on `channel`. It holds its buffers until its wait.
-    pub fn post(&mut self, name: &str, channel: &str) -> OpBuilder<'_, HostOp> {
-        self.op(name, Kind::Post).channel(channel)
+    /// As [`Program::add`]. The spec's accesses are written from the grants, so the graph knows all that the body can reach.
+    pub(crate) fn add_granted(
+        &mut self,
+        mut spec: OpSpec,
+        grants: Vec<Grant>,
+        body: Body,
+        communication: Communication,
+    ) -> &mut OpSpec {
+        let (runs, wanted) = match self.gpu {
+            Some(_) => (matches!(body, Body::Cuda(_)), "CUDA; end it with `launch`"),
+            None => (matches!(body, Body::Stream(_)), "the host device; end it with `run`"),
+        };
+        self.require(runs || spec.kind != Kind::Device, || format!("op {:?} has no body for {wanted}", spec.name));
+        for grant in &grants {
+            let area = grant.twin.as_ref().map_or(grant.area, |twin| twin.area);
+            let region = if area.whole { Vec::new() } else { area.spans[..area.dimensions.into()].to_vec() };
+            let list = match grant.mode {
+                Mode::Reads => &mut spec.reads,
+                Mode::Writes => &mut spec.writes,
+                Mode::Accumulates => &mut spec.accumulates,
+            };
+            list.push(Access { buffer: self.buffers.names[area.buffer as usize].clone(), region });
+        }
+        let op = Op { id: self.path_of(&spec.name), spec, grants, body, communication };
+        self.members().push_mut(Node::Op(op)).spec_mut()
     }
 
-    /// Adds the op that completes `post`.
-    pub fn wait(&mut self, name: &str, post: &str) -> Declared<'_> {
-        let mut op = self.op::<HostOp>(name, Kind::Wait);
-        op.spec.completes = Some(post.into());
-        op.finish(None, HostBody::None)
+    /// Opens a choice or a compound, which the ops up to the matching [`Program::end`] go into.
+    pub(crate) fn begin(&mut self, spec: OpSpec) {
+        self.open.push(Group { spec, members: Vec::new() });
     }
 
-    /// Adds a host op that lets transfers in flight make progress, for the search to place.
-    /// Many MPI libraries move no data between calls.
-    pub fn poll(&mut self, name: &str) -> Declared<'_> {
-        self.host(name).finish(None, HostBody::Poll)
+    /// Closes the latest choice or compound, if one is open, and returns its spec.
+    pub(crate) fn end(&mut self) -> Option<&mut OpSpec> {
+        let group = self.open.pop()?;
+        Some(self.members().push_mut(Node::Group(group)).spec_mut())
     }
 
-    /// Adds a choice. Each op or compound that `alternatives` declares is one; the first is the baseline's.
-    pub fn choice(&mut self, name: &str, alternatives: impl FnOnce(&mut Self)) -> Declared<'_> {
-        let mut choice = OpSpec::new(name, Kind::Choice);
-        choice.alternatives = self.nested(true, alternatives);
-        Declared(self.spec.ops.push_mut(choice))
-    }
-
-    /// Adds the ops that `ops` declares, with their names and channels prefixed by `name/`.
-    pub fn compound(&mut self, name: &str, ops: impl FnOnce(&mut Self)) -> Declared<'_> {
-        let mut compound = OpSpec::new(name, Kind::Compound);
-        compound.ops = self.nested(false, ops);
-        Declared(self.spec.ops.push_mut(compound))
-    }
-
-    fn nested(&mut self, choice: bool, declare: impl FnOnce(&mut Self)) -> Vec<OpSpec> {
-        let (outer, in_choice) = (std::mem::take(&mut self.spec.ops), std::mem::replace(&mut self.in_choice, choice));
-        declare(self);
-        self.in_choice = in_choice;
-        std::mem::replace(&mut self.spec.ops, outer)
+    /// Ends the declarations: completes the spec, and returns the ops. An error is this rank's first mistake.
+    pub(crate) fn take_ops(&mut self) -> Result<Vec<Op>, Error> {
+        if let Some(Group { spec, .. }) = self.open.pop() {
+            self.require(false, || format!("the {} {:?} is never ended", spec.kind, spec.name));
+        }
+        if let Some(mistake) = self.mistake.take() {
+            return Err(Error::Input(mistake));
+        }
+        let mut ops = Vec::new();
+        self.spec.ops = self.nodes.drain(..).map(|node| node.flatten(&mut ops)).collect();
+        Ok(ops)
     }
 
     /// Marks a buffer whose contents after a step must match the baseline's. If none is marked,

@@ -3,75 +3,71 @@
 //! The op `NAME` gets a pinned twin of each such region. A device op `stage_NAME` fills the twins
 //! of what it sends, and `unstage_NAME` copies what it received, and only that, to the GPU.
 
-use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use khumbu_core::OpSpec;
+use khumbu_core::{Kind, OpSpec};
 
-use crate::execute::context::Mode;
+use crate::body::grant::{Grant, Mode, Twin};
+use crate::declare::op::{Body, Communication};
 use crate::memory::buffer::Area;
 use crate::{Program, Region, lock};
 
-/// The pinned twin of a region.
-#[derive(Clone, Debug)]
-pub(crate) struct Twin {
-    pub area: Area,
-    /// The bytes that this step receives.
-    pub received: Arc<Mutex<Vec<Range<usize>>>>,
-}
-
-impl Twin {
-    pub fn receive(&self, bytes: Range<usize>) {
-        let mut received = lock(&self.received);
-        match received.last_mut() {
-            Some(last) if last.end == bytes.start => last.end = bytes.end,
-            _ => received.push(bytes),
-        }
-    }
-}
-
 impl Program {
-    /// A twin for each of an op's accesses that needs one.
-    pub(crate) fn twins(&mut self, op: &OpSpec, accesses: &[(Area, Mode)]) -> Vec<Option<Twin>> {
-        let staged = op.kind != khumbu_core::Kind::Device && op.channel.is_some() && self.stages;
-        let twin = |(area, _): &(Area, Mode)| {
-            let buffer = area.buffer as usize;
-            self.buffers.storage[buffer].gpu.as_ref().filter(|_| staged)?;
-            let (name, flat) = (self.buffers.names[buffer].clone(), area.flat());
-            self.require(flat.is_some(), || {
-                format!("op {:?} has a region of {name:?} with gaps, on the GPU; pack it first", op.name)
-            });
-            self.require(!self.in_choice, || {
-                format!("op {:?} needs staging copies, so it cannot be an alternative; put it in a compound", op.name)
-            });
-            let name = format!("{name}, staged {}", self.buffers.names.len());
-            let twin = self.host_buffer(&name, vec![0u8; flat?.len() * area.element]);
-            Some(Twin { area: Region::from(twin).area, received: Arc::default() })
-        };
-        accesses.iter().map(twin).collect()
+    /// As [`Program::add`], with the copies around the op if it needs any.
+    pub(crate) fn add_staged(
+        &mut self,
+        spec: OpSpec,
+        accesses: &[(Area, Mode)],
+        body: Body,
+        communication: Communication,
+    ) -> &mut OpSpec {
+        let mut grants = self.grants(&spec.name, accesses);
+        if self.stages && matches!(spec.kind, Kind::Host | Kind::Post) && spec.channel.is_some() {
+            for grant in grants.iter_mut().filter(|grant| grant.on_gpu) {
+                grant.twin = self.twin(&spec.name, &grant.area);
+            }
+        }
+        let name = spec.name.clone();
+        self.add_copy(&format!("stage_{name}"), &grants, Mode::Reads);
+        let place = self.members().len();
+        self.add_granted(spec, grants.clone(), body, communication);
+        self.add_copy(&format!("unstage_{name}"), &grants, Mode::Writes);
+        self.members()[place].spec_mut()
     }
 
-    /// Adds the op that copies for the accesses of one mode, if any has a twin.
-    pub(crate) fn stage(&mut self, op: &str, accesses: &[(Area, Mode)], twins: &[Option<Twin>], mode: Mode) {
-        let pairs = accesses.iter().zip(twins).filter(|(access, _)| access.1 == mode);
-        let pairs: Vec<(Area, Twin)> = pairs.filter_map(|(access, twin)| Some((access.0, twin.clone()?))).collect();
+    fn twin(&mut self, op: &str, area: &Area) -> Option<Twin> {
+        let (name, flat) = (self.buffers.names[area.buffer as usize].clone(), area.flat());
+        self.require(flat.is_some(), || {
+            format!("op {op:?} has a region of {name:?} with gaps, on the GPU; pack it first")
+        });
+        self.require(self.open.last().is_none_or(|group| group.spec.kind != Kind::Choice), || {
+            format!("op {op:?} needs staging copies, so it cannot be an alternative; put it in a compound")
+        });
+        let name = format!("{name}, staged {}", self.buffers.names.len());
+        let twin = self.host_buffer(&name, vec![0u8; flat?.len() * area.element]);
+        Some(Twin { area: Region::from(twin).area, received: Arc::default() })
+    }
+
+    /// Adds the op that copies for the grants of one mode, if any has a twin.
+    fn add_copy(&mut self, name: &str, grants: &[Grant], mode: Mode) {
+        let staged = grants.iter().filter(|grant| grant.mode == mode);
+        let pairs: Vec<(Area, Twin)> = staged.filter_map(|grant| Some((grant.area, grant.twin.clone()?))).collect();
         if pairs.is_empty() {
             return;
         }
-        let sending = mode == Mode::Reads;
-        self.hooks.staging.push(self.ops.len());
-        let copier = pairs.iter().fold(
-            self.device(&format!("{}stage_{op}", if sending { "" } else { "un" })),
-            |copier, (area, twin)| {
-                let (from, to) = if sending { (*area, twin.area) } else { (twin.area, *area) };
-                copier.access(from, Mode::Reads).access(to, Mode::Writes)
-            },
-        );
-        copier.launch(move |op| {
-            pairs.iter().try_for_each(|(area, twin)| match sending {
+        let is_sending = mode == Mode::Reads;
+        let mut accesses = Vec::new();
+        for (area, twin) in &pairs {
+            let (from, to) = if is_sending { (*area, twin.area) } else { (twin.area, *area) };
+            accesses.extend([(from, Mode::Reads), (to, Mode::Writes)]);
+        }
+        let body = Body::cuda(move |op| {
+            pairs.iter().try_for_each(|(area, twin)| match is_sending {
                 true => op.copy(area, &twin.area, 0..twin.area.shape[0]),
                 false => lock(&twin.received).iter().try_for_each(|bytes| op.copy(&twin.area, area, bytes.clone())),
             })
         });
+        self.hooks.staging.push(self.path_of(name));
+        self.add(OpSpec::new(name, Kind::Device), &accesses, body, Communication::None);
     }
 }

@@ -2,6 +2,8 @@
 
 pub mod cuda;
 pub(crate) mod host;
+pub(crate) mod kernels;
+mod queues;
 pub(crate) mod threads;
 
 use std::ffi::c_void;
@@ -9,14 +11,15 @@ use std::ffi::c_void;
 use khumbu_core::Schedule;
 
 use crate::Error;
-use crate::declare::op::HostBody;
 
 /// Streams are FIFO queues that run alongside the host. Streams and events count from 0.
 pub(crate) trait Device {
-    /// Makes sure of a canonical schedule's streams and events. Nothing is queued when it is called.
+    /// Makes sure of a canonical schedule's streams and events, and prepares its device ops. Nothing is
+    /// queued when it is called.
     fn reserve(&mut self, schedule: &Schedule) -> Result<(), Error>;
 
-    fn issue(&mut self, op: usize, stream: usize, body: &mut HostBody) -> Result<(), Error>;
+    /// Queues one of this rank's device ops.
+    fn issue(&mut self, op: usize, stream: usize) -> Result<(), Error>;
 
     fn record(&mut self, event: usize, stream: usize) -> Result<(), Error>;
 
@@ -42,8 +45,13 @@ pub(crate) trait Device {
         None
     }
 
-    /// The host is about to run this host op, or this wait of the caller's.
+    /// The host is about to run the body of this op.
     fn host_busy(&mut self, _op: usize) {}
+
+    /// Whether there is queued work that only the host would start.
+    fn needs_host(&self) -> bool {
+        false
+    }
 
     /// The host has nothing to do. Returns whether it was given some of the device's work.
     fn host_idle(&mut self) -> bool {

@@ -1,17 +1,25 @@
-//! From a program's declarations to a step, and to its baseline.
+//! From a program's declarations to a step.
 
-use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
 
-use khumbu_core::{Graph, Issue, Kind, Schedule, did_you_mean};
+use khumbu_core::{Graph, MAX_STREAMS, Schedule, Spec, did_you_mean};
 use khumbu_teams::Pool;
 
+use crate::body::context::Bindings;
+use crate::body::messages::Traffic;
 use crate::cuda::CudaDevice;
+use crate::declare::op::{Body, CudaCode, Op, StreamCode};
+use crate::declare::program::Hooks;
+use crate::declare::ranks::{unite_edges, unite_ops};
 use crate::device::Device;
-use crate::device::host::HostDevice;
-use crate::execute::context::Traffic;
-use crate::execute::kernels::Kernels;
+use crate::device::host::{HostDevice, Resources};
+use crate::device::kernels::{Kernels, OpState};
+use crate::execute::baseline::share_baseline;
+use crate::execute::executor::Control;
+use crate::execute::plan::Plan;
 use crate::{Coordinator, Error, Program, Step};
 
 const NO_ORIGINAL: &str = "no original step is registered, though other ranks have one; register it on all";
@@ -31,74 +39,55 @@ impl Program {
     /// Collective: checks the program, and loads its original step, or else its baseline.
     ///
     /// # Errors
-    /// On every rank, if the graph is wrong on any, or ranks declared different graphs.
-    pub fn build(self) -> Result<Step, Error> {
-        let Self { comm, spec, buffers, parameters, ops, hooks, mistake, gpu, foreign, .. } = self;
-        let (own, is_foreign) = (comm.duplicate()?, foreign.is_some());
-        let ranks: Rc<dyn Coordinator> = foreign.unwrap_or_else(|| Rc::new(own.clone()));
-        let graph = mistake.map_or_else(|| Graph::new(spec).map_err(|fault| fault.to_string()), Err);
-        let graph = graph.and_then(|graph| {
-            let known = || graph.choices().iter().map(|choice| choice.name.as_str());
-            let Some(name) = hooks.equivalent.iter().find(|name| known().all(|other| other != *name)) else {
-                return Ok(graph);
-            };
-            Err(format!(
-                "{name:?} is declared equivalent, but is no choice or parameter{}",
-                did_you_mean(name, known())
-            ))
-        });
-        let outline = graph.as_ref().map(|graph| graph.outline().join("\n")).unwrap_or_default();
-        let first = ranks.share(&outline, 0)?;
-        let [lines, first] = [&outline, &first].map(|outline| outline.lines().chain(["nothing more"]));
-        let difference = lines.zip(first).find(|(own, first)| own != first);
-        let difference = difference
-            .map(|(own, first)| format!("the graph differs from rank 0's: it has {own}, where rank 0 has {first}"));
-        if let Some(complaint) = ranks.first_complaint(graph.as_ref().err().cloned().or(difference))? {
-            return Err(Error::Input(complaint));
-        }
-        let graph = graph.map_err(Error::Input)?;
-        let any_original = ranks.max(u8::from(hooks.original.is_some()).into())? > 0.0;
-        let lacking = any_original && hooks.original.is_none();
-        if let Some(complaint) = ranks.first_complaint(lacking.then(|| NO_ORIGINAL.into()))? {
-            return Err(Error::Input(complaint));
-        }
+    /// On every rank, if the graph is wrong on any, or the ranks' graphs contradict each other.
+    pub fn build(mut self) -> Result<Step, Error> {
+        let own = self.comm.duplicate()?;
+        let ranks: Rc<dyn Coordinator> = self.foreign.clone().unwrap_or_else(|| Rc::new(own.clone()));
+        let ops = ranks.agree(self.take_ops())?;
+        let united = unite_ops(&*ranks, &self.spec, self.notation)?;
+        let graph = unite_edges(&*ranks, united, &self.spec, self.notation)?;
 
-        let (states, bodies): (Vec<_>, Vec<_>) = ops.into_iter().unzip();
-        let traffic = Traffic {
-            own,
-            users: comm.duplicate()?,
-            pending: RefCell::new(bodies.iter().map(|_| Vec::new()).collect()),
-            peers: RefCell::new(vec![Default::default(); graph.channels().len()]),
-            filling: RefCell::default(),
+        let any_original = ranks.lowest(self.hooks.original.is_some())?.is_some();
+        ranks.agree(check_hooks(&graph, &self.hooks, any_original))?;
+        share_baseline(&*ranks, &graph, &ops, &mut self.hooks)?;
+
+        let Self { comm, spec, buffers, parameters: settings, hooks, gpu, foreign, .. } = self;
+        let parameters = find_parameters(&graph, &spec);
+        let Parts { states, controls, on_streams, on_gpu } = Parts::of(&graph, ops, &parameters);
+        let traffic = Traffic::new(&graph, own, comm.duplicate()?);
+        let bindings = Bindings {
+            program: buffers.program,
+            names: buffers.names.clone(),
+            addresses: buffers.names.iter().map(|_| AtomicPtr::default()).collect(),
+            parameters: settings,
         };
-        let (profiling, failed, failure) = Default::default();
-        let (program, names, addresses) =
-            (buffers.program, buffers.names.clone(), buffers.names.iter().map(|_| Default::default()).collect());
-        let kernels =
-            Arc::new(Kernels { graph, program, names, addresses, parameters, ops: states, profiling, failed, failure });
-        let device: Box<dyn Device> = match &gpu {
-            Some(gpu) => Box::new(CudaDevice::new(gpu.clone(), Arc::clone(&kernels))),
-            None if is_foreign => {
-                Box::new(HostDevice::new(Arc::clone(&kernels), cores(ranks.on_node()?.1), 1, FOREIGN_STACK))
-            }
-            None => Box::new(HostDevice::new(Arc::clone(&kernels), comm.cores(), comm.cores(), STACK)),
+        let kernels = Arc::new(Kernels::new(graph, bindings, states));
+        let device: Box<dyn Device> = if let Some(gpu) = &gpu {
+            Box::new(CudaDevice::new(gpu.clone(), Arc::clone(&kernels), on_gpu))
+        } else {
+            let resources = match foreign {
+                Some(_) => Resources { cores: cores(ranks.on_node()?.1), pooled: 1, stack: FOREIGN_STACK },
+                None => Resources { cores: comm.cores(), pooled: comm.cores(), stack: STACK },
+            };
+            Box::new(HostDevice::new(Arc::clone(&kernels), on_streams, resources))
         };
-        let one_thread = Pool::new(1).expect("a pool of one starts no thread");
         let mut step = Step {
             device,
             traffic,
             kernels,
-            bodies,
+            controls,
             buffers,
             hooks,
+            parameters,
             schedule: Schedule::default(),
-            one_thread,
-            broken: None,
+            plan: Plan::default(),
+            one_thread: Pool::new(1).expect("a pool of one starts no thread"),
             ranks,
             gpu,
-            is_foreign,
+            ended_early: false,
+            broken: None,
         };
-        let loaded = baseline(&step, khumbu_core::MAX_STREAMS).and_then(|own| {
+        let loaded = step.baseline(MAX_STREAMS).and_then(|own| {
             let mut first = own.unwrap_or_else(|| step.graph().default_schedule());
             first.original = step.has_original();
             step.load(&first)
@@ -108,53 +97,53 @@ impl Program {
     }
 }
 
-/// The program's own baseline folded onto `streams`, if it has one.
-pub fn baseline(step: &Step, streams: usize) -> Result<Option<Schedule>, Error> {
-    let (graph, hooks) = (step.graph(), &step.hooks);
-    if hooks.baseline.is_empty() {
-        return Ok(None);
+fn check_hooks(graph: &Graph, hooks: &Hooks, any_original: bool) -> Result<(), Error> {
+    let known = || graph.choices().iter().map(|choice| choice.name.as_str());
+    if let Some(name) = hooks.equivalent.iter().find(|name| known().all(|other| other != *name)) {
+        let hint = did_you_mean(name, known());
+        return Err(Error::Input(format!("{name:?} is declared equivalent, but is no choice or parameter{hint}")));
     }
-    let choices = graph.choose(|_| 0);
-    let (dag, mut order) = (graph.dag(&choices), Vec::<Issue>::new());
-    let name = |op: &usize| graph.ops()[*op].name.as_str();
-    let listed = |op: &usize| hooks.baseline.iter().find(|listed| listed.0 == name(op));
-    let lacking = |op: usize, order: &[Issue]| {
-        dag.predecessors(op).iter().find(|&&early| order.iter().all(|issue| issue.op != early))
-    };
-    // A staging copy goes as early as it can, on the stream of a neighbour in the graph.
-    let mut staging: Vec<usize> =
-        dag.ops().iter().copied().filter(|op| hooks.staging.contains(op) && listed(op).is_none()).collect();
-    let mut stage = |order: &mut Vec<Issue>| {
-        while let Some(place) = staging.iter().position(|&op| lacking(op, order).is_none()) {
-            let op = staging.remove(place);
-            let mut near = dag
-                .predecessors(op)
-                .iter()
-                .chain(dag.successors(op))
-                .filter(|&&op| graph.ops()[op].kind == Kind::Device);
-            order.push(Issue { op, stream: Some(near.find_map(listed).map_or(0, |listed| listed.1 % streams)) });
-        }
-    };
-    for (wanted, stream) in &hooks.baseline {
-        stage(&mut order);
-        let hint = || did_you_mean(wanted, dag.ops().iter().map(name));
-        let unknown = || Error::Input(format!("the baseline names op {wanted:?}, which does not exist{}", hint()));
-        let &op = dag.ops().iter().find(|op| name(op) == wanted).ok_or_else(unknown)?;
-        if let Some(early) = lacking(op, &order) {
-            return Err(Error::Input(format!("the baseline must list {:?} before {wanted:?}", name(early))));
-        } else if order.iter().any(|issue| issue.op == op) {
-            return Err(Error::Input(format!("the baseline lists op {wanted:?} twice")));
-        }
-        order.push(Issue { op, stream: (graph.ops()[op].kind == Kind::Device).then_some(stream % streams) });
+    if any_original && hooks.original.is_none() {
+        return Err(Error::Input(NO_ORIGINAL.into()));
     }
-    stage(&mut order);
-    if let Some(missing) = dag.ops().iter().find(|&&op| order.iter().all(|issue| issue.op != op)) {
-        return Err(Error::Input(format!("the baseline leaves out op {:?}", name(missing))));
-    }
-    Ok(Some(graph.place(choices, &order)))
+    Ok(())
 }
 
-/// Whether the program declared all values of a choice equivalent.
-pub fn equivalent(step: &Step, choice: usize) -> bool {
-    step.hooks.equivalent.contains(&step.graph().choices()[choice].name)
+/// For each parameter of this rank's spec, its index among the graph's choices.
+fn find_parameters(graph: &Graph, own: &Spec) -> Vec<usize> {
+    let find = |name: &str| graph.choices().iter().position(|choice| choice.is_parameter && choice.name == name);
+    own.parameters.iter().map(|own| find(&own.name).expect("the graph has every rank's parameters")).collect()
+}
+
+/// This rank's ops, taken apart for those who run them. Each list has an entry for each op of the graph.
+#[derive(Default)]
+struct Parts {
+    states: Vec<OpState>,
+    controls: Vec<Option<Control>>,
+    on_streams: Vec<Option<StreamCode>>,
+    on_gpu: Vec<Option<CudaCode>>,
+}
+
+impl Parts {
+    fn of(graph: &Graph, ops: Vec<Op>, parameters: &[usize]) -> Self {
+        let mut own: HashMap<String, Op> = ops.into_iter().map(|op| (op.id.clone(), op)).collect();
+        let mut parts = Self::default();
+        for declared in graph.ops() {
+            let state = parts.states.push_mut(OpState::default());
+            let control = parts.controls.push_mut(None);
+            let (on_stream, on_gpu) = (parts.on_streams.push_mut(None), parts.on_gpu.push_mut(None));
+            let Some(Op { grants, body, communication, .. }) = own.remove(&declared.path) else { continue };
+            let used = (0..parameters.len()).filter(|&own| declared.parameters.contains(&parameters[own]));
+            *state = OpState::new(grants, used.collect());
+            let control = control.insert(Control { body: None, communication });
+            match body {
+                Body::None => {}
+                Body::Host(code) => control.body = Some(code),
+                Body::Stream(code) => *on_stream = Some(code),
+                Body::Cuda(code) => *on_gpu = Some(code),
+            }
+        }
+        assert!(own.is_empty(), "the graph has every rank's ops");
+        parts
+    }
 }

@@ -1,6 +1,7 @@
 //! Running a program under a schedule.
 
-pub(crate) mod build;
-pub(crate) mod context;
-pub(crate) mod kernels;
+pub(crate) mod baseline;
+mod build;
+mod executor;
+mod plan;
 pub(crate) mod step;

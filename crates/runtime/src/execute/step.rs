@@ -1,39 +1,43 @@
-//! The executor: runs a program's ops as a checked schedule says.
+//! A built program: loading a schedule, and running steps.
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use khumbu_comm::Comm;
-use khumbu_core::{Action, Graph, Kind, Schedule};
+use khumbu_core::{Graph, Schedule};
 use khumbu_teams::Pool;
 
+use crate::body::code::guarded;
+use crate::body::messages::Traffic;
 use crate::cuda::Gpu;
-use crate::declare::op::HostBody;
 use crate::declare::program::Hooks;
 use crate::device::Device;
-use crate::execute::context::Traffic;
-use crate::execute::kernels::{Kernels, guarded};
-use crate::{Buffers, Coordinator, Error, HostContext, lock};
+use crate::device::kernels::Kernels;
+use crate::execute::executor::{Control, Launch};
+use crate::execute::plan::Plan;
+use crate::{Buffers, Coordinator, Error};
 
 /// A built program with a schedule loaded: at first its original step, or else its baseline.
 pub struct Step {
     pub(crate) device: Box<dyn Device>,
-    pub(crate) traffic: Traffic,
+    pub(super) traffic: Traffic,
     pub(crate) kernels: Arc<Kernels>,
-    pub(crate) bodies: Vec<HostBody>,
+    /// For each op of the graph, unless this rank lacks it.
+    pub(super) controls: Vec<Option<Control>>,
     pub(crate) buffers: Buffers,
     pub(crate) hooks: Hooks,
+    /// For each of this rank's parameters, its index among the graph's choices.
+    pub(super) parameters: Vec<usize>,
     pub(crate) schedule: Schedule,
-    pub(crate) one_thread: Pool,
+    pub(super) plan: Plan,
+    pub(super) one_thread: Pool,
     pub(crate) ranks: Rc<dyn Coordinator>,
     pub(crate) gpu: Option<Gpu>,
-    /// Its host ops may communicate without saying so, and so are never skipped.
-    pub(crate) is_foreign: bool,
+    pub(super) ended_early: bool,
     /// Set once communication or the device has failed, after which ranks are no longer in step.
-    pub(crate) broken: Option<Error>,
+    pub(super) broken: Option<Error>,
 }
 
 impl Step {
@@ -89,26 +93,21 @@ impl Step {
         let mut schedule = schedule.canonical();
         schedule.original &= self.has_original();
         self.await_original()?;
+        let chosen = |parameter: usize| schedule.choices[self.parameters[parameter]].unwrap_or(0);
+        for (parameter, setting) in self.kernels.bindings.parameters.iter().enumerate() {
+            setting.chosen.store(chosen(parameter), Relaxed);
+        }
+        for (parameter, set) in &mut self.hooks.setters {
+            set(chosen(*parameter));
+        }
         self.fatally(|step| step.device.reserve(&schedule))?;
-        self.hooks.setters.iter_mut().for_each(|(parameter, set)| set(schedule.choices[*parameter].unwrap_or(0)));
-        for ((_, chosen), value) in self.kernels.parameters.iter().zip(&schedule.choices) {
-            chosen.store(value.unwrap_or(0), Relaxed);
-        }
         for op in schedule.actions.iter().filter_map(|action| action.op()) {
-            // An op whose preparation fails says so when it runs, as any failing op does.
-            let failure = guarded(|| {
-                self.kernels.ops[op].device.iter().for_each(|body| lock(body).prepare());
-                match &mut self.bodies[op] {
-                    HostBody::Code(body) => body.prepare(),
-                    HostBody::Cuda(body) => body.prepare(),
-                    HostBody::None | HostBody::Poll => {}
-                }
-                None
-            });
-            failure
-                .into_iter()
-                .for_each(|cause| self.kernels.fail(format!("preparing op {:?} {cause}", self.graph().label(op))));
+            if let Some(Control { body: Some(body), .. }) = &mut self.controls[op] {
+                self.kernels.prepare(op, || body.prepare());
+            }
         }
+        let own = |op: usize| self.controls[op].as_ref().map(|control| control.communication);
+        self.plan = Plan::compile(self.graph(), &schedule, own);
         self.schedule = schedule;
         Ok(())
     }
@@ -124,12 +123,27 @@ impl Step {
         self.take_failure().map_or(Ok(()), |cause| Err(Error::Failed(cause)))
     }
 
+    /// Whether an op [ended](crate::HostContext::end_step) the latest step early. All ranks get the same answer.
+    pub fn ended_early(&self) -> bool {
+        self.ended_early
+    }
+
     #[inline]
     pub(crate) fn take_failure(&mut self) -> Option<String> {
-        self.kernels.failed.load(Relaxed).then(|| {
-            self.kernels.failed.store(false, Relaxed);
-            lock(&self.kernels.failure).take()
-        })?
+        self.kernels.take_failure()
+    }
+
+    /// Collective: a note for each op and parameter that only some ranks have, as it may be misspelt.
+    pub(crate) fn uneven_names(&self) -> Result<Vec<String>, Error> {
+        let graph = self.graph();
+        let ops = graph.ops().iter().zip(&self.controls).filter(|(_, control)| control.is_none());
+        let is_lacking = |index: &usize| graph.choices()[*index].is_parameter && !self.parameters.contains(index);
+        let parameters = (0..graph.choices().len()).filter(is_lacking).map(|index| &graph.choices()[index].name);
+        let lacking: Vec<String> = ops
+            .map(|(op, _)| format!("op {:?}", op.path))
+            .chain(parameters.map(|name| format!("parameter {name:?}")))
+            .collect();
+        crate::declare::ranks::uneven_names(&*self.ranks, &lacking)
     }
 
     /// Runs a step, and calls `after` as each action ends. Only fatal failures are returned.
@@ -138,30 +152,28 @@ impl Step {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
-        assert_eq!(self.buffers.program, self.kernels.program, "the step has another program's buffers");
-        for (address, storage) in self.kernels.addresses.iter().zip(&self.buffers.storage) {
+        let bindings = &self.kernels.bindings;
+        assert_eq!(self.buffers.program, bindings.program, "the step has another program's buffers");
+        for (address, storage) in bindings.addresses.iter().zip(&self.buffers.storage) {
             address.store(storage.start, Relaxed);
         }
+        self.ended_early = false;
         if self.schedule.original {
             return self.run_original();
         }
-        self.traffic.peers.get_mut().iter_mut().flatten().for_each(Vec::clear);
-        let result = (0..self.schedule.actions.len()).try_for_each(|index| {
-            match self.schedule.actions[index] {
-                Action::Host { op } => self.host_op(op),
-                Action::Device { op, stream } => self.device.issue(op, stream, &mut self.bodies[op]),
-                Action::Record { event, stream } => self.device.record(event, stream),
-                Action::StreamWait { event, stream } => self.device.stream_wait(event, stream),
-                Action::HostWait { event } => self.device.host_wait(event),
-            }
-            .inspect(|()| after(&self.buffers))
-        });
-        if let Err(error) = &result {
-            self.kernels.fail(error.to_string());
-            self.break_off(error);
-        }
-        self.device.drain(result.is_err());
-        result
+        let mut launch = Launch {
+            device: &mut *self.device,
+            traffic: &mut self.traffic,
+            kernels: &self.kernels,
+            controls: &mut self.controls,
+            one_thread: &self.one_thread,
+            ranks: &*self.ranks,
+            broken: &mut self.broken,
+            is_issued: false,
+        };
+        self.ended_early = launch.issue(&self.plan, || after(&self.buffers))?;
+        launch.finish();
+        Ok(())
     }
 
     fn run_original(&mut self) -> Result<(), Error> {
@@ -197,73 +209,39 @@ impl Step {
             self.broken = Some(error.clone());
             self.ranks.abort(&error.to_string());
         }
-        self.traffic.pending.get_mut().iter_mut().for_each(Vec::clear);
-    }
-
-    #[inline]
-    fn host_op(&mut self, op: usize) -> Result<(), Error> {
-        let Self { device, traffic, kernels, bodies, one_thread, is_foreign, .. } = self;
-        let body = match &mut bodies[op] {
-            HostBody::None if traffic.pending.get_mut()[op].is_empty() => return Ok(()),
-            HostBody::None => return self.wait(op),
-            HostBody::Poll => {
-                return Ok(traffic
-                    .pending
-                    .get_mut()
-                    .iter_mut()
-                    .flatten()
-                    .try_for_each(|pending| pending.0.test().map(drop))?);
-            }
-            HostBody::Code(body) => body,
-            HostBody::Cuda(_) => unreachable!("a legal schedule gives a device op a stream"),
-        };
-        let declared = &kernels.graph.ops()[op];
-        let communicates = declared.channel.is_some() || kernels.ops[op].collective;
-        if !communicates && !*is_foreign && kernels.failed.load(Relaxed) {
-            return Ok(());
-        }
-        device.admit_host()?;
-        match declared.kind {
-            Kind::Post => kernels.ops[op]
-                .grants
-                .iter()
-                .flat_map(|grant| &grant.twin)
-                .for_each(|twin| lock(&twin.received).clear()),
-            _ => device.host_busy(op),
-        }
-        traffic.filling.get_mut().clear();
-        let context = HostContext { context: kernels.context(op, one_thread), traffic, receiving: Cell::new(0) };
-        match kernels.observe(op, || body.run(&context)) {
-            Some(cause) if communicates => return Err(Error::Failed(cause)),
-            Some(cause) => kernels.fail(cause),
-            None => {}
-        }
-        Ok(())
-    }
-
-    fn wait(&mut self, op: usize) -> Result<(), Error> {
-        let (graph, pending) = (&self.kernels.graph, &mut self.traffic.pending.get_mut()[op]);
-        let fault = |cause: &dyn std::fmt::Display| {
-            let channel = graph.ops()[op].channel.map_or("", |channel| &graph.channels()[channel]);
-            Error::Failed(format!("op {:?} failed on channel {channel:?}: {cause}", graph.label(op)))
-        };
-        self.kernels.ops[op].running.store(true, Relaxed);
-        while let Some((transfer, _)) = pending.last_mut() {
-            if !transfer.test().map_err(|cause| fault(&cause))? && self.device.host_idle() {
-                continue;
-            }
-            let Some((transfer, wanted)) = pending.pop() else { break };
-            let came = transfer.wait().map_err(|cause| fault(&cause))?;
-            if let Some(wanted) = wanted.filter(|&wanted| wanted != came) {
-                return Err(fault(&format_args!("a message of {came} bytes came for a receive of {wanted}")));
-            }
-        }
-        self.kernels.ops[op].running.store(false, Relaxed);
-        Ok(())
     }
 }
 
 /// The ranks that `step` runs on.
 pub fn ranks(step: &Step) -> Rc<dyn Coordinator> {
     Rc::clone(&step.ranks)
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::time::Duration;
+
+    use crate::Program;
+
+    #[test]
+    fn a_step_that_unwinds_has_drained_its_streams_and_runs_no_more() {
+        khumbu_testkit::within(60, || {
+            let mut program = Program::new("unwinding", &khumbu_comm::Comm::alone());
+            let a = program.buffer("a", vec![0u64; 64]);
+            let (started, has_started) = std::sync::mpsc::channel();
+            program.device("slow").writes(a).run(move |op| {
+                started.send(()).unwrap();
+                std::thread::sleep(Duration::from_millis(50));
+                op.write(a).fill(7);
+            });
+            program.device("other").run(|_| ());
+            program.baseline([("slow", 0), ("other", 1)]);
+            let mut step = program.build().unwrap();
+            let interrupt = |_: &_| panic!("planted after {:?}", has_started.recv());
+            assert!(catch_unwind(AssertUnwindSafe(|| step.execute(interrupt))).is_err());
+            assert_eq!(step.buffers().get(a), [7; 64]);
+            assert!(step.run().unwrap_err().to_string().contains("cut a step short"));
+        });
+    }
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use khumbu_core::Profile;
 
-use crate::execute::context::Mode;
-use crate::execute::kernels::guarded;
+use crate::body::code::guarded;
+use crate::body::grant::Mode;
 use crate::measure::compare::Expected;
 use crate::{Error, Step, stopwatch};
 

@@ -13,7 +13,7 @@ use khumbu_core::{Action, Dag, Kind, Schedule};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::execute::context::Mode;
+use crate::body::grant::Mode;
 use crate::measure::bench::Saved;
 use crate::measure::compare::Expected;
 use crate::memory::buffer::Area;
@@ -52,7 +52,7 @@ pub fn check(step: &mut Step) -> Result<Vec<String>, Error> {
         Variant { step, start: &start, choices, dag: &dag, mistakes: &mut mistakes }.examine()
     });
     examined.and(saved.restore(step)).and(step.load(&loaded))?;
-    Ok(mistakes.into_iter().map(|mistake| mistake.1).collect())
+    Ok(mistakes.into_iter().map(|mistake| mistake.1).chain(step.uneven_names()?).collect())
 }
 
 fn jittered(step: &Step, buffer: usize, bytes: &[u8]) -> Vec<u8> {
@@ -247,7 +247,7 @@ impl Variant<'_> {
                 format!(
                     "op {:?} writes element {element} of buffer {:?}, which it {how}",
                     kernels.graph.label(op),
-                    kernels.names[buffer]
+                    kernels.bindings.names[buffer]
                 )
             });
             if let Some(mistake) = self.step.ranks.first_complaint(mistake)? {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use khumbu_core::{Action, Interval, Profile};
 
-use crate::execute::kernels::Habit;
+use crate::device::kernels::Habit;
 use crate::{Error, Fault, Step, lock};
 
 /// The slowest rank's `seconds`, or a fault on any.

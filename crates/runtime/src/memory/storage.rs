@@ -150,7 +150,15 @@ impl Buffers {
         let (name, storage) = (&self.names[index], &mut self.storage[index]);
         assert_eq!(elements.len(), buffer.len(), "buffer {name:?} cannot change its length");
         assert!(storage.owner.is::<Vec<T>>(), "buffer {name:?} is in the GPU driver's memory; use copy_from");
-        *std::mem::replace(storage, Storage::of(elements)).owner.downcast().expect("checked above")
+        let old = std::mem::replace(storage, Storage::of(elements));
+        let mut elements: Vec<T> = *old.owner.downcast().expect("checked above");
+        // The elements of a host buffer lie on a page, somewhere within a longer vector.
+        if elements.len() > buffer.len() {
+            let skip = old.start.addr() - elements.as_ptr().addr();
+            bytemuck::cast_slice_mut::<T, u8>(&mut elements).copy_within(skip..skip + old.bytes, 0);
+            elements.truncate(buffer.len());
+        }
+        elements
     }
 
     /// Exchanges the memory of two buffers, without copying.

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::CUstream;
 
 use super::{Gpu, Kernel};
-use crate::execute::context::Mode;
+use crate::body::grant::Mode;
 use crate::memory::buffer::Area;
 use crate::{Context, Element, Error, Parameter, Region};
 

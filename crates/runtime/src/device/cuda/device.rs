@@ -12,9 +12,9 @@ use khumbu_teams::Pool;
 
 use super::resources::Event;
 use super::{CudaContext, Gpu};
-use crate::declare::op::HostBody;
+use crate::declare::op::CudaCode;
 use crate::device::Device;
-use crate::execute::kernels::Kernels;
+use crate::device::kernels::Kernels;
 use crate::{Error, lock};
 
 /// The events that time a step.
@@ -37,6 +37,8 @@ struct Gate {
 pub(crate) struct CudaDevice {
     gpu: Gpu,
     kernels: Arc<Kernels>,
+    /// For each op of the graph, its body if it is a device op of this rank.
+    bodies: Vec<Option<CudaCode>>,
     one_thread: Pool,
     /// The streams made here, of normal and of high priority.
     own: [Vec<CUstream>; 2],
@@ -48,17 +50,17 @@ pub(crate) struct CudaDevice {
 }
 
 impl CudaDevice {
-    pub fn new(gpu: Gpu, kernels: Arc<Kernels>) -> Self {
-        let (own, streams, events, clock, gate) = Default::default();
+    pub fn new(gpu: Gpu, kernels: Arc<Kernels>, bodies: Vec<Option<CudaCode>>) -> Self {
         Self {
             gpu,
             kernels,
+            bodies,
             one_thread: Pool::new(1).expect("a pool of one starts no thread"),
-            own,
-            streams,
-            events,
-            clock,
-            gate,
+            own: [Vec::new(), Vec::new()],
+            streams: Vec::new(),
+            events: Vec::new(),
+            clock: None,
+            gate: None,
         }
     }
 
@@ -90,12 +92,18 @@ impl Device for CudaDevice {
             self.events.push((Event::new(&self.gpu, false)?, 0));
         }
         self.streams = streams;
+        drop(adopted);
+        for op in schedule.actions.iter().filter_map(|action| action.op()) {
+            if let Some(body) = &mut self.bodies[op] {
+                self.kernels.prepare(op, || body.prepare());
+            }
+        }
         Ok(())
     }
 
     #[inline]
-    fn issue(&mut self, op: usize, index: usize, body: &mut HostBody) -> Result<(), Error> {
-        let (HostBody::Cuda(body), stream) = (body, self.streams[index].0) else { unreachable!("checked when built") };
+    fn issue(&mut self, op: usize, index: usize) -> Result<(), Error> {
+        let stream = self.streams[index].0;
         self.streams[index].1 = op;
         if let Some(gate) = self.gate.as_mut().filter(|gate| gate.streams >> index & 1 == 1) {
             gate.streams ^= 1 << index;
@@ -103,11 +111,12 @@ impl Device for CudaDevice {
             unsafe { gate.event.hold(stream) }?;
         }
         let communicates = self.kernels.graph.ops()[op].channel.is_some();
-        if self.kernels.failed.load(Relaxed) && !communicates {
+        if self.kernels.has_failed() && !communicates {
             return Ok(());
         }
         self.mark(op, 0, stream)?;
         let context = CudaContext { context: self.kernels.context(op, &self.one_thread), gpu: &self.gpu, stream };
+        let body = self.bodies[op].as_mut().expect("only this rank's ops are issued");
         match self.kernels.observe(op, || body.run(&context)) {
             Some(cause) if communicates => return Err(Error::Failed(cause)),
             Some(cause) => self.kernels.fail(cause),

@@ -1,31 +1,23 @@
 //! The part of a program that its streams share with the control thread, and how one op is run.
 
-use std::any::Any;
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use khumbu_core::Graph;
 use khumbu_teams::Pool;
 
-use crate::execute::context::Grant;
-use crate::{Context, lock};
+use crate::body::code::guarded;
+use crate::body::context::{Bindings, Context};
+use crate::body::grant::Grant;
+use crate::lock;
 
 /// An op's first runs are timed to learn its [`Habit`].
 const OBSERVED_RUNS: u64 = 3;
 /// About what it costs to hand work to a sleeping thread.
 const HAND_OVER: Duration = Duration::from_micros(20);
-
-/// An op's code. `prepare` runs once, untimed, before the first schedule that uses the op.
-pub(crate) trait Body<C: ?Sized> {
-    fn prepare(&mut self) {}
-    fn run(&mut self, context: &C) -> Option<String>;
-}
-
-pub(crate) type DeviceBody = Box<dyn for<'a> Body<Context<'a>> + Send>;
 
 /// How an op spends its time, which decides whether another thread is worth waking for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,11 +30,12 @@ pub(crate) enum Habit {
     Blocks,
 }
 
+/// An op of the graph on this rank. One that the rank lacks has the default state.
 #[derive(Default)]
 pub(crate) struct OpState {
     pub grants: Vec<Grant>,
-    pub collective: bool,
-    pub device: Option<Mutex<DeviceBody>>,
+    /// The parameters that it uses, as indices into this rank's.
+    parameters: Vec<usize>,
     runs: AtomicU64,
     /// How many of the observed runs were long, and how many were spent mostly off the CPU.
     long: AtomicU64,
@@ -53,8 +46,8 @@ pub(crate) struct OpState {
 }
 
 impl OpState {
-    pub fn new(grants: Vec<Grant>, collective: bool, device: Option<DeviceBody>) -> Self {
-        Self { grants, collective, device: device.map(Mutex::new), ..Self::default() }
+    pub fn new(grants: Vec<Grant>, parameters: Vec<usize>) -> Self {
+        Self { grants, parameters, ..Self::default() }
     }
 
     /// Other threads can only make a run longer or more idle, so every run must agree.
@@ -72,16 +65,11 @@ impl OpState {
 /// Relaxed ordering is enough throughout: issuing an op and waiting for it order all of this.
 pub(crate) struct Kernels {
     pub graph: Graph,
-    pub program: u32,
-    pub names: Vec<String>,
-    /// Where each buffer is during this step.
-    pub addresses: Vec<AtomicPtr<u8>>,
-    /// Each parameter's values, and the index of the chosen one.
-    pub parameters: Vec<(Box<dyn Any + Send + Sync>, AtomicUsize)>,
+    pub bindings: Bindings,
     pub ops: Vec<OpState>,
     pub profiling: AtomicBool,
-    pub failed: AtomicBool,
-    pub failure: Mutex<Option<String>>,
+    failed: AtomicBool,
+    failure: Mutex<Option<String>>,
 }
 
 fn cpu_time() -> Duration {
@@ -91,19 +79,16 @@ fn cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Runs user code, and turns a panic into a failure.
-#[inline]
-pub(crate) fn guarded(code: impl FnOnce() -> Option<String>) -> Option<String> {
-    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Some(format!("panicked: {}", text.unwrap_or("no message")))
-    })
-}
-
 impl Kernels {
+    pub fn new(graph: Graph, bindings: Bindings, ops: Vec<OpState>) -> Self {
+        Self { graph, bindings, ops, profiling: false.into(), failed: false.into(), failure: Mutex::new(None) }
+    }
+
     #[inline]
     pub fn context<'a>(&'a self, op: usize, pool: &'a Pool) -> Context<'a> {
-        Context { kernels: self, op, pool, lent: Cell::new(0) }
+        let OpState { grants, parameters, .. } = &self.ops[op];
+        let channel = self.graph.ops()[op].channel;
+        Context { bindings: &self.bindings, grants, parameters, channel, pool, lent: Cell::new(0) }
     }
 
     /// Runs an op's body, and returns why it failed.
@@ -136,10 +121,28 @@ impl Kernels {
     }
 
     #[inline]
-    pub fn run_on_device(&self, op: usize, pool: &Pool) {
-        let Some(body) = self.ops[op].device.as_ref().filter(|_| !self.failed.load(Relaxed)) else { return };
-        if let Some(cause) = self.observe(op, || lock(body).run(&self.context(op, pool))) {
-            self.fail(cause);
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
+    }
+
+    /// Returns the failure, if there is one, and forgets it.
+    #[inline]
+    pub fn take_failure(&self) -> Option<String> {
+        if !self.has_failed() {
+            return None;
+        }
+        self.failed.store(false, Relaxed);
+        lock(&self.failure).take()
+    }
+
+    /// Runs an op's preparation. If that fails, so does the next step.
+    pub fn prepare(&self, op: usize, prepare: impl FnOnce()) {
+        let failure = guarded(|| {
+            prepare();
+            None
+        });
+        if let Some(cause) = failure {
+            self.fail(format!("preparing op {:?} {cause}", self.graph.label(op)));
         }
     }
 }

@@ -1,0 +1,7 @@
+//! The code of an op, and what that code can reach while it runs.
+
+pub(crate) mod code;
+pub(crate) mod context;
+pub(crate) mod grant;
+pub(crate) mod host;
+pub(crate) mod messages;

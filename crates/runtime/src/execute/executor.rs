@@ -1,0 +1,167 @@
+//! Carries out a plan. A step is *launched*, which issues every instruction, and then *finished*, which
+//! waits until nothing is queued or in flight. It allocates nothing.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use khumbu_core::Kind;
+use khumbu_teams::Pool;
+
+use crate::body::host::HostContext;
+use crate::body::messages::Traffic;
+use crate::declare::op::{Communication, HostCode};
+use crate::device::Device;
+use crate::device::kernels::Kernels;
+use crate::execute::plan::{Instruction, Plan};
+use crate::{Coordinator, Error, lock};
+
+/// What the control thread keeps of one of this rank's ops.
+pub(super) struct Control {
+    pub body: Option<HostCode>,
+    pub communication: Communication,
+}
+
+/// A step that is under way. However it is left, even by a panic, it drains the streams and the messages,
+/// which until then hold pointers into the buffers.
+pub(super) struct Launch<'a> {
+    pub device: &'a mut dyn Device,
+    pub traffic: &'a mut Traffic,
+    pub kernels: &'a Kernels,
+    /// For each op of the graph, unless this rank lacks it.
+    pub controls: &'a mut [Option<Control>],
+    pub one_thread: &'a Pool,
+    pub ranks: &'a dyn Coordinator,
+    /// Gets the cause if the step is given up.
+    pub broken: &'a mut Option<Error>,
+    /// Whether every instruction has been issued.
+    pub is_issued: bool,
+}
+
+impl Drop for Launch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        /// Ending the other ranks calls the user's code, so the streams have a guard of their own.
+        struct Drain<'a>(&'a mut dyn Device, bool);
+
+        impl Drop for Drain<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.drain(self.1);
+            }
+        }
+
+        let _drain = Drain(self.device, !self.is_issued);
+        if !self.is_issued {
+            let error = self.broken.get_or_insert_with(|| Error::Failed("a panic cut a step short".into()));
+            self.kernels.fail(error.to_string());
+            self.ranks.abort(&error.to_string());
+            self.traffic.cancel();
+        }
+    }
+}
+
+impl Launch<'_> {
+    /// Issues the plan, calls `after` as each instruction ends, and returns whether an op ended the step early.
+    /// An error leaves the ranks out of step, and so ends them all.
+    #[inline]
+    pub fn issue(&mut self, plan: &Plan, mut after: impl FnMut()) -> Result<bool, Error> {
+        self.traffic.begin_step();
+        let (mut instructions, mut has_ended) = (&plan.instructions, false);
+        for index in 0..instructions.len() {
+            match self.carry_out(instructions[index]) {
+                Ok(None) => {}
+                Ok(Some(ending)) => (instructions, has_ended) = (&plan.endings[ending], true),
+                Err(error) => return Err(self.broken.insert(error).clone()),
+            }
+            after();
+        }
+        self.is_issued = true;
+        Ok(has_ended)
+    }
+
+    /// Returns once nothing of the step is queued or running.
+    #[inline]
+    pub fn finish(self) {}
+
+    /// Returns the ending to go on by, if the instruction ends the step.
+    #[inline]
+    fn carry_out(&mut self, instruction: Instruction) -> Result<Option<usize>, Error> {
+        match instruction {
+            Instruction::Nothing => {}
+            Instruction::Host { op } => drop(self.run_body(op)?),
+            Instruction::MayEnd { op, ending } => {
+                let asks = self.run_body(op)?;
+                return Ok((self.ranks.max(u8::from(asks).into())? > 0.0).then_some(ending));
+            }
+            Instruction::Post { op } => {
+                for twin in self.kernels.ops[op].grants.iter().flat_map(|grant| &grant.twin) {
+                    lock(&twin.received).clear();
+                }
+                self.run_body(op)?;
+            }
+            Instruction::Poll { op } => {
+                self.traffic.poll()?;
+                self.run_body(op)?;
+            }
+            Instruction::Wait { op } => {
+                self.complete(op).map_err(|cause| self.failed_wait(op, &cause))?;
+                self.run_body(op)?;
+            }
+            Instruction::Issue { op, stream } => self.device.issue(op, stream)?,
+            Instruction::Record { event, stream } => self.device.record(event, stream)?,
+            Instruction::StreamWait { event, stream } => self.device.stream_wait(event, stream)?,
+            Instruction::HostWait { event } => self.device.host_wait(event)?,
+        }
+        Ok(None)
+    }
+
+    /// Runs an op's body on this thread, if it has one, and returns whether it asked to end the step.
+    #[inline]
+    fn run_body(&mut self, op: usize) -> Result<bool, Error> {
+        let Some(Control { body: Some(body), communication }) = &mut self.controls[op] else { return Ok(false) };
+        let kernels = self.kernels;
+        if *communication == Communication::None && kernels.has_failed() {
+            return Ok(false);
+        }
+        self.device.admit_host()?;
+        match (kernels.graph.ops()[op].kind, *communication) {
+            (Kind::Post, _) => {}
+            // This body is the wait itself. It spins inside MPI, where nothing else would run on its core.
+            (Kind::Wait, Communication::Certain) => while self.device.host_idle() {},
+            _ => self.device.host_busy(op),
+        }
+        let context = HostContext::new(kernels.context(op, self.one_thread), &kernels.graph, op, self.traffic);
+        match kernels.observe(op, || body.run(&context)) {
+            Some(cause) if *communication == Communication::Certain => return Err(Error::Failed(cause)),
+            Some(cause) => kernels.fail(cause),
+            None => {}
+        }
+        Ok(context.ends.get())
+    }
+
+    /// Completes what the wait's posts handed over. While that travels, the host runs the device's queued ops.
+    #[inline]
+    fn complete(&mut self, wait: usize) -> Result<(), Error> {
+        let (pending, running) = (&mut self.traffic.pending.get_mut()[wait], &self.kernels.ops[wait].running);
+        running.store(true, Relaxed);
+        while let Some(last) = pending.last_mut() {
+            if self.device.needs_host() && !last.test()? && self.device.host_idle() {
+                continue;
+            }
+            if let Some(last) = pending.pop() {
+                last.wait()?;
+            }
+        }
+        running.store(false, Relaxed);
+        Ok(())
+    }
+
+    #[cold]
+    fn failed_wait(&self, op: usize, cause: &Error) -> Error {
+        let graph = &self.kernels.graph;
+        let mut channels: Vec<_> = graph.ops()[op].posts.iter().filter_map(|&post| graph.ops()[post].channel).collect();
+        channels.sort_unstable();
+        channels.dedup();
+        let channels: Vec<_> = channels.iter().map(|&channel| format!("{:?}", graph.channels()[channel])).collect();
+        Error::Failed(format!("op {:?} failed on channel {}: {cause}", graph.label(op), channels.join(" or ")))
+    }
+}
