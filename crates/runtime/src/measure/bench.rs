@@ -1,65 +1,51 @@
-//! A program on the test bench: its state is reset, and its results are checked. All of it is collective.
+//! A program on the test bench: its state is reset, and its results are checked. All of it is collective, and all
+//! ranks come to the same conclusions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use khumbu_core::Profile;
+use khumbu_core::{Profile, Schedule};
 
-use crate::body::code::guarded;
-use crate::body::grant::Mode;
-use crate::measure::compare::Expected;
+use crate::measure::accesses;
+use crate::measure::late::{self, Patience};
+use crate::measure::reference::{self, Reference};
+use crate::measure::rig::{AS_GIVEN, Contents, Rig};
+use crate::measure::states::States;
+use crate::measure::tally::{self, Tally};
+use crate::measure::variation::{self, Variant};
 use crate::{Error, Step, stopwatch};
 
-/// As a float of either size, this is a NaN that no arithmetic makes.
-const POISON: u8 = 0xff;
+/// How long the baseline's outputs are watched after its first step, for work that has outlived an op.
+const BRIEF_WATCH: Duration = Duration::from_millis(1);
+/// How long they are watched if some op seems to have done nothing yet.
+const LONG_WATCH: Duration = Duration::from_millis(50);
+/// At most this many wrong results are searched for late work, as each search may take half a second.
+const MOST_SEARCHES: usize = 6;
 
 /// What is wrong with a schedule. All ranks agree on it, and can go on to another.
 pub type Fault = String;
 
-/// The contents of some buffers.
-pub(crate) struct Saved(pub Vec<(usize, Vec<u8>)>);
-
-impl Saved {
-    pub fn of(step: &mut Step, buffers: impl IntoIterator<Item = usize>) -> Result<Self, Error> {
-        step.fatally(|step| {
-            step.gpu().map(crate::cuda::Gpu::synchronize).transpose()?;
-            let save = |buffer: usize| Ok((buffer, step.buffers.storage[buffer].read()?.into_owned()));
-            buffers.into_iter().map(save).collect::<Result<_, _>>().map(Self)
-        })
-    }
-
-    /// The buffers that still hold what was saved.
-    fn unchanged(&self, step: &Step) -> Result<BTreeSet<usize>, Error> {
-        let mut unchanged = BTreeSet::new();
-        for (buffer, bytes) in &self.0 {
-            if *step.buffers.storage[*buffer].read()? == **bytes {
-                unchanged.insert(*buffer);
-            }
-        }
-        Ok(unchanged)
-    }
-
-    /// Puts them back, and resets the program's other state.
-    pub fn restore(&self, step: &mut Step) -> Result<(), Error> {
-        step.fatally(|Step { buffers, hooks, .. }| {
-            self.0.iter().try_for_each(|(buffer, bytes)| buffers.storage[*buffer].write(bytes))?;
-            let failure = guarded(|| hooks.reset.as_mut()?(buffers));
-            failure.map_or(Ok(()), |cause| Err(Error::Failed(format!("resetting the program failed: {cause}"))))
-        })
-    }
-}
-
-/// Holds a step while it is tuned.
+/// Holds a step while it is tuned. The first schedule that is checked is the baseline.
 pub struct Bench<'a> {
-    step: &'a mut Step,
-    tolerance: Option<f64>,
-    /// The first contents of each buffer that an op changes.
-    saved: Saved,
-    expected: Option<Vec<Expected>>,
-    /// The buffers that ops write but the original step left alone. They may be the ops' own scratch, so what
-    /// they should hold is learnt from the first schedule that passes. `None` once it is, or with no original.
-    scratch: Option<BTreeSet<usize>>,
+    rig: Rig<'a>,
+    reference: Option<Reference>,
+    /// They are found when the first alternative or value comes up.
+    states: Option<States>,
+    /// The variants that have passed, each with the reason why that proves little, if there is one.
+    passed: BTreeMap<Variant, Option<String>>,
+    /// The variants that have failed from a further state, which no other order can mend.
+    failed: BTreeMap<Variant, Fault>,
+    /// The ops that have been watched for late work: briefly, or after a wrong result thoroughly.
+    glanced_at: BTreeSet<usize>,
+    searched: BTreeSet<usize>,
+    searches: usize,
+    late_ops: BTreeSet<usize>,
+    /// Set if work outlives an op of the baseline. Then no result can be trusted, and the baseline is kept.
+    late_baseline: Option<String>,
+    tally: Tally,
+    stop: Option<String>,
     since_reset: usize,
 }
 
@@ -75,115 +61,268 @@ pub fn running(step: &Step) -> impl Fn() -> Vec<String> + Send + use<> {
 }
 
 impl<'a> Bench<'a> {
-    /// Saves the buffers. A float output may differ from the baseline's by `tolerance` times the sum
-    /// of its own magnitude and the buffer's mean magnitude.
+    /// Saves the buffers. Without a `tolerance`, each kind of float has its default.
     pub fn new(step: &'a mut Step, tolerance: Option<f64>) -> Result<Self, Error> {
-        let mut changed = written(step, 0..step.graph().ops().len());
-        changed.extend(step.hooks.outputs.iter().map(|output| output.0));
-        Ok(Self { saved: Saved::of(step, changed)?, step, tolerance, expected: None, scratch: None, since_reset: 0 })
+        let changing = &accesses::written(step, &accesses::all_ops(step)) | &accesses::marked(step);
+        let mut rig = Rig::new(step, tolerance, changing)?;
+        rig.poisoned = accesses::rewritten(rig.step);
+        Ok(Self {
+            rig,
+            reference: None,
+            states: None,
+            passed: BTreeMap::new(),
+            failed: BTreeMap::new(),
+            glanced_at: BTreeSet::new(),
+            searched: BTreeSet::new(),
+            searches: 0,
+            late_ops: BTreeSet::new(),
+            late_baseline: None,
+            tally: Tally::default(),
+            stop: None,
+            since_reset: 0,
+        })
     }
 
     /// The step.
     pub fn step(&mut self) -> &mut Step {
-        self.step
+        self.rig.step
     }
 
     /// Returns the program to the state that it came in.
     pub fn reset(&mut self) -> Result<(), Error> {
         self.since_reset = 0;
-        self.saved.restore(self.step)
+        self.rig.reset()
     }
 
-    /// Runs the loaded schedule once from the reset state, and compares its outputs with those of
-    /// the first schedule that passed.
+    /// After a fault: why the tuning cannot go on, if the fault is the program's and not the schedule's.
+    pub fn cause_to_stop(&self) -> Option<&str> {
+        self.stop.as_deref()
+    }
+
+    /// What the user should know before trusting `winner`. It is not collective.
+    pub fn warnings(&self, winner: &Schedule) -> Vec<String> {
+        let late = self.late_baseline.iter().map(|cause| format!("the baseline is kept untuned, because {cause}"));
+        let doubt = self.passed.get(&variation::variant(self.rig.step, &winner.choices)).into_iter().flatten();
+        let doubt = doubt.map(|doubt| {
+            format!("the winner's choices and values may be wrong: {doubt}. Tune from a state that shows their work")
+        });
+        late.chain(doubt).collect()
+    }
+
+    /// Runs the loaded schedule from the reset state, and compares its outputs with the baseline's. Choices and values
+    /// that are new are compared from [further states](super::states) too.
     pub fn check(&mut self) -> Result<Result<(), Fault>, Error> {
-        self.reset()?;
-        self.step.fatally(|Step { hooks, buffers, .. }| {
-            hooks.outputs.iter().filter(|output| output.1).try_for_each(|output| {
-                let storage = &mut buffers.storage[output.0];
-                storage.write(&vec![POISON; storage.len()])
-            })
-        })?;
-        self.step.execute(|_| ())?;
-        self.step.await_original()?;
+        let schedule = self.rig.step.schedule.clone();
         self.since_reset = 1;
-        // The hook may communicate, so it runs on all ranks or on none.
-        let failure = self.step.take_failure();
-        if let Some(fault) = self.step.ranks.first_complaint(failure)? {
-            return Ok(Err(fault));
-        }
-        let Step { hooks, buffers, .. } = &mut *self.step;
-        let wrong = guarded(|| hooks.verify.as_mut()?(buffers)).map(|cause| format!("the result is wrong: {cause}"));
-        let compared = self.compare();
-        let complaint = wrong.or(self.step.fatally(|_| compared)?);
-        if let Some(fault) = self.step.ranks.first_complaint(complaint)? {
-            return Ok(Err(fault));
-        }
-        self.learn().map(Ok)
-    }
-
-    /// Takes the outputs that are still unknown from the step that has just passed.
-    fn learn(&mut self) -> Result<(), Error> {
-        let (outputs, is_original) = (Vec::from_iter(self.outputs()), self.step.schedule.original);
-        if self.expected.is_none() {
-            let mut expected = Expected::capture(self.step, &outputs)?;
-            if is_original && self.step.hooks.outputs.is_empty() {
-                let scratch = self.saved.unchanged(self.step)?;
-                expected.retain(|expected| !scratch.contains(&expected.buffer));
-                self.scratch = Some(scratch);
+        let fault = match self.reference.take() {
+            None => self.check_baseline(&schedule)?,
+            Some(mut reference) => {
+                let fault = self.check_against(&mut reference, &schedule);
+                self.reference = Some(reference);
+                fault?
             }
-            self.expected = Some(expected);
-        } else if let Some(scratch) = self.scratch.take_if(|_| !is_original) {
-            let mut learnt = Expected::capture(self.step, &outputs)?;
-            learnt.retain(|learnt| scratch.contains(&learnt.buffer));
-            self.expected.get_or_insert_default().extend(learnt);
+        };
+        if self.rig.step.schedule != schedule {
+            self.rig.step.load(&schedule)?;
         }
-        Ok(())
+        if fault.is_some() {
+            self.reset()?;
+        }
+        Ok(fault.map_or(Ok(()), Err))
     }
 
-    fn outputs(&self) -> BTreeSet<usize> {
-        match &self.step.hooks.outputs[..] {
-            [] => written(self.step, self.step.schedule.actions.iter().filter_map(|action| action.op())),
-            marked => marked.iter().map(|output| output.0).collect(),
+    /// Runs the baseline twice, and keeps its result.
+    fn check_baseline(&mut self, baseline: &Schedule) -> Result<Option<Fault>, Error> {
+        if let Some(failure) = self.rig.run(&AS_GIVEN)? {
+            return Ok(Some(failure));
         }
-    }
-
-    fn compare(&self) -> Result<Option<Fault>, Error> {
-        let Some(expected) = &self.expected else { return self.unwritten() };
-        let mut outputs = self.outputs();
-        if self.step.schedule.original && self.step.hooks.outputs.is_empty() {
-            let scratch = self.saved.unchanged(self.step)?;
-            outputs.retain(|output| !scratch.contains(output));
+        let ops = self.rig.step.graph().dag(&baseline.choices).ops().to_vec();
+        if let Some(change) = self.change_after_step(&ops)? {
+            let reference = Reference::capture(&mut self.rig)?;
+            self.late_baseline = Some(self.search_late(&AS_GIVEN, baseline, &ops)?.unwrap_or(change));
+            self.reference = Some(reference);
+            return Ok(None);
         }
-        let mut expected = expected.iter().filter(|expected| outputs.contains(&expected.buffer));
-        let difference =
-            expected.find_map(|expected| expected.difference(self.step, self.tolerance, "the baseline").transpose());
-        Ok(difference.transpose()?.map(|difference| format!("the result is wrong: {difference}")))
-    }
-
-    /// Poison in the baseline's outputs would hide the same fault in every schedule.
-    fn unwritten(&self) -> Result<Option<Fault>, Error> {
-        let Step { buffers, hooks, .. } = &*self.step;
-        for &(buffer, _) in hooks.outputs.iter().filter(|output| output.1) {
-            let (element, bytes) = (&buffers.types[buffer], buffers.storage[buffer].read()?);
-            let poisoned = |field: &crate::memory::element::Field| {
-                let is_poison =
-                    |&place: &usize| bytes[place..][..field.number.size()].iter().all(|&byte| byte == POISON);
-                element.places(field, bytes.len()).find(is_poison).map(|place| place / element.size)
-            };
-            if let Some(index) = element.fields.iter().filter(|field| field.number.is_float()).find_map(poisoned) {
-                return Ok(Some(format!(
-                    "output {:?} is marked as rewritten, but element {index} is not",
-                    buffers.names[buffer]
-                )));
+        if let Some(fault) = reference::verify(&mut self.rig)?.or(reference::unwritten(&mut self.rig)?) {
+            return Ok(Some(fault));
+        }
+        let reference = Reference::capture(&mut self.rig)?;
+        if let Some(difference) = self.repeat(&reference)? {
+            self.late_baseline = self.search_late(&AS_GIVEN, baseline, &ops)?;
+            if self.late_baseline.is_none() {
+                self.stop = Some(tally::not_repeatable(&difference));
+                return Ok(self.stop.clone());
             }
+        }
+        if !baseline.original {
+            self.passed.insert(variation::variant(self.rig.step, &baseline.choices), None);
+        }
+        self.reference = Some(reference);
+        Ok(None)
+    }
+
+    /// Whether the buffers still change after the step of `ops` has returned.
+    fn change_after_step(&mut self, ops: &[usize]) -> Result<Option<String>, Error> {
+        let unchanged = self.rig.unchanged(None)?;
+        let seems_idle = |&op: &usize| {
+            let written = accesses::written(self.rig.step, &[op]);
+            !written.is_empty() && written.is_subset(&unchanged)
+        };
+        let (time, areas) = (if ops.iter().any(seems_idle) { LONG_WATCH } else { BRIEF_WATCH }, self.rig.changing());
+        let change = self.rig.step.fatally(|step| late::watch(&step.buffers, &areas, time))?;
+        let names = &self.rig.step.buffers.names;
+        self.rig
+            .agree(change.map(|(buffer, _)| format!("buffer {:?} changed after the step had returned", names[buffer])))
+    }
+
+    /// Runs the baseline again, and returns how it fails or differs from its first run.
+    fn repeat(&mut self, reference: &Reference) -> Result<Option<String>, Error> {
+        self.rig.step.load(&reference.schedule)?;
+        match self.rig.run(&AS_GIVEN)? {
+            Some(failure) => Ok(Some(failure)),
+            None => reference.difference(&mut self.rig, "the first run"),
+        }
+    }
+
+    fn check_against(&mut self, reference: &mut Reference, schedule: &Schedule) -> Result<Option<Fault>, Error> {
+        let is_baseline = *schedule == reference.schedule;
+        if let Some(cause) = &self.late_baseline {
+            return Ok((!is_baseline).then(|| format!("no result can be compared, because {cause}")));
+        }
+        let variant = variation::variant(self.rig.step, &schedule.choices);
+        if let Some(fault) = self.failed.get(&variant).filter(|_| !is_baseline) {
+            return Ok(Some(fault.clone()));
+        }
+        if let Some(failure) = self.rig.run(&AS_GIVEN)? {
+            return self.blame(reference, failure);
+        }
+        let verified = reference::verify(&mut self.rig)?;
+        let difference = reference.difference(&mut self.rig, "the baseline")?.map(|cause| as_wrong_result(&cause));
+        let has_baseline_values = variant == variation::variant(self.rig.step, &reference.schedule.choices);
+        // Declared ops that have never matched the original count as one more order of the baseline.
+        let is_known = self.passed.contains_key(&variant) || has_baseline_values && self.passed.is_empty();
+        let own_ops = match has_baseline_values {
+            true => self.rig.step.graph().dag(&schedule.choices).ops().to_vec(),
+            false => variation::own_ops(self.rig.step, &schedule.choices, &reference.schedule.choices),
+        };
+
+        if let Some(wrong) = verified.or(difference) {
+            let fault = self.search_late(&AS_GIVEN, schedule, &own_ops)?.unwrap_or(wrong);
+            let fault = self.blame(reference, fault)?;
+            if self.stop.is_none() {
+                self.stop = self.tally.add_wrong(is_known, fault.as_deref().unwrap_or_default());
+            }
+            return Ok(fault);
+        }
+        self.tally.add_right(is_known);
+        reference.learn(&mut self.rig)?;
+        if schedule.original || self.passed.contains_key(&variant) {
+            return Ok(None);
+        }
+        if has_baseline_values {
+            self.passed.insert(variant, None);
+            return Ok(None);
+        }
+        let outcome = self.check_new_variant(reference, schedule, &own_ops)?;
+        self.reset()?;
+        match outcome {
+            Ok(doubt) => drop(self.passed.insert(variant, doubt)),
+            Err(fault) => return Ok(Some(self.failed.entry(variant).or_insert(fault).clone())),
         }
         Ok(None)
     }
 
+    /// Returns a schedule's `fault`, and stops the tuning if the baseline no longer gives its result either.
+    fn blame(&mut self, reference: &Reference, fault: Fault) -> Result<Option<Fault>, Error> {
+        if let Some(difference) = self.repeat(reference)? {
+            self.stop = Some(tally::not_repeatable(&difference));
+        }
+        Ok(Some(fault))
+    }
+
+    /// Compares new choices and values from the further states. If they pass, returns why that proves little.
+    fn check_new_variant(
+        &mut self,
+        reference: &Reference,
+        schedule: &Schedule,
+        own_ops: &[usize],
+    ) -> Result<Result<Option<String>, Fault>, Error> {
+        let states = match self.states.take() {
+            Some(states) => states,
+            None => self.find_states(reference)?,
+        };
+        let outcome = self.check_from(&states, schedule, own_ops);
+        let replaced = variation::own_ops(self.rig.step, &reference.schedule.choices, &schedule.choices);
+        let doubt = states.doubt(self.rig.step, own_ops, &replaced);
+        self.states = Some(states);
+        if let Some(fault) = outcome? {
+            return Ok(Err(fault));
+        }
+        // One rank on which the comparison tells is enough.
+        let is_proven = self.rig.anywhere(doubt.is_none())?;
+        Ok(Ok(doubt.filter(|_| !is_proven)))
+    }
+
+    fn find_states(&mut self, reference: &Reference) -> Result<States, Error> {
+        let written = accesses::written(self.rig.step, &variation::variable_ops(self.rig.step));
+        if !self.rig.anywhere(!written.is_empty())? {
+            return Ok(States::default());
+        }
+        // An original step may have its own copy of a constant. So the declared ops stand in for it, if they are right.
+        let mut declared = reference.schedule.clone();
+        declared.original = false;
+        self.rig.step.load(&declared)?;
+        if reference.schedule.original
+            && (self.rig.run(&AS_GIVEN)?.is_some() || reference.difference(&mut self.rig, "it")?.is_some())
+        {
+            self.rig.step.load(&reference.schedule)?;
+        }
+        States::find(&mut self.rig).map_err(on_changed_data)
+    }
+
+    fn check_from(&mut self, states: &States, schedule: &Schedule, own_ops: &[usize]) -> Result<Option<Fault>, Error> {
+        self.rig.step.load(schedule)?;
+        for state in &states.all {
+            if let Some(fault) = state.fault(&mut self.rig).map_err(on_changed_data)? {
+                return Ok(Some(self.search_late(&state.changes, schedule, own_ops)?.unwrap_or(fault)));
+            }
+        }
+        // Late work passes if it happens to finish in time.
+        let is_suspect = |op: &usize| !self.glanced_at.contains(op) || self.late_ops.contains(op);
+        let suspects = Vec::from_iter(own_ops.iter().copied().filter(is_suspect));
+        self.glanced_at.extend(own_ops);
+        if !self.rig.anywhere(!accesses::written(self.rig.step, &suspects).is_empty())? {
+            return Ok(None);
+        }
+        let changes = states.all.first().map_or(&AS_GIVEN, |state| &state.changes);
+        let late = late::search(&mut self.rig, changes, &schedule.choices, &suspects, Patience::BRIEF)?.late;
+        self.late_ops.extend(late.as_ref().map(|late| late.op));
+        Ok(late.map(|late| late.sentence))
+    }
+
+    /// After a wrong result from the state with `changes`: the one of `ops` whose work outlives it, if any.
+    fn search_late(&mut self, changes: &Contents, schedule: &Schedule, ops: &[usize]) -> Result<Option<Fault>, Error> {
+        let is_known_late = ops.iter().any(|op| self.late_ops.contains(op));
+        let is_new = ops.iter().any(|op| !self.searched.contains(op)) && self.searches < MOST_SEARCHES;
+        if !is_known_late && !is_new {
+            return Ok(None);
+        }
+        self.searched.extend(ops);
+        self.searches += 1;
+        self.rig.settle()?;
+        if schedule.original {
+            return Ok(None);
+        }
+        let late = late::search(&mut self.rig, changes, &schedule.choices, ops, Patience::THOROUGH)?.late;
+        self.late_ops.extend(late.as_ref().map(|late| late.op));
+        Ok(late.map(|late| late.sentence))
+    }
+
     /// Resets the program if it could not take `steps` more, and returns how many it may.
     fn make_room(&mut self, steps: usize) -> Result<usize, Error> {
-        let longest = self.step.hooks.longest_batch.unwrap_or(usize::MAX);
+        // Late work would pile up over a batch.
+        let longest = if self.late_baseline.is_some() { Some(1) } else { self.rig.step.hooks.longest_batch };
+        let longest = longest.unwrap_or(usize::MAX);
         let steps = steps.clamp(1, longest);
         if self.since_reset.saturating_add(steps) > longest {
             self.reset()?;
@@ -192,21 +331,43 @@ impl<'a> Bench<'a> {
         Ok(steps)
     }
 
+    /// Tidies up after timed steps. If the baseline fails in them, though its first step passed, so will any schedule.
+    fn after_timing<T>(&mut self, outcome: Result<T, Fault>) -> Result<Result<T, Fault>, Error> {
+        if self.late_baseline.is_some() {
+            self.rig.settle()?;
+        }
+        if let Err(failure) = &outcome {
+            if self.reference.as_ref().is_some_and(|reference| reference.schedule == self.rig.step.schedule) {
+                self.stop = Some(tally::fails_on_repetition(self.since_reset, failure));
+            }
+            self.reset()?;
+        }
+        Ok(outcome)
+    }
+
     /// As [`stopwatch::time`], for up to `steps`.
     pub fn time(&mut self, steps: usize) -> Result<Result<f64, Fault>, Error> {
         let steps = self.make_room(steps)?;
-        stopwatch::time(self.step, steps)
+        let outcome = stopwatch::time(self.rig.step, steps)?;
+        self.after_timing(outcome)
     }
 
     /// As [`stopwatch::profile`].
     pub fn profile(&mut self) -> Result<Result<(f64, Vec<Profile>), Fault>, Error> {
         self.make_room(1)?;
-        stopwatch::profile(self.step)
+        let outcome = stopwatch::profile(self.rig.step)?;
+        self.after_timing(outcome)
     }
 }
 
-/// The buffers that `ops` change.
-fn written(step: &Step, ops: impl Iterator<Item = usize>) -> BTreeSet<usize> {
-    let grants = ops.flat_map(|op| &step.kernels.ops[op].grants).filter(|grant| grant.mode != Mode::Reads);
-    grants.map(|grant| grant.area.buffer as usize).collect()
+/// Turns "on rank 1, element 0 …" into "on rank 1, the result is wrong: element 0 …".
+fn as_wrong_result(difference: &str) -> Fault {
+    difference.replacen(", ", ", the result is wrong: ", 1)
+}
+
+fn on_changed_data(error: Error) -> Error {
+    Error::Failed(format!(
+        "{error}\nThe tuner had disturbed the data to compare alternatives and values, which may be the cause. \
+         It leaves the data alone for those that are declared `equivalent`"
+    ))
 }

@@ -16,6 +16,10 @@ pub(crate) struct Expected {
     bytes: Vec<u8>,
     /// For each field, its scale over all ranks.
     scales: Vec<f64>,
+    /// For each element, whether it may hold anything. It is empty if none may.
+    ignored: Vec<bool>,
+    /// The steps that led to it, each of which may add the tolerance.
+    steps: f64,
 }
 
 impl Expected {
@@ -26,7 +30,19 @@ impl Expected {
         };
         let contents: Vec<(usize, Vec<u8>)> = step.fatally(read)?;
         let scales = scale::of_fields(step, &contents)?;
-        Ok(contents.into_iter().zip(scales).map(|((buffer, bytes), scales)| Self { buffer, bytes, scales }).collect())
+        let expect = |((buffer, bytes), scales)| Self { buffer, bytes, scales, ignored: Vec::new(), steps: 1.0 };
+        Ok(contents.into_iter().zip(scales).map(expect).collect())
+    }
+
+    /// Leaves out of comparisons the elements that held the same `before` the step.
+    pub fn ignore_unchanged(&mut self, step: &Step, before: &[u8]) {
+        let size = step.buffers.types[self.buffer].size.max(1);
+        self.ignored = self.bytes.chunks(size).zip(before.chunks(size)).map(|(now, before)| now == before).collect();
+    }
+
+    /// Widens the tolerance for the result of several steps.
+    pub fn allow_for(&mut self, steps: usize) {
+        self.steps = steps as f64;
     }
 
     /// How the buffer differs from what `origin` gave. Without a `tolerance`, each kind of float has its default.
@@ -38,9 +54,10 @@ impl Expected {
         }
         for (field, &scale) in element.fields.iter().zip(&self.scales) {
             let (number, length) = (field.number, field.number.significant_bytes());
-            let tolerance = tolerance.unwrap_or(number.default_tolerance());
+            let tolerance = self.steps * tolerance.unwrap_or(number.default_tolerance());
             let pair = |place: usize| [&bytes[place..][..length], &self.bytes[place..][..length]];
-            let differs = |&place: &usize| !is_close(number, pair(place), tolerance, scale);
+            let counts = |place: usize| self.ignored.get(place / element.size) != Some(&true);
+            let differs = |&place: &usize| !is_close(number, pair(place), tolerance, scale) && counts(place);
             let Some(place) = element.places(field, bytes.len()).find(differs) else { continue };
             let what = format!("{} of buffer {name:?}", name_of(place, field, element.size));
             let [own, wanted] = pair(place);

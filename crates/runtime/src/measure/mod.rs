@@ -1,7 +1,17 @@
 //! Timing a step, checking its declarations, and comparing its results.
+//!
+//! `bench` judges the schedules of a tuning, and `check` a program's declarations. Both run the step on a `rig`.
 
+mod accesses;
 pub(crate) mod bench;
 pub(crate) mod check;
-pub(crate) mod compare;
+mod compare;
+mod disturb;
+mod late;
+mod reference;
+mod rig;
 mod scale;
+mod states;
 pub mod stopwatch;
+mod tally;
+mod variation;

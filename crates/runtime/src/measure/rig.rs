@@ -1,0 +1,185 @@
+//! Runs a step again and again from one state, or from changes to it. All of it is collective.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use khumbu_core::{Action, Kind, Schedule};
+
+use crate::body::code::guarded;
+use crate::measure::compare::Expected;
+use crate::{Buffers, Error, Fault, Step};
+
+/// As a float of any size, this is a NaN that no arithmetic makes.
+pub(crate) const POISON: u8 = 0xff;
+/// Enough for a rendezvous: its request, its answer and its data.
+const BARRIERS: usize = 3;
+
+/// The bytes of some buffers, by their indices.
+pub(crate) type Contents = BTreeMap<usize, Vec<u8>>;
+
+/// The state that the program came in: no buffer is changed.
+pub(crate) static AS_GIVEN: Contents = Contents::new();
+
+/// A copy of what `wanted` of the buffers hold.
+pub(crate) fn copy(buffers: &Buffers, wanted: impl IntoIterator<Item = usize>) -> Result<Contents, Error> {
+    wanted.into_iter().map(|buffer| Ok((buffer, buffers.storage[buffer].read()?.into_owned()))).collect()
+}
+
+/// A step, and the state to return it to.
+pub(crate) struct Rig<'a> {
+    pub step: &'a mut Step,
+    /// How far floats may differ, if not by the default of their kind.
+    pub tolerance: Option<f64>,
+    /// The first contents of each buffer that may change.
+    pub saved: Contents,
+    /// The buffers that are filled with poison before a step that is to be compared.
+    pub poisoned: BTreeSet<usize>,
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(step: &'a mut Step, tolerance: Option<f64>, changing: BTreeSet<usize>) -> Result<Self, Error> {
+        let mut rig = Self { step, tolerance, saved: Contents::new(), poisoned: BTreeSet::new() };
+        rig.saved = rig.read(changing)?;
+        Ok(rig)
+    }
+
+    /// What some buffers hold, once the GPU has finished.
+    pub fn read(&mut self, buffers: impl IntoIterator<Item = usize>) -> Result<Contents, Error> {
+        self.step.fatally(|step| {
+            step.gpu().map(crate::cuda::Gpu::synchronize).transpose()?;
+            copy(&step.buffers, buffers)
+        })
+    }
+
+    /// The buffers that still hold what they did in `before`.
+    pub fn unchanged(&mut self, before: Option<&Contents>) -> Result<BTreeSet<usize>, Error> {
+        let (before, mut unchanged) = (before.unwrap_or(&self.saved), BTreeSet::new());
+        self.step.fatally(|step| {
+            for (&buffer, bytes) in before {
+                if *step.buffers.storage[buffer].read()? == **bytes {
+                    unchanged.insert(buffer);
+                }
+            }
+            Ok(unchanged)
+        })
+    }
+
+    /// Returns the program to the state that it came in.
+    pub fn reset(&mut self) -> Result<(), Error> {
+        write(self.step, &self.saved)?;
+        self.call_reset_hook()
+    }
+
+    /// Prepares a step that is to be compared: it starts from the program's state, with `changes` to it.
+    pub fn start(&mut self, changes: &Contents) -> Result<(), Error> {
+        // A buffer that is changed for the first time still holds what it was given.
+        let unsaved = Vec::from_iter(changes.keys().copied().filter(|buffer| !self.saved.contains_key(buffer)));
+        let unsaved = self.read(unsaved)?;
+        self.saved.extend(unsaved);
+        write(self.step, self.saved.iter().filter(|(buffer, _)| !changes.contains_key(buffer)))?;
+        write(self.step, changes)?;
+        // The hook may derive its own state from the buffers, or set them anew. So they are changed on both sides of it.
+        if self.step.hooks.reset.is_some() {
+            self.call_reset_hook()?;
+            write(self.step, changes)?;
+        }
+        for &buffer in &self.poisoned {
+            let poison = vec![POISON; self.step.buffers.storage[buffer].len()];
+            write(self.step, [(&buffer, &poison)])?;
+        }
+        Ok(())
+    }
+
+    fn call_reset_hook(&mut self) -> Result<(), Error> {
+        self.step.fatally(|Step { buffers, hooks, .. }| match guarded(|| hooks.reset.as_mut()?(buffers)) {
+            Some(cause) => Err(Error::Failed(format!("resetting the program failed: {cause}"))),
+            None => Ok(()),
+        })
+    }
+
+    /// Runs one step of the loaded schedule, and returns why it failed, if it did on any rank.
+    pub fn advance(&mut self) -> Result<Option<Fault>, Error> {
+        self.step.execute(|_| ())?;
+        self.step.await_original()?;
+        self.failure()
+    }
+
+    /// Starts from the state with `changes`, and advances.
+    pub fn run(&mut self, changes: &Contents) -> Result<Option<Fault>, Error> {
+        self.start(changes)?;
+        self.advance()
+    }
+
+    fn failure(&mut self) -> Result<Option<Fault>, Error> {
+        let failure = self.step.take_failure();
+        self.agree(failure)
+    }
+
+    /// The complaint of the lowest rank that has one.
+    pub fn agree(&self, complaint: Option<String>) -> Result<Option<String>, Error> {
+        self.step.ranks.first_complaint(complaint)
+    }
+
+    /// Whether something holds on any rank.
+    pub fn anywhere(&self, holds: bool) -> Result<bool, Error> {
+        Ok(self.step.ranks.max(u8::from(holds).into())? > 0.0)
+    }
+
+    /// How the buffers that `counts` first differ from `expected`, which `origin` gave, on any rank.
+    pub fn difference(
+        &mut self,
+        expected: &[Expected],
+        counts: impl Fn(usize) -> bool,
+        origin: &str,
+    ) -> Result<Option<String>, Error> {
+        let tolerance = self.tolerance;
+        let difference = self.step.fatally(|step| {
+            let mut counted = expected.iter().filter(|expected| counts(expected.buffer));
+            counted.find_map(|expected| expected.difference(step, tolerance, origin).transpose()).transpose()
+        })?;
+        self.agree(difference)
+    }
+
+    /// Runs one step with its ops one at a time, in `order`, and calls `after` with each op once it is done.
+    /// That schedule stays loaded.
+    pub fn advance_serially(
+        &mut self,
+        choices: &[Option<usize>],
+        order: &[usize],
+        mut after: impl FnMut(usize, &Buffers) -> Result<(), Error>,
+    ) -> Result<Option<Fault>, Error> {
+        let (graph, ranks) = (self.step.graph().clone(), crate::ranks(self.step));
+        // For each action, the op that is done when it ends.
+        let (mut actions, mut done) = (Vec::new(), Vec::new());
+        for (event, &op) in order.iter().enumerate() {
+            match graph.ops()[op].kind {
+                Kind::Device => actions.extend([
+                    Action::Device { op, stream: 0 },
+                    Action::Record { event, stream: 0 },
+                    Action::HostWait { event },
+                ]),
+                _ => actions.push(Action::Host { op }),
+            }
+            done.resize(actions.len() - 1, None);
+            done.push(Some(op));
+        }
+        self.step.load(&Schedule::new(choices.to_vec(), actions))?;
+
+        let (mut done, mut observed) = (done.into_iter(), Ok(()));
+        self.step.execute(|buffers| {
+            let Some(op) = done.next().flatten().filter(|_| observed.is_ok()) else { return };
+            // MPI may read a message's buffer at any time up to the wait. With all ranks in it, it does so now.
+            if graph.ops()[op].kind == Kind::Post {
+                observed = (0..BARRIERS).try_for_each(|_| ranks.barrier());
+            }
+            if observed.is_ok() {
+                observed = after(op, buffers);
+            }
+        })?;
+        self.step.fatally(|_| observed)?;
+        self.failure()
+    }
+}
+
+fn write<'a>(step: &mut Step, contents: impl IntoIterator<Item = (&'a usize, &'a Vec<u8>)>) -> Result<(), Error> {
+    step.fatally(|step| contents.into_iter().try_for_each(|(&buffer, bytes)| step.buffers.storage[buffer].write(bytes)))
+}
