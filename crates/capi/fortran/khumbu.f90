@@ -61,7 +61,7 @@ module khumbu
     procedure :: tune_online => do_tune_online, adopt_stream => do_adopt_stream, start_after => do_start_after
     procedure :: output => do_output, parameter => do_parameter, rebind => do_rebind
     procedure :: rebind_at => do_rebind_at, is_settled => do_is_settled, verdict => do_verdict
-    procedure :: figure => do_figure, field => do_field, original => do_original
+    procedure :: figure => do_figure, field => do_field, original => do_original, stop => do_stop
     procedure, private :: buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
     procedure, private :: buffer_third_kind
     ! The array must be contiguous, and have the attribute `target` or `pointer`. It keeps its bounds.
@@ -390,6 +390,12 @@ contains
     class(khumbu_program), intent(inout) :: self
     integer, intent(out), optional :: stat
     call settle(c_tune(self%handle), stat)
+  end subroutine
+
+  subroutine do_stop(self, stat)
+    class(khumbu_program), intent(in) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_stop(self%handle), stat)
   end subroutine
 
   subroutine do_check(self, stat)

@@ -49,6 +49,7 @@ module khumbu_bindings
   procedure(with_nothing), bind(c, name="khumbu_destroy") :: c_destroy
   procedure(with_nothing), bind(c, name="khumbu_end") :: c_end
   procedure(with_nothing), bind(c, name="khumbu_tune") :: c_tune
+  procedure(with_nothing), bind(c, name="khumbu_stop") :: c_stop
   procedure(with_nothing), bind(c, name="khumbu_check") :: c_check
   procedure(with_nothing), bind(c, name="khumbu_step") :: c_step
   procedure(with_nothing), bind(c, name="khumbu_is_settled") :: c_is_settled

@@ -191,6 +191,10 @@ int khumbu_tune(khumbu_program *program);
 // No step is repeated. With the option "out", the next job starts from this one's result.
 int khumbu_tune_online(khumbu_program *program, size_t steps);
 
+// Ends the tuning on all ranks after the step in hand, with its trials saved and its best so far loaded. Later
+// tunings of the program end at once. Any one rank may call it, from any thread or from a signal handler.
+int khumbu_stop(khumbu_program *program);
+
 // Collective: loads a run folder's best schedule, or a schedule's file such as best.json.
 int khumbu_load(khumbu_program *program, const char *path);
 

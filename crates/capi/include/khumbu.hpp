@@ -107,6 +107,7 @@ class Program {
     }
     void tune() { ok(khumbu_tune(get())); }
     void tune_online(size_t steps) { ok(khumbu_tune_online(get(), steps)); }
+    void stop() noexcept { khumbu_stop(get()); }
     void load(Text path) { ok(khumbu_load(get(), path.c_str())); }
     void check() { ok(khumbu_check(get())); }
     void step() { ok(khumbu_step(get())); }

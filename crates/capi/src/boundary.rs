@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::thread::ThreadId;
 
 use khumbu::Error;
@@ -20,6 +22,8 @@ pub struct khumbu_program {
     pub(crate) session: RefCell<Session>,
     pub(crate) verdict: RefCell<CString>,
     pub(crate) thread: ThreadId,
+    /// The only field that other threads and signal handlers touch.
+    pub(crate) stop: Arc<AtomicBool>,
 }
 
 /// An op's code, which returns 0 on success. `tag` is its channel's, or -1.
@@ -114,7 +118,7 @@ pub(crate) unsafe fn list<'a, T>(pointer: *const T, count: usize, what: &str) ->
 /// `callback` must be good to call with `user` while the program lives.
 pub(crate) unsafe fn closure(callback: khumbu_callback, user: *mut c_void) -> Option<khumbu_front::Callback> {
     let (callback, user) = (callback?, user.expose_provenance());
-    Some(std::sync::Arc::new(move |stream, tag| {
+    Some(Arc::new(move |stream, tag| {
         CAUSE.set(None);
         // SAFETY: the caller's promise. The header says which threads call it.
         match unsafe { callback(std::ptr::with_exposed_provenance_mut(user), stream, tag) } {

@@ -62,6 +62,7 @@ pub unsafe extern "C" fn khumbu_create(
             session,
             verdict: RefCell::default(),
             thread: std::thread::current().id(),
+            stop: Default::default(),
         }));
         Ok(())
     })

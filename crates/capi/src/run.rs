@@ -1,13 +1,15 @@
 //! Tuning and running a program.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use khumbu::Error;
 use khumbu::graph::did_you_mean;
+use khumbu::{Error, Tuner};
 use khumbu_front::Session;
 
 use crate::boundary::{c_string, null, text, with};
-use crate::khumbu_program;
+use crate::{KHUMBU_BAD_INPUT, KHUMBU_OK, khumbu_program};
 
 /// Sets an option of later tunings: streams, trials, time, seed, solver, strategy, goal, race_rounds,
 /// baseline (a file), out or resume (a run folder), tolerance, timeout, or about.KEY.
@@ -24,14 +26,27 @@ pub unsafe extern "C" fn khumbu_set(
 /// Collective: tunes now, loads the winner, and leaves the buffers as they were.
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_tune(program: Option<&khumbu_program>) -> c_int {
-    with(program, |session| session.tune(|tuner| tuner))
+    with(program, |session| session.tune(|tuner| stoppable(tuner, program)))
 }
 
 /// Collective: makes up to `steps` calls of `khumbu_step` try candidates, and later ones use the winner.
 /// No step is repeated. With the option "out", the next job starts from this one's result.
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_tune_online(program: Option<&khumbu_program>, steps: usize) -> c_int {
-    with(program, |session| session.tune_online(steps, |tuner| tuner))
+    with(program, |session| session.tune_online(steps, |tuner| stoppable(tuner, program)))
+}
+
+/// Ends the tuning on all ranks after the step in hand, with its trials saved and its best so far loaded. Later
+/// tunings of the program end at once. Any one rank may call it, from any thread or from a signal handler.
+#[unsafe(no_mangle)]
+pub extern "C" fn khumbu_stop(program: Option<&khumbu_program>) -> c_int {
+    let Some(program) = program else { return KHUMBU_BAD_INPUT };
+    program.stop.store(true, Relaxed);
+    KHUMBU_OK
+}
+
+fn stoppable<S>(tuner: Tuner<S>, program: Option<&khumbu_program>) -> Tuner<S> {
+    tuner.stop_on(program.map(|program| Arc::clone(&program.stop)).unwrap_or_default())
 }
 
 /// Collective: loads a run folder's best schedule, or a schedule's file such as best.json.

@@ -1,29 +1,46 @@
 //! What `khumbu tune` prints: progress while it runs, and the result.
 
-use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use khumbu::graph::{Run, Source, format_seconds};
+use indicatif::{ProgressBar, ProgressStyle};
+use khumbu::graph::{Run, Source, StopReason, format_seconds};
 use khumbu::{Progress, explain};
 use serde_json::{Value, json};
 
 use crate::output::{Output, printable};
 
-/// A terminal gets one line that changes, and a log gets a line every few seconds.
+/// A log gets a line of progress this often.
+const LOG_EVERY: Duration = Duration::from_secs(2);
+/// The steps of the bar, which are percent.
+const BAR_LENGTH: u64 = 100;
+
+/// A terminal gets a bar, and a log gets a line every few seconds.
 pub(crate) fn progress() -> impl FnMut(Progress) + Send {
-    let terminal = std::io::stderr().is_terminal();
-    let (pause, mut shown, mut ended) =
-        (Duration::from_millis(if terminal { 100 } else { 2000 }), None::<Instant>, false);
-    move |Progress { trials, fastest, done, .. }| {
-        if ended || trials == 0 || done < 1.0 && shown.is_some_and(|shown| shown.elapsed() < pause) {
+    let style = ProgressStyle::with_template("searching {bar:30} {pos:>3}%: {msg}").expect("the template is valid");
+    let bar = ProgressBar::new(BAR_LENGTH).with_style(style);
+    let mut logged: Option<Instant> = None;
+    move |Progress { trials, fastest, done, is_last, .. }| {
+        if trials == 0 {
             return;
         }
-        (shown, ended) = (Some(Instant::now()), done >= 1.0);
+        let percent = (done * BAR_LENGTH as f64) as u64;
         let fastest = fastest.map(|seconds| format!(", fastest {}", format_seconds(seconds))).unwrap_or_default();
-        let (start, end) = (if terminal { "\r\x1b[K" } else { "" }, if terminal && !ended { "" } else { "\n" });
-        drop(write!(std::io::stderr(), "{start}searching {:3.0}%: {trials} trials{fastest}{end}", 100.0 * done));
+        let message = format!("{trials} trials{fastest}");
+        if !bar.is_hidden() {
+            bar.set_position(percent);
+            if is_last { bar.abandon_with_message(message) } else { bar.set_message(message) }
+        } else if is_last || logged.is_none_or(|logged| logged.elapsed() >= LOG_EVERY) {
+            khumbu::say(format_args!("searching {percent:3}%: {message}"));
+            logged = Some(Instant::now());
+        }
     }
+}
+
+/// The result of a tuning that was stopped before its first trial had ended.
+pub(crate) fn unmeasured() -> Output {
+    let text = "The tuning was interrupted before its first trial had ended.\n";
+    Output::new(text.into(), json!({"trials": 0, "failed": 0, "stop": StopReason::Interrupted}))
 }
 
 pub(crate) fn result(run: &Run, folder: &Path, workload: Option<Value>) -> Output {
@@ -50,6 +67,7 @@ pub(crate) fn result(run: &Run, folder: &Path, workload: Option<Value>) -> Outpu
     for (choice, value) in run.graph.choices().iter().zip(&best.choices) {
         text.extend(value.map(|value| format!("  {} = {}\n", choice.name, choice.values[value])));
     }
+    text.extend(run.graph.describe_loops(&best.choices).iter().map(|sentence| format!("  {sentence}\n")));
     text.extend(run.graph.describe(best).iter().map(|(lane, action)| format!("  {lane:>9}  {action}\n")));
 
     let spent: Vec<String> =

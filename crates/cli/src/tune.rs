@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use khumbu::collectives::Collective;
 use khumbu::graph::{MAX_STREAMS, Process, Provenance, Walk, did_you_mean};
 use khumbu::search::{Goal, Search, SolverKind, StrategyKind};
-use khumbu::{Error, Program, Tuner, store};
+use khumbu::{Error, Options, Program, Tuner, store};
 
 use crate::command::Shell;
 use crate::output::Output;
@@ -67,7 +67,7 @@ pub(crate) struct Arguments {
     /// The schedule to beat
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// The rounds of the final race; 0 for none [default: 12 for a command]
+    /// Fix the rounds of the final race; 0 for none [default: 12 or more, by the budget and until it is decided]
     #[arg(long, value_name = "N")]
     race_rounds: Option<usize>,
     /// How far a workload's results may be from the baseline's, relatively [default: 1e-9]
@@ -115,120 +115,86 @@ fn stored(folder: &Path) -> Option<Provenance> {
     Some(store::read_header(&written(folder.into()).or_else(latest)?.1).ok()?.provenance)
 }
 
-/// The options that every kind of tuning shares, settled.
+/// The solver that the flags ask for, or else `stored`.
+fn search(arguments: &Arguments, stored: Search) -> Result<Search, Error> {
+    let mut search = stored;
+    let for_mcts = arguments.strategy.is_some() || arguments.keep_rollouts;
+    if for_mcts || arguments.solver.is_some() || arguments.goal.is_some() {
+        search.solver = arguments.solver.unwrap_or(if for_mcts { SolverKind::Mcts } else { SolverKind::Guided });
+        search.strategy = arguments.strategy.unwrap_or_default();
+        search.keep_rollouts = arguments.keep_rollouts;
+        search.goal = arguments.goal.unwrap_or_default();
+    }
+    search.seed = arguments.seed.unwrap_or(stored.seed);
+    if for_mcts && search.solver != SolverKind::Mcts {
+        let solver = search.solver;
+        return Err(Error::Input(format!("--strategy and --keep-rollouts are for --solver mcts, not {solver}")));
+    }
+    if search.goal != Goal::Speed && search.solver != SolverKind::Guided {
+        return Err(Error::Input(format!("--goal {} is for --solver guided, not {}", search.goal, search.solver)));
+    }
+    Ok(search)
+}
+
+/// The options that the flags give. Those that they leave out are the `stored` run's.
+fn options(arguments: &Arguments, stored: &Provenance) -> Result<Options, Error> {
+    let mut options = Options::of_run(stored);
+    options.search = search(arguments, options.search)?;
+    options.streams = arguments.streams;
+    if arguments.trials.is_some() || arguments.time.is_some() {
+        options.trials = arguments.trials.map(|trials| trials as usize);
+        options.time = arguments.time;
+    }
+    options.race_rounds = arguments.race_rounds.or(options.race_rounds);
+    options.timeout = arguments.timeout.or(options.timeout);
+    options.tolerance = arguments.tolerance.or(options.tolerance);
+    options.baseline.clone_from(&arguments.baseline);
+    options.resume = arguments.resume;
+    Ok(options)
+}
+
+/// A folder in `khumbu-runs` that no other tuning has.
+fn new_folder(target: &Path) -> PathBuf {
+    let name = target.file_stem().unwrap_or_default().display();
+    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace([':', '-'], "");
+    Path::new("khumbu-runs").join(format!("{name}-{now}-{}", std::process::id()))
+}
+
+/// What every kind of tuning shares.
 struct Plan<'a> {
     arguments: &'a Arguments,
-    search: Search,
+    options: Options,
     folder: PathBuf,
-    trials: Option<usize>,
-    time: Option<Duration>,
+    /// The sizes of a sweep.
     bytes: Vec<usize>,
-    race_rounds: Option<usize>,
-    timeout: Option<Duration>,
-    tolerance: Option<f64>,
     signals: Signals,
 }
 
 impl<'a> Plan<'a> {
     fn new(arguments: &'a Arguments) -> Result<Self, Error> {
         let stored = arguments.out.as_deref().filter(|_| arguments.resume).and_then(stored).unwrap_or_default();
-        let option = |key: &str| stored.options.get(key);
-        let for_mcts = arguments.strategy.is_some() || arguments.keep_rollouts;
-        let mut search = Search::default();
-        if !for_mcts && arguments.solver.is_none() && arguments.goal.is_none() {
-            search.solver = option("solver").and_then(|text| text.parse().ok()).unwrap_or_default();
-            search.strategy = option("strategy").and_then(|text| text.parse().ok()).unwrap_or_default();
-            search.goal = option("goal").and_then(|text| text.parse().ok()).unwrap_or_default();
-            search.keep_rollouts = option("rollouts").is_some_and(|text| text == "kept");
-        } else {
-            search.solver = arguments.solver.unwrap_or(if for_mcts { SolverKind::Mcts } else { SolverKind::Guided });
-            (search.strategy, search.keep_rollouts) = (arguments.strategy.unwrap_or_default(), arguments.keep_rollouts);
-            search.goal = arguments.goal.unwrap_or_default();
-        }
-        search.seed = arguments.seed.unwrap_or(stored.seed);
-        if for_mcts && search.solver != SolverKind::Mcts {
-            return Err(Error::Input(format!(
-                "--strategy and --keep-rollouts are for --solver mcts, not {}",
-                search.solver
-            )));
-        }
-        if search.goal != Goal::Speed && search.solver != SolverKind::Guided {
-            return Err(Error::Input(format!("--goal {} is for --solver guided, not {}", search.goal, search.solver)));
-        }
-        let folder = arguments.out.clone().unwrap_or_else(|| {
-            let (name, now) = (
-                arguments.target.file_stem().unwrap_or_default(),
-                humantime::format_rfc3339_seconds(SystemTime::now()),
-            );
-            Path::new("khumbu-runs").join(format!(
-                "{}-{}-{}",
-                name.display(),
-                now.to_string().replace([':', '-'], ""),
-                std::process::id()
-            ))
-        });
-        let (mut trials, mut time) = (arguments.trials.map(|trials| trials as usize), arguments.time);
-        if (trials, time) == (None, None) {
-            (trials, time) = (
-                option("trials").and_then(|text| text.parse().ok()),
-                option("time").and_then(|text| duration(text).ok()),
-            );
-        }
-        let bytes = match (&arguments.bytes[..], option("sizes")) {
+        let options = options(arguments, &stored)?;
+        let bytes = match (&arguments.bytes[..], stored.options.get("sizes")) {
             ([], Some(sizes)) => sizes.split(',').filter_map(|size| crate::sweep::block_bytes(size).ok()).collect(),
             (given, _) => given.to_vec(),
         };
-        if let Some((then, _)) =
-            option("timed command").zip(arguments.command.as_ref()).filter(|(then, now)| then != now)
+        if let (Some(then), Some(now)) = (stored.options.get("timed command"), &arguments.command)
+            && then != now
         {
             khumbu::say(format_args!(
                 "warning: the run's trials were timed by another command, {then:?}, so their times may not compare"
             ));
         }
-        let race_rounds = arguments.race_rounds.or_else(|| option("race rounds")?.parse().ok());
-        let timeout = arguments.timeout.or_else(|| duration(option("timeout")?).ok());
-        let tolerance = arguments.tolerance.or_else(|| tolerance(option("tolerance")?).ok());
-        Ok(Self {
-            arguments,
-            search,
-            folder,
-            trials,
-            time,
-            bytes,
-            race_rounds,
-            timeout,
-            tolerance,
-            signals: Signals::handle()?,
-        })
+        let folder = arguments.out.clone().unwrap_or_else(|| new_folder(&arguments.target));
+        Ok(Self { arguments, options, folder, bytes, signals: Signals::handle()? })
     }
 
     fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+        self.options.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
     fn configure<S>(&self, tuner: Tuner<S>, folder: &Path) -> Tuner<S> {
-        fn with<S, T>(tuner: Tuner<S>, option: Option<T>, set: fn(Tuner<S>, T) -> Tuner<S>) -> Tuner<S> {
-            option.into_iter().fold(tuner, set)
-        }
-        let arguments = self.arguments;
-        let tuner = tuner
-            .streams(arguments.streams)
-            .search(self.search)
-            .progress(summary::progress())
-            .timeout(self.timeout())
-            .stop_on(self.signals.begin());
-        let tuner = with(with(tuner, self.trials, Tuner::trials), self.time, Tuner::time);
-        let tuner =
-            with(with(tuner, self.race_rounds, Tuner::race_rounds), arguments.baseline.clone(), Tuner::baseline);
-        let notes = [
-            ("race rounds", self.race_rounds.map(|rounds| rounds.to_string())),
-            ("timeout", self.timeout.map(|timeout| humantime::format_duration(timeout).to_string())),
-            ("tolerance", self.tolerance.map(|tolerance| format!("{tolerance:e}"))),
-        ];
-        let notes = notes.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        let tuner =
-            notes.fold(with(tuner, self.tolerance, Tuner::tolerance), |tuner, (key, value)| tuner.note(key, value));
-        if arguments.resume { tuner.resume(folder) } else { tuner.out(folder) }
+        tuner.options(self.options.clone()).out(folder).progress(summary::progress()).stop_on(self.signals.begin())
     }
 
     fn workload(&self, name: &str) -> Result<Output, Error> {
@@ -250,6 +216,10 @@ impl<'a> Plan<'a> {
             let tuner = subject.iter().fold(tuner, |tuner, (key, value)| tuner.about(key, value));
             let mut tuned =
                 arguments.workload.notes().fold(tuner, |tuner, (key, value)| tuner.note(key, value)).tune()?;
+            let is_unmeasured = comm.rank() == 0 && tuned.record().is_none();
+            if comm.any(is_unmeasured)? {
+                return Ok(summary::unmeasured());
+            }
             let slow = tuned.record().and_then(|run| run.best_seconds()) > Some(SLOW_STEP);
             let hurried = comm.any(slow && self.signals.stop.load(Relaxed))?;
             let result = (!hurried).then(|| tuned.run().and_then(|()| describe(&mut tuned))).transpose()?;
@@ -265,7 +235,10 @@ impl<'a> Plan<'a> {
         if arguments.device != Device::Host {
             return Err(Error::Input(format!("{collective} is tuned on host memory; --device is for spmv and halo")));
         }
-        let configure = |tuner: Tuner<Program>, folder: &Path| self.configure(tuner.race_rounds(SWEEP_ROUNDS), folder);
+        // A sweep has nothing to load, so a signal ends it in good order from the start.
+        self.signals.begin();
+        let rounds = self.options.race_rounds.unwrap_or(SWEEP_ROUNDS);
+        let configure = |tuner: Tuner<Program>, folder: &Path| self.configure(tuner, folder).race_rounds(rounds);
         let sweep = Sweep {
             collective,
             bytes: &self.bytes,

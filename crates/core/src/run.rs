@@ -56,6 +56,10 @@ pub enum StopReason {
     Steps,
     /// It was asked to stop.
     Interrupted,
+    /// The profile showed that no order could be much faster than the fastest trial.
+    LittleToGain,
+    /// In an application's time loop, searching had cost as much as the job could be expected to bear.
+    Cost,
 }
 
 /// The result of racing the finalists against the baseline on fresh samples.
@@ -157,18 +161,21 @@ pub struct Run {
     pub dropped: BTreeMap<usize, String>,
     /// The result, once the run has ended.
     pub summary: Option<Summary>,
+    /// The winner of an earlier race whose result no longer applies, as when trials were added since.
+    /// It enters the next race, and gives way only to a trial that beats it.
+    pub earlier_winner: Option<usize>,
 }
 
 impl Run {
     /// A run with no trials yet.
     pub fn new(graph: Graph, provenance: Provenance) -> Self {
-        Self { graph, provenance, trials: Vec::new(), dropped: BTreeMap::new(), summary: None }
+        Self { graph, provenance, trials: Vec::new(), dropped: BTreeMap::new(), summary: None, earlier_winner: None }
     }
 
-    /// The index of the winner, or of the fastest trial so far if the run has not ended.
+    /// The index of the winner, or if the run has not ended, of an earlier winner or the fastest trial so far.
     pub fn best(&self) -> Option<usize> {
         let fastest = || self.timed().min_by(|a, b| a.2.total_cmp(&b.2)).map(|timed| timed.0);
-        self.summary.as_ref().map(|summary| summary.best).or_else(fastest)
+        self.summary.as_ref().map(|summary| summary.best).or(self.earlier_winner).or_else(fastest)
     }
 
     /// The index of the baseline, if the run has one.

@@ -36,10 +36,13 @@ fn finding(run: &Run) -> String {
             Some(_) if run.baseline().is_none() => "the baseline failed",
             Some(_) => "the race had too few rounds",
         };
+        if run.trials[best].schedule.original {
+            return format!("The program's original step is kept. No race has shown a gain, because {reason}.");
+        }
         return format!("The fastest trial takes {fastest} a step. No race has confirmed it, because {reason}.");
     };
     let [low, high] = verdict.speedup_interval;
-    let baseline = baseline(run);
+    let (baseline, stop) = (baseline(run), summary.map(|summary| summary.stop));
     match verdict.rounds.len() {
         _ if verdict.significant => format!(
             "The best schedule is {:.3}× as fast as {baseline} (95% interval {low:.3} to {high:.3}).{}",
@@ -49,6 +52,12 @@ fn finding(run: &Run) -> String {
                 .map(|step| format!(" The tuning breaks even at step {step}."))
                 .unwrap_or_default()
         ),
+        1 if stop == Some(StopReason::LittleToGain) => {
+            format!("The profile shows that no order could gain more than a few percent, so {baseline} is kept.")
+        }
+        1 if stop == Some(StopReason::Cost) => {
+            format!("Nothing faster was found in the time that the job could spare, so {baseline} is kept.")
+        }
         1 => format!("No other schedule finished the race, so {baseline} is kept."),
         _ => format!("The gain is within noise (95% interval {low:.3} to {high:.3}), so {baseline} is kept."),
     }

@@ -4,11 +4,10 @@
 mod array;
 mod clauses;
 mod session;
-mod settings;
 
 pub use array::{Array, Element, Index};
 pub use clauses::{Clauses, Reach};
+pub use khumbu::Options as Settings;
 pub use khumbu_runtime::foreign::{Callback, threads};
 pub use khumbu_runtime::{Coordinator, Number};
 pub use session::Session;
-pub use settings::Settings;

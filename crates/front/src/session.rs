@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::rc::Rc;
 
 use khumbu::graph::{Kind, Run, Value};
-use khumbu::{Buffers, Comm, Error, Online, Program, Step, Tuner};
+use khumbu::{Buffers, Comm, Error, Online, Options, Program, Step, Tuner};
 use khumbu_runtime::foreign::{self, Foreign};
 
-use crate::{Array, Callback, Clauses, Coordinator, Element, Reach, Settings, clauses};
+use crate::{Array, Callback, Clauses, Coordinator, Element, Reach, clauses};
 
 enum State {
     Declaring(Box<Foreign>),
@@ -28,7 +28,7 @@ pub struct Session {
     /// The buffers whose memory has changed since they were last found to be apart from the others.
     rebound: Vec<String>,
     /// The options of later tunings.
-    pub settings: Settings,
+    pub settings: Options,
 }
 
 /// Names stand in clauses, so they hold nothing that divides those.
@@ -223,8 +223,8 @@ impl Session {
         let shapes: Vec<_> = self.arrays.iter().map(|array| format!("{} {:?}", array.name, array.shape)).collect();
         let (settings, apart) = (self.settings.clone(), self.check_rebound());
         khumbu_runtime::ranks(self.built()?).agree(apart)?;
-        let tuner = Tuner::on(self.built()?);
-        Ok(settings.apply(if shapes.is_empty() { tuner } else { tuner.about("buffers", shapes.join(", ")) }))
+        let tuner = Tuner::on(self.built()?).options(settings);
+        Ok(if shapes.is_empty() { tuner } else { tuner.about("buffers", shapes.join(", ")) })
     }
 
     /// Collective: tunes now. `adjust` may set options that are not text.

@@ -26,17 +26,11 @@
 //! ```
 
 mod collective;
-mod crash;
-mod drive;
-mod live;
-mod online;
 mod options;
-mod orders;
 mod provenance;
 mod saved;
 mod tuner;
-mod verified;
-mod watchdog;
+mod tuning;
 
 pub use collective::CollectiveOp;
 pub use khumbu_collectives as collectives;
@@ -53,9 +47,11 @@ pub use khumbu_runtime::{
 pub use khumbu_search as search;
 pub use khumbu_store as store;
 pub use khumbu_teams as teams;
-pub use online::Online;
+pub use options::Options;
 pub use saved::load_schedule;
-pub use tuner::{External, Progress, Tuned, Tuner};
+pub use tuner::{External, Tuned, Tuner};
+pub use tuning::online::Online;
+pub use tuning::setup::Progress;
 
 /// Runs `program` once on each of `ranks` threads, and returns each one's result.
 ///

@@ -1,99 +1,207 @@
-//! A tuner's options, and what follows from them.
+//! The options of a tuning. The builder, the command and the other languages all fill this one set.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::str::FromStr;
 use std::time::Duration;
 
-use khumbu_core::{Graph, Process, Run, Schedule, Source, Space};
-use khumbu_runtime::{Error, Step};
-use khumbu_search::{Evaluator, Search, Solver};
+use khumbu_core::{Provenance, did_you_mean};
+use khumbu_runtime::Error;
+use khumbu_search::{Goal, Search, SolverKind};
+use serde::{Deserialize, Serialize};
 
-use crate::drive::drive;
-use crate::online::Meter;
-use crate::{Progress, file_error, provenance};
+/// The names that [`Options::set`] takes.
+const KEYS: [&str; 14] = [
+    "streams",
+    "trials",
+    "time",
+    "seed",
+    "solver",
+    "strategy",
+    "rollouts",
+    "goal",
+    "race_rounds",
+    "baseline",
+    "out",
+    "resume",
+    "tolerance",
+    "timeout",
+];
+/// The options that a run records, for a later job to go on with. In its file they have spaces for underscores.
+const RECORDED: [&str; 9] =
+    ["solver", "strategy", "rollouts", "goal", "trials", "time", "race_rounds", "tolerance", "timeout"];
 
-/// The budget of anything but a program, if none is set.
-const DEFAULT_TRIALS: usize = 100;
-
-type MakeSolver = Box<dyn FnOnce(Space) -> Box<dyn Solver> + Send>;
-
-#[derive(Default)]
-pub(crate) struct Options {
+/// How to tune. Each field is explained at the [`Tuner`](crate::Tuner) method of the same name.
+///
+/// It is serialised as a map of the texts that [`set`](Self::set) takes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "BTreeMap<String, String>", try_from = "BTreeMap<String, String>")]
+#[non_exhaustive]
+pub struct Options {
+    /// The solver, with its options and seed.
     pub search: Search,
-    pub solver: Option<MakeSolver>,
+    /// The most streams that a schedule may use.
     pub streams: usize,
+    /// The budget of trials.
     pub trials: Option<usize>,
+    /// The budget of time.
     pub time: Option<Duration>,
+    /// The rounds of the final race, if they are fixed.
     pub race_rounds: Option<usize>,
+    /// A file with the schedule to start from.
     pub baseline: Option<PathBuf>,
+    /// The run folder.
     pub out: Option<PathBuf>,
+    /// Whether to go on from the trials in the run folder.
     pub resume: bool,
-    pub subject: BTreeMap<String, String>,
-    pub notes: BTreeMap<String, String>,
-    pub hardware: BTreeMap<String, String>,
-    pub progress: Option<Box<dyn FnMut(Progress) + Send>>,
-    pub stop: Arc<AtomicBool>,
+    /// How far floats may be from the baseline's.
     pub tolerance: Option<f64>,
+    /// How long a step may take before it counts as hung.
     pub timeout: Option<Duration>,
+    /// Facts about the input, which a resumed run must share.
+    pub about: BTreeMap<String, String>,
+    /// Facts that may differ when the run is resumed.
+    pub notes: BTreeMap<String, String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            search: Search::default(),
+            streams: 2,
+            trials: None,
+            time: None,
+            race_rounds: None,
+            baseline: None,
+            out: None,
+            resume: false,
+            tolerance: None,
+            timeout: None,
+            about: BTreeMap::new(),
+            notes: BTreeMap::new(),
+        }
+    }
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+    text.trim().parse().map_err(|cause: T::Err| cause.to_string())
+}
+
+/// Seconds, or a time with its unit.
+fn duration(text: &str) -> Result<Duration, String> {
+    match parse(text) {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|cause| cause.to_string()),
+        Err(_) => parse::<humantime::Duration>(text).map(Into::into),
+    }
 }
 
 impl Options {
-    /// Collective: notes what a step runs on, and takes rank 0's limits.
-    pub fn for_step(mut self, step: &Step) -> Result<Self, Error> {
-        let ranks = khumbu_runtime::ranks(step);
-        let limits = ranks.share(&crate::orders::encode(&(self.tolerance.map(f64::to_bits), self.timeout)), 0)?;
-        let (tolerance, timeout): (Option<u64>, _) = serde_json::from_str(&limits).unwrap_or_default();
-        (self.tolerance, self.timeout) = (tolerance.map(f64::from_bits), timeout);
-        self.subject.extend(
-            [("ranks", ranks.size()), ("streams", self.streams)].map(|(key, count)| (key.into(), count.to_string())),
-        );
-        self.subject.extend(step.gpu().map(|_| ("device".into(), "cuda".into())));
-        self.hardware = provenance::hardware(step.gpu());
-        Ok(self)
-    }
-
-    /// The baseline, and where it is from. `own` is the program's.
-    pub fn baseline(&self, graph: &Graph, own: Option<Schedule>) -> Result<(Schedule, String), Error> {
-        let Some(path) = &self.baseline else {
-            let plain = || (graph.default_schedule(), "declaration order on one stream".into());
-            return Ok(own.map_or_else(plain, |own| (own, "the program's own schedule".into())));
-        };
-        let schedule = khumbu_store::read_schedule(graph, path).map_err(file_error)?;
-        Ok((schedule.canonical(), format!("the schedule in {}", path.display())))
-    }
-
-    /// A step's space, and its baseline.
-    pub fn space_of(&self, step: &Step) -> Result<(Space, (Schedule, String)), Error> {
-        let space = Space::new(step.graph(), self.streams)?.with_priorities(step.gpu().is_some());
-        let mut baseline = self.baseline(step.graph(), khumbu_runtime::baseline(step, self.streams)?)?;
-        baseline.0.original = step.has_original();
-        if step.has_original() {
-            baseline.1 = "the program's original step".into();
+    /// The solver, seed, budget and limits with which a stored run was last tuned.
+    pub fn of_run(provenance: &Provenance) -> Self {
+        let mut options = Self::default();
+        options.search.seed = provenance.seed;
+        for key in RECORDED {
+            if let Some(value) = provenance.options.get(&key.replace('_', " ")) {
+                // A run that had a solver of its own records a name that is not a built-in one. The default then stays.
+                drop(options.assign(key, value));
+            }
         }
-        Ok((space, baseline))
+        options
     }
 
-    pub fn search(
-        mut self,
-        space: Space,
-        baseline: (Schedule, String),
-        evaluator: &mut dyn Evaluator,
-        meter: Option<&Meter>,
-    ) -> Result<Run, Error> {
-        let (graph, custom) = (space.graph().clone(), self.solver.is_some());
-        let solver = match self.solver.take() {
-            Some(make) => make(space),
-            None => self.search.build(space),
-        };
-        drive(self, &graph, (solver, custom), Some(baseline), Source::Measured, evaluator, meter)
+    /// Sets a field from text, as in `set("time", "2m")`. `about.KEY` and `note.KEY` set facts, `resume`
+    /// takes the run folder in place of `out`, and the fields of `search` go by their own names.
+    ///
+    /// # Errors
+    /// If the key is unknown, or the value does not suit it.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        self.assign(key, value).map_err(|cause| Error::Input(format!("cannot set {key:?} to {value:?}: {cause}")))
     }
 
-    /// The options for tuning what is not a program.
-    pub fn without_step(mut self) -> Self {
-        self.trials = self.trials.or(self.time.is_none().then_some(DEFAULT_TRIALS));
-        self.hardware = provenance::hardware(None);
-        self
+    fn assign(&mut self, key: &str, value: &str) -> Result<(), String> {
+        match key {
+            "streams" => self.streams = parse(value)?,
+            "trials" => self.trials = Some(parse(value)?),
+            "time" => self.time = Some(duration(value)?),
+            "seed" => self.search.seed = parse(value)?,
+            "solver" => self.search.solver = parse(value)?,
+            "strategy" => self.search.strategy = parse(value)?,
+            "rollouts" if ["kept", "dropped"].contains(&value) => self.search.keep_rollouts = value == "kept",
+            "rollouts" => return Err("it must be kept or dropped".into()),
+            "goal" => self.search.goal = parse(value)?,
+            "race_rounds" => self.race_rounds = Some(parse(value)?),
+            "baseline" => self.baseline = Some(value.into()),
+            "out" | "resume" => (self.out, self.resume) = (Some(value.into()), key == "resume"),
+            "tolerance" => match parse(value)? {
+                tolerance @ 0.0.. => self.tolerance = Some(tolerance),
+                _ => return Err("it must be 0 or more".into()),
+            },
+            "timeout" => self.timeout = Some(duration(value)?),
+            _ => match key.split_once('.') {
+                Some(("about", fact)) => drop(self.about.insert(fact.into(), value.into())),
+                Some(("note", fact)) => drop(self.notes.insert(fact.into(), value.into())),
+                _ => {
+                    let (hint, known) = (did_you_mean(key, KEYS), KEYS.join(", "));
+                    return Err(format!("there is no such option{hint}; there are {known}, and about.KEY"));
+                }
+            },
+        }
+        Ok(())
+    }
+
+    /// The text that sets one of `KEYS` to its present value, unless that is unset or has no effect.
+    fn text(&self, key: &str) -> Option<String> {
+        let is_mcts = self.search.solver == SolverKind::Mcts;
+        let time = |time: Duration| humantime::format_duration(time).to_string();
+        let path = |path: &PathBuf| path.to_string_lossy().into_owned();
+        match key {
+            "streams" => Some(self.streams.to_string()),
+            "trials" => self.trials.map(|trials| trials.to_string()),
+            "time" => self.time.map(time),
+            "seed" => Some(self.search.seed.to_string()),
+            "solver" => Some(self.search.solver.to_string()),
+            "strategy" if is_mcts => Some(self.search.strategy.to_string()),
+            "rollouts" if is_mcts => Some(if self.search.keep_rollouts { "kept" } else { "dropped" }.into()),
+            "goal" if self.search.goal != Goal::Speed => Some(self.search.goal.to_string()),
+            "race_rounds" => self.race_rounds.map(|rounds| rounds.to_string()),
+            "baseline" => self.baseline.as_ref().map(path),
+            "out" if !self.resume => self.out.as_ref().map(path),
+            "resume" if self.resume => self.out.as_ref().map(path),
+            "tolerance" => self.tolerance.map(|tolerance| format!("{tolerance:e}")),
+            "timeout" => self.timeout.map(time),
+            _ => None,
+        }
+    }
+
+    /// Writes what [`of_run`](Self::of_run) reads, and the facts.
+    pub(crate) fn record_in(&self, provenance: &mut Provenance) {
+        provenance.seed = self.search.seed;
+        provenance.subject.clone_from(&self.about);
+        provenance.options.clone_from(&self.notes);
+        for key in RECORDED {
+            provenance.options.extend(self.text(key).map(|text| (key.replace('_', " "), text)));
+        }
+    }
+}
+
+impl From<Options> for BTreeMap<String, String> {
+    fn from(options: Options) -> Self {
+        let mut texts: Self = KEYS.iter().filter_map(|&key| Some((key.into(), options.text(key)?))).collect();
+        texts.extend(options.about.into_iter().map(|(fact, value)| (format!("about.{fact}"), value)));
+        texts.extend(options.notes.into_iter().map(|(fact, value)| (format!("note.{fact}"), value)));
+        texts
+    }
+}
+
+impl TryFrom<BTreeMap<String, String>> for Options {
+    type Error = Error;
+
+    fn try_from(texts: BTreeMap<String, String>) -> Result<Self, Error> {
+        let mut options = Self::default();
+        for (key, value) in &texts {
+            options.set(key, value)?;
+        }
+        Ok(options)
     }
 }

@@ -5,6 +5,12 @@ use std::time::SystemTime;
 
 use khumbu_core::{Provenance, Run};
 use khumbu_runtime::cuda::Gpu;
+use khumbu_runtime::{Coordinator, Error};
+
+/// The key in a run's hardware that says how its ranks lay on nodes.
+pub(crate) const PLACEMENT: &str = "placement";
+const ONE_NODE: &str = "one node";
+const HOSTNAME: &str = "/proc/sys/kernel/hostname";
 
 pub(crate) fn here() -> Provenance {
     let mut provenance = Provenance::default();
@@ -23,10 +29,38 @@ pub(crate) fn hardware(gpu: Option<&Gpu>) -> BTreeMap<String, String> {
         ("cpu", field("/proc/cpuinfo", "model name")),
         ("cores", std::thread::available_parallelism().ok().map(|cores| cores.to_string())),
         ("gpu", gpu.map(|gpu| gpu.name().into())),
-        ("host", field("/proc/sys/kernel/hostname", "")),
+        ("host", field(HOSTNAME, "")),
         ("system", Some(format!("{} {}", std::env::consts::OS, std::env::consts::ARCH))),
     ];
     hardware.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
+}
+
+/// Collective: on rank 0, how the ranks lie on nodes, in words. The nodes' names change from job to job, and are left out.
+pub(crate) fn placement(ranks: &(dyn Coordinator + 'static)) -> Result<String, Error> {
+    let mut nodes = BTreeMap::<String, usize>::new();
+    for node in ranks.collect(&std::fs::read_to_string(HOSTNAME).unwrap_or_default())? {
+        *nodes.entry(node).or_default() += 1;
+    }
+    Ok(match (nodes.len(), nodes.values().max()) {
+        (2.., Some(most)) => format!("{} nodes, and up to {most} of the ranks on each", nodes.len()),
+        _ => ONE_NODE.into(),
+    })
+}
+
+/// The placement of a command's runs, as far as the batch job that this process is in tells it.
+pub(crate) fn allocation() -> Option<String> {
+    match std::env::var("SLURM_JOB_NUM_NODES").ok()?.parse::<usize>().ok()? {
+        1 => Some(ONE_NODE.into()),
+        nodes => Some(format!("{nodes} nodes")),
+    }
+}
+
+/// The placement of a stored run and that of this job, if they differ. A run that records none counts as
+/// made on one node, so that it is raced again wherever that may matter.
+pub(crate) fn moved<'a>(run: &'a Run, now: &'a BTreeMap<String, String>) -> Option<[&'a str; 2]> {
+    let [then, now] =
+        [&run.provenance.hardware, now].map(|known| known.get(PLACEMENT).map_or(ONE_NODE, String::as_str));
+    (then != now && !run.trials.is_empty()).then_some([then, now])
 }
 
 /// Says so on stderr if `run` was made on other hardware.

@@ -5,7 +5,7 @@ use std::path::Path;
 use khumbu_core::Schedule;
 use khumbu_runtime::{Error, Step};
 
-use crate::orders::Order;
+use crate::tuning::orders::Order;
 use crate::{file_error, warn_of_other_hardware};
 
 fn read(step: &Step, path: &Path) -> Result<Schedule, Error> {

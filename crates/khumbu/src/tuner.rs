@@ -6,31 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use khumbu_core::{Graph, Recording, Run, Schedule, Source, Space};
+use khumbu_core::{Graph, Recording, Run, Space};
 use khumbu_runtime::{Error, Program, Step};
 use khumbu_search::{Evaluator, Search, Solver};
 
-use crate::Online;
-use crate::drive::drive;
-use crate::live::Live;
 use crate::options::Options;
-use crate::watchdog::Watchdog;
-
-/// The budget of a program's tuning, if none is set.
-const DEFAULT_TIME: Duration = Duration::from_secs(8);
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// How far a tuning has come. It is reported after each trial.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The trials so far.
-    pub trials: usize,
-    /// The fastest one's seconds a step.
-    pub fastest: Option<f64>,
-    /// The share of the budget that is spent; 1 once the final race begins.
-    pub done: f64,
-}
+use crate::tuning::now;
+use crate::tuning::online::Online;
+use crate::tuning::setup::{Progress, Setup};
+use crate::tuning::watchdog::{DEFAULT_TIMEOUT, Watchdog};
 
 /// Searches for the fastest schedule of a [`Program`], of a [`Recording`], or of a graph with an
 /// [`Evaluator`] of one's own.
@@ -40,7 +24,7 @@ pub struct Progress {
 #[must_use = "nothing is tuned until `tune` is called"]
 pub struct Tuner<S> {
     subject: S,
-    options: Options,
+    setup: Setup,
 }
 
 /// A graph whose schedules something else runs. See [`Tuner::external`].
@@ -48,12 +32,17 @@ pub struct External<E>(Graph, E);
 
 impl<S> Tuner<S> {
     fn of(subject: S) -> Self {
-        Self { subject, options: Options { streams: 2, ..Options::default() } }
+        Self { subject, setup: Setup::default() }
     }
 
     fn set(mut self, change: impl FnOnce(&mut Options)) -> Self {
-        change(&mut self.options);
+        change(&mut self.setup.options);
         self
+    }
+
+    /// Replaces all options that are plain data, which is all but `solver`, `progress` and `stop_on`.
+    pub fn options(self, options: Options) -> Self {
+        self.set(|own| *own = options)
     }
 
     /// Sets the most streams that a schedule may use. The default is 2.
@@ -67,8 +56,9 @@ impl<S> Tuner<S> {
     }
 
     /// Uses a solver of one's own, except on a recording.
-    pub fn solver<T: Solver + 'static>(self, make: impl FnOnce(Space) -> T + Send + 'static) -> Self {
-        self.set(|options| options.solver = Some(Box::new(|space| Box::new(make(space)))))
+    pub fn solver<T: Solver + 'static>(mut self, make: impl FnOnce(Space) -> T + Send + 'static) -> Self {
+        self.setup.own_solver = Some(Box::new(|space| Box::new(make(space))));
+        self
     }
 
     /// Stops after this many distinct schedules, the baseline included.
@@ -81,7 +71,8 @@ impl<S> Tuner<S> {
         self.set(|options| options.time = Some(time))
     }
 
-    /// Sets the rounds of the final race; 0 for none. It takes 10 to be sure of a verdict.
+    /// Fixes the rounds of the final race; 0 for none. It takes 10 to be sure of a verdict. Otherwise the
+    /// race grows with the search, and goes on while it is undecided.
     pub fn race_rounds(self, rounds: usize) -> Self {
         self.set(|options| options.race_rounds = Some(rounds))
     }
@@ -103,7 +94,7 @@ impl<S> Tuner<S> {
 
     /// Records a fact about the input, such as its size. Resuming needs the same facts.
     pub fn about(self, key: &str, value: impl ToString) -> Self {
-        self.set(|options| drop(options.subject.insert(key.into(), value.to_string())))
+        self.set(|options| drop(options.about.insert(key.into(), value.to_string())))
     }
 
     /// Records a fact that may differ when the run is resumed, such as a path.
@@ -112,13 +103,15 @@ impl<S> Tuner<S> {
     }
 
     /// Calls `report` after each trial.
-    pub fn progress(self, report: impl FnMut(Progress) + Send + 'static) -> Self {
-        self.set(|options| options.progress = Some(Box::new(report)))
+    pub fn progress(mut self, report: impl FnMut(Progress) + Send + 'static) -> Self {
+        self.setup.progress = Some(Box::new(report));
+        self
     }
 
-    /// Ends the tuning, with the best so far and no race, soon after `flag` is set.
-    pub fn stop_on(self, flag: Arc<AtomicBool>) -> Self {
-        self.set(|options| options.stop = flag)
+    /// Ends the tuning, with the best so far and no race, soon after `flag` is set on any rank.
+    pub fn stop_on(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.setup.stop = flag;
+        self
     }
 
     /// For a program: sets how far a float output may be from the baseline's, relative to its own
@@ -135,10 +128,6 @@ impl<S> Tuner<S> {
     }
 }
 
-pub(crate) fn winner(run: &Run) -> &Schedule {
-    &run.trials[run.best().expect("a run that ends has a winner")].schedule
-}
-
 impl Tuner<Program> {
     /// Tunes a program by running it.
     pub fn new(program: Program) -> Self {
@@ -152,7 +141,7 @@ impl Tuner<Program> {
     /// or the run folder cannot be written. Other schedules that fail are only failed trials.
     pub fn tune(self) -> Result<Tuned, Error> {
         let mut step = self.subject.build()?;
-        let record = Tuner { subject: &mut step, options: self.options }.tune()?;
+        let record = Tuner { subject: &mut step, setup: self.setup }.tune()?;
         Ok(Tuned { step, record })
     }
 }
@@ -163,32 +152,18 @@ impl<'a> Tuner<&'a mut Step> {
         Self::of(step)
     }
 
-    /// Collective: tunes, loads the winner, and leaves the buffers as they were. Rank 0 gets the run.
+    /// Collective: tunes, loads the winner, and leaves the buffers as they were. Rank 0 gets the run,
+    /// unless the tuning was stopped before its first trial had ended.
     ///
     /// # Errors
     /// As for a [`Program`]. Then the schedule that was loaded stays.
     pub fn tune(self) -> Result<Option<Run>, Error> {
-        let step = self.subject;
-        let mut options = self.options.for_step(step)?;
-        let (before, leads) = (step.schedule().clone(), khumbu_runtime::ranks(step).rank() == 0);
-        options.time = options.time.or(options.trials.is_none().then_some(DEFAULT_TIME));
-        let plan = leads.then(|| options.space_of(step));
-        let mut live =
-            Live::new(step, options.tolerance, options.timeout.unwrap_or(DEFAULT_TIMEOUT), Arc::clone(&options.stop))?;
-        let record = match plan {
-            Some(plan) => {
-                let run = plan.and_then(|(space, baseline)| options.search(space, baseline, &mut live, None));
-                live.dismiss(run.as_ref().map(winner)).map(|()| run.ok())
-            }
-            None => live.follow().map(|()| None),
-        };
-        let reset = live.reset();
-        let record = record.inspect_err(|_| drop(step.load(&before)))?;
-        reset.map(|()| record)
+        now::step(self.setup, self.subject)
     }
 
     /// Collective: begins to tune inside the application's own time loop, which then calls
-    /// [`Online::step`]. It has settled on the winner after at most `steps`.
+    /// [`Online::step`]. It has settled on the winner after at most `steps`, and sooner if the profile shows
+    /// little to gain, or the search has cost a few percent of the time that those steps take.
     ///
     /// No step is repeated, so results cannot be compared. Choices and parameters therefore take only
     /// the baseline's values, those that passed together in the run folder's checked trials, and those that are
@@ -217,8 +192,7 @@ impl<'a> Tuner<&'a mut Step> {
     /// # Errors
     /// On every rank, if an option is wrong, or the run folder is of another program.
     pub fn online(self, steps: usize) -> Result<Online, Error> {
-        let options = self.options.for_step(self.subject)?;
-        Online::start(self.subject, options, steps)
+        Online::start(self.subject, self.setup, steps)
     }
 
     /// Collective: looks for mistakes in what the ops declare, and returns a sentence for each. It
@@ -228,7 +202,7 @@ impl<'a> Tuner<&'a mut Step> {
     /// # Errors
     /// If an op fails in the declared order.
     pub fn check(self) -> Result<Vec<String>, Error> {
-        let timeout = self.options.for_step(self.subject)?.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let timeout = self.setup.for_step(self.subject)?.options.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let what =
             "during the check\nAn op that waits for another rank must name its channel, or be declared collective.";
         Watchdog::start(self.subject, timeout).watch(&what.into(), || khumbu_runtime::check(self.subject))
@@ -246,14 +220,7 @@ impl Tuner<Recording> {
     /// # Errors
     /// If an option is wrong, or the run folder cannot be written.
     pub fn tune(self) -> Result<Run, Error> {
-        let (mut recording, options) = (self.subject, self.options.without_step());
-        let graph = khumbu_core::Process::graph(&recording).clone();
-        let baseline = options.baseline.as_ref().map(|_| options.baseline(&graph, None)).transpose()?;
-        if baseline.as_ref().is_some_and(|baseline| recording.measurement(&baseline.0).is_none()) {
-            return Err(Error::Input("the baseline is not one of the recorded schedules, so it has no time".into()));
-        }
-        let solver = options.search.build(recording.clone());
-        drive(options, &graph, (solver, false), baseline, Source::Replayed, &mut recording, None)
+        now::replay(self.setup, self.subject)
     }
 }
 
@@ -269,10 +236,7 @@ impl<E: Evaluator> Tuner<External<E>> {
     /// If an option is wrong, every trial fails, or the run folder cannot be written.
     pub fn tune(self) -> Result<Run, Error> {
         let External(graph, mut evaluator) = self.subject;
-        let mut options = self.options.without_step();
-        let (space, baseline) = (Space::new(&graph, options.streams)?, options.baseline(&graph, None)?);
-        options.subject.insert("streams".into(), options.streams.to_string());
-        options.search(space, baseline, &mut evaluator, None)
+        now::external(self.setup, &graph, &mut evaluator)
     }
 }
 

@@ -104,7 +104,7 @@ impl Evaluator for Function<'_> {
 #[pyfunction]
 pub fn tune_graph(py: Python<'_>, graph: &Graph, evaluate: Py<PyAny>, options: &Options) -> PyResult<Run> {
     let evaluator = Function(&graph.0, evaluate, &options.stop);
-    py.detach(|| options.adjust(options.settings.apply(Tuner::external(&graph.0, evaluator))).tune())
+    py.detach(|| options.adjust(Tuner::external(&graph.0, evaluator).options(options.settings.clone())).tune())
         .map(Run)
         .map_err(raise)
 }
@@ -115,5 +115,7 @@ pub fn replay(py: Python<'_>, graph: &Graph, recording: PathBuf, options: &Optio
         return Err(unreadable("a recording can be searched only by a built-in solver"));
     }
     let recording = khumbu::store::read_recording(&graph.0, &recording).map_err(unreadable)?;
-    py.detach(|| options.adjust(options.settings.apply(Tuner::replay(recording))).tune()).map(Run).map_err(raise)
+    py.detach(|| options.adjust(Tuner::replay(recording).options(options.settings.clone())).tune())
+        .map(Run)
+        .map_err(raise)
 }

@@ -17,6 +17,43 @@ pub enum Failure {
     /// The user asked to stop, so the sample was abandoned.
     #[error("interrupted")]
     Interrupted,
+    /// Nothing can be measured for now, through no schedule's fault. The run can be resumed later.
+    #[error("{0}")]
+    Outage(String),
+}
+
+/// What a [`Tuning`](crate::Tuning) asks to have done. Each is the [`Evaluator`] method of that name.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "the evaluator's methods say it all")]
+pub enum Request {
+    Admit(Schedule),
+    Sample(Schedule),
+    Profile(Schedule),
+}
+
+/// What came of a [`Request`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// The schedule is ready, and its results are not known to be wrong.
+    Admitted,
+    /// The seconds that a step took.
+    Seconds(f64),
+    /// A profile for each rank, or none.
+    Profiles(Vec<Profile>),
+}
+
+impl Request {
+    /// Has an evaluator do it.
+    ///
+    /// # Errors
+    /// As the evaluator's method.
+    pub fn put_to(&self, evaluator: &mut dyn Evaluator) -> Result<Answer, Failure> {
+        match self {
+            Self::Admit(schedule) => evaluator.admit(schedule).map(|()| Answer::Admitted),
+            Self::Sample(schedule) => evaluator.sample(schedule).map(Answer::Seconds),
+            Self::Profile(schedule) => evaluator.profile(schedule).map(Answer::Profiles),
+        }
+    }
 }
 
 /// How much sampling an evaluator can afford.
@@ -29,10 +66,13 @@ pub struct Effort {
     pub trial_time: Duration,
     /// The trials between two measurements of the reference; 0 for none.
     pub reference_every: usize,
-    /// The fewest and the most rounds of the final race; 0 for no race.
+    /// The fewest and the most rounds of the final race; 0 for no race. It gets more after a long
+    /// search, and while it is undecided.
     pub rounds: (usize, usize),
     /// The most schedules that race against the baseline.
     pub finalists: usize,
+    /// Only trials within this factor of the baseline's time enter the race.
+    pub slowest_finalist: f64,
     /// The time after which a race that has its fewest rounds ends.
     pub race_time: Duration,
 }
@@ -45,6 +85,7 @@ impl Effort {
         reference_every: 4,
         rounds: (12, 200),
         finalists: 5,
+        slowest_finalist: f64::INFINITY,
         race_time: Duration::from_millis(1500),
     };
 

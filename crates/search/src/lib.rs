@@ -23,13 +23,12 @@
 //! ```
 
 mod evaluator;
+mod measure;
 mod model;
-mod race;
-mod sampling;
 mod solvers;
 mod tuning;
 
-pub use evaluator::{Effort, Evaluator, Failure};
+pub use evaluator::{Answer, Effort, Evaluator, Failure, Request};
 pub use model::Model;
 pub use solvers::{
     Coverage, DepthFirst, Goal, Guided, Mcts, MinTime, Random, RandomValue, Search, Solver, SolverKind, Stats,

@@ -71,7 +71,9 @@ fn a_command_is_tuned_and_its_run_replays() {
 #[test]
 fn a_failing_command_fails_only_its_trial() {
     let desk = Desk::new();
-    let command = "echo >> count; case $(wc -l < count) in 2) echo oh no >&2; exit 3;; 3) echo done;; 4) sleep 100;; 5) echo nan;; *) echo 1;; esac";
+    let command = r#"grep -qsxFf "$KHUMBU_SCHEDULE" seen || cat "$KHUMBU_SCHEDULE" >> seen
+        case $(grep -nxFf "$KHUMBU_SCHEDULE" seen | cut -d: -f1) in
+        2) echo oh no >&2; exit 3;; 3) echo done;; 4) sleep 100;; 5) echo nan;; *) echo 1;; esac"#;
     assert_eq!(
         desk.json("tune stencil.toml --trials 7 --timeout 2s --race-rounds 0 --out run --command", &[command])["failed"],
         4

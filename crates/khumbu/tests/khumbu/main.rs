@@ -5,6 +5,7 @@ mod execution;
 mod irregular;
 mod online;
 mod original;
+mod resuming;
 mod soundness;
 mod survival;
 mod tuning;

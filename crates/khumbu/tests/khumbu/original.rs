@@ -92,6 +92,30 @@ fn a_time_loop_takes_each_step_once_whichever_wins() {
 }
 
 #[test]
+fn ops_that_differ_from_the_original_are_an_error() {
+    within(120, || {
+        let mut counter = counter(&Comm::alone(), 0, 2);
+        let error = Tuner::on(&mut counter.step).trials(5).tune().unwrap_err().to_string();
+        assert!(error.contains("do not do what the original step does") && error.contains("\"count\""), "{error}");
+        assert!(counter.step.schedule().original);
+    });
+}
+
+#[test]
+fn a_time_loop_gives_up_when_the_profile_shows_nothing_to_gain() {
+    within(120, || {
+        let mut counter = counter(&Comm::alone(), 0, 1);
+        let mut online = Tuner::on(&mut counter.step).online(10_000).unwrap();
+        (0..60).for_each(|_| online.step(&mut counter.step).unwrap());
+        let run = online.record().expect("it has settled");
+        assert_eq!(
+            (run.trials.len(), run.summary.as_ref().unwrap().stop),
+            (2, khumbu::graph::StopReason::LittleToGain)
+        );
+    });
+}
+
+#[test]
 fn an_original_on_only_some_ranks_is_refused() {
     let build = |comm: Comm| {
         let mut program = Program::new("uneven", &comm);

@@ -144,3 +144,42 @@ fn a_finalist_that_fails_in_the_race_never_wins() {
         assert_eq!((run.best().unwrap(), run.dropped), (2, [(1, "planted".into())].into()));
     }
 }
+
+fn rounds(run: &Run) -> usize {
+    run.summary.as_ref().unwrap().verdict.as_ref().unwrap().rounds[0].1.len()
+}
+
+#[test]
+fn an_undecided_race_goes_on_and_a_clear_one_does_not() {
+    let race =
+        |seed, noise| tune(seed, Effort::COSTLY, 6, noise, |trial, _| if trial == 0 { 1.3 } else { 1.0 }).unwrap();
+    let found = (0..100).filter(|&seed| race(seed, 0.3).best() != Some(0)).count();
+    assert!(found >= 95, "{found} of 100");
+    assert_eq!(rounds(&race(0, 0.01)), 12);
+}
+
+#[test]
+fn a_race_that_goes_on_holds_its_error_rate() {
+    let runs = Vec::from_iter((0..1000).map(|seed| tune(seed, Effort::COSTLY, 4, 0.3, |_, _| 1.0).unwrap()));
+    assert!(runs.iter().filter(|run| rounds(run) > 12).count() > 500);
+    let gains = runs.iter().filter(|run| run.best() != Some(0)).count();
+    assert!(gains <= 25, "{gains} of 1000");
+}
+
+#[test]
+fn the_race_grows_with_the_search() {
+    let seconds = |trial, _| if trial == 0 { 1.3 } else { 1.0 };
+    let [short, long] = [20, 1000].map(|trials| rounds(&tune(0, Effort::COSTLY, trials, 0.001, seconds).unwrap()));
+    assert!(short == 12 && long >= 30, "{short} and {long}");
+}
+
+#[test]
+fn no_schedule_is_blamed_when_the_baseline_fails_too() {
+    for working in [3, 20] {
+        let seconds = |_, samples| if samples > working { f64::NAN } else { 1.0 };
+        let failure = tune(0, Effort::COSTLY, 8, 0.01, seconds).unwrap_err();
+        assert!(matches!(failure, Failure::Outage(_)), "{failure}");
+    }
+    let at_first = |_, samples| if samples < 3 { f64::NAN } else { 1.0 };
+    assert!(matches!(tune(0, Effort::COSTLY, 8, 0.01, at_first), Err(Failure::Outage(_))));
+}

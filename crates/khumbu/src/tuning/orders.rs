@@ -41,6 +41,10 @@ impl Order {
         Self::Failed(matches!(error, Error::Input(_)), error.to_string())
     }
 
+    pub fn runs_steps(&self) -> bool {
+        matches!(self, Self::Check | Self::Time(_) | Self::Profile)
+    }
+
     /// Collective: the order that rank 0 has. One that says that the tuning failed is the error.
     pub fn share(own: Option<&Self>, ranks: &(dyn Coordinator + 'static)) -> Result<Self, Error> {
         match serde_json::from_str(&ranks.share(&own.map(encode).unwrap_or_default(), 0)?) {

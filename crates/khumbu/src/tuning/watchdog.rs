@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use khumbu_core::NamedSchedule;
 use khumbu_runtime::Step;
 
-use crate::crash::LastWords;
+use super::crash::LastWords;
 
+/// How long a step may take, if no time-out is set.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// Time for the other ranks' watchdogs to say where they are.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -25,7 +27,7 @@ pub(crate) struct Watchdog {
 /// What the watchdog says of work under a schedule.
 pub(crate) fn under(schedule: &NamedSchedule) -> Arc<str> {
     let advice = "Resume the run to go past it, or raise the time-out.";
-    format!("under the schedule {}\n{advice}", crate::orders::encode(schedule)).into()
+    format!("under the schedule {}\n{advice}", super::orders::encode(schedule)).into()
 }
 
 impl Watchdog {

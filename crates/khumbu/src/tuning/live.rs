@@ -4,17 +4,20 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use khumbu_core::{Profile, Schedule};
 use khumbu_runtime::{Bench, Coordinator, Error, Fault, Step};
 use khumbu_search::{Effort, Evaluator, Failure};
 
-use crate::orders::{Order, Reply};
-use crate::watchdog::{self, Watchdog};
+use super::orders::{Order, Reply};
+use super::watchdog::{self, Watchdog};
 
 /// Short steps are run in batches of about this many seconds, so that the clock and the barrier vanish.
 const BATCH: f64 = 5e-4;
+/// On a slow network the ranks leave a barrier at different times, which would count against schedules with
+/// little slack. So a batch also lasts this many times as long as all the collectives around it.
+const BATCH_TO_MEETING: f64 = 10.0;
 /// A step longer than this many seconds warms itself up.
 const LONG_STEP: f64 = 0.02;
 const PROFILED_STEPS: usize = 5;
@@ -28,8 +31,13 @@ pub(crate) struct Live<'a> {
     /// Each schedule's rough seconds a step, by fingerprint.
     paces: HashMap<u64, f64>,
     current: Option<u64>,
-    has_baseline: bool,
+    /// The least time that the collectives around a batch have taken.
+    meeting: Option<f64>,
+    /// The first schedule that was checked, whose results the others must match.
+    baseline: Option<Schedule>,
     stop: Arc<AtomicBool>,
+    /// Whether any rank has been asked to stop.
+    is_stopped: bool,
 }
 
 impl<'a> Live<'a> {
@@ -48,17 +56,19 @@ impl<'a> Live<'a> {
             loaded: "before the first schedule".into(),
             paces: HashMap::new(),
             current: None,
-            has_baseline: false,
+            meeting: None,
+            baseline: None,
             stop,
+            is_stopped: false,
         })
     }
 
     fn obey(&mut self, order: &Order) -> Result<Result<Reply, Fault>, Error> {
-        let Self { bench, watchdog, loaded, .. } = self;
+        let Self { bench, watchdog, loaded, ranks, stop, is_stopped, .. } = self;
         if let Order::Load(named) = order {
             *loaded = watchdog::under(named);
         }
-        watchdog.watch(loaded, || match order {
+        let reply = watchdog.watch(loaded, || match order {
             Order::Load(named) => {
                 let schedule = bench.step().graph().resolve(named)?;
                 bench.step().load(&schedule).map(|()| Ok(Reply::default()))
@@ -67,7 +77,12 @@ impl<'a> Live<'a> {
             Order::Time(steps) => bench.time(*steps).map(Reply::timed),
             Order::Profile => bench.profile().map(Reply::profiled),
             Order::Done | Order::Failed(..) => Ok(Ok(Reply::default())),
-        })
+        })?;
+        // A batch system may signal any one of the ranks.
+        if order.runs_steps() {
+            *is_stopped = watchdog.watch(loaded, || ranks.max(u8::from(stop.load(Relaxed)).into()))? > 0.0;
+        }
+        Ok(reply)
     }
 
     /// What every rank but 0 does.
@@ -86,7 +101,7 @@ impl<'a> Live<'a> {
     }
 
     fn command(&mut self, order: &Order) -> Result<Reply, Failure> {
-        if matches!(order, Order::Check | Order::Time(_) | Order::Profile) && self.stop.load(Relaxed) {
+        if order.runs_steps() && (self.is_stopped || self.stop.load(Relaxed)) {
             return Err(Failure::Interrupted);
         }
         let sent = self.watchdog.watch(&self.loaded, || Order::share(Some(order), &*self.ranks));
@@ -114,22 +129,37 @@ impl<'a> Live<'a> {
         Ok(changed)
     }
 
+    /// Times a batch of steps, and returns the seconds for each.
+    fn time(&mut self, steps: usize) -> Result<f64, Failure> {
+        let start = Instant::now();
+        let seconds = self.command(&Order::Time(steps))?.seconds;
+        let meeting = (start.elapsed().as_secs_f64() - steps as f64 * seconds).max(0.0);
+        self.meeting = Some(self.meeting.map_or(meeting, |least| least.min(meeting)));
+        Ok(seconds)
+    }
+
+    /// The steps in a batch, at `pace` seconds each.
+    fn batch(&self, pace: f64) -> usize {
+        let seconds = BATCH.max(BATCH_TO_MEETING * self.meeting.unwrap_or(0.0));
+        (seconds.min(LONG_STEP) / pace).ceil() as usize
+    }
+
     /// Loads and warms up a schedule, and returns the steps in a batch of it.
     fn ready(&mut self, schedule: &Schedule) -> Result<usize, Failure> {
         let steps = |seconds: f64, pace: f64| (seconds / pace).ceil() as usize;
         let (changed, print) = (self.load(schedule)?, schedule.fingerprint());
         if let Some(&pace) = self.paces.get(&print) {
             if changed && pace < LONG_STEP {
-                self.command(&Order::Time(steps(BATCH / 2.0, pace).max(2)))?;
+                self.time(steps(BATCH / 2.0, pace).max(2))?;
             }
-            return Ok(steps(BATCH, pace));
+            return Ok(self.batch(pace));
         }
-        let mut pace = self.command(&Order::Time(1))?.seconds;
+        let mut pace = self.time(1)?;
         for _ in 0..if pace < LONG_STEP { 2 } else { 0 } {
-            pace = self.command(&Order::Time(steps(BATCH / 2.0, pace)))?.seconds;
+            pace = self.time(steps(BATCH / 2.0, pace))?;
         }
         self.paces.insert(print, pace);
-        Ok(steps(BATCH, pace))
+        Ok(self.batch(pace))
     }
 }
 
@@ -140,17 +170,23 @@ impl Evaluator for Live<'_> {
 
     fn admit(&mut self, schedule: &Schedule) -> Result<(), Failure> {
         self.load(schedule)?;
-        match (self.command(&Order::Check), std::mem::replace(&mut self.has_baseline, true)) {
-            (Err(Failure::Trial(cause)), false) => {
+        let baseline = self.baseline.get_or_insert_with(|| schedule.clone()).clone();
+        let is_as_declared = (&schedule.choices, &schedule.actions) == (&baseline.choices, &baseline.actions);
+        match self.command(&Order::Check) {
+            Err(Failure::Trial(cause)) if *schedule == baseline => {
                 Err(Failure::Fatal(format!("the baseline failed, so no result can be checked: {cause}")))
             }
-            (checked, _) => checked.map(drop),
+            Err(Failure::Trial(cause)) if is_as_declared && baseline.original => Err(Failure::Fatal(format!(
+                "the declared ops do not do what the original step does: {cause}\n\
+                 If that buffer is only scratch, mark the step's real results as outputs."
+            ))),
+            checked => checked.map(drop),
         }
     }
 
     fn sample(&mut self, schedule: &Schedule) -> Result<f64, Failure> {
         let steps = self.ready(schedule)?;
-        Ok(self.command(&Order::Time(steps))?.seconds)
+        self.time(steps)
     }
 
     /// The step of median length among a few.

@@ -2,7 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use khumbu_core::{Run, Schedule, Space};
+use khumbu_core::{Graph, Run, Schedule, Space};
+use khumbu_search::{Answer, Failure};
+
+/// The most that schedules may differ in. A profile shows what another order could gain, but not what the others could.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Freedom {
+    Order,
+    /// Loops may be split and fused.
+    Cuts,
+    /// The user's own choices and parameters may vary.
+    Values,
+}
 
 /// The combinations that are known to be right. Values that each passed may still be wrong together.
 pub(crate) struct Verified {
@@ -10,15 +21,21 @@ pub(crate) struct Verified {
     equivalent: Vec<bool>,
     /// The fastest first, with 0 for the choices that are equivalent or not made.
     passed: Vec<Vec<usize>>,
+    /// The freedom that the equivalent choices give.
+    declared: Freedom,
 }
 
 impl Verified {
-    pub fn new(equivalent: Vec<bool>, baseline: &Schedule, stored: Option<&Run>) -> Self {
+    pub fn new(graph: &Graph, equivalent: Vec<bool>, baseline: &Schedule, stored: Option<&Run>) -> Self {
         let checked = |run: &Run, trial: usize| run.trials[trial].outcome.as_ref().is_ok_and(|time| !time.unchecked);
         let mut passed =
             Vec::from_iter(stored.iter().flat_map(|run| run.timed().filter(|timed| checked(run, timed.0))));
         passed.sort_by(|a, b| a.2.total_cmp(&b.2));
-        let (mut verified, mut seen) = (Self { equivalent, passed: Vec::new() }, BTreeSet::new());
+        let free =
+            (0..equivalent.len()).filter(|&choice| equivalent[choice] && graph.choices()[choice].values.len() > 1);
+        let freedom = |choice| if graph.is_cut(choice) { Freedom::Cuts } else { Freedom::Values };
+        let declared = free.map(freedom).max().unwrap_or(Freedom::Order);
+        let (mut verified, mut seen) = (Self { equivalent, passed: Vec::new(), declared }, BTreeSet::new());
         let keys = passed.iter().map(|timed| timed.1).chain([baseline]).map(|schedule| verified.key(schedule));
         verified.passed = keys.filter(|key| seen.insert(key.clone())).collect();
         verified
@@ -31,6 +48,18 @@ impl Verified {
 
     pub fn allows(&self, schedule: &Schedule) -> bool {
         self.passed.contains(&self.key(schedule))
+    }
+
+    /// The answer to a request to admit a schedule.
+    pub fn admit(&self, schedule: &Schedule) -> Result<Answer, Failure> {
+        match self.allows(schedule) {
+            true => Ok(Answer::Admitted),
+            false => Err(Failure::Trial("its choices were neither verified nor declared equivalent".into())),
+        }
+    }
+
+    pub fn freedom(&self) -> Freedom {
+        if self.passed.len() > 1 { Freedom::Values } else { self.declared }
     }
 
     /// A part of `space` around the fastest combination, in which all are allowed.

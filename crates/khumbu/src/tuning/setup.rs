@@ -1,0 +1,137 @@
+//! What a tuning starts from: its options, its solver and its baseline.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use khumbu_core::{Graph, Process, Run, Schedule, Source, Space};
+use khumbu_runtime::{Error, Step};
+use khumbu_search::Solver;
+
+use crate::options::Options;
+use crate::{file_error, provenance};
+
+/// The budget of anything but a program, if none is set.
+const DEFAULT_TRIALS: usize = 100;
+
+/// How far a tuning has come. It is reported after each trial.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The trials so far.
+    pub trials: usize,
+    /// The fastest one's seconds a step.
+    pub fastest: Option<f64>,
+    /// The share of the budget that is spent; 1 once the final race begins.
+    pub done: f64,
+    /// Whether this is the last report. If the search was interrupted, `done` is then still below 1.
+    pub is_last: bool,
+}
+
+type MakeSolver = Box<dyn FnOnce(Space) -> Box<dyn Solver> + Send>;
+
+/// All that the user has given a tuner.
+#[derive(Default)]
+pub(crate) struct Setup {
+    pub options: Options,
+    pub own_solver: Option<MakeSolver>,
+    pub progress: Option<Box<dyn FnMut(Progress) + Send>>,
+    pub stop: Arc<AtomicBool>,
+    /// What the tuning runs on.
+    pub hardware: BTreeMap<String, String>,
+}
+
+/// The schedule to beat.
+pub(crate) struct Baseline {
+    pub schedule: Schedule,
+    /// Where it is from, in words.
+    pub origin: String,
+}
+
+/// What is searched, and by what.
+pub(crate) struct Problem {
+    /// The run, with no trials yet.
+    pub run: Run,
+    pub solver: Box<dyn Solver>,
+    pub baseline: Option<Schedule>,
+}
+
+impl Setup {
+    /// Collective: takes rank 0's options, and notes what the step runs on.
+    pub fn for_step(mut self, step: &Step) -> Result<Self, Error> {
+        let ranks = khumbu_runtime::ranks(step);
+        let first = ranks.share(&super::orders::encode(&self.options), 0)?;
+        let first: Options = serde_json::from_str(&first).map_err(|cause| Error::Input(cause.to_string()))?;
+        if ranks.rank() != 0 {
+            self.options = first;
+        }
+        let about = &mut self.options.about;
+        about.insert("ranks".into(), ranks.size().to_string());
+        about.insert("streams".into(), self.options.streams.to_string());
+        about.extend(step.gpu().map(|_| ("device".into(), "cuda".into())));
+        self.hardware = provenance::hardware(step.gpu());
+        self.hardware.insert(provenance::PLACEMENT.into(), provenance::placement(&*ranks)?);
+        Ok(self)
+    }
+
+    /// Readies it for tuning what is not a program.
+    pub fn without_step(mut self) -> Self {
+        if self.options.time.is_none() {
+            self.options.trials.get_or_insert(DEFAULT_TRIALS);
+        }
+        self.hardware = provenance::hardware(None);
+        self
+    }
+
+    /// The baseline from the options' file, or else the program's `own`, or else the declared order.
+    pub fn baseline(&self, graph: &Graph, own: Option<Schedule>) -> Result<Baseline, Error> {
+        Ok(match (&self.options.baseline, own) {
+            (Some(path), _) => {
+                let mut schedule = khumbu_store::read_schedule(graph, path).map_err(file_error)?.canonical();
+                schedule.original = false;
+                Baseline { schedule, origin: format!("the schedule in {}", path.display()) }
+            }
+            (None, Some(schedule)) => Baseline { schedule, origin: "the program's own schedule".into() },
+            (None, None) => {
+                Baseline { schedule: graph.default_schedule(), origin: "declaration order on one stream".into() }
+            }
+        })
+    }
+
+    /// A step's space, and its baseline.
+    pub fn space_of(&self, step: &Step) -> Result<(Space, Baseline), Error> {
+        let streams = self.options.streams;
+        let space = Space::new(step.graph(), streams)?.with_priorities(step.gpu().is_some());
+        let mut baseline = self.baseline(step.graph(), khumbu_runtime::baseline(step, streams)?)?;
+        if step.has_original() {
+            baseline.schedule.original = true;
+            baseline.origin = "the program's original step".into();
+        }
+        Ok((space, baseline))
+    }
+
+    /// The problem of searching `space` by measuring.
+    pub fn problem(&mut self, space: Space, baseline: Baseline) -> Problem {
+        let mut run = self.describe(space.graph(), Source::Measured, Some(&baseline));
+        let solver = match self.own_solver.take() {
+            Some(make) => {
+                let recorded = &mut run.provenance.options;
+                recorded.retain(|key, _| !["strategy", "rollouts"].contains(&key.as_str()));
+                recorded.insert("solver".into(), "the program's own".into());
+                make(space)
+            }
+            None => self.options.search.build(space),
+        };
+        Problem { run, solver, baseline: Some(baseline.schedule) }
+    }
+
+    /// A run with no trials, which says how it is made.
+    pub fn describe(&self, graph: &Graph, source: Source, baseline: Option<&Baseline>) -> Run {
+        let mut provenance = provenance::here();
+        self.options.record_in(&mut provenance);
+        provenance.options.extend(baseline.map(|baseline| ("baseline".into(), baseline.origin.clone())));
+        provenance.hardware.clone_from(&self.hardware);
+        provenance.source = source;
+        Run::new(graph.clone(), provenance)
+    }
+}

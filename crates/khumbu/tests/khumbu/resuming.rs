@@ -1,0 +1,134 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use khumbu::graph::{Graph, Kind, OpSpec, Parameter, Run, Schedule, Spec, StopReason};
+use khumbu::search::{Effort, Evaluator, Failure};
+use khumbu::{Comm, Error, Options, Program, Tuner};
+use khumbu_testkit::within;
+
+/// A simulated machine on which each value of one parameter takes a fixed time, until its samples run out.
+struct Fixed {
+    seconds: [f64; 4],
+    samples: usize,
+}
+
+impl Evaluator for Fixed {
+    fn effort(&self) -> Effort {
+        Effort::COSTLY
+    }
+
+    fn sample(&mut self, schedule: &Schedule) -> Result<f64, Failure> {
+        self.samples = self.samples.checked_sub(1).ok_or_else(|| Failure::Trial("the disk is gone".into()))?;
+        // A wobble of 1% that does not favour any schedule.
+        Ok(self.seconds[schedule.choices[0].unwrap()] * (1.0 + 0.01 * ((self.samples % 1000) as f64 * 2.4).sin()))
+    }
+}
+
+fn tune(folder: &Path, machine: Fixed, more: &[(&str, &str)]) -> Result<Run, Error> {
+    let mut spec = Spec::new("one");
+    spec.parameters.push(Parameter::new("size", (0..4).map(Into::into).collect()));
+    spec.ops.push_mut(OpSpec::new("work", Kind::Host)).parameters.push("size".into());
+    let mut options = Options::default();
+    [("solver", "dfs")].iter().chain(more).for_each(|(key, value)| options.set(key, value).unwrap());
+    Tuner::external(&Graph::new(spec).unwrap(), machine).options(options).resume(folder).tune()
+}
+
+fn healthy(seconds: [f64; 4]) -> Fixed {
+    Fixed { seconds, samples: 1 << 20 }
+}
+
+fn rounds(run: &Run) -> usize {
+    run.summary.as_ref().unwrap().verdict.as_ref().unwrap().rounds[0].1.len()
+}
+
+#[test]
+fn an_outage_blames_nothing_and_loses_no_winner() {
+    for samples in 0..30 {
+        let (folder, seconds) = (tempfile::tempdir().unwrap(), [4.0, 2.0, 2.0, 2.0]);
+        let first = tune(folder.path(), healthy(seconds), &[("trials", "2")]).unwrap();
+        let error = tune(folder.path(), Fixed { seconds, samples }, &[]).unwrap_err().to_string();
+        assert!(error.contains("the disk is gone") && error.contains("none is blamed"), "{error}");
+        assert_eq!(khumbu::store::load_run(folder.path()).unwrap().best(), first.best());
+
+        let last = tune(folder.path(), healthy(seconds), &[]).unwrap();
+        assert_eq!((last.timed().count(), last.best()), (4, first.best()), "after {samples} samples");
+    }
+}
+
+#[test]
+fn an_outage_from_the_start_leaves_nothing_to_get_in_the_way() {
+    let (folder, seconds) = (tempfile::tempdir().unwrap(), [4.0, 2.0, 2.0, 2.0]);
+    assert!(tune(folder.path(), Fixed { seconds, samples: 0 }, &[]).is_err());
+    assert_eq!(tune(folder.path(), healthy(seconds), &[]).unwrap().timed().count(), 4);
+}
+
+#[test]
+fn a_faster_trial_replaces_the_stored_winner() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = tune(folder.path(), healthy([4.0, 2.0, 2.0, 2.0]), &[("trials", "2")]).unwrap();
+    let mut seconds = [4.0, 1.0, 1.0, 1.0];
+    seconds[first.trials[1].schedule.choices[0].unwrap()] = 2.0;
+    assert!(tune(folder.path(), healthy(seconds), &[]).unwrap().best() > Some(1));
+}
+
+#[test]
+fn asking_for_more_rounds_gives_them() {
+    let (folder, seconds) = (tempfile::tempdir().unwrap(), [4.0, 2.0, 3.0, 5.0]);
+    assert_eq!(rounds(&tune(folder.path(), healthy(seconds), &[]).unwrap()), 12);
+    assert_eq!(rounds(&tune(folder.path(), healthy(seconds), &[("race_rounds", "80")]).unwrap()), 80);
+    assert_eq!(rounds(&tune(folder.path(), Fixed { seconds, samples: 0 }, &[("race_rounds", "80")]).unwrap()), 80);
+}
+
+#[test]
+fn the_finalists_race_again_on_another_placement() {
+    let folder = tempfile::tempdir().unwrap();
+    tune(folder.path(), healthy([4.0, 2.0, 3.0, 5.0]), &[]).unwrap();
+    let header = folder.path().join("run.json");
+    let elsewhere = "\"hardware\": {\"placement\": \"7 nodes\",";
+    std::fs::write(&header, std::fs::read_to_string(&header).unwrap().replace("\"hardware\": {", elsewhere)).unwrap();
+
+    let again = tune(folder.path(), healthy([4.0, 3.0, 1.0, 5.0]), &[]).unwrap();
+    assert_eq!(again.trials[again.best().unwrap()].schedule.choices, [Some(2)]);
+    assert_eq!(tune(folder.path(), Fixed { seconds: [1.0; 4], samples: 0 }, &[]).unwrap().best(), again.best());
+}
+
+#[test]
+fn any_rank_can_stop_a_tuning() {
+    for in_a_time_loop in [false, true] {
+        let job = move |comm: Comm| {
+            let (mut program, stop) = (Program::new("stopped", &comm), Arc::new(AtomicBool::new(false)));
+            let (flag, rank, mut runs) = (Arc::clone(&stop), comm.rank(), 0);
+            program.host("signal").run(move |_| {
+                runs += 1;
+                flag.store(rank == 1 && runs > 10, Relaxed);
+                std::thread::sleep(Duration::from_millis(25));
+            });
+            for op in 0..12 {
+                program.device(&op.to_string()).run(|_| ());
+            }
+            let mut step = program.build()?;
+            let tuner = Tuner::on(&mut step).time(Duration::from_secs(3600)).race_rounds(10_000).stop_on(stop);
+            if !in_a_time_loop {
+                return tuner.tune();
+            }
+            let mut online = tuner.online(100_000)?;
+            (0..14).try_for_each(|_| online.step(&mut step))?;
+            Ok(online.record().cloned())
+        };
+        let run = within(120, move || khumbu::launch(2, job)).unwrap().remove(0).unwrap();
+        assert_eq!(run.summary.unwrap().stop, StopReason::Interrupted);
+    }
+}
+
+#[test]
+fn options_survive_being_serialised() {
+    let mut options = Options::default();
+    for (key, value) in [("solver", "mcts"), ("time", "1.5"), ("tolerance", "inf"), ("resume", "a"), ("about.x.y", "z")]
+    {
+        options.set(key, value).unwrap();
+    }
+    let again: Options = serde_json::from_str(&serde_json::to_string(&options).unwrap()).unwrap();
+    assert_eq!(format!("{again:?}"), format!("{options:?}"));
+}

@@ -1,0 +1,61 @@
+//! How fast any order of a step's ops could be, judged from the profile of one.
+
+use khumbu_core::{Graph, Interval, Kind, Profile, Schedule};
+
+/// A time that no order can beat with the choices of `schedule`, if its ops take as long as in
+/// `profiles`, of which there is one for each rank. Messages count as free, since an order may hide them.
+pub(crate) fn lower_bound(graph: &Graph, schedule: &Schedule, profiles: &[Profile]) -> Option<f64> {
+    let mut ranks: Vec<Vec<f64>> = profiles.iter().map(|profile| durations(graph, schedule, profile)).collect();
+    // A host op may have spent its time waiting for another rank, so only the quickest rank shows its work.
+    for op in (0..graph.ops().len()).filter(|&op| graph.ops()[op].kind == Kind::Host) {
+        let least = ranks.iter().map(|seconds| seconds[op]).fold(f64::INFINITY, f64::min);
+        ranks.iter_mut().for_each(|seconds| seconds[op] = least);
+    }
+    ranks.iter().zip(profiles).map(|(seconds, profile)| of_rank(graph, schedule, profile, seconds)).reduce(f64::max)
+}
+
+/// The seconds of each op's own work, by its index.
+fn durations(graph: &Graph, schedule: &Schedule, profile: &Profile) -> Vec<f64> {
+    let mut seconds = vec![0.0; graph.ops().len()];
+    for ((action, on_host), on_device) in schedule.actions.iter().zip(&profile.host).zip(&profile.device) {
+        let Some(op) = action.op() else { continue };
+        seconds[op] = match graph.ops()[op].kind {
+            Kind::Wait => 0.0,
+            Kind::Device => on_device.map_or(0.0, |ran| ran.end - ran.start),
+            _ => (on_host.end - on_host.start - lent_to_streams(profile, on_host)).max(0.0),
+        };
+    }
+    seconds
+}
+
+/// The part of `busy` that the host may have spent on running queued device ops.
+fn lent_to_streams(profile: &Profile, busy: &Interval) -> f64 {
+    if profile.cores.is_none() {
+        return 0.0;
+    }
+    let inside = profile.device.iter().flatten().filter(|ran| busy.start <= ran.start && ran.end <= busy.end);
+    inside.map(|ran| ran.end - ran.start).sum()
+}
+
+/// The greatest of the critical path, the host's own work, and the work for each core.
+fn of_rank(graph: &Graph, schedule: &Schedule, profile: &Profile, seconds: &[f64]) -> f64 {
+    let dag = graph.dag(&schedule.choices);
+    let mut ends = vec![0.0; seconds.len()];
+    for &op in dag.ops() {
+        ends[op] = seconds[op] + dag.predecessors(op).iter().map(|&earlier| ends[earlier]).fold(0.0, f64::max);
+    }
+    let critical_path = ends.into_iter().fold(0.0, f64::max);
+
+    let (mut on_host, mut on_cores) = (0.0, 0.0);
+    for (index, action) in schedule.actions.iter().enumerate() {
+        let Some(op) = action.op() else { continue };
+        if action.stream().is_none() {
+            on_host += seconds[op];
+        }
+        if !profile.sleeping.contains(&index) {
+            on_cores += seconds[op];
+        }
+    }
+    let for_each_core = profile.cores.map_or(0.0, |cores| on_cores / cores as f64);
+    critical_path.max(on_host).max(for_each_core)
+}
