@@ -35,7 +35,7 @@ const LEAST_ALLOWANCE: f64 = 4.0;
 /// It may also spend this share of what its faster trials have saved. The job keeps the rest.
 const REINVESTED: f64 = 0.25;
 /// A user who has declared values equivalent wants them tried, so that search has this many trials at any cost.
-const TRIALS_FOR_VALUES: usize = 12;
+const TRIALS_FOR_VALUES: usize = 30;
 /// The search ends when the fastest trial is within this factor of what the profile says is possible.
 const NEAR_THE_BOUND: f64 = 1.05;
 

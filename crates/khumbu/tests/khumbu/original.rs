@@ -106,7 +106,7 @@ fn a_time_loop_gives_up_when_the_profile_shows_nothing_to_gain() {
     within(120, || {
         let mut counter = counter(&Comm::alone(), 0, 1);
         let mut online = Tuner::on(&mut counter.step).online(10_000).unwrap();
-        (0..60).for_each(|_| online.step(&mut counter.step).unwrap());
+        (0..200).for_each(|_| online.step(&mut counter.step).unwrap());
         let run = online.record().expect("it has settled");
         assert_eq!(
             (run.trials.len(), run.summary.as_ref().unwrap().stop),
