@@ -5,9 +5,10 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
-use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute, CUresult, CUstream};
+use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute, CUstream};
 use khumbu_comm::Comm;
 
+use super::driver::{Driver, SUCCESS};
 use crate::{Coordinator, Error};
 
 thread_local! {
@@ -19,8 +20,8 @@ thread_local! {
 #[derive(Clone)]
 pub struct Gpu(pub(super) Rc<Shared>);
 
-#[derive(Default)]
 pub(super) struct Shared {
+    pub driver: &'static Driver,
     /// The device whose primary context is retained.
     retained: Option<CUdevice>,
     name: String,
@@ -35,21 +36,34 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    fn new(driver: &'static Driver) -> Self {
+        Self {
+            driver,
+            retained: None,
+            name: String::new(),
+            architecture: 0,
+            priorities: [0; 2],
+            service: null_mut(),
+            adopted: RefCell::default(),
+            failed: Cell::new(false),
+        }
+    }
+
     #[inline]
-    pub fn check(&self, function: &str, code: CUresult) -> Result<(), Error> {
-        if code == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(self.explain(function, code)) }
+    pub fn check(&self, function: &str, code: c_int) -> Result<(), Error> {
+        if code == SUCCESS { Ok(()) } else { Err(self.explain(function, code)) }
     }
 
     #[cold]
-    fn explain(&self, function: &str, code: CUresult) -> Error {
+    fn explain(&self, function: &str, code: c_int) -> Error {
         self.failed.set(true);
         let mut text = null();
         // SAFETY: the driver writes null, or a pointer to a string that it keeps.
         let text = unsafe {
-            sys::cuGetErrorString(code, &mut text);
+            (self.driver.cuGetErrorString)(code, &mut text);
             if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
         };
-        Error::Failed(format!("{function} failed: {} (CUDA error {})", text.to_string_lossy(), code as u32))
+        Error::Failed(format!("{function} failed: {} (CUDA error {code})", text.to_string_lossy()))
     }
 
     /// Runs a release, which has nobody to return to. After one error the rest only repeat it.
@@ -145,12 +159,7 @@ impl Gpu {
     pub(crate) fn among(ranks: &(dyn Coordinator + 'static)) -> Result<Self, Error> {
         let (local_rank, _) = ranks.on_node()?;
         let open = || {
-            // SAFETY: loading the driver runs only its own initialisers.
-            if !unsafe { sys::is_culib_present() } {
-                let advice = "install it, load your cluster's CUDA module, or use the host device";
-                return Err(Error::Input(format!("the CUDA driver (libcuda.so.1) was not found; {advice}")));
-            }
-            let mut shared = Shared::default();
+            let mut shared = Shared::new(Driver::get()?);
             shared.open(local_rank).map(|()| Self(Rc::new(shared)))
         };
         ranks.agree(open())

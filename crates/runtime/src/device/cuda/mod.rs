@@ -5,13 +5,14 @@
 /// Calls the driver for a [`Gpu`], and turns its code into a `Result`.
 macro_rules! call {
     ($gpu:expr, $function:ident($($argument:expr),* $(,)?)) => {
-        $gpu.check(stringify!($function), ::cudarc::driver::sys::$function($($argument),*))
+        $gpu.check(stringify!($function), ($gpu.driver.$function)($($argument),*))
     };
 }
 
 mod compile;
 mod context;
 mod device;
+mod driver;
 mod gpu;
 mod resources;
 

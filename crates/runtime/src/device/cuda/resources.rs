@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult, CUstream};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
 
 use super::Gpu;
 use crate::{Element, Error};
@@ -101,13 +101,9 @@ impl Event {
     }
 
     pub fn seconds_since(&self, earlier: &Self) -> Result<f64, Error> {
-        // CUDA 13's headers name a second version of this, which drivers before 12.8 lack.
-        type Elapsed = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
-        // SAFETY: the driver is loaded, and this is the function's type.
-        let elapsed = unsafe { sys::culib().get::<Elapsed>(b"cuEventElapsedTime") };
-        let (elapsed, mut milliseconds) = (elapsed.map_err(|cause| Error::Failed(cause.to_string()))?, 0.0);
+        let mut milliseconds = 0.0;
         // SAFETY: both events are ours.
-        self.0.0.check("cuEventElapsedTime", unsafe { elapsed(&mut milliseconds, earlier.1, self.1) })?;
+        unsafe { call!(self.0.0, cuEventElapsedTime(&mut milliseconds, earlier.1, self.1)) }?;
         Ok(f64::from(milliseconds) * 1e-3)
     }
 }
