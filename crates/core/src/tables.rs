@@ -11,7 +11,7 @@ pub(crate) type Guard = Option<(usize, usize)>;
 
 /// An op that can be issued: its kind is host, device, post or wait.
 ///
-/// Ops are identified by their index in [`Graph::ops`], which is declaration order. The
+/// Ops are identified by their index in [`Graph::ops`](crate::Graph::ops), which is declaration order. The
 /// [pieces](Graph::piece) of loops come after all that was declared.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -23,7 +23,7 @@ pub struct Op {
     pub path: String,
     /// What it is.
     pub kind: Kind,
-    /// An index into [`Graph::channels`]. A wait has its first post's, and a collective post may have one of its own.
+    /// An index into [`Graph::channels`](crate::Graph::channels). A wait has its first post's, and a collective post may have one of its own.
     pub channel: Option<usize>,
     /// For a post, the wait that completes it.
     pub wait: Option<usize>,
@@ -35,7 +35,7 @@ pub struct Op {
     pub buffered: bool,
     /// For a host op, whether it may end the step early.
     pub may_end: bool,
-    /// The parameters that it reads, as indices into [`Graph::choices`].
+    /// The parameters that it reads, as indices into [`Graph::choices`](crate::Graph::choices).
     pub parameters: Vec<usize>,
     /// The innermost alternative that it belongs to, as a choice and one of its values.
     pub alternative: Option<(usize, usize)>,

@@ -102,7 +102,7 @@ impl Setup {
     pub fn space_of(&self, step: &Step) -> Result<(Space, Baseline), Error> {
         let streams = self.options.streams;
         let space = Space::new(step.graph(), streams)?.with_priorities(step.gpu().is_some());
-        let mut baseline = self.baseline(step.graph(), khumbu_runtime::baseline(step, streams)?)?;
+        let mut baseline = self.baseline(step.graph(), step.baseline(streams)?)?;
         if step.has_original() {
             baseline.schedule.original = true;
             baseline.origin = "the program's original step".into();
