@@ -50,6 +50,9 @@ pub(crate) fn result(run: &Run, folder: &Path, workload: Option<Value>) -> Outpu
         "trials": run.trials.len(), "failed": failed, "best": run.graph.name(best), "best_seconds": summary.best_seconds,
         "source": run.provenance.source, "stop": summary.stop, "spent": summary.spent, "out": folder.to_string_lossy(),
     });
+    if !summary.warnings.is_empty() {
+        json["warnings"] = json!(summary.warnings);
+    }
     let mut text = String::new();
     if let Some(seconds) = run.baseline().and(run.baseline_seconds()) {
         let verdict = summary.verdict.as_ref();

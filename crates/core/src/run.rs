@@ -39,6 +39,9 @@ pub struct Provenance {
     pub command_line: Vec<String>,
     /// The machine.
     pub hardware: BTreeMap<String, String>,
+    /// For a program: each buffer's type and shape, for which choices and parameters were verified.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub buffers: BTreeMap<String, String>,
 }
 
 /// Why a search ended.
@@ -126,6 +129,9 @@ pub struct Summary {
     /// After tuning inside an application: the step from which the tuning has paid for itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub break_even: Option<u64>,
+    /// Why the winner's result should not be taken on trust, if there is a reason.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Where the tuning's time went, in seconds.
     #[serde(default)]
     pub spent: BTreeMap<String, f64>,
@@ -141,6 +147,7 @@ impl Summary {
             verdict: None,
             unfinished_race: Vec::new(),
             break_even: None,
+            warnings: Vec::new(),
             profiles: BTreeMap::new(),
             spent: BTreeMap::new(),
         }

@@ -8,9 +8,14 @@ use crate::Rules;
 
 /// A few sentences that say what the run found, and how sure that is.
 pub fn verdict(run: &Run) -> String {
-    run.dropped.iter().fold(finding(run), |text, (trial, cause)| {
-        format!("{text} Trial {trial} failed in the race, and is out: {cause}.")
-    })
+    let mut text = finding(run);
+    for (trial, cause) in &run.dropped {
+        text += &format!(" Trial {trial} failed in the race, and is out: {cause}.");
+    }
+    for warning in run.summary.iter().flat_map(|summary| &summary.warnings) {
+        text += &format!(" Warning: {warning}.");
+    }
+    text
 }
 
 /// What the run's speed-up is against. Only the original step is the user's own code.

@@ -11,6 +11,8 @@ use khumbu_runtime::{Coordinator, Error};
 pub(crate) const PLACEMENT: &str = "placement";
 const ONE_NODE: &str = "one node";
 const HOSTNAME: &str = "/proc/sys/kernel/hostname";
+/// A warning lists this many buffers at most.
+const MOST_DIFFERENCES: usize = 4;
 
 pub(crate) fn here() -> Provenance {
     let mut provenance = Provenance::default();
@@ -74,6 +76,25 @@ pub(crate) fn warn(run: &Run, now: &BTreeMap<String, String>) {
     if !differences.is_empty() {
         crate::say(format_args!(
             "warning: the schedule was tuned on other hardware ({differences}), so it may not be the fastest here"
+        ));
+    }
+}
+
+/// Says so on stderr if a result was tuned on buffers of other types or shapes. Runs that record none pass.
+pub(crate) fn warn_of_other_buffers(then: &Provenance, now: &BTreeMap<String, String>) {
+    let differs = |(name, then): (&String, &String)| {
+        now.get(name).filter(|now| *now != then).map(|now| format!("{name:?} was {then}, and is {now}"))
+    };
+    let mut differences = Vec::from_iter(then.buffers.iter().filter_map(differs));
+    if differences.len() > MOST_DIFFERENCES {
+        let more = differences.split_off(MOST_DIFFERENCES).len();
+        differences.push(format!("and {more} more"));
+    }
+    if !differences.is_empty() {
+        crate::say(format_args!(
+            "warning: the schedule was tuned on other buffers ({}). Its choices and parameters were verified only for \
+             the old types and shapes, and may give a wrong result now; tune again in a new folder",
+            differences.join("; ")
         ));
     }
 }

@@ -1,18 +1,22 @@
 //! Running a schedule that an earlier tuning saved.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use khumbu_core::Schedule;
+use khumbu_core::{Provenance, Schedule};
 use khumbu_runtime::{Error, Step};
 
 use crate::tuning::orders::Order;
-use crate::{file_error, warn_of_other_hardware};
+use crate::{file_error, provenance, warn_of_other_hardware};
 
-fn read(step: &Step, path: &Path) -> Result<Schedule, Error> {
+/// `buffers` are the step's types and shapes.
+fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<Schedule, Error> {
     let beside = path.parent().filter(|folder| path.ends_with("best.json") && folder.join("run.json").exists());
     let folder = path.is_dir().then_some(path).or(beside);
     let Some(run) = folder.map(khumbu_store::load_run).transpose().map_err(file_error)? else {
-        return khumbu_store::read_schedule(step.graph(), path).map_err(file_error);
+        let schedule = khumbu_store::read_schedule(step.graph(), path).map_err(file_error)?;
+        warn_of_other_data(&khumbu_store::read_tuned_for(path), step, buffers);
+        return Ok(schedule);
     };
     let refuse = |cause: &str| Error::Input(format!("{}: {cause}", path.display()));
     if let Some([then, now]) = run.graph.difference(step.graph()) {
@@ -21,29 +25,35 @@ fn read(step: &Step, path: &Path) -> Result<Schedule, Error> {
         )));
     }
     warn_of_other_hardware(&run, step);
-    let ranks = khumbu_runtime::ranks(step).size().to_string();
-    if let Some(then) = run.provenance.subject.get("ranks").filter(|then| **then != ranks) {
-        crate::say(format_args!(
-            "warning: the schedule was tuned on {then} ranks, not {ranks}, so it may not be the fastest here"
-        ));
-    }
+    warn_of_other_data(&run.provenance, step, buffers);
     match beside {
         Some(_) => khumbu_store::read_schedule(step.graph(), path).map_err(file_error),
         None => Ok(run.trials[run.best().ok_or_else(|| refuse("the run has no successful trial"))?].schedule.clone()),
     }
 }
 
+fn warn_of_other_data(then: &Provenance, step: &Step, buffers: &BTreeMap<String, String>) {
+    let ranks = khumbu_runtime::ranks(step).size().to_string();
+    if let Some(then) = then.subject.get("ranks").filter(|then| **then != ranks) {
+        crate::say(format_args!(
+            "warning: the schedule was tuned on {then} ranks, not {ranks}, so it may not be the fastest here"
+        ));
+    }
+    provenance::warn_of_other_buffers(then, buffers);
+}
+
 /// Collective: loads a schedule's file, or the best schedule of a run folder. Only rank 0 reads it.
 ///
-/// A run folder, and the `best.json` in one, say what they were made for. If that is other hardware
-/// or another number of ranks, there is a warning on stderr.
+/// A run folder says what it was made for. If that is other hardware, another number of ranks, or buffers of other
+/// types or shapes, there is a warning on stderr. A `best.json` without its folder still tells the last two.
 ///
 /// # Errors
 /// On every rank, if the file is not a schedule, or was made for another graph.
 pub fn load_schedule(step: &mut Step, path: impl AsRef<Path>) -> Result<(), Error> {
-    let ranks = khumbu_runtime::ranks(step);
+    let (ranks, buffers) = (khumbu_runtime::ranks(step), step.shapes()?);
     let order = || {
-        read(step, path.as_ref()).map_or_else(|error| Order::failed(&error), |own| Order::Load(step.graph().name(&own)))
+        read(step, &buffers, path.as_ref())
+            .map_or_else(|error| Order::failed(&error), |own| Order::Load(step.graph().name(&own)))
     };
     match Order::share((ranks.rank() == 0).then(order).as_ref(), &*ranks)? {
         Order::Load(named) => step.load(&step.graph().resolve(&named)?),

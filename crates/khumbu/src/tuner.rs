@@ -115,7 +115,7 @@ impl<S> Tuner<S> {
     }
 
     /// For a program: sets how far a float output may be from the baseline's, relative to its own
-    /// magnitude plus its buffer's mean magnitude. The default is 1e-9 for `f64` and 1e-4 for `f32`.
+    /// magnitude plus the median magnitude in its buffer. The default is 1e-9 for `f64` and 1e-4 for `f32`.
     pub fn tolerance(self, tolerance: f64) -> Self {
         self.set(|options| options.tolerance = Some(tolerance))
     }
@@ -137,7 +137,8 @@ impl Tuner<Program> {
     /// Collective: tunes, and returns the program with the winner loaded and its buffers as they were.
     ///
     /// # Errors
-    /// On every rank, if the program or an option is wrong, the baseline fails, communication fails,
+    /// On every rank, if the program or an option is wrong, the baseline fails or is not repeatable, most
+    /// trials give a wrong result, communication fails,
     /// or the run folder cannot be written. Other schedules that fail are only failed trials.
     pub fn tune(self) -> Result<Tuned, Error> {
         let mut step = self.subject.build()?;
@@ -195,17 +196,20 @@ impl<'a> Tuner<&'a mut Step> {
         Online::start(self.subject, self.setup, steps)
     }
 
-    /// Collective: looks for mistakes in what the ops declare, and returns a sentence for each. It
-    /// delays each op as long as the graph allows, to find pairs that lack a dependency, and compares the
-    /// buffers around each op, to find writes that were not declared. The buffers end as they were.
+    /// Collective: looks for mistakes in what the ops declare, and returns a sentence for each: a step that cannot be
+    /// repeated, work that outlives its op, writes that were not declared, pairs of ops that lack a dependency, and
+    /// ops that differ from the original step. The buffers end as they were.
     ///
     /// # Errors
     /// If an op fails in the declared order.
     pub fn check(self) -> Result<Vec<String>, Error> {
-        let timeout = self.setup.for_step(self.subject)?.options.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        let what =
-            "during the check\nAn op that waits for another rank must name its channel, or be declared collective.";
-        Watchdog::start(self.subject, timeout).watch(&what.into(), || khumbu_runtime::check(self.subject))
+        let options = self.setup.for_step(self.subject)?.options;
+        let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        crate::tuning::crash::catch_crashes();
+        let what = "during the check\nAn op that waits for another rank must name its channel, or be declared collective. \
+             The check also disturbs the data slightly, which may keep a loop from ending.";
+        Watchdog::start(self.subject, timeout)
+            .watch(&what.into(), || khumbu_runtime::check(self.subject, options.tolerance))
     }
 }
 

@@ -39,6 +39,39 @@ struct Ending {
     summary: Summary,
 }
 
+/// The winning schedule, which may be copied out of its folder.
+#[derive(Serialize, Deserialize)]
+struct Best {
+    #[serde(flatten)]
+    schedule: NamedSchedule,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tuned_for: Option<TunedFor>,
+}
+
+/// What a program's schedule needs to warn that it is loaded for other data.
+#[derive(Serialize, Deserialize)]
+struct TunedFor {
+    ranks: usize,
+    buffers: BTreeMap<String, String>,
+}
+
+impl TunedFor {
+    fn of(provenance: &Provenance) -> Option<Self> {
+        let ranks = provenance.subject.get("ranks")?.parse().ok()?;
+        (!provenance.buffers.is_empty()).then(|| Self { ranks, buffers: provenance.buffers.clone() })
+    }
+}
+
+/// The ranks and the buffers that a schedule's file was tuned for. Only a program's `best.json` tells any.
+pub fn read_tuned_for(path: &Path) -> Provenance {
+    let mut provenance = Provenance::default();
+    if let Ok(Best { tuned_for: Some(TunedFor { ranks, buffers }), .. }) = read_json(path) {
+        provenance.subject.insert("ranks".into(), ranks.to_string());
+        provenance.buffers = buffers;
+    }
+    provenance
+}
+
 /// A line of the journal.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Line {
@@ -306,7 +339,8 @@ impl RunFolder {
     pub fn finish(&self, run: &Run) -> Result<(), Error> {
         let Some(summary) = run.summary.clone() else { return Ok(()) };
         self.journal.sync_data().map_err(|cause| Error::unwritable(&self.path.join(JOURNAL), &cause))?;
-        self.write_json(BEST, &run.graph.name(&run.trials[summary.best].schedule))?;
+        let schedule = run.graph.name(&run.trials[summary.best].schedule);
+        self.write_json(BEST, &Best { schedule, tuned_for: TunedFor::of(&run.provenance) })?;
         self.write_json(RESULT, &Ending { trials: run.trials.len(), dropped: run.dropped.clone(), summary })
     }
 

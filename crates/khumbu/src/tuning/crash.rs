@@ -15,6 +15,9 @@ const CRASHES: [(c_int, &str); 5] = [
     (libc::SIGABRT, "the process crashed with SIGABRT\n"),
 ];
 
+const DISTURBED: &str =
+    "error: the program crashed on data that Khumbu had disturbed to test it, which may be the cause\n";
+
 /// The note's descriptor, or -1.
 static NOTE: AtomicI32 = AtomicI32::new(-1);
 static EARLIER: OnceLock<[libc::sigaction; 5]> = OnceLock::new();
@@ -23,6 +26,10 @@ extern "C" fn on_crash(signal: c_int) {
     let Some(index) = CRASHES.iter().position(|crash| crash.0 == signal) else { return };
     // SAFETY: `write` may be called in a handler, and fails harmlessly on -1.
     unsafe { libc::write(NOTE.load(SeqCst), CRASHES[index].1.as_ptr().cast(), CRASHES[index].1.len()) };
+    if khumbu_runtime::Bench::is_data_disturbed() {
+        // SAFETY: `write` may be called in a handler.
+        unsafe { libc::write(libc::STDERR_FILENO, DISTURBED.as_ptr().cast(), DISTURBED.len()) };
+    }
     // SAFETY: both calls are allowed in a handler, and the action is one that the process had.
     unsafe {
         match EARLIER.get() {
@@ -35,6 +42,20 @@ extern "C" fn on_crash(signal: c_int) {
     }
 }
 
+/// Installs the handler, once for the process. It passes each signal on.
+pub(crate) fn catch_crashes() {
+    EARLIER.get_or_init(|| {
+        CRASHES.map(|(signal, _)| {
+            // SAFETY: all zeros is an empty action.
+            let (mut action, mut earlier): (libc::sigaction, libc::sigaction) = unsafe { std::mem::zeroed() };
+            (action.sa_sigaction, action.sa_flags) = (on_crash as *const () as usize, libc::SA_ONSTACK);
+            // SAFETY: the handler only makes calls that are allowed there, and then steps aside.
+            unsafe { libc::sigaction(signal, &action, &mut earlier) };
+            earlier
+        })
+    });
+}
+
 /// While it lives, the process's last words go to a note. Only the first of several has effect.
 pub(crate) struct LastWords(Option<File>);
 
@@ -42,16 +63,7 @@ impl LastWords {
     pub fn to(note: &File) -> Self {
         let file =
             note.try_clone().ok().filter(|file| NOTE.compare_exchange(-1, file.as_raw_fd(), SeqCst, SeqCst).is_ok());
-        EARLIER.get_or_init(|| {
-            CRASHES.map(|(signal, _)| {
-                // SAFETY: all zeros is an empty action.
-                let (mut action, mut earlier): (libc::sigaction, libc::sigaction) = unsafe { std::mem::zeroed() };
-                (action.sa_sigaction, action.sa_flags) = (on_crash as *const () as usize, libc::SA_ONSTACK);
-                // SAFETY: the handler only makes calls that are allowed there, and then steps aside.
-                unsafe { libc::sigaction(signal, &action, &mut earlier) };
-                earlier
-            })
-        });
+        catch_crashes();
         Self(file)
     }
 

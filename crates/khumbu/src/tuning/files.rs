@@ -10,6 +10,9 @@ use super::crash::LastWords;
 use crate::options::Options;
 use crate::provenance::{self, PLACEMENT};
 
+/// Joins the shapes that a buffer has had in the jobs of one run.
+const LATER: &str = ", later ";
+
 pub(super) struct Files {
     folder: RunFolder,
     /// Says which schedule is running, until the search ends.
@@ -46,6 +49,16 @@ fn take_over(run: &mut Run, mut now: Provenance) {
         ));
         let ended = run.summary.take().filter(|summary| summary.verdict.is_some());
         run.earlier_winner = ended.map(|summary| summary.best).or(run.earlier_winner);
+    }
+    if run.trials.is_empty() {
+        run.provenance.buffers.clone_from(&now.buffers);
+    }
+    provenance::warn_of_other_buffers(&run.provenance, &now.buffers);
+    // From now on, some trials are verified for the old buffers and some for the new, so neither can be relied on.
+    for (name, then) in &mut run.provenance.buffers {
+        if let Some(now) = now.buffers.get(name).filter(|now| !then.split(LATER).any(|known| known == *now)) {
+            *then += &format!("{LATER}{now}");
+        }
     }
     run.provenance.options = now.options;
     run.provenance.seed = now.seed;

@@ -93,6 +93,7 @@ impl Lead {
             let has_ended = run.summary.as_ref().is_some_and(|summary| summary.stop != StopReason::Interrupted);
             let has_moved = provenance::moved(&run, &setup.hardware).is_some();
             if has_ended && !has_moved && budget_of(&run) >= Some(budget) && verified.allows(super::winner(&run)) {
+                provenance::warn_of_other_buffers(&run.provenance, &setup.buffers);
                 return Ok(Start::Stored(Box::new(run)));
             }
             meter.resume(steps_taken(&run, budget), run.trials.len());

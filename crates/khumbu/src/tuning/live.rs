@@ -105,9 +105,16 @@ impl<'a> Live<'a> {
             return Err(Failure::Interrupted);
         }
         let sent = self.watchdog.watch(&self.loaded, || Order::share(Some(order), &*self.ranks));
-        sent.and_then(|order| self.obey(&order))
-            .map_err(|error| Failure::Fatal(error.to_string()))?
-            .map_err(Failure::Trial)
+        let reply = sent.and_then(|order| self.obey(&order)).map_err(|error| Failure::Fatal(error.to_string()))?;
+        reply.map_err(|fault| match self.bench.cause_to_stop() {
+            Some(cause) => Failure::Fatal(cause.into()),
+            None => Failure::Trial(fault),
+        })
+    }
+
+    /// What the user should know before trusting `winner`.
+    pub fn warnings(&self, winner: &Schedule) -> Vec<String> {
+        self.bench.warnings(winner)
     }
 
     /// Releases the other ranks, with the winner loaded or with the error.

@@ -5,7 +5,7 @@
 //! evaluator, which for a program is `live`. `online` answers it with the steps of an application's
 //! own time loop, by way of `lead`. Either way only rank 0 has a machine, and gives the other ranks their `orders`.
 
-mod crash;
+pub(crate) mod crash;
 mod files;
 mod lead;
 mod live;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use khumbu_core::{Graph, Process, Recording, Run, Source, Space};
+use khumbu_core::{Graph, Process, Recording, Run, Schedule, Source, Space};
 use khumbu_runtime::{Error, Step};
 use khumbu_search::Evaluator;
 
@@ -17,7 +17,13 @@ use crate::provenance;
 const DEFAULT_TIME: Duration = Duration::from_secs(8);
 
 /// The run, unless the tuning was stopped before it had a trial.
-fn drive(setup: Setup, problem: Problem, evaluator: &mut dyn Evaluator) -> Result<Option<Run>, Error> {
+/// `warnings` gives what the evaluator has to say about the winner.
+fn drive<E: Evaluator>(
+    setup: Setup,
+    problem: Problem,
+    evaluator: &mut E,
+    warnings: fn(&E, &Schedule) -> Vec<String>,
+) -> Result<Option<Run>, Error> {
     let method = Method { effort: evaluator.effort(), checks_results: evaluator.checks_results() };
     let mut machine = Machine::start(setup, problem, method)?;
     machine.blame_crashes();
@@ -25,9 +31,20 @@ fn drive(setup: Setup, problem: Problem, evaluator: &mut dyn Evaluator) -> Resul
         match machine.ask()? {
             Question::GoOn => machine.next_trial(0.0, |schedule| evaluator.stored(schedule))?,
             Question::Measure(request) => machine.tell(request.put_to(evaluator))?,
-            Question::Ended => return machine.close(|_| ()),
+            Question::Ended => break,
         }
     }
+    let run = machine.tuning().run();
+    let winner = run.summary.as_ref().map(|summary| &run.trials[summary.best].schedule);
+    let warnings = winner.map(|winner| warnings(evaluator, winner)).unwrap_or_default();
+    machine.close(|summary| {
+        for warning in warnings {
+            crate::say(format_args!("warning: {warning}"));
+            if !summary.warnings.contains(&warning) {
+                summary.warnings.push(warning);
+            }
+        }
+    })
 }
 
 fn required(run: Option<Run>) -> Result<Run, Error> {
@@ -48,7 +65,7 @@ pub(crate) fn step(setup: Setup, step: &mut Step) -> Result<Option<Run>, Error> 
         Some(search) => {
             let run = search.and_then(|(space, baseline)| {
                 let problem = setup.problem(space, baseline);
-                drive(setup, problem, &mut live)
+                drive(setup, problem, &mut live, Live::warnings)
             });
             live.dismiss(run.as_ref().map(|run| run.as_ref().map_or(&before, super::winner))).and(run)
         }
@@ -75,15 +92,15 @@ pub(crate) fn replay(setup: Setup, mut recording: Recording) -> Result<Run, Erro
         solver: setup.options.search.build(recording.clone()),
         baseline: baseline.map(|baseline| baseline.schedule),
     };
-    required(drive(setup, problem, &mut recording)?)
+    required(drive(setup, problem, &mut recording, |_, _| Vec::new())?)
 }
 
 /// Tunes a graph whose schedules `evaluator` runs.
-pub(crate) fn external(setup: Setup, graph: &Graph, evaluator: &mut dyn Evaluator) -> Result<Run, Error> {
+pub(crate) fn external(setup: Setup, graph: &Graph, evaluator: &mut impl Evaluator) -> Result<Run, Error> {
     let mut setup = setup.without_step();
     let (space, baseline) = (Space::new(graph, setup.options.streams)?, setup.baseline(graph, None)?);
     setup.options.about.insert("streams".into(), setup.options.streams.to_string());
     setup.hardware.extend(provenance::allocation().map(|nodes| (provenance::PLACEMENT.into(), nodes)));
     let problem = setup.problem(space, baseline);
-    required(drive(setup, problem, evaluator)?)
+    required(drive(setup, problem, evaluator, |_, _| Vec::new())?)
 }

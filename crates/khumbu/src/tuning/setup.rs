@@ -39,6 +39,8 @@ pub(crate) struct Setup {
     pub stop: Arc<AtomicBool>,
     /// What the tuning runs on.
     pub hardware: BTreeMap<String, String>,
+    /// For a program: each buffer's type and shape.
+    pub buffers: BTreeMap<String, String>,
 }
 
 /// The schedule to beat.
@@ -71,6 +73,7 @@ impl Setup {
         about.extend(step.gpu().map(|_| ("device".into(), "cuda".into())));
         self.hardware = provenance::hardware(step.gpu());
         self.hardware.insert(provenance::PLACEMENT.into(), provenance::placement(&*ranks)?);
+        self.buffers = step.shapes()?;
         Ok(self)
     }
 
@@ -131,6 +134,7 @@ impl Setup {
         self.options.record_in(&mut provenance);
         provenance.options.extend(baseline.map(|baseline| ("baseline".into(), baseline.origin.clone())));
         provenance.hardware.clone_from(&self.hardware);
+        provenance.buffers.clone_from(&self.buffers);
         provenance.source = source;
         Run::new(graph.clone(), provenance)
     }

@@ -11,7 +11,7 @@ use khumbu_core::{Profile, Schedule};
 use crate::measure::accesses;
 use crate::measure::late::{self, Patience};
 use crate::measure::reference::{self, Reference};
-use crate::measure::rig::{AS_GIVEN, Contents, Rig};
+use crate::measure::rig::{AS_GIVEN, Contents, IS_DISTURBED, Rig};
 use crate::measure::states::States;
 use crate::measure::tally::{self, Tally};
 use crate::measure::variation::{self, Variant};
@@ -92,6 +92,11 @@ impl<'a> Bench<'a> {
     pub fn reset(&mut self) -> Result<(), Error> {
         self.since_reset = 0;
         self.rig.reset()
+    }
+
+    /// Whether a tuning or a check in this process is running ops on data that it has changed. A signal handler may ask.
+    pub fn is_data_disturbed() -> bool {
+        IS_DISTURBED.load(Relaxed)
     }
 
     /// After a fault: why the tuning cannot go on, if the fault is the program's and not the schedule's.

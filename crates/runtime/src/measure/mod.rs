@@ -11,6 +11,7 @@ mod late;
 mod reference;
 mod rig;
 mod scale;
+mod shapes;
 mod states;
 pub mod stopwatch;
 mod tally;

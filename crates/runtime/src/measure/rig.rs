@@ -1,6 +1,7 @@
 //! Runs a step again and again from one state, or from changes to it. All of it is collective.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu_core::{Action, Kind, Schedule};
 
@@ -18,6 +19,9 @@ pub(crate) type Contents = BTreeMap<usize, Vec<u8>>;
 
 /// The state that the program came in: no buffer is changed.
 pub(crate) static AS_GIVEN: Contents = Contents::new();
+
+/// Whether the latest step in this process was started from changed data. It is only for the report of a crash.
+pub(crate) static IS_DISTURBED: AtomicBool = AtomicBool::new(false);
 
 /// A copy of what `wanted` of the buffers hold.
 pub(crate) fn copy(buffers: &Buffers, wanted: impl IntoIterator<Item = usize>) -> Result<Contents, Error> {
@@ -65,12 +69,14 @@ impl<'a> Rig<'a> {
 
     /// Returns the program to the state that it came in.
     pub fn reset(&mut self) -> Result<(), Error> {
+        IS_DISTURBED.store(false, Relaxed);
         write(self.step, &self.saved)?;
         self.call_reset_hook()
     }
 
     /// Prepares a step that is to be compared: it starts from the program's state, with `changes` to it.
     pub fn start(&mut self, changes: &Contents) -> Result<(), Error> {
+        IS_DISTURBED.store(!changes.is_empty(), Relaxed);
         // A buffer that is changed for the first time still holds what it was given.
         let unsaved = Vec::from_iter(changes.keys().copied().filter(|buffer| !self.saved.contains_key(buffer)));
         let unsaved = self.read(unsaved)?;

@@ -25,8 +25,9 @@ use crate::{Error, Step};
 const ONLY_DISTURBED: &str = " (this shows only on data that the check has disturbed, which may be the cause)";
 
 /// Collective: the mistakes in a step's declarations, in sentences. Its buffers and schedule end as they were.
-pub fn check(step: &mut Step) -> Result<Vec<String>, Error> {
-    let (loaded, tolerance) = (step.schedule.clone(), None);
+/// Without a `tolerance`, each kind of float has its default.
+pub fn check(step: &mut Step, tolerance: Option<f64>) -> Result<Vec<String>, Error> {
+    let loaded = step.schedule.clone();
     let writable = (0..step.buffers.storage.len()).filter(|&buffer| disturb::is_writable(step, buffer)).collect();
     let mut checker = Checker {
         rig: Rig::new(step, tolerance, writable)?,
