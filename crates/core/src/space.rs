@@ -153,7 +153,6 @@ pub struct Space {
     graph: Graph,
     streams: usize,
     priorities: bool,
-    cores: Option<usize>,
     /// For each choice, the values that may be taken.
     values: Arc<Vec<Vec<usize>>>,
 }
@@ -168,7 +167,7 @@ impl Space {
             return Err(GraphError::new(&[], format!("cannot use {streams} streams: the limit is 1 to {MAX_STREAMS}")));
         }
         let values = graph.choices().iter().map(|choice| (0..choice.values.len()).collect()).collect();
-        Ok(Self { graph: graph.clone(), streams, priorities: false, cores: None, values: Arc::new(values) })
+        Ok(Self { graph: graph.clone(), streams, priorities: false, values: Arc::new(values) })
     }
 
     /// Sets whether streams may differ in priority. Only those of equal priority are interchangeable.
@@ -180,18 +179,6 @@ impl Space {
     /// Whether streams may differ in priority.
     pub fn has_priorities(&self) -> bool {
         self.priorities
-    }
-
-    /// Says that the streams are threads, which share this many of a rank's cores with the host.
-    /// Otherwise they are taken to share a GPU. It changes no schedule, but tells solvers what can overlap.
-    #[must_use]
-    pub fn with_cores(self, cores: usize) -> Self {
-        Self { cores: Some(cores.max(1)), ..self }
-    }
-
-    /// The cores that the host and the streams share, or `None` if the streams are a GPU's.
-    pub fn cores(&self) -> Option<usize> {
-        self.cores
     }
 
     /// Keeps the values for which `keep(choice, value)` holds, or a choice's first if it holds for none.

@@ -91,7 +91,7 @@ impl OneCore {
             }
             profile.host.push(Interval { start, end: step.now });
         }
-        profile.device = step.ran;
+        (profile.device, profile.cores) = (step.ran, Some(1));
         profile
     }
 }

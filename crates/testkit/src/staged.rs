@@ -1,6 +1,6 @@
 //! Steps made of stages, shaped like those of real programs, each with simulated machines to run on.
 
-use khumbu_core::{Graph, Kind, Op, OpSpec, Profile, Schedule, Space, Spec};
+use khumbu_core::{Graph, Kind, Op, OpSpec, Profile, Schedule, Spec};
 
 use crate::{Machine, OneCore};
 
@@ -118,14 +118,12 @@ pub enum Rank {
 }
 
 impl Rank {
-    /// A rank with a single core, and the space on two streams that it offers.
-    pub fn one_core(graph: &Graph) -> (Self, Space) {
-        (Self::OneCore(OneCore::new(graph, work, LINK)), Space::new(graph, 2).expect("few streams").with_cores(1))
-    }
-
-    /// A rank with a GPU, and the space on two streams that it offers.
-    pub fn gpu(graph: &Graph) -> (Self, Space) {
-        (Self::Gpu(Machine::new(graph, 0).with_work(work, LINK)), Space::new(graph, 2).expect("few streams"))
+    /// A rank with a single core, and one with a GPU, each with its name.
+    pub fn both(graph: &Graph) -> [(&'static str, Self); 2] {
+        [
+            ("one core", Self::OneCore(OneCore::new(graph, work, LINK))),
+            ("GPU", Self::Gpu(Machine::new(graph, 0).with_work(work, LINK))),
+        ]
     }
 
     /// When each action of a legal, canonical schedule runs.

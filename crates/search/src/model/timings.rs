@@ -15,6 +15,12 @@ pub(crate) struct Timings {
     /// For a wait, from the last post or send on its channel until the wait ended.
     /// The message took at most that long.
     pub transfer: Vec<Option<f64>>,
+    /// Whether a wait lasted for most of that time, so that the message took about that long.
+    pub idled: Vec<bool>,
+    /// Whether an op spends most of its time off the CPU, and so needs no core.
+    pub sleeps: Vec<bool>,
+    /// The fewest cores that a rank's streams share with its host. `None` on a GPU.
+    pub cores: Option<usize>,
     /// The host's time to record an event.
     pub record: Option<f64>,
     /// The host's time to make a stream wait.
@@ -33,7 +39,17 @@ impl Timings {
     /// Timings that show nothing.
     pub fn new(graph: &Graph) -> Self {
         let unknown = vec![None; graph.ops().len()];
-        Self { work: unknown.clone(), issue: unknown.clone(), transfer: unknown, record: None, stream_wait: None }
+        let never = vec![false; graph.ops().len()];
+        Self {
+            work: unknown.clone(),
+            issue: unknown.clone(),
+            transfer: unknown,
+            idled: never.clone(),
+            sleeps: never,
+            cores: None,
+            record: None,
+            stream_wait: None,
+        }
     }
 
     /// Reads each rank's profile of `schedule`.
@@ -42,11 +58,20 @@ impl Timings {
         for profile in profiles {
             timings.add(graph, schedule, profile);
         }
+        timings.cores = profiles.iter().filter_map(|profile| profile.cores).min();
         timings.extend_to_alternatives(graph);
         timings
     }
 
+    /// Whether any op was timed.
+    pub fn is_known(&self) -> bool {
+        self.work.iter().any(Option::is_some)
+    }
+
     fn add(&mut self, graph: &Graph, schedule: &Schedule, profile: &Profile) {
+        for op in profile.sleeping.iter().filter_map(|&action| schedule.actions.get(action)?.op()) {
+            self.sleeps[op] = true;
+        }
         let mut sent = vec![0.0; graph.channels().len()];
         for ((&action, host), device) in schedule.actions.iter().zip(&profile.host).zip(&profile.device) {
             match action {
@@ -58,8 +83,10 @@ impl Timings {
                     raise(&mut self.work[op], length(device.as_ref().unwrap_or(host)));
                 }
                 Action::Host { op } if graph.ops()[op].kind == Kind::Wait => {
-                    let sent = graph.ops()[op].channel.map_or(host.start, |channel| sent[channel]);
+                    let channels = graph.ops()[op].posts.iter().filter_map(|&post| graph.ops()[post].channel);
+                    let sent = channels.map(|channel| sent[channel]).reduce(f64::max).unwrap_or(host.start);
                     raise(&mut self.transfer[op], host.end - sent);
+                    self.idled[op] |= 2.0 * length(host) > host.end - sent;
                 }
                 Action::Host { op } => {
                     raise(&mut self.work[op], length(host));

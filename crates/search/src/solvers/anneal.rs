@@ -1,19 +1,27 @@
 //! Minimises a score over a space that is too large to list.
 //!
-//! Simulated annealing moves ops, streams and choices, with every sync placed tightly. Then a
-//! short descent moves the syncs of the best order found.
+//! Simulated annealing moves ops, streams and alternatives, with every sync placed tightly. A move
+//! within a compound is often copied to its twins, so that twelve stages change as easily as one.
+//! Then a short descent moves the syncs of the best order found.
 
 use std::sync::Arc;
 
 use khumbu_core::{Action, Dag, Issue, Kind, Placer, Process, Schedule, Space};
 use rand::Rng;
 use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
 use rustc_hash::FxHashMap;
+
+use crate::model::Kin;
 
 /// Steps times ops. It keeps a proposal's cost level as graphs grow.
 const WORK: usize = 300_000;
 /// The first and last temperature, in log time.
 const HEAT: (f64, f64) = (1e-2, 2e-4);
+/// The share of moves that are copied to twins. The rest let twins differ.
+const COPIED: f64 = 0.75;
+/// Half of all moves take an op no further than this.
+const SHORT_REACH: usize = 4;
 
 #[derive(Clone)]
 struct Order {
@@ -24,24 +32,12 @@ struct Order {
 }
 
 impl Order {
-    fn mutate(&mut self, space: &Space, rng: &mut SmallRng) {
-        let streams = space.streams();
-        if space.has_priorities() && rng.random_range(0..self.issues.len() + streams) < streams {
-            self.high_priority ^= 1 << rng.random_range(0..streams);
-            return;
-        }
-        if self.issues.is_empty() || rng.random_range(0..self.issues.len() + self.choices.len()) < self.choices.len() {
-            return self.rechoose(space, rng);
-        }
-        let from = rng.random_range(0..self.issues.len());
-        if self.issues[from].stream.is_some() && rng.random_bool(0.5) {
-            self.issues[from].stream = Some(rng.random_range(0..streams));
-            if rng.random_bool(0.5) {
-                return;
-            }
-        }
-        let reach = if rng.random_bool(0.5) { 4 } else { self.issues.len() };
-        self.drag(from, rng.random_range(from.saturating_sub(reach)..self.issues.len().min(from + reach + 1)));
+    /// As `clone_from`, without allocating.
+    fn assign(&mut self, other: &Self) {
+        self.choices.clone_from(&other.choices);
+        self.dag.clone_from(&other.dag);
+        self.issues.clone_from(&other.issues);
+        self.high_priority = other.high_priority;
     }
 
     /// Moves an op, taking along those between that must stay on its far side.
@@ -61,90 +57,173 @@ impl Order {
         }
     }
 
-    /// Changes one choice, and keeps each op that remains as near its place as the new edges allow.
-    fn rechoose(&mut self, space: &Space, rng: &mut SmallRng) {
-        let (graph, streams) = (space.graph(), space.streams());
-        let changed = rng.random_range(0..self.choices.len());
-        self.choices = graph.choose(|choice| {
-            self.choices[choice]
-                .filter(|_| choice != changed)
-                .unwrap_or_else(|| space.values(choice)[rng.random_range(0..space.values(choice).len())])
-        });
-        self.dag = graph.dag(&self.choices);
-        let name = |op: usize| graph.ops()[op].name.as_str();
-        let old: FxHashMap<_, _> =
-            self.issues.iter().enumerate().map(|(place, issue)| (name(issue.op), (place, issue.stream))).collect();
-        let (mut places, mut issues) = (vec![0; graph.ops().len()], Vec::new());
-        for &op in self.dag.ops() {
-            let (place, stream) = old.get(name(op)).copied().unwrap_or((0, None));
-            places[op] = self.dag.predecessors(op).iter().map(|&before| places[before]).fold(place, usize::max);
-            let device = graph.ops()[op].kind == Kind::Device;
-            issues.push(Issue { op, stream: device.then(|| stream.unwrap_or_else(|| rng.random_range(0..streams))) });
+    /// Arranges the twins of the compound that holds `op` as that one is, each within the places that it has.
+    fn copy_to_twins(&mut self, op: usize, kin: &Kin) {
+        let Some((twins, own)) = kin.instance(op) else { return };
+        let mut wanted = vec![(0, None); kin.ops.len()];
+        for (place, issue) in self.issues.iter().enumerate() {
+            wanted[issue.op] = (place, issue.stream);
         }
-        issues.sort_by_key(|issue| places[issue.op]);
-        self.issues = issues;
+        let pattern: Vec<Issue> = self.issues.iter().copied().filter(|issue| own.contains(&issue.op)).collect();
+        let mut places = Vec::new();
+        for twin in twins.iter().filter(|&twin| twin != own) {
+            places.clear();
+            places.extend(self.dag.ops().iter().filter(|op| twin.contains(op)).map(|&op| wanted[op].0));
+            places.sort_unstable();
+            for (issue, &place) in pattern.iter().zip(&places) {
+                // A twin that has taken another alternative has no such op, and then this is never read.
+                wanted[issue.op - own.start + twin.start] = (place, issue.stream);
+            }
+        }
+        self.issues = arrange(&self.dag, |op| wanted[op]);
     }
 }
 
-/// The best schedule found from `start`. `score` is cheap; `penalty` is asked only of would-be
-/// winners, in canonical form, and is infinite for one that may not be returned.
-pub(super) fn minimise(
-    space: &Space,
-    start: &Schedule,
-    rng: &mut SmallRng,
-    mut score: impl FnMut(&Schedule) -> f64,
-    penalty: impl Fn(&Schedule) -> f64,
-) -> Option<Schedule> {
-    let graph = space.graph();
-    let mut current = Order {
-        choices: start.choices.clone(),
-        dag: graph.dag(&start.choices),
-        issues: start.order(),
-        high_priority: start.high_priority,
-    };
-    current.issues.iter_mut().for_each(|issue| issue.stream = issue.stream.map(|stream| stream % space.streams()));
-    let (mut next, mut placer, mut schedule) = (current.clone(), Placer::default(), start.clone());
-    let (mut level, mut best) = (f64::INFINITY, (f64::INFINITY, None));
-    let steps = (WORK / graph.ops().len()).min(8 * graph.ops().len().pow(2)).max(50);
-    for step in 0..steps {
-        next.mutate(space, rng);
-        schedule.high_priority = next.high_priority;
-        schedule.choices.clone_from(&next.choices);
-        placer.place(&next.dag, &next.issues, &mut schedule.actions);
-        let value = score(&schedule);
-        if value < best.0 {
-            let canonical = schedule.canonical();
-            let value = value + penalty(&canonical);
-            if value < best.0 {
-                best = (value, Some(canonical));
-            }
+/// Orders the ops of `dag`. `wanted` gives each a place and a stream, and it comes as near that place as the edges allow.
+pub(super) fn arrange(dag: &Dag, mut wanted: impl FnMut(usize) -> (usize, Option<usize>)) -> Vec<Issue> {
+    let mut places = vec![0; dag.ops().iter().max().map_or(0, |last| last + 1)];
+    let mut issues = Vec::with_capacity(dag.ops().len());
+    for &op in dag.ops() {
+        let (place, stream) = wanted(op);
+        places[op] = dag.predecessors(op).iter().map(|&before| places[before]).fold(place, usize::max);
+        issues.push(Issue { op, stream });
+    }
+    // The sort is stable, so an op that was pushed to its predecessor's place stays behind it.
+    issues.sort_by_key(|issue| places[issue.op]);
+    issues
+}
+
+/// One search of a space.
+pub(super) struct Annealer<'a> {
+    pub space: &'a Space,
+    pub kin: &'a Kin,
+    /// The value for a parameter that a change of alternative brings in, if one is known.
+    pub favourites: &'a [Option<usize>],
+    pub rng: &'a mut SmallRng,
+}
+
+impl Annealer<'_> {
+    /// Makes one random move. `forks` are the choices that have alternatives to take.
+    fn mutate(&mut self, order: &mut Order, forks: &[usize]) {
+        let (streams, count) = (self.space.streams(), order.issues.len());
+        if self.space.has_priorities() && self.rng.random_range(0..count + streams) < streams {
+            order.high_priority ^= 1 << self.rng.random_range(0..streams);
+            return;
         }
-        let heat = HEAT.0 * (HEAT.1 / HEAT.0).powf(step as f64 / steps as f64);
-        let (to, from) = if value < level - heat * rng.random::<f64>().ln() {
-            level = value;
-            (&mut current, &next)
-        } else {
-            (&mut next, &current)
-        };
-        to.choices.clone_from(&from.choices);
-        to.dag.clone_from(&from.dag);
-        to.issues.clone_from(&from.issues);
-        to.high_priority = from.high_priority;
+        let from = self.rng.random_range(0..(count + forks.len()).max(1));
+        if from >= count {
+            if let Some(&fork) = forks.get(from - count) {
+                self.rechoose(order, fork);
+            }
+            return;
+        }
+        let op = order.issues[from].op;
+        let switches = order.issues[from].stream.is_some() && self.rng.random_bool(0.5);
+        if switches {
+            order.issues[from].stream = Some(self.rng.random_range(0..streams));
+        }
+        if !switches || self.rng.random_bool(0.5) {
+            let reach = if self.rng.random_bool(0.5) { SHORT_REACH } else { count };
+            order.drag(from, self.rng.random_range(from.saturating_sub(reach)..count.min(from + reach + 1)));
+        }
+        if !self.kin.twins.is_empty() && self.rng.random_bool(COPIED) {
+            order.copy_to_twins(op, self.kin);
+        }
     }
 
-    let (mut lowest, mut best) = (best.0, best.1?);
-    for _ in 0..steps / 20 {
-        let Some(moved) = move_sync(&best, rng).filter(|moved| score(moved) < lowest && graph.check(moved).is_ok())
-        else {
-            continue;
-        };
-        let moved = moved.canonical();
-        let value = score(&moved) + penalty(&moved);
-        if value < lowest && space.contains(&moved) {
-            (lowest, best) = (value, moved);
+    /// Changes one choice, and keeps each op that remains as near its place as the new edges allow.
+    fn rechoose(&mut self, order: &mut Order, fork: usize) {
+        let (space, graph) = (self.space, self.space.graph());
+        let mut wanted: Vec<_> =
+            order.choices.iter().zip(self.favourites).map(|(own, favourite)| own.or(*favourite)).collect();
+        let value = space.values(fork).choose(self.rng).copied();
+        wanted[fork] = value;
+        if self.rng.random_bool(COPIED) {
+            self.kin.siblings(fork).for_each(|sibling| wanted[sibling] = value);
         }
+        order.choices = space.choose(|choice, allowed| match wanted[choice] {
+            Some(value) if allowed.contains(&value) => value,
+            _ if graph.choices()[choice].is_parameter => allowed[0],
+            _ => allowed[self.rng.random_range(0..allowed.len())],
+        });
+        order.dag = graph.dag(&order.choices);
+
+        // An op that comes in takes the place of the alternative that it replaces.
+        let replaces = |op: usize| graph.ops()[op].alternative.map(|(choice, _)| graph.choices()[choice].name.as_str());
+        let mut old = FxHashMap::default();
+        for (place, issue) in order.issues.iter().enumerate() {
+            old.extend(
+                [Some(graph.ops()[issue.op].name.as_str()), replaces(issue.op)]
+                    .into_iter()
+                    .flatten()
+                    .map(|name| (name, (place, issue.stream))),
+            );
+        }
+        order.issues = arrange(&order.dag, |op| {
+            let known = old.get(graph.ops()[op].name.as_str()).or_else(|| old.get(replaces(op)?));
+            let (place, stream) = known.copied().unwrap_or((0, None));
+            let is_device = graph.ops()[op].kind == Kind::Device;
+            (place, is_device.then(|| stream.unwrap_or_else(|| self.rng.random_range(0..space.streams()))))
+        });
     }
-    Some(best)
+
+    /// The best schedule found from `start`. `score` is cheap; `penalty` is asked only of would-be
+    /// winners, in canonical form, and is infinite for one that may not be returned.
+    pub fn minimise(
+        &mut self,
+        start: &Schedule,
+        mut score: impl FnMut(&Schedule) -> f64,
+        penalty: impl Fn(&Schedule) -> f64,
+    ) -> Option<Schedule> {
+        let (space, graph) = (self.space, self.space.graph());
+        let is_fork = |&choice: &usize| !graph.choices()[choice].is_parameter && space.values(choice).len() > 1;
+        let forks: Vec<usize> = (0..graph.choices().len()).filter(is_fork).collect();
+        let mut current = Order {
+            choices: start.choices.clone(),
+            dag: graph.dag(&start.choices),
+            issues: start.order(),
+            high_priority: start.high_priority,
+        };
+        current.issues.iter_mut().for_each(|issue| issue.stream = issue.stream.map(|stream| stream % space.streams()));
+        let (mut next, mut placer, mut schedule) = (current.clone(), Placer::default(), start.clone());
+        let (mut level, mut best) = (f64::INFINITY, (f64::INFINITY, None));
+        // Twins move together, so they need no more steps than one of them.
+        let distinct = (0..graph.ops().len()).filter(|&op| self.kin.ops[op] == op).count();
+        let steps = (WORK / graph.ops().len()).min(8 * distinct.pow(2)).max(50);
+        for step in 0..steps {
+            self.mutate(&mut next, &forks);
+            schedule.high_priority = next.high_priority;
+            schedule.choices.clone_from(&next.choices);
+            placer.place(&next.dag, &next.issues, &mut schedule.actions);
+            let value = score(&schedule);
+            if value < best.0 {
+                let canonical = schedule.canonical();
+                let value = value + penalty(&canonical);
+                if value < best.0 {
+                    best = (value, Some(canonical));
+                }
+            }
+            let heat = HEAT.0 * (HEAT.1 / HEAT.0).powf(step as f64 / steps as f64);
+            if value < level - heat * self.rng.random::<f64>().ln() {
+                level = value;
+                current.assign(&next);
+            } else {
+                next.assign(&current);
+            }
+        }
+
+        let (mut lowest, mut best) = (best.0, best.1?);
+        for _ in 0..steps / 20 {
+            let moved = move_sync(&best, self.rng).filter(|moved| score(moved) < lowest && graph.check(moved).is_ok());
+            let Some(moved) = moved else { continue };
+            let moved = moved.canonical();
+            let value = score(&moved) + penalty(&moved);
+            if value < lowest && space.contains(&moved) {
+                (lowest, best) = (value, moved);
+            }
+        }
+        Some(best)
+    }
 }
 
 /// Moves a sync a little way, or hands a stream's wait to the host. The result may be illegal.

@@ -1,6 +1,7 @@
 //! Solvers, and how one is picked by name.
 
 mod anneal;
+mod earlier;
 mod guided;
 mod list;
 mod mcts;
@@ -11,8 +12,9 @@ mod strategy;
 use std::fmt;
 use std::str::FromStr;
 
+pub use earlier::Earlier;
 pub use guided::Guided;
-use khumbu_core::{Process, Profile, Schedule};
+use khumbu_core::{Process, Profile, Schedule, Space};
 pub use mcts::Mcts;
 pub use simple::{DepthFirst, Random};
 pub use strategy::{Coverage, MinTime, RandomValue, Stats, Strategy};
@@ -28,10 +30,31 @@ pub trait Solver {
     /// Takes the per-op timings of one step, from each rank.
     fn hint(&mut self, _schedule: &Schedule, _profiles: &[Profile]) {}
 
+    /// Takes an earlier tuning as a guide. Its times were not measured here, so they count as no trials.
+    fn recall(&mut self, _earlier: &Earlier) {}
+
+    /// Whether more trials are unlikely to gain 1%. `None` if the solver has no way to tell.
+    fn is_done(&self) -> Option<bool> {
+        None
+    }
+
     /// The search tree in DOT, if the solver has one.
     fn to_dot(&self) -> Option<String> {
         None
     }
+}
+
+/// A legal schedule as the space has it, if its choices are the space's. That takes tight syncs if
+/// it has any to spare, and folds its streams if it has too many.
+fn into_space(space: &Space, schedule: Schedule) -> Schedule {
+    if space.contains(&schedule) {
+        return schedule.canonical();
+    }
+    let mut order = schedule.order();
+    for issue in &mut order {
+        issue.stream = issue.stream.map(|stream| stream % space.streams());
+    }
+    space.graph().place(schedule.choices, &order).canonical()
 }
 
 macro_rules! named {

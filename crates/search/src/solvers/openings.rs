@@ -5,13 +5,13 @@
 
 use std::collections::VecDeque;
 
-use khumbu_core::{Dag, Kind, Process, Profile, Schedule, Space};
+use khumbu_core::{Dag, Kind, Process, Schedule, Space};
 
 use super::list::{self, Durations, Style};
 use crate::model::Timings;
 
 /// Openings go through this many alternatives of the choices, and leave any others to the model.
-const ALTERNATIVES: usize = 4;
+const ALTERNATIVES: usize = 8;
 /// Without a profile, every kernel and host op is taken to last this long, in seconds.
 const GUESSED_WORK: f64 = 1e-5;
 /// A message that was not timed is taken to last as long as this many of those, so that it is worth hiding.
@@ -35,31 +35,37 @@ pub(super) struct Openings {
 }
 
 impl Openings {
+    /// The openings while nothing is known of the machine.
     pub fn new(space: &Space) -> Self {
+        Self::with(space, vec![None; space.graph().choices().len()], Timings::new(space.graph()))
+    }
+
+    /// The openings after the baseline was profiled.
+    pub fn after(space: &Space, baseline: &Schedule, timings: &Timings) -> Self {
+        Self::with(space, baseline.choices.clone(), timings.clone())
+    }
+
+    fn with(space: &Space, choices: Vec<Option<usize>>, timings: Timings) -> Self {
         let graph = space.graph();
-        let one_stream = Style { streams: 1, serial: space.cores().is_some(), patient: false };
+        // Ops that sleep need no core, so they overlap on a CPU as they would on a GPU.
+        let serial = timings.cores.is_some()
+            && !timings.sleeps.iter().zip(graph.ops()).any(|(&sleeps, op)| sleeps && op.kind == Kind::Device);
+        let one_stream = Style { streams: 1, serial, patient: false };
         let all_streams = Style { streams: space.streams(), serial: false, patient: false };
         // Streams on a CPU divide its cores among them, so one stream is the safer guess there.
-        let (first, second) = if one_stream.serial { (one_stream, all_streams) } else { (all_streams, one_stream) };
+        let (first, second) = if serial { (one_stream, all_streams) } else { (all_streams, one_stream) };
 
-        let choices = (0..graph.choices().len()).filter(|&choice| !graph.choices()[choice].is_parameter);
-        let most = choices.map(|choice| space.values(choice).len()).max().unwrap_or(1);
+        let forks = (0..graph.choices().len()).filter(|&choice| !graph.choices()[choice].is_parameter);
+        let most = forks.map(|choice| space.values(choice).len()).max().unwrap_or(1);
         let mut recipes: VecDeque<_> =
             (0..most.min(ALTERNATIVES)).map(|shift| Recipe { shift, style: first }).collect();
         recipes.extend([Style { patient: true, ..first }, second].map(|style| Recipe { shift: 0, style }));
-        Self { space: space.clone(), recipes, choices: vec![None; graph.choices().len()], timings: Timings::new(graph) }
-    }
-
-    /// Takes the baseline and its profiles.
-    pub fn hint(&mut self, schedule: &Schedule, profiles: &[Profile]) {
-        self.choices.clone_from(&schedule.choices);
-        self.timings = Timings::read(self.space.graph(), schedule, profiles);
+        Self { space: space.clone(), recipes, choices, timings }
     }
 
     fn choices(&self, shift: usize) -> Vec<Option<usize>> {
         let graph = self.space.graph();
-        graph.choose(|choice| {
-            let values = self.space.values(choice);
+        self.space.choose(|choice, values| {
             let own = values.iter().position(|&value| Some(value) == self.choices[choice]).unwrap_or(0);
             let shift = if graph.choices()[choice].is_parameter { 0 } else { shift };
             values[(own + shift) % values.len()]
