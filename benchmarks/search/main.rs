@@ -1,4 +1,10 @@
-//! Every solver side by side. Run it through `scripts/bench search [recordings|halo|cost] [PLOT.svg]`.
+//! Every solver side by side. Run it through `scripts/bench search [PART]... [PLOT.svg]`.
+//!
+//! The parts are `recordings`, `halo`, `staged`, `kernels`, `peers`, `stopping` and `cost`.
+
+mod kernels;
+mod plot;
+mod staged;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
@@ -7,7 +13,7 @@ use std::time::Instant;
 
 use khumbu::graph::{Process, Schedule, Space, Walk};
 use khumbu::search::{Search, Solver};
-use khumbu_testkit::{Machine, data, halo, spmv};
+use khumbu_testkit::{Machine, best_order, data, halo, spmv};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
@@ -36,6 +42,10 @@ static ALLOCATOR: Counting = Counting;
 type Figures = BTreeMap<String, f64>;
 /// A title, and for each solver its mean best-so-far after each trial.
 type Panel = (String, Vec<Vec<f64>>);
+
+/// The `run` script gives the peers as many seeds.
+const KERNEL_SEEDS: u64 = 20;
+const STOPPING_SEEDS: u64 = 5;
 
 const SOLVERS: [&str; 6] = ["guided", "mcts min-time", "mcts coverage", "mcts random", "random", "dfs"];
 
@@ -90,29 +100,12 @@ fn recordings(figures: &mut Figures, panels: &mut Vec<Panel>) {
             curve
         });
         figures.extend([25, 50].map(|trials| (format!("{name}_excess_percent_{trials}"), curves[0][trials - 1])));
+        let run = |seed| best_so_far(&mut *search("guided", seed).build(recording.clone()), 50, 0.0, seconds)[49];
+        let worst = 100.0 * ((0..100).map(run).fold(0.0, f64::max) / best - 1.0);
+        println!("the worst of 100 seeds of guided is {worst:.2}% over after 50 trials");
+        figures.insert(format!("{name}_worst_excess_percent_50"), worst);
         panels.push((format!("{name}, replayed: % over the best"), curves.into()));
     }
-}
-
-/// How fast the machine can go: the best of annealing on the machine itself, without noise.
-fn anneal_on(machine: &Machine, space: &Space) -> f64 {
-    const STEPS: usize = 200_000;
-    let (graph, mut rng) = (space.graph(), SmallRng::seed_from_u64(1));
-    let (dag, mut order, mut level, mut best) = (graph.dag(&[]), graph.default_schedule().order(), 1.0f64, 1.0f64);
-    for step in 0..STEPS {
-        let mut next = order.clone();
-        let mut issue = next.remove(rng.random_range(0..next.len()));
-        issue.stream =
-            issue.stream.map(|stream| if rng.random() { stream } else { rng.random_range(0..space.streams()) });
-        let first = next.iter().rposition(|other| dag.precedes(other.op, issue.op)).map_or(0, |place| place + 1);
-        let last = next.iter().position(|other| dag.precedes(issue.op, other.op)).unwrap_or(next.len());
-        next.insert(rng.random_range(first..=last), issue);
-        let seconds = machine.seconds(&graph.place(Vec::new(), &next));
-        if (seconds / level).ln() < -0.01 * (1.0 - step as f64 / STEPS as f64) * rng.random::<f64>().ln() {
-            (order, level, best) = (next, seconds, best.min(seconds));
-        }
-    }
-    best
 }
 
 fn synthetic(figures: &mut Figures, panels: &mut Vec<Panel>) {
@@ -141,7 +134,10 @@ fn synthetic(figures: &mut Figures, panels: &mut Vec<Panel>) {
     });
     let ceiling = |machine: &Machine| {
         let random = (0..SEEDS).map(|seed| run("random", machine, 100 + seed, 2000)[1999]).sum::<f64>() / SEEDS as f64;
-        100.0 * (1.0 - anneal_on(machine, &space) / random)
+        100.0
+            * (1.0
+                - best_order(&space, &space.graph().default_schedule(), 200_000, |schedule| machine.seconds(schedule))
+                    / random)
     };
     let ceilings: Vec<f64> = machines.iter().map(ceiling).collect();
     let each: String = ceilings.iter().map(|gain| format!("{gain:7.1}%")).collect();
@@ -191,53 +187,6 @@ fn cost(figures: &mut Figures) {
     }
 }
 
-fn plot(panels: &[Panel]) -> String {
-    const COLOURS: [&str; 6] = ["#d55e00", "#0072b2", "#56b4e9", "#009e73", "#555555", "#cc79a7"];
-    let mut svg = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} 300" font-family="sans-serif" font-size="12">"#,
-        340 * panels.len()
-    );
-    svg += "\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n";
-    for (panel, (title, curves)) in panels.iter().enumerate() {
-        let (left, trials) = (40.0 + 340.0 * panel as f64, curves[0].len());
-        let step = (curves[4][9] - curves[0][trials - 1].min(0.0)).div_euclid(4.0).max(0.0) + 1.0;
-        let low = (curves[0][trials - 1] / step).floor().min(0.0) * step;
-        let y = |value: f64| 230.0 - 40.0 * (value - low) / step;
-        let x = |trial: usize| left + 285.0 * trial as f64 / trials as f64;
-        svg += &format!(
-            "<text x=\"{}\" y=\"16\">{title}</text>\n<text x=\"{}\" y=\"262\">trials</text>\n",
-            left - 25.0,
-            left + 125.0
-        );
-        for value in (0..6).map(|line| low + step * f64::from(line)) {
-            svg += &format!(
-                "<path d=\"M{left} {0}h285\" stroke=\"#ddd\"/><text x=\"{left}\" y=\"{0}\" dx=\"-5\" dy=\"4\" text-anchor=\"end\">{value}</text>\n",
-                y(value)
-            );
-        }
-        svg.extend(
-            (0..=trials)
-                .step_by(25)
-                .map(|trial| format!("<text x=\"{:.0}\" y=\"246\" text-anchor=\"middle\">{trial}</text>\n", x(trial))),
-        );
-        for (curve, colour) in curves.iter().zip(COLOURS).rev() {
-            let points: String = (1..)
-                .zip(curve)
-                .filter(|point| y(*point.1) > 28.0)
-                .map(|(trial, &value)| format!("{:.0},{:.1} ", x(trial), y(value)))
-                .collect();
-            svg += &format!("<polyline points=\"{points}\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"2\"/>\n");
-        }
-    }
-    for (index, (solver, colour)) in SOLVERS.iter().zip(COLOURS).enumerate() {
-        svg += &format!(
-            "<path d=\"M{0} 284h20\" stroke=\"{colour}\" stroke-width=\"3\"/><text x=\"{0}\" dx=\"26\" y=\"288\">{solver}</text>\n",
-            40 + 140 * index
-        );
-    }
-    svg + "</svg>\n"
-}
-
 fn main() {
     let (plots, parts): (Vec<_>, Vec<_>) =
         std::env::args().skip(1).filter(|word| word != "--bench").partition(|word| word.ends_with(".svg"));
@@ -249,9 +198,20 @@ fn main() {
     if wanted("halo") {
         synthetic(&mut figures, &mut panels);
     }
+    if wanted("staged") {
+        staged::compare(&mut figures);
+    }
+    if wanted("kernels") || wanted("peers") {
+        let peers = std::env::var_os("KHUMBU_PEER").map(std::path::PathBuf::from);
+        kernels::compare(&mut figures, KERNEL_SEEDS, peers.as_deref());
+    }
+    if wanted("stopping") {
+        println!("\nwith no budget, replayed, {STOPPING_SEEDS} seeds");
+        kernels::stopping(&mut figures, STOPPING_SEEDS);
+    }
     if wanted("cost") {
         cost(&mut figures);
     }
-    plots.iter().for_each(|path| std::fs::write(path, plot(&panels)).expect("the plot's path is writable"));
+    plots.iter().for_each(|path| std::fs::write(path, plot::plot(&panels)).expect("the plot's path is writable"));
     println!("\n{}", serde_json::json!(figures));
 }
