@@ -112,7 +112,7 @@ impl Dispatcher {
                     comm.size()
                 )));
             }
-            let steerable = comm.all(openmpi::methods(comm, collective).next().is_some())?;
+            let steerable = comm.all(openmpi::is_steerable(comm))?;
             for row in &table.rows {
                 let usable = |name: &str| steerable || !name.starts_with(openmpi::PREFIX);
                 let others = row.seconds.iter().filter(|method| usable(method.0));

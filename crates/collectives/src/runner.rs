@@ -70,7 +70,7 @@ impl Runner {
             .map(String::from);
         let nodes = per_node(comm)?;
         let applicable = |name: String| Self::with_nodes(comm, collective, &name, nodes).map(Result::ok).transpose();
-        names.chain(openmpi::methods(comm, collective)).filter_map(applicable).collect()
+        names.chain(openmpi::methods(comm, collective)?).filter_map(applicable).collect()
     }
 
     /// Collective: the method of this name.

@@ -157,11 +157,24 @@ fn a_table_steers_calls_and_becomes_rules() {
         }
         tuned.barrier()?;
         assert!(Dispatcher::new(&comm.split(comm.rank(), 0)?, std::slice::from_ref(&table)).is_err());
-        Ok::<_, Error>(table.to_openmpi().unwrap())
+        Ok::<_, Error>(table)
     };
-    let rules = within(60, move || launch(3, rank).unwrap().swap_remove(0));
-    let numbers: Vec<_> = rules.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace()).collect();
-    assert_eq!(numbers.join(" "), "1 2 3 1 1 0 0 0 0 3 3 0 0 0 0 64 4 0 0 256 0 0 0 4 1 0 0 0 0");
+    let mut table = within(60, move || launch(3, rank).unwrap().swap_remove(0));
+    let numbers = |rules: Option<String>| {
+        let rules = rules.unwrap();
+        rules.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(numbers(table.to_openmpi_commutative()), "1 2 3 1 1 0 0 0 0 3 3 0 0 0 0 64 4 0 0 256 0 0 0 4 1 0 0 0 0");
+    // The ring is wrong for an operator that does not commute.
+    assert_eq!(numbers(table.to_openmpi()), "1 2 3 1 1 0 0 0 0 3 1 0 0 0 0 4 1 0 0 0 0");
+    assert!(table.to_openmpi().unwrap().contains("left out for blocks of 64, 128 bytes"));
+
+    // Where the library's call is han's, an algorithm has to beat what tuned would pick.
+    let seconds = [("library", 1.0), ("openmpi-tuned", 3.0), ("openmpi-chain", 2.0)];
+    table.collective = Collective::Bcast;
+    table.rows = vec![Row::new(8, "library".into(), 1.0, seconds.map(|(name, time)| (name.into(), time)).into())];
+    assert_eq!(numbers(table.to_openmpi()), "1 7 3 1 1 0 0 0 0 3 3 0 0 0 0 8 2 4 0 16 0 0 0 4 1 0 0 0 0");
+    assert!(table.to_openmpi().unwrap().contains("faster with han"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The communicator.
 
+use std::ffi::CStr;
 use std::rc::Rc;
 
 use crate::transport::{Direct, Transport};
@@ -63,10 +64,25 @@ impl Comm {
     /// Collective: a duplicate that is made while one of the MPI library's integer control variables
     /// has `value`. `None` if it cannot be set on every rank.
     pub fn duplicate_with(&self, variable: &str, value: i32) -> Result<Option<Self>> {
-        let before = self.transport.control(variable, value);
+        let before = self.control(variable, Some(value));
         let duplicate = self.duplicate();
-        before.and_then(|before| self.transport.control(variable, before));
+        if before.is_some() {
+            self.control(variable, before);
+        }
         self.all(before.is_some())?.then_some(duplicate).transpose()
+    }
+
+    /// Collective: a duplicate that is made with one of MPI's info hints.
+    #[doc(hidden)]
+    pub fn duplicate_with_hint(&self, key: &CStr, value: &CStr) -> Result<Self> {
+        Ok(Self::new(self.rank, self.size, self.transport.duplicate_with_hint(self, key, value)?))
+    }
+
+    /// Reads one of the MPI library's integer control variables, and then sets it if `new` is given.
+    /// `None` if there is no such variable, or it cannot be set.
+    #[doc(hidden)]
+    pub fn control(&self, variable: &str, new: Option<i32>) -> Option<i32> {
+        self.transport.control(variable, new)
     }
 
     /// What carries its messages: the MPI library's name and version, or `thread ranks`.

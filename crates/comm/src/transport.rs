@@ -1,6 +1,7 @@
 //! What a back end supplies: moving bytes, and optionally collectives of its own.
 
 use std::any::TypeId;
+use std::ffi::CStr;
 
 use crate::operator::Builtin;
 use crate::{Comm, Error, Plain, Result};
@@ -117,9 +118,14 @@ pub(crate) trait Transport {
 
     fn library(&self) -> String;
 
-    /// Sets one of the library's integer control variables, and returns what it was, if it can.
-    fn control(&self, _name: &str, _value: i32) -> Option<i32> {
+    /// As [`Comm::control`].
+    fn control(&self, _name: &str, _new: Option<i32>) -> Option<i32> {
         None
+    }
+
+    /// Collective: a transport for all ranks of `comm`. A back end may ignore the hint.
+    fn duplicate_with_hint(&self, comm: &Comm, _key: &CStr, _value: &CStr) -> Result<Box<dyn Transport>> {
+        self.subset(comm, &Vec::from_iter(0..comm.size()))
     }
 
     /// Whether messages may lie in GPU memory.

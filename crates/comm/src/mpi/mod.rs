@@ -11,6 +11,7 @@ macro_rules! call {
 }
 
 mod agreement;
+mod control;
 mod direct;
 mod flatten;
 mod transport;

@@ -1,10 +1,8 @@
 //! Moving bytes with MPI.
 
 use std::cell::Cell;
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::ptr::null_mut;
-use std::sync::OnceLock;
 
 use ::mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request, MPI_Status};
 
@@ -287,47 +285,23 @@ impl Transport for Mpi {
         version.split([',', '\n', '\0']).next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    fn control(&self, name: &str, value: i32) -> Option<i32> {
-        static STARTED: OnceLock<bool> = OnceLock::new();
-        // SAFETY: the tool interface may start at any time. It is never ended.
-        let start =
-            || output(|provided| unsafe { call!(MPI_T_init_thread(ffi::RSMPI_THREAD_FUNNELED, provided)) }).is_ok();
-        let name = CString::new(name).ok().filter(|_| *STARTED.get_or_init(start))?;
-        // SAFETY: the name is a C string.
-        let index = output(|index| unsafe { call!(MPI_T_cvar_get_index(name.as_ptr(), index)) }).ok()?;
-        let (mut kind, mut count, mut before) = (byte(), 0, 0);
-        // SAFETY: null is allowed for each result that is not wanted.
-        unsafe {
-            call!(MPI_T_cvar_get_info(
-                index,
-                null_mut(),
-                null_mut(),
-                null_mut(),
-                &mut kind,
-                null_mut(),
-                null_mut(),
-                null_mut(),
-                null_mut(),
-                null_mut()
-            ))
-        }
-        .ok()?;
-        // SAFETY: MPI has just named the type.
-        let size = output(|size| unsafe { call!(MPI_Type_size(kind, size)) }).ok()?;
-        (size as usize == size_of::<i32>()).then_some(())?;
-        // SAFETY: the index is valid, and for a variable that needs an object the call fails.
-        let mut handle =
-            output(|handle| unsafe { call!(MPI_T_cvar_handle_alloc(index, null_mut(), handle, &mut count)) }).ok()?;
-        // SAFETY: it holds one value of the size of ours.
-        let set = count == 1
-            && unsafe {
-                call!(MPI_T_cvar_read(handle, (&raw mut before).cast()))
-                    .and_then(|()| call!(MPI_T_cvar_write(handle, (&raw const value).cast())))
-            }
-            .is_ok();
-        // SAFETY: the handle is ours.
-        unsafe { ffi::MPI_T_cvar_handle_free(&mut handle) };
-        set.then_some(before)
+    fn control(&self, name: &str, new: Option<i32>) -> Option<i32> {
+        super::control::control(name, new)
+    }
+
+    fn duplicate_with_hint(&self, _: &Comm, key: &CStr, value: &CStr) -> Result<Box<dyn Transport>> {
+        // SAFETY: the call has no preconditions.
+        let mut hints = output(|hints| unsafe { call!(MPI_Info_create(hints)) })?;
+        // SAFETY: the hints were just made, and both texts are C strings.
+        let raw = unsafe { call!(MPI_Info_set(hints, key.as_ptr(), value.as_ptr())) }.and_then(|()| {
+            // SAFETY: the communicator and the hints are valid.
+            output(|new| unsafe { call!(MPI_Comm_dup_with_info(self.raw, hints, new)) })
+        });
+        // SAFETY: the hints are ours, and the duplicate has its own copy.
+        unsafe { ffi::MPI_Info_free(&mut hints) };
+        let mut duplicate = Self::own(raw?, self.cores)?;
+        duplicate.compares_calls = self.compares_calls;
+        Ok(Box::new(duplicate))
     }
 
     fn abort(&self, cause: &str) {
