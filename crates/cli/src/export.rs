@@ -31,13 +31,19 @@ pub(crate) struct Arguments {
     /// The format to print
     #[arg(long)]
     to: Format,
+    /// For openmpi: also use the algorithms that are wrong for an operator that does not commute
+    #[arg(long)]
+    commutative: bool,
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
+    if arguments.commutative && !matches!(arguments.to, Format::Openmpi) {
+        return Err(Error::Input("--commutative is for --to openmpi".into()));
+    }
     let run = || store::load_run(&arguments.run).map_err(file_error);
     let no_best = || Error::Input(format!("{} has no successful trial", arguments.run.display()));
     Ok(match arguments.to {
-        Format::Openmpi => crate::sweep::openmpi_rules(&arguments.run)?,
+        Format::Openmpi => crate::sweep::openmpi_rules(&arguments.run, arguments.commutative)?,
         Format::C => Output::document("c", explain::to_c(&run()?).ok_or_else(no_best)?),
         Format::Csv => Output::document("csv", explain::to_csv(&run()?)),
         Format::Tenzing => Output::document("tenzing", store::to_tenzing(&run()?)),
