@@ -6,7 +6,7 @@
 //
 // A rank's messages leave one after another at the link's rate, and each then travels for the latency.
 // So the model is a network that makes progress without the CPU. A collective takes the latency once for
-// each level of a binary tree, from when the last rank that it depends on came. Collectives are delayed
+// each level of a binary tree, from when the last rank came that it depends on. Collectives are delayed
 // on every communicator, so Khumbu's own pay for the link too.
 //
 // It covers the calls that the ports and khumbu_mpi.h make. Messages must be on MPI_COMM_WORLD and name
@@ -95,13 +95,14 @@ template <class Flows, class Call> int collective(Flows flows, Call call) {
     if (!link_state.mailboxes) return call();
     const int rank = link_state.rank;
     for (int to = 0; to < link_state.ranks; to++)
-        if (to != rank && flows(rank, to)) announce(to, COLLECTIVES, now() + link_state.collective_latency);
+        if (flows(rank, to)) announce(to, COLLECTIVES, now() + link_state.collective_latency);
     const int status = call();
     for (int from = 0; from < link_state.ranks; from++)
-        if (from != rank && flows(from, rank)) spin_until(*claim(from, COLLECTIVES));
+        if (flows(from, rank)) spin_until(*claim(from, COLLECTIVES));
     return status;
 }
 
+// A rank's own part counts too, so all leave together, as if the network combined the data.
 bool between_all(int, int) { return true; }
 
 }  // namespace
@@ -172,11 +173,11 @@ int MPI_Allreduce(const void *own, void *all, int count, MPI_Datatype type, MPI_
 }
 
 int MPI_Bcast(void *data, int count, MPI_Datatype type, int root, MPI_Comm comm) {
-    return collective([&](int from, int) { return from == root; }, [&] { return PMPI_Bcast(data, count, type, root, comm); });
+    return collective([&](int from, int to) { return from == root && to != root; }, [&] { return PMPI_Bcast(data, count, type, root, comm); });
 }
 
 int MPI_Gather(const void *own, int count, MPI_Datatype type, void *all, int each, MPI_Datatype each_type, int root,
                MPI_Comm comm) {
-    return collective([&](int, int to) { return to == root; },
+    return collective([&](int from, int to) { return to == root && from != root; },
                       [&] { return PMPI_Gather(own, count, type, all, each, each_type, root, comm); });
 }

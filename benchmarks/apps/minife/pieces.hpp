@@ -12,7 +12,7 @@ namespace piece {
 
 using namespace miniFE;
 
-[[gnu::noinline]] inline void multiply(MatrixType &A, VectorType &x, VectorType &y, const int *rows, int count) {
+[[gnu::noipa]] inline void multiply(MatrixType &A, VectorType &x, VectorType &y, int from, int to) {
 #include "multiply.inc"
 }
 
@@ -42,7 +42,9 @@ struct Solver {
         for (int row = 0; row < rows; row++) {
             const int *first = &A.packed_cols[A.row_offsets[row]], *end = first + (A.row_offsets[row + 1] - A.row_offsets[row]);
             const bool needs_halo = std::any_of(first, end, [&](int column) { return column >= rows; });
-            (needs_halo ? edge_rows_ : inner_rows_).push_back(row);
+            std::vector<Rows> &runs = needs_halo ? edge_rows_ : inner_rows_;
+            if (runs.empty() || runs.back().to != row) runs.push_back({row, row});
+            runs.back().to++;
         }
     }
 
@@ -81,8 +83,12 @@ struct Solver {
     void wait_for_receives() { MPI_Waitall(receives_.size(), receives_.data(), MPI_STATUSES_IGNORE); }
     void wait_for_sends() { MPI_Waitall(sends_.size(), sends_.data(), MPI_STATUSES_IGNORE); }
 
-    void multiply_inner_rows() { multiply(A, p, Ap, inner_rows_.data(), inner_rows_.size()); }
-    void multiply_edge_rows() { multiply(A, p, Ap, edge_rows_.data(), edge_rows_.size()); }
+    void multiply_inner_rows() {
+        for (Rows run : inner_rows_) multiply(A, p, Ap, run.from, run.to);
+    }
+    void multiply_edge_rows() {
+        for (Rows run : edge_rows_) multiply(A, p, Ap, run.from, run.to);
+    }
 
     void measure_curvature() { local = local_dot(Ap, p); }
     // This sets alpha, after miniFE's test for a breakdown.
@@ -94,14 +100,23 @@ struct Solver {
     void update_residual() { daxpby(-alpha, Ap, one, r); }
 
   private:
-    std::vector<int> inner_rows_, edge_rows_;
+    struct Rows {
+        int from, to;
+    };
+    std::vector<Rows> inner_rows_, edge_rows_;
     std::vector<MPI_Request> receives_{A.neighbors.size()}, sends_{A.neighbors.size()};
 
     // The rest is what miniFE's lines need. No rank is its rank 0, so they print no progress.
     static constexpr double one = 1, zero = 0;
     static constexpr int myproc = -1, print_freq = 1, max_iter = 0;
     timer_type t0 = 0, tWAXPY = 0, tDOT = 0, tMATVEC = 0, total_time = 0, my_cg_times[NUM_TIMERS] = {};
-    matvec_std<MatrixType, VectorType> matvec;
+
+    // miniFE's product, on the pieces' copy of its loop. Two copies of these same instructions can differ by a
+    // third in speed, with their addresses, and that would decide the comparison.
+    static void matvec(MatrixType &A, VectorType &x, VectorType &y) {
+        exchange_externals(A, x);
+        multiply(A, x, y, 0, A.rows.size());
+    }
 };
 
 }  // namespace piece
