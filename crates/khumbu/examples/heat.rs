@@ -42,6 +42,16 @@ fn rank(comm: Comm) -> Result<(), Error> {
         step.device(name).reads(around).writes(cells).run(move |op| smooth(op.read(around), op.write(cells)));
     }
 
+    // The step as it would be written without Khumbu. The tuning is measured against this.
+    let ring = comm.clone();
+    step.original(move |buffers| {
+        let [old, new] = buffers.get_disjoint_mut([old, new]);
+        old[CELLS + 1] = ring.rotate(&[old[1]], -1)?[0];
+        old[0] = ring.rotate(&[old[CELLS]], 1)?[0];
+        smooth(old, &mut new[1..=CELLS]);
+        Ok::<_, Error>(())
+    });
+
     let mut tuned = Tuner::new(step).streams(2).time(Duration::from_secs(2)).tune()?;
     for _ in 0..100 {
         tuned.run()?;

@@ -129,3 +129,19 @@ fn an_original_on_only_some_ranks_is_refused() {
         assert!(refusal.unwrap().contains("on rank 1, no original step"));
     }
 }
+
+#[test]
+fn the_original_may_borrow_several_buffers_but_none_twice() {
+    for is_twice in [false, true] {
+        let mut program = Program::new("copy", &Comm::alone());
+        let (from, to) = (program.buffer("from", vec![7u8]), program.buffer("to", vec![0u8]));
+        program.host("nothing").run(|_| ());
+        program.original(move |buffers| {
+            let [from, to] = buffers.get_disjoint_mut([from, if is_twice { from } else { to }]);
+            to.copy_from_slice(from);
+        });
+        let mut step = program.build().unwrap();
+        assert_eq!(step.run().is_err_and(|error| error.to_string().contains("\"from\" is given twice")), is_twice);
+        assert_eq!(step.buffers().get(to), [if is_twice { 0 } else { 7 }]);
+    }
+}

@@ -119,6 +119,19 @@ impl Buffers {
         unsafe { &mut *self.elements(buffer) }
     }
 
+    /// Several buffers' elements at once, to read one while changing another.
+    ///
+    /// # Panics
+    /// If a buffer is given twice, or is on the GPU.
+    pub fn get_disjoint_mut<T: Element, const N: usize>(&mut self, buffers: [Buffer<T>; N]) -> [&mut [T]; N] {
+        let indices = buffers.map(|buffer| self.index(buffer));
+        for (place, index) in indices.iter().enumerate() {
+            assert!(!indices[..place].contains(index), "buffer {:?} is given twice", self.names[*index]);
+        }
+        // SAFETY: as in `get_mut`, and different buffers share no memory.
+        buffers.map(|buffer| unsafe { &mut *self.elements(buffer) })
+    }
+
     /// A copy of a buffer's elements, wherever it is.
     ///
     /// # Errors
