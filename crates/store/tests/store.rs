@@ -50,7 +50,7 @@ fn files_saved_on_windows_read_the_same() {
 
 #[test]
 fn the_reference_graphs_are_the_ones_that_tests_use() {
-    let Some(programs) = data("../programs").filter(|programs| programs.exists()) else { return };
+    let Some(programs) = data("../programs") else { return };
     assert_eq!(read_graph(&programs.join("spmv.toml")).unwrap().outline(), spmv().outline());
     let edges =
         |graph: khumbu_core::Graph| graph.dag(&[]).edges().iter().map(|edge| (edge.from, edge.to)).collect::<Vec<_>>();

@@ -16,16 +16,23 @@ pub use machine::Machine;
 pub use one_core::OneCore;
 pub use optimum::best_order;
 
-/// A path in the public reference data. Says that the test is skipped if `KHUMBU_DATA` is unset.
+/// A path in the public reference data, which is the folder in `KHUMBU_DATA`. If it is not there, this says
+/// that the test is skipped.
+///
+/// # Panics
+/// If it is not there and `KHUMBU_REQUIRE_TOOLS` is set.
 pub fn data(path: &str) -> Option<PathBuf> {
     use std::io::Write;
-    let folder = std::env::var_os("KHUMBU_DATA");
-    if folder.is_none() {
-        // Written directly, because the test harness hides what a passing test prints.
-        let test = std::thread::current().name().unwrap_or("a test").to_owned();
-        writeln!(std::io::stderr(), "skipped {test}: set KHUMBU_DATA to the reference data").expect("stderr is open");
+    let found = std::env::var_os("KHUMBU_DATA").map(|folder| PathBuf::from(folder).join(path));
+    if found.as_ref().is_some_and(|found| found.exists()) {
+        return found;
     }
-    Some(PathBuf::from(folder?).join(path))
+    let advice = format!("set KHUMBU_DATA to reference data that has {path}");
+    assert!(std::env::var_os("KHUMBU_REQUIRE_TOOLS").is_none(), "this test lacks its data: {advice}");
+    // Written directly, because the test harness hides what a passing test prints.
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    writeln!(std::io::stderr(), "skipped {test}: {advice}").expect("stderr is open");
+    None
 }
 
 /// Runs `test`, and fails if it takes more than `seconds`.
