@@ -147,7 +147,7 @@ impl<W: Work> Queues<W> {
     /// Runs the entries before the mark, unless another thread has claimed their queue.
     fn try_run(&self, mark: Mark) -> bool {
         let queue = self.queue(mark.stream);
-        if queue.claimed.swap(true, Acquire) {
+        if queue.claimed.compare_exchange(false, true, Acquire, Relaxed).is_err() {
             return false;
         }
         let mut run = self.work.enter(mark.stream);
