@@ -52,6 +52,8 @@ pub use saved::load_schedule;
 pub use tuner::{External, Tuned, Tuner};
 pub use tuning::online::Online;
 pub use tuning::setup::Progress;
+#[doc(hidden)]
+pub use tuning::watchdog::Watchdog;
 
 /// Runs `program` once on each of `ranks` threads, and returns each one's result.
 ///

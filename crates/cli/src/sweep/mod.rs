@@ -10,13 +10,12 @@ mod results;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 use khumbu::collectives::{Collective, Row, Table};
 use khumbu::graph::{Graph, Process, Run, Schedule, Space, StopReason, Walk};
 use khumbu::search::Solver;
-use khumbu::{Comm, Error, Program, Tuner};
+use khumbu::{Comm, Error, Program, Tuner, Watchdog};
 use serde_json::{Value, json};
 
 use crate::output::Output;
@@ -79,21 +78,6 @@ impl Solver for Only {
     }
 }
 
-/// Ends the job unless the result is dropped in time. The tuner's own watchdog covers only its steps.
-fn watch(limit: Duration) -> Sender<()> {
-    let (alive, ended) = channel();
-    std::thread::spawn(move || {
-        if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
-            khumbu::say(format_args!(
-                "error: the ranks were stuck for {} between two sizes",
-                humantime::format_duration(limit)
-            ));
-            signal_hook::low_level::exit(1);
-        }
-    });
-    alive
-}
-
 /// One rank's part in a sweep. Only rank 0 has a ledger, and gets runs to put in it.
 struct Job<'a> {
     sweep: &'a Sweep<'a>,
@@ -104,8 +88,8 @@ struct Job<'a> {
     results: Vec<Value>,
     /// The first races that a method other than the library won.
     challengers: Vec<Row>,
-    /// Watches the time between two tunings.
-    watch: Option<Sender<()>>,
+    /// Watches the time between two tunings, since a tuner watches only its steps.
+    watch: Option<Watchdog>,
     /// Whether a signal has kept something from being measured.
     interrupted: bool,
 }
@@ -116,7 +100,8 @@ impl Job<'_> {
     }
 
     fn watch(&mut self) {
-        self.watch = (self.comm.rank() == 0).then(|| watch(self.sweep.timeout));
+        let start = || Watchdog::until_dropped(0, self.sweep.timeout, "between two sizes");
+        self.watch = (self.comm.rank() == 0).then(start);
     }
 
     /// Collective: whether any rank has had a signal.
@@ -141,13 +126,9 @@ impl Job<'_> {
             .about("library", self.comm.library())
             .note("sizes", self.sizes.iter().map(usize::to_string).collect::<Vec<_>>().join(","))
             .progress(move |_| drop(between.take()));
-        let tuned = adjust(tuner).tune();
+        let tuned = adjust(tuner).tune()?;
         self.watch();
-        match tuned {
-            Ok(tuned) => Ok(tuned.record().cloned()),
-            Err(Error::Failed(_)) if self.is_told_to_stop()? => Ok(None),
-            Err(error) => Err(error),
-        }
+        Ok(tuned.record().cloned())
     }
 
     /// Collective: measures every method at one size, and races the fastest.

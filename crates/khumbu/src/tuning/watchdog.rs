@@ -18,7 +18,8 @@ const GRACE: Duration = Duration::from_millis(500);
 /// When the work in hand began, and what it is.
 type Watched = Option<(Instant, Arc<str>)>;
 
-pub(crate) struct Watchdog {
+/// Ends the process if the work that it watches takes too long.
+pub struct Watchdog {
     watched: Arc<Mutex<Watched>>,
     /// Dropping this ends the thread.
     _alive: Sender<()>,
@@ -31,9 +32,18 @@ pub(crate) fn under(schedule: &NamedSchedule) -> Arc<str> {
 }
 
 impl Watchdog {
-    pub fn start(step: &Step, limit: Duration) -> Self {
-        let (rank, running) = (khumbu_runtime::ranks(step).rank(), khumbu_runtime::running(step));
-        let (watched, (alive, ended)) = (Arc::<Mutex<Watched>>::default(), mpsc::channel());
+    pub(crate) fn start(step: &Step, limit: Duration) -> Self {
+        Self::spawn(khumbu_runtime::ranks(step).rank(), limit, None, khumbu_runtime::running(step))
+    }
+
+    /// Watches work that is no step's, from now until the result is dropped. `what` ends the error's sentence.
+    pub fn until_dropped(rank: usize, limit: Duration, what: &str) -> Self {
+        Self::spawn(rank, limit, Some((Instant::now(), what.into())), Vec::new)
+    }
+
+    /// `running` gives the names of the ops that are running.
+    fn spawn(rank: usize, limit: Duration, work: Watched, running: impl Fn() -> Vec<String> + Send + 'static) -> Self {
+        let (watched, (alive, ended)) = (Arc::new(Mutex::new(work)), mpsc::channel());
         let shared = Arc::clone(&watched);
         std::thread::spawn(move || {
             while ended.recv_timeout(GRACE / 2) == Err(RecvTimeoutError::Timeout) {
@@ -58,7 +68,7 @@ impl Watchdog {
         Self { watched, _alive: alive }
     }
 
-    pub fn watch<R>(&self, what: &Arc<str>, work: impl FnOnce() -> R) -> R {
+    pub(crate) fn watch<R>(&self, what: &Arc<str>, work: impl FnOnce() -> R) -> R {
         struct Rest<'a>(&'a Mutex<Watched>);
         impl Drop for Rest<'_> {
             fn drop(&mut self) {
