@@ -32,6 +32,26 @@ class Mpirun(Case):
         self.assertIn("local/missing", self.mpirun(2, "khumbu", "run", "local/missing", status=2).stderr)
         self.assertEqual(list((self.folder / "local").iterdir()), [])
 
+    def test_a_signal_to_any_rank_stops_the_search(self):
+        job = self.start_ranks(2, *NOTING_PIDS, *SPMV, "--time=1h", "--out=run")
+        self.until(lambda: self.trials("run"))
+        self.signal_rank(1)
+        self.assertEqual(json.loads(self.finish(job).stdout)["stop"], "interrupted")
+
+    def test_a_run_from_one_node_races_again_on_two(self):
+        tune = [*SPMV, "--trials=4", "--race-rounds=10", "--out=run", "--resume"]
+
+        def race():
+            return json.loads(self.read("run/result.json"))["summary"]["verdict"]["rounds"]
+
+        self.finish(self.start("mpirun", "-n", 2, "--map-by", "ppr:2:node", *tune))
+        on_one_node = race()
+        self.assertRegex(self.mpirun(2, *tune).stderr, "warning: .*one node.*2 nodes")
+        on_two_nodes = race()
+        self.assertNotEqual(on_two_nodes, on_one_node)
+        self.mpirun(2, *tune)
+        self.assertEqual(race(), on_two_nodes)
+
     def test_a_signal_at_the_start_of_a_size_gives_a_summary(self):
         for attempt, size in enumerate([8, 16, 32, 64]):
             out = f"sweep-{attempt}"

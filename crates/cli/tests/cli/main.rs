@@ -1,6 +1,7 @@
 //! Tests that drive the real binary.
 
 mod commands;
+mod jobs;
 mod launched;
 mod resuming;
 mod sizes;
