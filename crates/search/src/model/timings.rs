@@ -59,6 +59,7 @@ impl Timings {
             timings.add(graph, schedule, profile);
         }
         timings.cores = profiles.iter().filter_map(|profile| profile.cores).min();
+        timings.extend_to_pieces(graph);
         timings.extend_to_alternatives(graph);
         timings
     }
@@ -98,6 +99,16 @@ impl Timings {
         }
     }
 
+    /// Until a piece of some loops is tried, it is taken to do its share of their work.
+    fn extend_to_pieces(&mut self, graph: &Graph) {
+        for (op, piece) in (0..graph.ops().len()).filter_map(|op| Some((op, graph.piece(op)?))) {
+            let shares = piece.loops.iter().zip(&piece.shares).map(|(&whole, share)| Some(self.work[whole]? * share));
+            let work = shares.sum::<Option<f64>>().map(|work| work.max(CLOCK_TICK));
+            self.work[op] = self.work[op].or(work);
+            self.issue[op] = self.issue[op].or(self.issue[piece.loops[0]]);
+        }
+    }
+
     /// Until an alternative is tried, it is taken to do the work of the one that was profiled, in equal parts.
     fn extend_to_alternatives(&mut self, graph: &Graph) {
         let ops = graph.ops();
@@ -108,7 +119,8 @@ impl Timings {
             }
         }
         for members in &members {
-            let Some(whole) = members.iter().filter_map(|&op| self.work[op]).reduce(|a, b| a + b) else { continue };
+            let profiled = members.iter().filter(|&&op| graph.piece(op).is_none());
+            let Some(whole) = profiled.filter_map(|&op| self.work[op]).reduce(|a, b| a + b) else { continue };
             let issue = members.iter().find_map(|&op| self.issue[op]);
             for &op in members {
                 let parts = members.iter().filter(|&&other| ops[other].alternative == ops[op].alternative).count();

@@ -1,11 +1,11 @@
 //! The first schedules of a search: what an expert would try, having seen the baseline's profile.
 //!
-//! Each is a [list schedule](super::list). They differ in how they use streams, and in which
-//! alternatives they take. The likeliest to win comes first, since a short tuning may try no other.
+//! Each is a [list schedule](super::list). They differ in how they use streams, in how they cut
+//! loops, and in which alternatives they take. The likeliest to win comes first, since a short tuning may try no other.
 
 use std::collections::VecDeque;
 
-use khumbu_core::{Dag, Kind, Process, Schedule, Space};
+use khumbu_core::{Dag, Graph, Kind, Process, Schedule, Space};
 
 use super::list::{self, Durations, Style};
 use crate::model::Timings;
@@ -18,8 +18,9 @@ const GUESSED_WORK: f64 = 1e-5;
 const GUESSED_TRANSFER: f64 = 3.0 * GUESSED_WORK;
 
 /// One opening, before it is worked out.
-#[derive(Clone, Copy)]
 struct Recipe {
+    /// If it cuts loops, the choices that it starts from in place of the baseline's.
+    cuts: Option<Vec<Option<usize>>>,
     /// How far along its list of alternatives each choice moves from the baseline's.
     shift: usize,
     style: Style,
@@ -32,6 +33,11 @@ pub(super) struct Openings {
     /// The baseline's choices.
     choices: Vec<Option<usize>>,
     timings: Timings,
+}
+
+/// Whether a choice is among alternatives that the user wrote.
+fn is_fork(graph: &Graph, choice: usize) -> bool {
+    !graph.choices()[choice].is_parameter && !graph.is_cut(choice)
 }
 
 impl Openings {
@@ -55,19 +61,25 @@ impl Openings {
         // Streams on a CPU divide its cores among them, so one stream is the safer guess there.
         let (first, second) = if serial { (one_stream, all_streams) } else { (all_streams, one_stream) };
 
-        let forks = (0..graph.choices().len()).filter(|&choice| !graph.choices()[choice].is_parameter);
+        let forks = (0..graph.choices().len()).filter(|&choice| is_fork(graph, choice));
         let most = forks.map(|choice| space.values(choice).len()).max().unwrap_or(1);
-        let mut recipes: VecDeque<_> =
-            (0..most.min(ALTERNATIVES)).map(|shift| Recipe { shift, style: first }).collect();
-        recipes.extend([Style { patient: true, ..first }, second].map(|style| Recipe { shift: 0, style }));
+        let plain = |shift: usize, style: Style| Recipe { cuts: None, shift, style };
+        let cut = |cuts: &Vec<_>, style: Style| Recipe { cuts: Some(cuts.clone()), shift: 0, style };
+        let likely = graph.likely_cuts(&choices);
+        let mut recipes = VecDeque::from([plain(0, first)]);
+        // A core is split off to run while a message travels, so waits come last whatever the profile says.
+        recipes.extend(likely.iter().map(|cuts| cut(cuts, Style { patient: true, ..first })));
+        recipes.extend((1..most.min(ALTERNATIVES)).map(|shift| plain(shift, first)));
+        recipes.extend([Style { patient: true, ..first }, second].map(|style| plain(0, style)));
+        recipes.extend(likely.first().map(|cuts| cut(cuts, second)));
         Self { space: space.clone(), recipes, choices, timings }
     }
 
-    fn choices(&self, shift: usize) -> Vec<Option<usize>> {
+    fn choices(&self, start: &[Option<usize>], shift: usize) -> Vec<Option<usize>> {
         let graph = self.space.graph();
         self.space.choose(|choice, values| {
-            let own = values.iter().position(|&value| Some(value) == self.choices[choice]).unwrap_or(0);
-            let shift = if graph.choices()[choice].is_parameter { 0 } else { shift };
+            let own = values.iter().position(|&value| Some(value) == start[choice]).unwrap_or(0);
+            let shift = if is_fork(graph, choice) { shift } else { 0 };
             values[(own + shift) % values.len()]
         })
     }
@@ -90,8 +102,8 @@ impl Iterator for Openings {
     type Item = Schedule;
 
     fn next(&mut self) -> Option<Schedule> {
-        let Recipe { shift, style } = self.recipes.pop_front()?;
-        let (graph, choices) = (self.space.graph(), self.choices(shift));
+        let Recipe { cuts, shift, style } = self.recipes.pop_front()?;
+        let (graph, choices) = (self.space.graph(), self.choices(cuts.as_ref().unwrap_or(&self.choices), shift));
         let dag = graph.dag(&choices);
         let order = list::order(graph, &dag, &self.durations(&dag), style);
         Some(graph.place(choices, &order).canonical())
