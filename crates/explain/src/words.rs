@@ -6,9 +6,18 @@ use khumbu_core::{Graph, Run, Schedule, Source, StopReason, format_seconds};
 
 use crate::Rules;
 
+/// A verdict says this much of how loops are cut. The schedule and the report say all.
+const CUTS_TOLD: usize = 3;
+
 /// A few sentences that say what the run found, and how sure that is.
 pub fn verdict(run: &Run) -> String {
     let mut text = finding(run);
+    let best = run.best().map(|best| &run.trials[best].schedule).filter(|best| !best.original);
+    let cuts = best.map(|best| run.graph.describe_loops(&best.choices)).unwrap_or_default();
+    if !cuts.is_empty() {
+        let more = if cuts.len() > CUTS_TOLD { "; and so on" } else { "" };
+        text += &format!(" In the best schedule, {}{more}.", cuts[..cuts.len().min(CUTS_TOLD)].join("; "));
+    }
     for (trial, cause) in &run.dropped {
         text += &format!(" Trial {trial} failed in the race, and is out: {cause}.");
     }
