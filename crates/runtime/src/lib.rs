@@ -19,6 +19,7 @@ pub use coordinator::Coordinator;
 pub use declare::builder::{Declared, DeviceOp, HostOp, OpBuilder};
 #[doc(hidden)]
 pub use declare::foreign;
+pub use declare::loops::LoopBuilder;
 pub use declare::program::Program;
 pub use device::cuda;
 #[doc(hidden)]
@@ -67,6 +68,6 @@ impl From<khumbu_core::Illegal> for Error {
     }
 }
 
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -103,6 +103,17 @@ pub struct Reach {
     pub mode: Mode,
     /// An entry for each leading dimension, slowest first. Dimensions left out are taken whole.
     pub along: Vec<Along>,
+    /// How the user indexes the buffer, for messages.
+    pub(super) spelling: Spelling,
+}
+
+/// How a region was written.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Spelling {
+    /// In Fortran's notation, each dimension's first index, slowest first.
+    pub lower: Option<Vec<i64>>,
+    /// Whether the slowest dimension is written last.
+    pub column_major: bool,
 }
 
 /// A box of iterations, which one call of a loop's body does. An index that the loop lacks runs from 0 to 1.
@@ -126,7 +137,7 @@ impl Tile {
     }
 }
 
-/// A loop whose reaches have been [checked](Reach::check).
+/// A loop whose reaches lie inside their buffers.
 #[derive(Clone, Debug)]
 pub struct Loop {
     /// One to three indices, in the order that they were written.
@@ -141,10 +152,7 @@ pub struct Loop {
 impl Reach {
     /// Refuses a reach that leaves its buffer, or that uses an index twice. `shape` has the size
     /// of each dimension, and `first` what the user calls its first element.
-    ///
-    /// # Errors
-    /// With the cause.
-    pub fn check(&self, indices: &[Index], shape: &[usize], first: &[i64]) -> Result<(), String> {
+    pub(super) fn check(&self, indices: &[Index], shape: &[usize], first: &[i64]) -> Result<(), String> {
         let runs = indices.iter().all(|index| !index.range.is_empty());
         for (dimension, along) in self.along.iter().enumerate() {
             let Some(index) = along.index() else { continue };
@@ -190,6 +198,11 @@ impl Reach {
 }
 
 impl Loop {
+    /// A loop with no iterations.
+    pub fn empty() -> Self {
+        Self { indices: vec![Index { name: "i".into(), range: 0..0 }], reaches: Vec::new(), borrows_gaps: false }
+    }
+
     /// All its iterations.
     pub fn whole(&self) -> Tile {
         let range = |index: usize| self.indices.get(index).map_or(0..1, |index| index.range.clone());

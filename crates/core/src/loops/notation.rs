@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::declare::Spelling;
 use super::{Along, Index, Loop, MAX_INDICES, Map, Mode, Reach};
 use crate::{Span, did_you_mean};
 
@@ -244,7 +245,9 @@ impl Loop {
             let dimensions = access.dimensions().map_err(|cause| access.blame(&cause))?;
             let along = dimensions.iter().map(|dimension| dimension.parse(&names, maps)).collect::<Result<_, _>>();
             let along = along.map_err(|cause| access.blame(&cause))?;
-            parsed.push((dimensions, Reach { buffer: access.buffer.into(), mode: access.mode, along }));
+            let lower = dimensions.iter().map(|dimension| dimension.lower).collect();
+            let spelling = Spelling { lower, column_major: access.extent.column_major };
+            parsed.push((dimensions, Reach { buffer: access.buffer.into(), mode: access.mode, along, spelling }));
         }
 
         let mut indices = Vec::new();
@@ -266,6 +269,7 @@ impl Loop {
             reach.check(&indices, shape, &first).map_err(|cause| access.blame(&cause))?;
             if access.extent.column_major {
                 reach.along.reverse();
+                reach.spelling.lower.iter_mut().for_each(|lower| lower.reverse());
             }
             reaches.push(reach);
         }

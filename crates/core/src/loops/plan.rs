@@ -9,7 +9,7 @@ use super::cut::{Selection, groups};
 use super::outline::{Recipe, Unit};
 use super::program::Program;
 use super::split::{Chain, Parts, split};
-use super::{Cut, Index, Loop, Outline, Part, Piece, Tile, Way, fuse, verify};
+use super::{Cut, Loop, Outline, Part, Piece, Tile, Way, fuse, verify};
 use crate::{Access, Graph, GraphError, Spec};
 
 /// A chain's limits on the loops that run together are its length, half of that, and so on, up to this many.
@@ -52,8 +52,7 @@ impl Plan {
     /// Cuts this rank's `loops`, which has an entry for each op of `graph`. A loop that it lacks has no iterations.
     pub fn new(graph: &Graph, mut loops: Vec<Option<Loop>>, outline: Outline) -> Self {
         for op in outline.0.iter().flat_map(Unit::loops) {
-            let indices = vec![Index { name: "i".into(), range: 0..0 }];
-            loops[op].get_or_insert(Loop { indices, reaches: Vec::new(), borrows_gaps: false });
+            loops[op].get_or_insert_with(Loop::empty);
         }
         let program = Program::new(graph, &loops);
         let parts = outline.0.iter().flat_map(Unit::chains).map(|chain| split(&program, chain)).collect();
@@ -101,11 +100,6 @@ impl Plan {
         }
         self.graph = Graph::new(Spec { cuts, ..graph.spec().clone() })?;
         Ok(self.graph.clone())
-    }
-
-    /// The declaration of each op that is a loop.
-    pub fn loops(&self) -> &[Option<Loop>] {
-        &self.loops
     }
 
     /// The calls of each piece that `choices` leave.

@@ -3,6 +3,7 @@
 mod check;
 mod execution;
 mod irregular;
+mod loops;
 mod online;
 mod original;
 mod resuming;

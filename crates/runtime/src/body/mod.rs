@@ -4,4 +4,5 @@ pub(crate) mod code;
 pub(crate) mod context;
 pub(crate) mod grant;
 pub(crate) mod host;
+pub(crate) mod looped;
 pub(crate) mod messages;

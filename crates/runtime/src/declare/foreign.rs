@@ -18,6 +18,7 @@ use crate::memory::storage::Storage;
 use crate::{Buffers, Context, Coordinator, Error, HostContext, Number, Program, Request};
 
 pub use crate::body::messages::Completion;
+pub use crate::declare::loops::LoopCallback;
 pub use crate::device::threads::threads;
 
 /// An op's code. It gets the CUDA stream or null, and its channel's tag or -1.

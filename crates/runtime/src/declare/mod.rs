@@ -2,6 +2,7 @@
 
 pub(crate) mod builder;
 pub mod foreign;
+pub(crate) mod loops;
 pub(crate) mod op;
 pub(crate) mod program;
 pub(crate) mod ranks;

@@ -10,6 +10,7 @@ use khumbu_core::{Access, Kind, Notation, OpSpec, Spec, Value};
 use crate::body::context::Setting;
 use crate::body::grant::{Grant, MAX_GRANTS, Mode};
 use crate::cuda::Gpu;
+use crate::declare::loops::Loops;
 use crate::declare::op::{Body, Communication, Group, Node, Op};
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
@@ -59,6 +60,7 @@ pub struct Program {
     nodes: Vec<Node>,
     /// The choices and compounds that are being declared, the innermost last.
     pub(crate) open: Vec<Group>,
+    pub(crate) loops: Loops,
     pub(crate) hooks: Hooks,
     pub(crate) mistake: Option<String>,
     pub(crate) gpu: Option<Gpu>,
@@ -83,6 +85,7 @@ impl Program {
             notation: Notation::Rust,
             nodes: Vec::new(),
             open: Vec::new(),
+            loops: Loops::default(),
             hooks: Hooks::default(),
             mistake: None,
             gpu: None,

@@ -121,8 +121,10 @@ impl Step {
     }
 
     /// Whether the program declared all values of one of the graph's choices [equivalent](crate::Program::equivalent).
+    /// The ways to cut loops always are.
     pub fn is_equivalent(&self, choice: usize) -> bool {
-        self.graph().choices().get(choice).is_some_and(|choice| self.hooks.equivalent.contains(&choice.name))
+        let is_declared = |own: &khumbu_core::Choice| self.hooks.equivalent.contains(&own.name);
+        self.graph().choices().get(choice).is_some_and(|own| is_declared(own) || self.graph().is_cut(choice))
     }
 }
 

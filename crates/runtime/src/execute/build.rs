@@ -18,6 +18,7 @@ use crate::device::Device;
 use crate::device::host::{HostDevice, Resources};
 use crate::device::kernels::{Kernels, OpState};
 use crate::execute::baseline::share_baseline;
+use crate::execute::cuts::Cuts;
 use crate::execute::executor::Control;
 use crate::execute::plan::Plan;
 use crate::{Coordinator, Error, Program, Step};
@@ -43,9 +44,11 @@ impl Program {
     pub fn build(mut self) -> Result<Step, Error> {
         let own = self.comm.duplicate()?;
         let ranks: Rc<dyn Coordinator> = self.foreign.clone().unwrap_or_else(|| Rc::new(own.clone()));
-        let ops = ranks.agree(self.take_ops())?;
+        let mut ops = ranks.agree(self.take_ops())?;
         let united = unite_ops(&*ranks, &self.spec, self.notation)?;
-        let graph = unite_edges(&*ranks, united, &self.spec, self.notation)?;
+        let mut graph = unite_edges(&*ranks, united, &self.spec, self.notation)?;
+        let loops = std::mem::take(&mut self.loops);
+        let cuts = Cuts::add(&*ranks, &mut graph, &self.spec, loops, &mut ops, self.gpu.is_some())?;
 
         let any_original = ranks.lowest(self.hooks.original.is_some())?.is_some();
         ranks.agree(check_hooks(&graph, &self.hooks, any_original))?;
@@ -78,6 +81,7 @@ impl Program {
             controls,
             buffers,
             hooks,
+            cuts,
             parameters,
             schedule: Schedule::default(),
             plan: Plan::default(),

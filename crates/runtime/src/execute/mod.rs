@@ -2,6 +2,7 @@
 
 pub(crate) mod baseline;
 mod build;
+pub(crate) mod cuts;
 mod executor;
 mod plan;
 pub(crate) mod step;

@@ -15,6 +15,7 @@ use crate::cuda::Gpu;
 use crate::declare::program::Hooks;
 use crate::device::Device;
 use crate::device::kernels::Kernels;
+use crate::execute::cuts::Cuts;
 use crate::execute::executor::{Control, Launch};
 use crate::execute::plan::Plan;
 use crate::{Buffers, Coordinator, Error};
@@ -28,6 +29,7 @@ pub struct Step {
     pub(super) controls: Vec<Option<Control>>,
     pub(crate) buffers: Buffers,
     pub(crate) hooks: Hooks,
+    pub(crate) cuts: Cuts,
     /// For each of this rank's parameters, its index among the graph's choices.
     pub(super) parameters: Vec<usize>,
     pub(crate) schedule: Schedule,
@@ -90,6 +92,7 @@ impl Step {
     /// If it is not legal for the graph. Then the loaded schedule stays.
     pub fn load(&mut self, schedule: &Schedule) -> Result<(), Error> {
         self.graph().check(schedule)?;
+        self.cuts.load(&schedule.choices)?;
         let mut schedule = schedule.canonical();
         schedule.original &= self.has_original();
         self.await_original()?;
@@ -137,7 +140,9 @@ impl Step {
     pub(crate) fn uneven_names(&self) -> Result<Vec<String>, Error> {
         let graph = self.graph();
         let ops = graph.ops().iter().zip(&self.controls).filter(|(_, control)| control.is_none());
-        let is_lacking = |index: &usize| graph.choices()[*index].is_parameter && !self.parameters.contains(index);
+        let is_lacking = |index: &usize| {
+            graph.choices()[*index].is_parameter && !graph.is_cut(*index) && !self.parameters.contains(index)
+        };
         let parameters = (0..graph.choices().len()).filter(is_lacking).map(|index| &graph.choices()[index].name);
         let lacking: Vec<String> = ops
             .map(|(op, _)| format!("op {:?}", op.path))

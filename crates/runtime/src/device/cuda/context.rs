@@ -22,6 +22,11 @@ pub struct CudaContext<'a> {
 }
 
 impl CudaContext<'_> {
+    /// The same stream, with other grants.
+    pub(crate) fn with<'a>(&'a self, context: Context<'a>) -> CudaContext<'a> {
+        CudaContext { context, gpu: self.gpu, stream: self.stream }
+    }
+
     #[inline]
     pub(crate) fn address(&self, area: &Area, mode: Mode) -> *mut u8 {
         self.context.lend(area, mode, 0);

@@ -7,6 +7,7 @@
 //! For that, floats are disturbed: in a grid of zeros, stale data would look like fresh. A program that fails on such
 //! data is checked with less of it disturbed, and a mistake that shows only on such data is reported as that.
 
+mod loops;
 mod order;
 mod original;
 mod writes;
@@ -34,6 +35,7 @@ pub fn check(step: &mut Step, tolerance: Option<f64>) -> Result<Vec<String>, Err
         mistakes: Mistakes::default(),
         watched: BTreeSet::new(),
         late_ops: BTreeSet::new(),
+        probed: BTreeSet::new(),
     };
     let examined = checker.examine_all();
     let Checker { mut rig, mistakes, .. } = checker;
@@ -82,6 +84,8 @@ struct Checker<'a> {
     /// The ops that have been watched for late work, and those that have shown some.
     watched: BTreeSet<usize>,
     late_ops: BTreeSet<usize>,
+    /// The ops that have been examined as [loops].
+    probed: BTreeSet<usize>,
 }
 
 impl Checker<'_> {
@@ -115,6 +119,7 @@ impl Checker<'_> {
     }
 
     fn examine(&mut self, case: Case, is_first: bool) -> Result<(), Error> {
+        loops::find(&mut self.rig, case, &mut self.probed, &mut self.mistakes)?;
         writes::find(&mut self.rig, case, &mut self.mistakes)?;
         order::find(&mut self.rig, case, &mut self.mistakes)?;
         if is_first && self.rig.step.has_original() {
@@ -203,7 +208,8 @@ fn variants(space: &Space) -> BTreeSet<Vec<Option<usize>>> {
         space.repair(&choices, value.map(|(parameter, _)| parameter).as_slice())
     };
     let mut variants = BTreeSet::new();
-    for op in graph.ops() {
+    // The pieces of a loop are right if the loop is.
+    for (_, op) in graph.ops().iter().enumerate().filter(|&(index, _)| graph.piece(index).is_none()) {
         variants.extend(variant(op.alternative, None));
         for &parameter in &op.parameters {
             for value in 1..graph.choices()[parameter].values.len() {
