@@ -6,7 +6,7 @@ module khumbu
   use khumbu_bindings
   implicit none
   private
-  public :: khumbu_ranks, khumbu_body, khumbu_error, khumbu_threads
+  public :: khumbu_ranks, khumbu_body, khumbu_loop_body, khumbu_error, khumbu_threads
 
   integer, parameter, public :: KHUMBU_OK = 0, KHUMBU_FAILED = 1, KHUMBU_BAD_INPUT = 2
   integer, parameter, public :: KHUMBU_HOST_DEVICE = 0, KHUMBU_CUDA_DEVICE = 1
@@ -23,7 +23,16 @@ module khumbu
     character(:), allocatable :: failure
   end type
 
+  ! What a loop gets: each index, in the order of `over`, runs from its `first` to its `last`. It fails as an op does.
+  type, public, extends(khumbu_op) :: khumbu_box
+    integer :: first(3), last(3)
+  end type
+
   abstract interface
+    subroutine khumbu_loop_body(box)
+      import
+      type(khumbu_box), intent(inout) :: box
+    end subroutine
     subroutine khumbu_body(op)
       import
       type(khumbu_op), intent(inout) :: op
@@ -32,10 +41,11 @@ module khumbu
     end subroutine
   end interface
 
-  ! One of `body` and `step` is set.
+  ! One of the procedures is set.
   type :: kept_body
     procedure(khumbu_whole_step), pointer, nopass :: step => null()
     procedure(khumbu_body), pointer, nopass :: body => null()
+    procedure(khumbu_loop_body), pointer, nopass :: loop => null()
     type(kept_body), pointer :: next => null()
   end type
 
@@ -52,6 +62,10 @@ module khumbu
     type(kept_shape), pointer :: shapes => null()
   contains
     procedure :: create => do_create, destroy => do_destroy, buffer_at => do_buffer_at
+    procedure :: loop => do_loop
+    ! Rows and offsets count from 1. Leave out `offsets`, and name `indices`, if each iteration has one index.
+    generic :: map => map_int32, map_int64
+    procedure, private :: map_int32, map_int64
     procedure :: device => do_device, host => do_host, post => do_post
     procedure :: wait => do_wait, on_reset => do_on_reset, verify => do_verify
     procedure :: begin_choice => do_begin_choice, begin_compound => do_begin_compound, set => do_set
@@ -273,6 +287,63 @@ contains
     integer, intent(out), optional :: stat
     call keep(self, body)
     call settle(c_device(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  recursive integer(c_int) function run_loop(user, stream, iterations) bind(c, name="khumbu_fortran_loop_body_")
+    type(c_ptr), value :: user, stream
+    type(c_box), intent(in) :: iterations
+    type(kept_body), pointer :: kept
+    type(khumbu_box) :: box
+    call c_f_pointer(user, kept)
+    box%stream = stream
+    box%tag = -1
+    box%first = int(iterations%from)
+    box%last = int(iterations%to) - 1
+    call kept%loop(box)
+    run_loop = KHUMBU_OK
+    if (allocated(box%failure)) run_loop = c_fail(box%failure // c_null_char)
+  end function
+
+  ! Its clauses have inclusive bounds: "over i in 2:511, j in 1:512; reads u(i-1:i+1, j-1:j+1); writes v(i, j)".
+  subroutine do_loop(self, name, clauses, body, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name, clauses
+    procedure(khumbu_loop_body) :: body
+    integer, intent(out), optional :: stat
+    type(kept_body), pointer :: kept
+    allocate (kept)
+    kept%loop => body
+    kept%next => self%bodies
+    self%bodies => kept
+    call settle(c_fortran_loop(self%handle, to_c(name), to_c(clauses), c_funloc(run_loop), c_loc(kept)), stat)
+  end subroutine
+
+  subroutine map_int64(self, name, offsets, indices, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int64_t), intent(in), optional, contiguous :: offsets(:)
+    integer(c_int64_t), intent(in), contiguous :: indices(:)
+    integer, intent(out), optional :: stat
+    integer(c_size_t) :: rows
+    rows = size(indices, kind=c_size_t)
+    if (present(offsets)) then
+      if (size(offsets) == 0) call halt('map "' // trim(name) // '" needs one more offset than it has rows')
+      rows = size(offsets, kind=c_size_t) - 1
+    end if
+    call settle(c_map(self%handle, to_c(name), rows, offsets, size(indices, kind=c_size_t), indices, 8_c_size_t, 1_c_int), stat)
+  end subroutine
+
+  subroutine map_int32(self, name, offsets, indices, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int32_t), intent(in), optional :: offsets(:)
+    integer(c_int32_t), intent(in) :: indices(:)
+    integer, intent(out), optional :: stat
+    if (present(offsets)) then
+      call self%map_int64(name, int(offsets, c_int64_t), int(indices, c_int64_t), stat)
+    else
+      call self%map_int64(name, indices=int(indices, c_int64_t), stat=stat)
+    end if
   end subroutine
 
   subroutine do_host(self, name, clauses, body, stat)

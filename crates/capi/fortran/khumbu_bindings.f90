@@ -9,6 +9,10 @@ module khumbu_bindings
     type(c_funptr) :: barrier, broadcast, maximum, gather, abort, release
   end type
 
+  type, bind(c) :: c_box
+    integer(c_size_t) :: from(3), to(3)
+  end type
+
   abstract interface
     integer(c_int) function with_nothing(program) bind(c)
       import
@@ -68,6 +72,7 @@ module khumbu_bindings
   procedure(with_hook), bind(c, name="khumbu_on_reset") :: c_on_reset
   procedure(with_hook), bind(c, name="khumbu_verify") :: c_verify
   procedure(with_op), bind(c, name="khumbu_device") :: c_device
+  procedure(with_op), bind(c, name="khumbu_fortran_loop") :: c_fortran_loop
   procedure(with_op), bind(c, name="khumbu_host") :: c_host
   procedure(with_op), bind(c, name="khumbu_post") :: c_post
   procedure(with_op), bind(c, name="khumbu_wait") :: c_wait
@@ -105,6 +110,15 @@ module khumbu_bindings
       integer(c_int), value :: element
       integer(c_size_t), value :: dimensions
       integer(c_size_t), intent(in) :: shape(*), lower(*)
+    end function
+    integer(c_int) function c_map(program, name, rows, offsets, count, indices, size, first) bind(c, name="khumbu_map")
+      import
+      type(c_ptr), value :: program
+      character(kind=c_char), intent(in) :: name(*)
+      integer(c_size_t), value :: rows, count, size
+      integer(c_int64_t), intent(in), optional :: offsets(*)
+      integer(c_int64_t), intent(in) :: indices(*)
+      integer(c_int), value :: first
     end function
     integer(c_int) function c_parameter(program, name, count, values, chosen) bind(c, name="khumbu_parameter")
       import

@@ -86,6 +86,18 @@ typedef struct khumbu_ranks {
 // does its work at once, on any thread and beside other ops. All else runs on the calling thread.
 typedef int (*khumbu_callback)(void *user, void *stream, int tag);
 
+// The iterations that one call of a loop's body does: each index, in the order of `over`, runs from its
+// `from` up to but not including its `to`. A box is never empty. An index that the loop lacks runs from 0 to 1.
+typedef struct khumbu_box {
+  // The first value of each index.
+  ptrdiff_t from[3];
+  // One past the last value of each.
+  ptrdiff_t to[3];
+} khumbu_box;
+
+// A loop's body, which is otherwise as a device op's `khumbu_callback`. Its calls never overlap each other.
+typedef int (*khumbu_loop_callback)(void *user, void *stream, const khumbu_box *iterations);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -179,6 +191,31 @@ int khumbu_longest_batch(khumbu_program *program, size_t steps);
 
 // Makes the program use a `cudaStream_t` of yours, which must outlive it, before it makes its own.
 int khumbu_adopt_stream(khumbu_program *program, void *stream);
+
+// Adds a loop: a device op whose body can do any box of its iterations, which are independent apart from what they
+// accumulate. Tuning may split it around messages, and run it tile by tile with its neighbours. Its regions say what
+// one iteration reaches: `over j in 1:513, i in 1:511; reads u[j-1:j+2, i-1:i+2]; writes v[j, i]; accumulates change`.
+int khumbu_loop(khumbu_program *program, const char *name, const char *clauses, khumbu_loop_callback callback, void *user);
+
+// As `khumbu_loop`, but `over` gives the last value of each index. A box still ends one past that.
+int khumbu_fortran_loop(khumbu_program *program,
+                        const char *name,
+                        const char *clauses,
+                        khumbu_loop_callback callback,
+                        void *user);
+
+// Adds a map, for regions such as `p[columns(i)]`, as compressed rows: iteration `first + r` touches the elements that
+// `indices` lists from `offsets[r]` up to `offsets[r + 1]`. There are `rows + 1` offsets; if that pointer is null, each
+// row has one index. There are `count` indices. Both lists hold integers of `size` bytes, and are copied. Rows and
+// offsets count from `first`, which is 0, or 1 in Fortran.
+int khumbu_map(khumbu_program *program,
+               const char *name,
+               size_t rows,
+               const void *offsets,
+               size_t count,
+               const void *indices,
+               size_t size,
+               int first);
 
 // Sets an option of later tunings: streams, trials, time, seed, solver, strategy, goal, race_rounds,
 // baseline (a file), out or resume (a run folder), tolerance, timeout, or about.KEY.

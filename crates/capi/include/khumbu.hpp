@@ -5,6 +5,7 @@
 #include <array>
 #include <complex>
 #include <functional>
+#include <iterator>
 #include <list>
 #include <locale>
 #include <memory>
@@ -36,6 +37,11 @@ struct Op {
 
 // How many threads the calling op may use.
 inline int threads() { return khumbu_threads(); }
+
+// What a loop's lambda gets: each index runs from its `from` up to but not including its `to`.
+struct Box : khumbu_box {
+    CUstream_st *stream;  // a cudaStream_t
+};
 
 class Program {
     using Text = const std::string &;
@@ -72,6 +78,22 @@ class Program {
     template <class F> void host(Text name, Text clauses, F body) { add(khumbu_host, name, clauses, std::move(body)); }
     template <class F> void post(Text name, Text clauses, F body) { add(khumbu_post, name, clauses, std::move(body)); }
     template <class F> void wait(Text name, Text clauses, F body) { add(khumbu_wait, name, clauses, std::move(body)); }
+
+    // `body` takes a Box, and may take an Op after it.
+    template <class F> void loop(Text name, Text clauses, F body) {
+        auto &kept = loops_.emplace_back([body = std::move(body)](const Box &box) mutable {
+            if constexpr (std::is_invocable_v<F &, Box, Op>) body(box, Op{box.stream, -1});
+            else body(box);
+        });
+        ok(khumbu_loop(get(), name.c_str(), clauses.c_str(), call_loop, &kept));
+    }
+    // Each list is a container of integers, such as a std::vector. Without offsets, each iteration has one index.
+    template <class Indices> void map(Text name, const Indices &indices) { map(name, std::vector<int>(), indices); }
+    template <class Offsets, class Indices> void map(Text name, const Offsets &offsets, const Indices &indices) {
+        const std::vector<long long> starts(std::begin(offsets), std::end(offsets)), all(std::begin(indices), std::end(indices));
+        const size_t rows = starts.empty() ? all.size() : starts.size() - 1;
+        ok(khumbu_map(get(), name.c_str(), rows, starts.empty() ? nullptr : starts.data(), all.size(), all.data(), sizeof(long long), 0));
+    }
 
     // `declare` is called at once, and adds the alternatives, or the compound's ops.
     template <class F> void choice(Text name, Text clauses, F declare) { nest(khumbu_begin_choice, name, clauses, declare); }
@@ -126,6 +148,7 @@ class Program {
 
   private:
     using Body = std::function<void(Op)>;
+    using LoopBody = std::function<void(const Box &)>;
 
     static void ok(int status) {
         if (status != KHUMBU_OK) throw Error(status);
@@ -169,8 +192,16 @@ class Program {
     }
 
     static int call(void *body, void *stream, int tag) noexcept {
+        return guarded([&] { (*static_cast<Body *>(body))(Op{static_cast<CUstream_st *>(stream), tag}); });
+    }
+
+    static int call_loop(void *body, void *stream, const khumbu_box *box) noexcept {
+        return guarded([&] { (*static_cast<LoopBody *>(body))(Box{*box, static_cast<CUstream_st *>(stream)}); });
+    }
+
+    template <class F> static int guarded(F work) noexcept {
         try {
-            (*static_cast<Body *>(body))(Op{static_cast<CUstream_st *>(stream), tag});
+            work();
             return KHUMBU_OK;
         } catch (const std::exception &error) {
             return khumbu_fail(error.what());
@@ -195,6 +226,7 @@ class Program {
     }
 
     std::list<Body> bodies_;
+    std::list<LoopBody> loops_;
     std::unique_ptr<khumbu_program, int (*)(khumbu_program *)> program_{nullptr, khumbu_destroy};
 };
 

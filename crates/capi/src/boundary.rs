@@ -119,11 +119,17 @@ pub(crate) unsafe fn list<'a, T>(pointer: *const T, count: usize, what: &str) ->
 pub(crate) unsafe fn closure(callback: khumbu_callback, user: *mut c_void) -> Option<khumbu_front::Callback> {
     let (callback, user) = (callback?, user.expose_provenance());
     Some(Arc::new(move |stream, tag| {
-        CAUSE.set(None);
         // SAFETY: the caller's promise. The header says which threads call it.
-        match unsafe { callback(std::ptr::with_exposed_provenance_mut(user), stream, tag) } {
-            0 => Ok(()),
-            code => Err(CAUSE.take().unwrap_or_else(|| format!("its callback returned {code}"))),
-        }
+        called(|| unsafe { callback(std::ptr::with_exposed_provenance_mut(user), stream, tag) })
     }))
+}
+
+/// Makes a call of the user's, and turns its status into the cause that it gave to `khumbu_fail`.
+#[inline]
+pub(crate) fn called(call: impl FnOnce() -> c_int) -> Result<(), String> {
+    CAUSE.set(None);
+    match call() {
+        0 => Ok(()),
+        code => Err(CAUSE.take().unwrap_or_else(|| format!("its callback returned {code}"))),
+    }
 }

@@ -6,10 +6,12 @@
 
 mod boundary;
 mod declare;
+mod loops;
 mod ranks;
 mod run;
 
 pub use boundary::*;
 pub use declare::*;
+pub use loops::*;
 pub use ranks::*;
 pub use run::*;

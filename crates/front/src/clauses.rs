@@ -29,13 +29,35 @@ pub struct Clauses {
 }
 
 /// Splits at the commas outside brackets.
-fn items(text: &str) -> impl Iterator<Item = &str> {
-    let mut inside = false;
+pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0usize;
     let divides = move |letter| {
-        inside = matches!(letter, '[' | '(') || inside && !matches!(letter, ']' | ')');
-        letter == ',' && !inside
+        match letter {
+            '[' | '(' => depth += 1,
+            ']' | ')' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        letter == ',' && depth == 0
     };
     text.split(divides).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The array that an item after `keyword` names, and the item's region with its brackets.
+pub(crate) fn find_array<'a>(
+    keyword: &str,
+    item: &'a str,
+    arrays: &'a [Array],
+) -> Result<(&'a Array, &'a str), String> {
+    let (buffer, region) = item.split_at(item.find(['[', '(']).unwrap_or(item.len()));
+    let buffer = buffer.trim_end();
+    let array = arrays.iter().find(|array| array.name == buffer).ok_or_else(|| {
+        let hint = match KEYWORDS.iter().find(|keyword| buffer.split_whitespace().any(|word| word == **keyword)) {
+            Some(keyword) => format!("; put a `;` before `{keyword}`"),
+            None => did_you_mean(buffer, arrays.iter().map(|array| array.name.as_str())),
+        };
+        format!("{keyword} {buffer:?}, which is not a buffer that was declared before it{hint}")
+    })?;
+    Ok((array, region))
 }
 
 impl Clauses {
@@ -60,6 +82,7 @@ impl Clauses {
                 ("collective", []) if kind == Kind::Host => all.collective = true,
                 ("collective", _) => return Err("has `collective`, which stands alone, and only on a host op".into()),
                 ("channel" | "for", _) => return Err(format!("must have exactly one name after `{keyword}`")),
+                ("over", _) => return Err("has `over`, which only a loop may have; declare it with `loop`".into()),
                 _ if KEYWORDS.contains(&keyword) => return Err(format!("names nothing after `{keyword}`")),
                 _ => {
                     let hint = did_you_mean(keyword, KEYWORDS);
@@ -74,15 +97,8 @@ impl Clauses {
     }
 
     fn reach(&mut self, keyword: &str, item: &str, arrays: &[Array]) -> Result<(), String> {
-        let (buffer, region) = item.split_at(item.find(['[', '(']).unwrap_or(item.len()));
-        let buffer = buffer.trim_end();
-        let array = arrays.iter().find(|array| array.name == buffer).ok_or_else(|| {
-            let hint = match KEYWORDS.iter().find(|keyword| buffer.split_whitespace().any(|word| word == **keyword)) {
-                Some(keyword) => format!("; put a `;` before `{keyword}`"),
-                None => did_you_mean(buffer, arrays.iter().map(|array| array.name.as_str())),
-            };
-            format!("{keyword} {buffer:?}, which is not a buffer that was declared before it{hint}")
-        })?;
+        let (array, region) = find_array(keyword, item, arrays)?;
+        let buffer = array.name.as_str();
         let region = if region.is_empty() { Ok(Vec::new()) } else { array.region(region) };
         let region = region.map_err(|cause| format!("{keyword} {item}: {cause}"))?;
         let list = match keyword {

@@ -3,11 +3,14 @@
 
 mod array;
 mod clauses;
+mod loops;
 mod session;
 
 pub use array::{Array, Element, Index};
 pub use clauses::{Clauses, Reach};
 pub use khumbu::Options as Settings;
+pub use khumbu_runtime::foreign::LoopCallback;
 pub use khumbu_runtime::foreign::{Callback, threads};
 pub use khumbu_runtime::{Coordinator, Number};
+pub use loops::{LoopClauses, LoopReach, Window};
 pub use session::Session;

@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 use std::rc::Rc;
 
+use khumbu::graph::loops::Map;
 use khumbu::graph::{Kind, Run, Value};
 use khumbu::{Buffers, Comm, Error, Online, Options, Program, Step, Tuner};
 use khumbu_runtime::foreign::{self, Foreign};
 
-use crate::{Array, Callback, Clauses, Coordinator, Element, Reach, clauses};
+use crate::{Array, Callback, Clauses, Coordinator, Element, LoopCallback, LoopClauses, Reach, clauses};
 
 enum State {
     Declaring(Box<Foreign>),
@@ -124,6 +125,27 @@ impl Session {
             }
             Ok(reaches)
         })
+    }
+
+    /// Adds a loop, and returns its clauses. In Fortran, the bounds of `over` are `inclusive`.
+    pub fn add_loop(
+        &mut self,
+        name: &str,
+        clauses: &str,
+        inclusive: bool,
+        body: LoopCallback,
+    ) -> Result<LoopClauses, Error> {
+        self.declare(|program, arrays| {
+            check_name(name)?;
+            let parsed = LoopClauses::parse(name, clauses, inclusive, arrays, program.maps());
+            let parsed = parsed.map_err(|cause| Error::Input(format!("loop {name:?} {cause}")))?;
+            program.add_loop(parsed.spec.clone(), parsed.declared.clone(), body).map(|()| parsed)
+        })
+    }
+
+    /// Adds a map, or keeps the reason why it could not be made.
+    pub fn add_map(&mut self, map: Result<Map, String>) -> Result<(), Error> {
+        self.declare(|program, _| map.and_then(|map| map.add_to(program.maps())).map_err(Error::Input))
     }
 
     /// Closes the latest choice or compound.

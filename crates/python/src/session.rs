@@ -42,6 +42,18 @@ pub struct Session(Owned);
 /// A buffer's name, its region as the start, end, step and singleness of each dimension, and whether it is only read.
 type Reached = (String, Vec<(usize, usize, usize, bool)>, bool);
 
+/// As `Reached`, for a loop. `_loops.py` explains the windows.
+type LoopReached = (String, Vec<(&'static str, i64, i64, i64)>, bool);
+
+fn loop_reached(reach: front::LoopReach) -> LoopReached {
+    let window = |window| match window {
+        front::Window::Single(element) => ("single", element as i64, 0, 0),
+        front::Window::Fixed(start, end, step) => ("fixed", start as i64, end as i64, step as i64),
+        front::Window::Moving(index, low, high) => ("moving", index as i64, low, high),
+    };
+    (reach.buffer, reach.windows.into_iter().map(window).collect(), reach.read_only)
+}
+
 fn pointer(address: usize) -> *mut c_void {
     std::ptr::with_exposed_provenance_mut(address)
 }
@@ -147,6 +159,32 @@ impl Session {
             .into_iter()
             .map(reached)
             .collect())
+    }
+
+    /// Returns how many indices the loop has, and what it reaches. `body` returns `None`, or the cause of its failure.
+    fn add_loop(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        clauses: &str,
+        body: Py<PyAny>,
+    ) -> PyResult<(usize, Vec<LoopReached>)> {
+        let body: front::LoopCallback = Box::new(move |stream, tile| {
+            let arguments = (stream.expose_provenance(), <(_, _, _)>::from(tile.from), <(_, _, _)>::from(tile.to));
+            Python::attach(|py| {
+                let failure = body.call1(py, arguments).and_then(|answer| answer.extract::<Option<String>>(py));
+                failure.unwrap_or_else(|cause| Some(cause.to_string())).map_or(Ok(()), Err)
+            })
+        });
+        let parsed = self.with(py, |session| session.add_loop(name, clauses, false, body))?;
+        Ok((parsed.declared.indices.len(), parsed.reaches.into_iter().map(loop_reached).collect()))
+    }
+
+    /// The lists hold 64-bit integers.
+    fn add_map(&self, py: Python<'_>, name: &str, offsets: Option<&[u8]>, indices: &[u8]) -> PyResult<()> {
+        let integers = |bytes: &[u8]| Vec::from_iter(bytes.as_chunks().0.iter().map(|&one| i64::from_ne_bytes(one)));
+        let map = khumbu::graph::loops::Map::new(name, offsets.map(integers).as_deref(), integers(indices), 0);
+        self.with(py, |session| session.add_map(map))
     }
 
     fn spoil(&self, py: Python<'_>, cause: String) -> PyResult<()> {

@@ -48,6 +48,8 @@ class View:
 class Op:
     """The callback of an op or a hook. A post has the name that its requests are kept under."""
 
+    own_keyword = "tag"
+
     def __init__(self, shared: Shared, function: Callable[..., object], post: str | None = None) -> None:
         self._shared, self._function, self._post = shared, function, post
         self._views: list[View] = []
@@ -59,7 +61,7 @@ class Op:
             array = self._shared.arrays[view.buffer]
             if not view.read_only and isinstance(array, numpy.ndarray) and not array.flags.writeable:
                 raise InputError(f'op "{name}" writes buffer "{view.buffer}", which is a read-only array')
-        offered = ["stream", "tag", *uses]
+        offered = ["stream", self.own_keyword, *uses]
         try:
             signature = inspect_signature(self._function)
         except ValueError:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 import numpy
 
 from ._arrays import describe, stream_address
+from ._loops import LoopOp, LoopView, integers
 from ._native import Graph, InputError, Run, Schedule, Session
 from ._ops import Op, Shared, View
 from ._ranks import Ranks
@@ -130,6 +131,20 @@ class Program:
         return "/".join(path if self._open and self._open[-1][1] else [*path, name])
 
     def _op(self, kind: str, name: str | None, clauses: Clauses) -> Callable[[Function], Function]:
+        def declare(own: str, function: Callable[..., object]) -> tuple[Op, list[View]]:
+            op = Op(self._shared, function, self._full_name(own) if kind == "post" else None)
+            views = [View(*reached) for reached in self._session.op(own, kind, _text(clauses), op)]
+            return op, views
+
+        return self._decorator(kind, name, clauses, declare)
+
+    def _decorator(
+        self,
+        kind: str,
+        name: str | None,
+        clauses: Clauses,
+        declare: Callable[[str, Callable[..., object]], tuple[Op, list[View]]],
+    ) -> Callable[[Function], Function]:
         if callable(name):
             raise InputError(f"the decorator needs its brackets: @program.{kind}()")
 
@@ -137,8 +152,7 @@ class Program:
             own = name or getattr(function, "__name__", "<lambda>")
             if own == "<lambda>":
                 raise InputError(f'the function has no name, so give one: program.{kind}("NAME")(function)')
-            op = Op(self._shared, function, self._full_name(own) if kind == "post" else None)
-            views = [View(*reached) for reached in self._session.op(own, kind, _text(clauses), op)]
+            op, views = declare(own, function)
             try:
                 op.fit(own, views, [used.strip() for used in _join(clauses.get("uses", "")).split(",") if used])
             except InputError as error:
@@ -151,6 +165,34 @@ class Program:
     def device(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
         """Decorates an op that is queued on a stream. On the host device it runs on any thread."""
         return self._op("device", name, clauses)
+
+    def loop(
+        self, name: str | None = None, *, over: Names = (), **clauses: Unpack[Clauses]
+    ) -> Callable[[Function], Function]:
+        """Decorates a loop: a device op that can do any box of its iterations, which tuning may split and fuse.
+
+        With `over="j in 1:513", reads="u[j-1:j+2]"`, the iterations from a to b get the view `u[a-1:b+1]`. The function
+        may also take `box`, which has a range for each index.
+        """
+
+        def declare(own: str, function: Callable[..., object]) -> tuple[Op, list[View]]:
+            op = LoopOp(self._shared, function)
+            op.indices, reached = self._session.add_loop(own, f"over {_join(over)}; {_text(clauses)}", op.run)
+            return op, [LoopView(*each) for each in reached]
+
+        return self._decorator("loop", name, clauses, declare)
+
+    def map(self, name: str, offsets: Any, indices: Any) -> None:
+        """Adds a map, for regions such as `p[columns(i)]`. Both lists are copied.
+
+        Iteration i touches the elements `indices[offsets[i]:offsets[i + 1]]`, or if `offsets` is None, `indices[i]`.
+        """
+        try:
+            lists = None if offsets is None else integers(name, offsets), integers(name, indices)
+        except InputError as error:
+            self._session.spoil(str(error))
+            raise
+        self._session.add_map(name, *lists)
 
     def host(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
         """Decorates an op that runs on this thread. One that blocks on others is `collective` or has a `channel`."""

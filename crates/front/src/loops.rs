@@ -1,0 +1,101 @@
+//! A loop's clauses: `over j in 1:-1; reads u[j-1:j+2]; writes v[j, 1:-1]`.
+
+use std::sync::Arc;
+
+use khumbu::graph::loops::{Along, Extent, Loop, Map, Mode, Written};
+use khumbu::graph::{Kind, OpSpec};
+
+use crate::clauses::{find_array, items};
+use crate::{Array, Clauses};
+
+/// What a call of a loop's body sees of one dimension of a buffer, counted from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Window {
+    /// One element, which was written as a number.
+    Single(usize),
+    /// The same elements in each call: a start, an end and a step. Through a map, that is all of them.
+    Fixed(usize, usize, usize),
+    /// An index, and what to add to the start and to the end of its range.
+    Moving(usize, i64, i64),
+}
+
+/// One of a loop's accesses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoopReach {
+    /// The buffer's name.
+    pub buffer: String,
+    /// A window for each dimension, in the user's order.
+    pub windows: Vec<Window>,
+    /// Whether the loop only reads it.
+    pub read_only: bool,
+}
+
+/// A loop's declaration.
+#[derive(Clone, Debug)]
+pub struct LoopClauses {
+    /// The op, without its accesses.
+    pub spec: OpSpec,
+    /// Its indices and accesses.
+    pub declared: Loop,
+    /// Its accesses, in the order that they were written.
+    pub reaches: Vec<LoopReach>,
+}
+
+impl LoopClauses {
+    /// Reads the clauses of a loop that may reach `arrays`. In Fortran, the bounds of `over` are `inclusive`.
+    ///
+    /// # Errors
+    /// With what is wrong, in words that follow the loop's name.
+    pub fn parse(name: &str, text: &str, inclusive: bool, arrays: &[Array], maps: &[Arc<Map>]) -> Result<Self, String> {
+        let (mut over, mut written, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for clause in text.split(';').map(str::trim) {
+            let (keyword, rest) = clause.split_once(char::is_whitespace).unwrap_or((clause, ""));
+            match Mode::ALL.into_iter().find(|mode| mode.keyword() == keyword) {
+                Some(mode) if items(rest).next().is_some() => {
+                    for item in items(rest) {
+                        let (array, region) = find_array(keyword, item, arrays)?;
+                        written.push(Written { mode, buffer: &array.name, region, extent: array.extent() });
+                    }
+                }
+                None if keyword == "over" => over.extend(items(rest)),
+                _ => others.push(clause),
+            }
+        }
+        let spec = Clauses::parse(name, Kind::Device, &others.join(";"), arrays)?.spec;
+        if spec.channel.is_some() {
+            return Err("cannot have a `channel`, as its body may be called any number of times".into());
+        } else if over.is_empty() {
+            return Err("needs its indices, as in `over j in 1:513, i in 1:511`".into());
+        }
+        let declared = Loop::parse(&over.join(", "), inclusive, &written, maps)?;
+        let reaches =
+            written.iter().zip(&declared.reaches).map(|(written, reach)| LoopReach::new(written, &reach.along));
+        Ok(Self { spec, reaches: reaches.collect(), declared })
+    }
+}
+
+impl LoopReach {
+    /// `along` is in the order of memory.
+    fn new(written: &Written, along: &[Along]) -> Self {
+        let mut along: Vec<&Along> = along.iter().collect();
+        if written.extent.column_major {
+            along.reverse();
+        }
+        let sizes = written.extent.shape.iter().flatten();
+        let window = |((along, is_number), &size): ((&Along, bool), &usize)| match along {
+            Along::Fixed(span) if is_number => Window::Single(span.start),
+            Along::Fixed(span) => Window::Fixed(span.start, span.end, span.step),
+            Along::Near { index, offsets } => Window::Moving(*index, offsets.start, offsets.end - 1),
+            Along::Mapped { .. } => Window::Fixed(0, size, 1),
+        };
+        let windows = along.into_iter().zip(written.single_numbers()).zip(sizes).map(window).collect();
+        Self { buffer: written.buffer.into(), windows, read_only: written.mode == Mode::Reads }
+    }
+}
+
+impl Array {
+    fn extent(&self) -> Extent {
+        let lower = self.lower.iter().map(|&lower| lower as i64).collect();
+        Extent { shape: Some(self.shape.clone()), lower, column_major: self.column_major }
+    }
+}

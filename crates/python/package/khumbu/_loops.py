@@ -1,0 +1,62 @@
+"""Calling a loop's function, with views of what the iterations in hand reach."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy
+
+from ._arrays import Stream
+from ._native import InputError
+from ._ops import Op, View
+
+# One dimension of an access: ("single", element, 0, 0), ("fixed", start, end, step), or ("moving", index, low, high),
+# where the last two are added to the start and to the end of that index's range.
+Window = tuple[str, int, int, int]
+Bounds = tuple[int, int, int]
+
+
+class LoopView(View):
+    """One access of a loop. As a `View`, it is of the whole buffer."""
+
+    def __init__(self, buffer: str, windows: list[Window], read_only: bool) -> None:
+        super().__init__(buffer, [], read_only)
+        self._fixed = [*(a if kind == "single" else slice(a, b, c) for kind, a, b, c in windows), ...]
+        self._moving = [(dimension, a, b, c) for dimension, (kind, a, b, c) in enumerate(windows) if kind == "moving"]
+
+    def within(self, array: Any, start: Bounds, end: Bounds) -> Any:
+        region = self._fixed.copy()
+        for dimension, index, low, high in self._moving:
+            region[dimension] = slice(start[index] + low, end[index] + high)
+        return self.of(array)[tuple(region)]
+
+
+class LoopOp(Op):
+    """The body of a loop."""
+
+    own_keyword = "box"
+    indices = 0
+
+    def run(self, stream: int, start: Bounds, end: Bounds) -> str | None:
+        shared, views = self._shared, self._views
+        try:
+            arrays = [
+                view.within(shared.arrays[view.buffer], start, end) for view in views if isinstance(view, LoopView)
+            ]
+            if self._keywords:
+                box = tuple(map(range, start[: self.indices], end))
+                offered = {**shared.values, "stream": Stream(stream), "box": box}
+                self._function(*arrays, **{keyword: offered[keyword] for keyword in self._keywords})
+            else:
+                self._function(*arrays)
+        except BaseException as error:
+            return shared.caught.note(error)
+        return None
+
+
+def integers(name: str, values: Any) -> bytes:
+    """A list of a map's, as 64-bit integers."""
+    array = numpy.asarray(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise InputError(f'map "{name}" must be made of integers, and not of {array.dtype}')
+    return array.astype(numpy.int64).tobytes()
