@@ -199,12 +199,8 @@ impl<'a> Expander<'a> {
 
     fn parameter(&mut self, parameter: &'a Parameter, place: &[Key], scope: &Scope) -> Result<()> {
         let name = format!("{}{}", scope.prefix, parameter.name);
-        let distinct: FxHashSet<_> = parameter.values.iter().map(ToString::to_string).collect();
-        let finite = |value: &crate::Value| !matches!(value, crate::Value::Real(real) if !real.is_finite());
-        let count = parameter.values.len();
-        if !(1..=MAX_OPS).contains(&count) || distinct.len() < count || !parameter.values.iter().all(finite) {
-            let fault = format!("parameter {name:?} needs 1 to {MAX_OPS} values, all finite and none repeated");
-            return Err(GraphError::at(place, "values", fault));
+        if let Some(fault) = fault_in_values(&parameter.values) {
+            return Err(GraphError::at(place, "values", format!("parameter {name:?} {fault}")));
         }
         let choice = Choice {
             name,
@@ -411,5 +407,17 @@ fn bound(access: &Access, scope: &Scope) -> Access {
         Some(outer) if outer.region.is_empty() => Access { buffer: outer.buffer.clone(), region: access.region },
         Some(outer) => outer.clone(),
         None => access,
+    })
+}
+
+/// What is wrong with a parameter's values. Schedules name a value by its text, so no two may read the same.
+fn fault_in_values(values: &[crate::Value]) -> Option<String> {
+    if !(1..=MAX_OPS).contains(&values.len()) {
+        return Some(format!("has {} values, but needs 1 to {MAX_OPS}", values.len()));
+    }
+    let mut seen = FxHashSet::default();
+    values.iter().find_map(|value| match value {
+        crate::Value::Real(real) if !real.is_finite() => Some(format!("has the value {real}, which is not finite")),
+        _ => (!seen.insert(value.to_string())).then(|| format!("has the value {value} twice")),
     })
 }

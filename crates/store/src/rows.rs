@@ -15,7 +15,7 @@ impl Row {
     /// Returns `None` if the line is anything else.
     pub fn of(line: &str) -> Option<Self> {
         let (index, rest) = line.split_at(line.find(SEPARATORS)?);
-        index.trim_matches([' ', '"']).parse::<u64>().ok()?;
+        index.trim_matches([' ', '"']).parse::<f64>().ok().filter(|index| index.fract() == 0.0)?;
         let separator = rest.as_bytes()[0];
         let is_quoted = line.starts_with('"') || rest.contains("\"{");
         if separator == b'|' && !is_quoted {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use khumbu_core::{Graph, Measurement, NamedSchedule, Recording, Schedule};
+use khumbu_core::{Graph, Measurement, NamedSchedule, Recording, Schedule, did_you_mean};
 
 use crate::folder::{HEADER, JOURNAL, Line, read_header, read_journal};
 use crate::wording::{self, Keyed};
@@ -66,6 +66,9 @@ fn parse_json(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
                 "this is a JSON array; write one schedule on each line, with no brackets or commas between",
             ));
         }
+        if let Some(cause) = misspelt_key(value.get("schedule").unwrap_or(&value)) {
+            return Err(Error::at(path, line, cause));
+        }
         let entry = match value.get("schedule") {
             Some(_) => wording::parse(value).map(|journal: Line| journal.into_entry(line)),
             None => wording::parse(value).map(|schedule| Entry { line, schedule, measurement: None }),
@@ -73,6 +76,15 @@ fn parse_json(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
         let refuse = |fault: Keyed<_>| Error::at(path, line, format!("this is not a schedule: {}", fault.sentence("")));
         entries.push(entry.map_err(refuse)?);
     }
+}
+
+/// A schedule may carry keys of the user's own, but one that is nearly an optional key would be ignored in silence.
+fn misspelt_key(schedule: &serde_json::Value) -> Option<String> {
+    let absent = ["choices", "high_priority"].into_iter().filter(|key| schedule.get(key).is_none());
+    schedule.as_object()?.keys().find_map(|key| {
+        let hint = did_you_mean(key, absent.clone());
+        (!hint.is_empty()).then(|| format!("a schedule has no key {key:?}{hint}"))
+    })
 }
 
 /// Reads a file that holds one schedule, legal for `graph`.

@@ -165,6 +165,7 @@ fn a_recording_reads_the_same_however_a_spreadsheet_saved_it() {
         format!("{plain}\r").repeat(50),
         rows(",", ",,\r\n") + ",,,,\r\n",
         rows("\t", "\n"),
+        format!("0.{plain}\n").repeat(50),
         rows(";", "\n").replace('.', ","),
         format!("2024, results\n\nindex,p1,p10,p50,p90,p99,stddev,actions\n{}", rows(",", "\n")),
         format!("0,1,2,3,4,5,6,7,8\n{}", rows(",", "\n")),
@@ -184,6 +185,7 @@ fn a_faulty_schedule_or_recording_gets_the_line_the_key_and_the_cause() {
     for (text, message) in [
         (r#"{"actions": [{"stream": -1}]}"#, "`actions[0].stream` must be a whole number, 0 or more, but is -1"),
         (r#"{"actions": [{"op": 5}]}"#, "`actions[0].op` must be text in quotes, but is 5"),
+        (r#"{"choice": {"cut": 4}, "actions": []}"#, r#"no key "choice" (did you mean "choices"?)"#),
         (r#"{"choices": {"cut": null}, "actions": []}"#, "true or false, at `choices.cut`"),
         ("{\n\"choices\": {\"cut\": NaN}}", ":2: the JSON is not valid from `NaN}}` on"),
         ("My schedules\n{\"actions\": []}", r#":1: "My schedules" does not begin a schedule in JSON"#),
