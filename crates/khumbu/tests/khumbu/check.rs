@@ -108,3 +108,20 @@ fn declared_ops_that_differ_from_the_original_are_reported() {
     assert!(plain.len() == 1 && plain[0].ends_with("is 3e0, where the original gives 2e0"), "{plain:?}");
     assert!(hidden.len() == 1 && hidden[0].contains("data that the check has disturbed"), "{hidden:?}");
 }
+
+#[test]
+fn state_that_shows_late_is_not_blamed_on_an_order() {
+    // The check takes about ten steps, and the state first shows in one of its last.
+    fn late<const STEPS: usize>(comm: &Comm) -> Program {
+        let (mut program, mut steps) = (Program::new("late", comm), 0);
+        let [a, b] = ["a", "b"].map(|name| program.buffer(name, vec![0]));
+        program.host("count").writes(a).run(move |op| {
+            steps += 1;
+            op.write(a)[0] = i32::from(steps > STEPS);
+        });
+        program.host("other").writes(b).run(move |op| op.write(b)[0] = 1);
+        program
+    }
+    let found = [late::<8>, late::<9>, late::<10>, late::<11>].map(mistakes).concat();
+    assert!(!found.is_empty() && found.iter().all(|found| found.contains("when it is repeated")), "{found:?}");
+}

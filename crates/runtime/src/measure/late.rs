@@ -23,13 +23,17 @@ pub(crate) struct Patience {
     shared: Duration,
     /// An op that returned without changing anything is a likely culprit, and gets half of what is left of this.
     for_silent_ops: Duration,
+    /// Short work may finish before this thread gets to look, on a busy machine. So this many brief searches follow.
+    repeats: usize,
 }
 
 impl Patience {
     /// For a schedule that gives no cause for suspicion, while tuning.
-    pub const BRIEF: Self = Self { shared: Duration::from_millis(2), for_silent_ops: Duration::from_millis(100) };
+    pub const BRIEF: Self =
+        Self { shared: Duration::from_millis(2), for_silent_ops: Duration::from_millis(100), repeats: 0 };
     /// For `check`, and to explain a wrong result.
-    pub const THOROUGH: Self = Self { shared: Duration::from_millis(150), for_silent_ops: Duration::from_millis(600) };
+    pub const THOROUGH: Self =
+        Self { shared: Duration::from_millis(150), for_silent_ops: Duration::from_millis(600), repeats: 3 };
 }
 
 /// An op whose work goes on after it has returned.
@@ -95,6 +99,22 @@ pub(crate) fn settle(buffers: &Buffers, areas: &[Area]) -> Result<(), Error> {
 /// Collective: runs the ops one at a time from the state with `changes`, and watches what each of the `suspects`
 /// writes for a while after it has returned.
 pub(crate) fn search(
+    rig: &mut Rig,
+    changes: &Contents,
+    choices: &[Option<usize>],
+    suspects: &[usize],
+    patience: Patience,
+) -> Result<Search, Error> {
+    let mut found = search_once(rig, changes, choices, suspects, patience)?;
+    for _ in 0..patience.repeats {
+        if found.late.is_none() && found.failure.is_none() {
+            found = search_once(rig, changes, choices, suspects, Patience::BRIEF)?;
+        }
+    }
+    Ok(found)
+}
+
+fn search_once(
     rig: &mut Rig,
     changes: &Contents,
     choices: &[Option<usize>],

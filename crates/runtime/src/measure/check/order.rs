@@ -77,6 +77,11 @@ pub(super) fn find(rig: &mut Rig, case: Case, mistakes: &mut Mistakes) -> Result
             found = delay(rig, &target, &dag, place, &marked)?;
         }
         let Some(exchange) = found else { continue };
+        // State outside the buffers may take many steps to show, and then no order is to blame.
+        if let Some(difference) = target.difference(rig, dag.ops(), &compared)? {
+            mistakes.add(&[], not_repeatable(&difference));
+            return Ok(());
+        }
         let [early, late] = exchange.ops().map(|op| graph.label(op));
         let caveat = if shows_undisturbed(rig, case, &exchange, &compared)? { "" } else { ONLY_DISTURBED };
         // A wait stands for its post.
