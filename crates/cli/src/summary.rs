@@ -50,6 +50,11 @@ pub(crate) fn result(run: &Run, folder: &Path, workload: Option<Value>) -> Outpu
         "trials": run.trials.len(), "failed": failed, "best": run.graph.name(best), "best_seconds": summary.best_seconds,
         "source": run.provenance.source, "stop": summary.stop, "spent": summary.spent, "out": folder.to_string_lossy(),
     });
+    // Like best.json, it says what it was tuned for, since a script may save it and load it elsewhere.
+    let stored = std::fs::read_to_string(folder.join("best.json")).unwrap_or_default();
+    if let Some(tuned_for) = serde_json::from_str::<Value>(&stored).unwrap_or_default().get("tuned_for") {
+        json["best"]["tuned_for"] = tuned_for.clone();
+    }
     if !summary.warnings.is_empty() {
         json["warnings"] = json!(summary.warnings);
     }
