@@ -40,3 +40,15 @@ step.tune(time="1h", out="run")
     job.terminate()
     job.wait()
     assert (tmp_path / "run/best.json").exists()
+
+
+def test_a_mistake_in_the_graph_reaches_all_with_its_cause(tmp_path):
+    code = """
+step.post("receive", writes="x", channel="c")(lambda: None)
+try:
+    step.step()
+except khumbu.InputError as error:
+    pathlib.Path(str(comm.rank)).write_text(str(error))
+"""
+    assert launch(tmp_path, code).wait() == 0
+    assert all('"receive" has no wait' in (tmp_path / rank).read_text() for rank in "01")

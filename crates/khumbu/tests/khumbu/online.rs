@@ -116,8 +116,12 @@ fn counted(folder: &Path, vouched: bool) -> u32 {
 fn values_that_passed_apart_are_not_tried_together() {
     within(120, || {
         let folder = tempfile::tempdir().unwrap();
-        let run = Tuner::on(&mut trap(false).0).trials(20).race_rounds(0).out(folder.path()).tune().unwrap().unwrap();
-        assert!(run.timed().count() < 20 && counted(folder.path(), false) == 100);
+        // A solver that is guided by noisy times may never come to the wrong pair.
+        let (mut step, _) = trap(false);
+        let tuner = Tuner::on(&mut step).solver(|space| khumbu::search::Random::new(space, 0));
+        let run = tuner.trials(20).race_rounds(0).out(folder.path()).tune().unwrap().unwrap();
+        assert!(run.timed().count() < 20);
+        assert_eq!(counted(folder.path(), false), 100);
     });
 }
 
