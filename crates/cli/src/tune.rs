@@ -55,10 +55,10 @@ pub(crate) struct Arguments {
     /// For guided: spend the trials on speed, or on rules [default: speed]
     #[arg(long)]
     goal: Option<Goal>,
-    /// Stop after this many distinct schedules [default: 100 for a graph file]
+    /// Stop after this many distinct schedules [default: once more are unlikely to gain 1%, and at most 100 for a graph file]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     trials: Option<u64>,
-    /// Stop searching after this long, such as 30s or 5m [default: 8s for a workload]
+    /// Stop searching after this long, such as 30s or 5m [default: at most 8s for a workload]
     #[arg(long, value_parser = duration)]
     time: Option<Duration>,
     /// The solver's seed [default: 0]
@@ -67,6 +67,9 @@ pub(crate) struct Arguments {
     /// The schedule to beat
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
+    /// Start from an earlier run of the same graph, at another size, on other ranks or on another machine
+    #[arg(long, value_name = "RUN")]
+    from: Option<PathBuf>,
     /// Fix the rounds of the final race; 0 for none [default: 12 or more, by the budget and until it is decided]
     #[arg(long, value_name = "N")]
     race_rounds: Option<usize>,
@@ -149,6 +152,7 @@ fn options(arguments: &Arguments, stored: &Provenance) -> Result<Options, Error>
     options.timeout = arguments.timeout.or(options.timeout);
     options.tolerance = arguments.tolerance.or(options.tolerance);
     options.baseline.clone_from(&arguments.baseline);
+    options.from.clone_from(&arguments.from);
     options.resume = arguments.resume;
     Ok(options)
 }
@@ -194,7 +198,15 @@ impl<'a> Plan<'a> {
     }
 
     fn configure<S>(&self, tuner: Tuner<S>, folder: &Path) -> Tuner<S> {
-        tuner.options(self.options.clone()).out(folder).progress(summary::progress()).stop_on(self.signals.begin())
+        let mut options = self.options.clone();
+        // Each size of a sweep has a folder inside the sweep's, and starts from the earlier sweep's run of that size.
+        if let Some(size) = folder.file_name().filter(|_| folder != self.folder) {
+            let is_sweep = |from: &Path| store::sweep_runs(from).next().is_some();
+            options.from = options.from.and_then(|from| {
+                if is_sweep(&from) { store::sweep_runs(&from).find(|run| run.ends_with(size)) } else { Some(from) }
+            });
+        }
+        tuner.options(options).out(folder).progress(summary::progress()).stop_on(self.signals.begin())
     }
 
     fn workload(&self, name: &str) -> Result<Output, Error> {

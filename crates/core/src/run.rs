@@ -63,6 +63,8 @@ pub enum StopReason {
     LittleToGain,
     /// In an application's time loop, searching had cost as much as the job could be expected to bear.
     Cost,
+    /// No budget was given, and the solver found more trials unlikely to gain 1%.
+    Converged,
 }
 
 /// The result of racing the finalists against the baseline on fresh samples.

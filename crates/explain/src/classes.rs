@@ -11,6 +11,7 @@ use std::ops::Range;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::table::Table;
 
@@ -21,9 +22,6 @@ const JUMP: f64 = 0.35;
 const MOST_CLASSES: usize = 8;
 /// Each of the two tests gets half of the 1% level.
 const LEVEL: f64 = 0.005;
-/// The square of the normal deviate that a two-sided test at level p needs is below 2 ln(2/p) − 4,
-/// for the levels that arise here.
-const TAIL_SLACK: f64 = 4.0;
 
 struct Sorted<'a> {
     /// Log times, ascending, with the extreme 1% at each end pulled in.
@@ -117,7 +115,7 @@ impl Sorted<'_> {
         let mut values = vec![None; self.table.rows];
         rows.iter().zip(ranks).for_each(|(&row, &rank)| values[row] = Some(rank));
         let variance = ranks.iter().map(|rank| rank * rank).sum::<f64>() / (ranks.len() - 1) as f64;
-        let needed = 2.0 * (2.0 * self.considered as f64 / LEVEL).ln() - TAIL_SLACK;
+        let needed = Normal::standard().inverse_cdf(LEVEL / (2 * self.considered.max(1)) as f64).powi(2);
         self.table.contrasts(&values).any(|(_, explained)| explained > needed * variance)
     }
 

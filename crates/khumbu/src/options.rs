@@ -12,7 +12,7 @@ use khumbu_search::{Goal, Search, SolverKind};
 use serde::{Deserialize, Serialize};
 
 /// The names that [`Options::set`] takes.
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "streams",
     "trials",
     "time",
@@ -23,6 +23,7 @@ const KEYS: [&str; 14] = [
     "goal",
     "race_rounds",
     "baseline",
+    "from",
     "out",
     "resume",
     "tolerance",
@@ -31,6 +32,9 @@ const KEYS: [&str; 14] = [
 /// The options that a run records, for a later job to go on with. In its file they have spaces for underscores.
 const RECORDED: [&str; 9] =
     ["solver", "strategy", "rollouts", "goal", "trials", "time", "race_rounds", "tolerance", "timeout"];
+
+/// A run that was given no budget records this. Its trials or time are then only the default limit.
+pub(crate) const STOPS_WHEN_DONE: &str = "stops";
 
 /// How to tune. Each field is explained at the [`Tuner`](crate::Tuner) method of the same name.
 ///
@@ -51,6 +55,8 @@ pub struct Options {
     pub race_rounds: Option<usize>,
     /// A file with the schedule to start from.
     pub baseline: Option<PathBuf>,
+    /// The run folder of an earlier tuning to start from, as [`Tuner::start_from`](crate::Tuner::start_from) takes it.
+    pub from: Option<PathBuf>,
     /// The run folder.
     pub out: Option<PathBuf>,
     /// Whether to go on from the trials in the run folder.
@@ -74,6 +80,7 @@ impl Default for Options {
             time: None,
             race_rounds: None,
             baseline: None,
+            from: None,
             out: None,
             resume: false,
             tolerance: None,
@@ -107,7 +114,15 @@ impl Options {
                 drop(options.assign(key, value));
             }
         }
+        if provenance.options.contains_key(STOPS_WHEN_DONE) {
+            (options.trials, options.time) = (None, None);
+        }
         options
+    }
+
+    /// Whether the user has limited the trials or the time.
+    pub(crate) fn has_budget(&self) -> bool {
+        self.trials.is_some() || self.time.is_some()
     }
 
     /// Sets a field from text, as in `set("time", "2m")`. `about.KEY` and `note.KEY` set facts, `resume`
@@ -132,6 +147,7 @@ impl Options {
             "goal" => self.search.goal = parse(value)?,
             "race_rounds" => self.race_rounds = Some(parse(value)?),
             "baseline" => self.baseline = Some(value.into()),
+            "from" => self.from = Some(value.into()),
             "out" | "resume" => (self.out, self.resume) = (Some(value.into()), key == "resume"),
             "tolerance" => match parse(value)? {
                 tolerance @ 0.0.. => self.tolerance = Some(tolerance),
@@ -166,6 +182,7 @@ impl Options {
             "goal" if self.search.goal != Goal::Speed => Some(self.search.goal.to_string()),
             "race_rounds" => self.race_rounds.map(|rounds| rounds.to_string()),
             "baseline" => self.baseline.as_ref().map(path),
+            "from" => self.from.as_ref().map(path),
             "out" if !self.resume => self.out.as_ref().map(path),
             "resume" if self.resume => self.out.as_ref().map(path),
             "tolerance" => self.tolerance.map(|tolerance| format!("{tolerance:e}")),

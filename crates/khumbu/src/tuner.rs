@@ -62,6 +62,8 @@ impl<S> Tuner<S> {
     }
 
     /// Stops after this many distinct schedules, the baseline included.
+    ///
+    /// With neither this nor a [`time`](Self::time), the search stops once more trials are unlikely to gain 1%.
     pub fn trials(self, trials: usize) -> Self {
         self.set(|options| options.trials = Some(trials))
     }
@@ -90,6 +92,12 @@ impl<S> Tuner<S> {
     /// Writes a run folder, going on from the trials in it if it has any.
     pub fn resume(self, folder: impl Into<PathBuf>) -> Self {
         self.out(folder).set(|options| options.resume = true)
+    }
+
+    /// Starts from the run folder of an earlier tuning of the same graph, at another size, on other ranks or on
+    /// another machine. Its winners are tried first and its trials guide the search, but all is measured afresh.
+    pub fn start_from(self, folder: impl Into<PathBuf>) -> Self {
+        self.set(|options| options.from = Some(folder.into()))
     }
 
     /// Records a fact about the input, such as its size. Resuming needs the same facts.

@@ -31,7 +31,7 @@ mod tuning;
 pub use evaluator::{Answer, Effort, Evaluator, Failure, Request};
 pub use model::Model;
 pub use solvers::{
-    Coverage, DepthFirst, Goal, Guided, Mcts, MinTime, Random, RandomValue, Search, Solver, SolverKind, Stats,
+    Coverage, DepthFirst, Earlier, Goal, Guided, Mcts, MinTime, Random, RandomValue, Search, Solver, SolverKind, Stats,
     Strategy, StrategyKind,
 };
 pub use tuning::Tuning;

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use khumbu_core::{Graph, Measurement, NamedSchedule, Provenance, Run, Spec, Summary, Trial};
+use khumbu_core::{Graph, Measurement, NamedSchedule, Provenance, Run, Spec, StopReason, Summary, Trial};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,9 @@ struct Ending {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     dropped: BTreeMap<usize, String>,
     summary: Summary,
+    /// Why the search ended, if the first format has no word for it. The summary then says that a budget was spent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stop: Option<StopReason>,
 }
 
 /// The winning schedule, which may be copied out of its folder.
@@ -172,8 +175,9 @@ fn read_result(folder: &Path, run: &mut Run) -> Result<(), Error> {
     if !path.exists() {
         return Ok(());
     }
-    let Ending { trials, dropped, summary } = read_json(&path)
+    let Ending { trials, dropped, mut summary, stop } = read_json(&path)
         .map_err(|cause| Error::Input(format!("{cause}; the trials do not need this file, so delete it to go on")))?;
+    summary.stop = stop.unwrap_or(summary.stop);
     run.dropped.extend(dropped.into_iter().filter(|dropped| dropped.0 < trials && trials <= run.trials.len()));
     let timed = |trial: usize| run.timed().any(|timed| timed.0 == trial);
     let fits = |(&trial, ranks): (&usize, &Vec<khumbu_core::Profile>)| {
@@ -337,11 +341,18 @@ impl RunFolder {
     /// # Errors
     /// If they cannot be written.
     pub fn finish(&self, run: &Run) -> Result<(), Error> {
-        let Some(summary) = run.summary.clone() else { return Ok(()) };
+        let Some(mut summary) = run.summary.clone() else { return Ok(()) };
         self.journal.sync_data().map_err(|cause| Error::unwritable(&self.path.join(JOURNAL), &cause))?;
         let schedule = run.graph.name(&run.trials[summary.best].schedule);
         self.write_json(BEST, &Best { schedule, tuned_for: TunedFor::of(&run.provenance) })?;
-        self.write_json(RESULT, &Ending { trials: run.trials.len(), dropped: run.dropped.clone(), summary })
+        let stop = match summary.stop {
+            StopReason::Converged => Some(std::mem::replace(&mut summary.stop, StopReason::Trials)),
+            StopReason::LittleToGain | StopReason::Cost => {
+                Some(std::mem::replace(&mut summary.stop, StopReason::Steps))
+            }
+            _ => None,
+        };
+        self.write_json(RESULT, &Ending { trials: run.trials.len(), dropped: run.dropped.clone(), summary, stop })
     }
 
     fn write_json(&self, name: &str, value: &impl Serialize) -> Result<(), Error> {

@@ -82,3 +82,47 @@ fn a_sweeps_folder_is_protected() {
     desk.write("sweep/table.json", &before[0].replace("\"format\": 1", "\"format\": 2"));
     desk.refuses(tune, &["--resume"], "format 2");
 }
+
+#[test]
+fn with_no_budget_the_search_stops_when_done_and_stays_done() {
+    let (desk, tune) = (Desk::new(), "tune spmv.toml --out run --resume --race-rounds 0");
+    let first = desk.json(tune, &["--command", "echo 1"]);
+    assert!(first["stop"] == "converged" && first["trials"].as_u64() < Some(40), "{first}");
+    let again = desk.json(tune, &["--command", "echo 1"]);
+    assert!(again["stop"] == "converged" && again["trials"] == first["trials"], "{again}");
+    assert!(desk.read("run/result.json").contains(r#""stop": "trials""#), "the first format can say no more");
+    let more = desk.json(tune, &["--trials", "45", "--command", "echo 1"]);
+    assert!(more["stop"] == "trials" && more["trials"] == 45, "{more}");
+}
+
+#[test]
+fn an_earlier_winner_is_tried_first_and_is_not_trusted() {
+    let desk = Desk::new();
+    desk.json("tune spmv.toml --out small --solver random --trials 8 --command", &[COUNTING]);
+    let winner: serde_json::Value = serde_json::from_str(&desk.read("small/best.json")).unwrap();
+    let ended = desk.json("tune spmv.toml --out large --from small --trials 3 --command", &["echo 7"]);
+    assert_eq!(desk.trials("large")[1]["schedule"]["actions"], winner["actions"]);
+    assert!(winner["actions"].is_array() && ended["significant"] == false && ended["best_seconds"] == 7.0, "{ended}");
+
+    desk.refuses("tune stencil.toml --out other --from small --command true", &[], "it tuned another graph");
+    desk.refuses("tune spmv.toml --out other --from nowhere --command true", &[], "nowhere");
+    assert!(!desk.path("other").exists());
+}
+
+#[test]
+fn a_run_keeps_to_its_constraints_when_it_is_resumed() {
+    let desk = Desk::new();
+    let graph = |constraint: &str| {
+        let sizes = "parameter = [{ name = 'x', values = [1, 2, 4] }, { name = 'y', values = [1, 2, 4] }]";
+        format!("name = 'k'\nconstraints = ['{constraint}']\n{sizes}\nop = [{{ name = 'k', kind = 'host' }}]\n")
+    };
+    let tune = "tune k.toml --out run --resume --race-rounds 0 --command";
+    desk.write("k.toml", &graph("x * y <= 4"));
+    desk.json(tune, &["echo 1", "--trials", "3"]);
+    let ended = desk.json(tune, &["echo 1", "--trials", "9"]);
+    assert!(ended["trials"] == 6 && ended["stop"] == "exhausted", "{ended}");
+    desk.write("k.toml", &graph("x * y <= 8"));
+    desk.refuses(tune, &["echo 1"], "x * y <= 8");
+    desk.write("k.toml", &graph("x * z <= 8"));
+    desk.refuses("space k.toml", &[], "k.toml:2: constraint \"x * z <= 8\" names \"z\", which is not a parameter");
+}

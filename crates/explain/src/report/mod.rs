@@ -226,6 +226,7 @@ fn provenance(run: &Run) -> Markup {
     let stop = run.summary.as_ref().map_or("not yet", |summary| match summary.stop {
         StopReason::Exhausted => "every schedule was tried",
         StopReason::Interrupted => "interrupted",
+        StopReason::Converged => "more trials were unlikely to gain 1%",
         _ => "the budget was spent",
     });
     let spent: Vec<_> = run

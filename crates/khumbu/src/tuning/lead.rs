@@ -101,7 +101,7 @@ impl Lead {
 
         setup.options.notes.insert(BUDGET.into(), budget.to_string());
         setup.options.resume = true;
-        let problem = setup.problem(verified.restrict(space), baseline);
+        let problem = setup.problem(verified.restrict(space), baseline)?;
         let machine = Some(Machine::start(setup, problem, Method { effort: meter.effort(), checks_results: false })?);
         let lead = Self {
             machine,

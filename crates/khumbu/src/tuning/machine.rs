@@ -174,6 +174,8 @@ impl Machine {
             return self.end_search(StopReason::Trials);
         } else if by_time >= 1.0 {
             return self.end_search(StopReason::Time);
+        } else if self.setup.stops_when_done && self.tuning.solver().is_done() == Some(true) {
+            return self.end_search(StopReason::Converged);
         }
         self.report(false);
 

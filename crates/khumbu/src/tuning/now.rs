@@ -64,7 +64,7 @@ pub(crate) fn step(setup: Setup, step: &mut Step) -> Result<Option<Run>, Error> 
     let record = match search {
         Some(search) => {
             let run = search.and_then(|(space, baseline)| {
-                let problem = setup.problem(space, baseline);
+                let problem = setup.problem(space, baseline)?;
                 drive(setup, problem, &mut live, Live::warnings)
             });
             live.dismiss(run.as_ref().map(|run| run.as_ref().map_or(&before, super::winner))).and(run)
@@ -89,7 +89,7 @@ pub(crate) fn replay(setup: Setup, mut recording: Recording) -> Result<Run, Erro
     }
     let problem = Problem {
         run: setup.describe(graph, Source::Replayed, baseline.as_ref()),
-        solver: setup.options.search.build(recording.clone()),
+        solver: setup.warm_up(setup.options.search.build(recording.clone()), &recording)?,
         baseline: baseline.map(|baseline| baseline.schedule),
     };
     required(drive(setup, problem, &mut recording, |_, _| Vec::new())?)
@@ -101,6 +101,6 @@ pub(crate) fn external(setup: Setup, graph: &Graph, evaluator: &mut impl Evaluat
     let (space, baseline) = (Space::new(graph, setup.options.streams)?, setup.baseline(graph, None)?);
     setup.options.about.insert("streams".into(), setup.options.streams.to_string());
     setup.hardware.extend(provenance::allocation().map(|nodes| (provenance::PLACEMENT.into(), nodes)));
-    let problem = setup.problem(space, baseline);
+    let problem = setup.problem(space, baseline)?;
     required(drive(setup, problem, evaluator, |_, _| Vec::new())?)
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicBool;
 
 use khumbu_core::{Graph, Process, Run, Schedule, Source, Space};
 use khumbu_runtime::{Error, Step};
-use khumbu_search::Solver;
+use khumbu_search::{Earlier, Solver};
 
-use crate::options::Options;
+use crate::options::{Options, STOPS_WHEN_DONE};
 use crate::{file_error, provenance};
 
 /// The budget of anything but a program, if none is set.
@@ -37,6 +37,8 @@ pub(crate) struct Setup {
     pub own_solver: Option<MakeSolver>,
     pub progress: Option<Box<dyn FnMut(Progress) + Send>>,
     pub stop: Arc<AtomicBool>,
+    /// Whether the user gave no budget, so that the search ends when the solver is done, or at the default limit.
+    pub stops_when_done: bool,
     /// What the tuning runs on.
     pub hardware: BTreeMap<String, String>,
     /// For a program: each buffer's type and shape.
@@ -67,6 +69,7 @@ impl Setup {
         if ranks.rank() != 0 {
             self.options = first;
         }
+        self.stops_when_done = !self.options.has_budget();
         let about = &mut self.options.about;
         about.insert("ranks".into(), ranks.size().to_string());
         about.insert("streams".into(), self.options.streams.to_string());
@@ -79,6 +82,7 @@ impl Setup {
 
     /// Readies it for tuning what is not a program.
     pub fn without_step(mut self) -> Self {
+        self.stops_when_done = !self.options.has_budget();
         if self.options.time.is_none() {
             self.options.trials.get_or_insert(DEFAULT_TRIALS);
         }
@@ -114,18 +118,26 @@ impl Setup {
     }
 
     /// The problem of searching `space` by measuring.
-    pub fn problem(&mut self, space: Space, baseline: Baseline) -> Problem {
+    pub fn problem(&mut self, space: Space, baseline: Baseline) -> Result<Problem, Error> {
         let mut run = self.describe(space.graph(), Source::Measured, Some(&baseline));
         let solver = match self.own_solver.take() {
             Some(make) => {
                 let recorded = &mut run.provenance.options;
                 recorded.retain(|key, _| !["strategy", "rollouts"].contains(&key.as_str()));
                 recorded.insert("solver".into(), "the program's own".into());
-                make(space)
+                make(space.clone())
             }
-            None => self.options.search.build(space),
+            None => self.options.search.build(space.clone()),
         };
-        Problem { run, solver, baseline: Some(baseline.schedule) }
+        Ok(Problem { run, solver: self.warm_up(solver, &space)?, baseline: Some(baseline.schedule) })
+    }
+
+    /// Lets a solver of `process` start from the earlier tuning that the options name, if they name one.
+    pub fn warm_up(&self, solver: Box<dyn Solver>, process: &impl Process) -> Result<Box<dyn Solver>, Error> {
+        let Some(folder) = &self.options.from else { return Ok(solver) };
+        let run = khumbu_store::load_run(folder).map_err(file_error)?;
+        let refused = |cause| Error::Input(format!("cannot start from {}: {cause}", folder.display()));
+        Ok(Earlier::new(process, &run).map_err(refused)?.start(solver))
     }
 
     /// A run with no trials, which says how it is made.
@@ -133,6 +145,12 @@ impl Setup {
         let mut provenance = provenance::here();
         self.options.record_in(&mut provenance);
         provenance.options.extend(baseline.map(|baseline| ("baseline".into(), baseline.origin.clone())));
+        if let Some(folder) = &self.options.from {
+            provenance.options.insert("started from".into(), folder.display().to_string());
+        }
+        if self.stops_when_done {
+            provenance.options.insert(STOPS_WHEN_DONE.into(), "when more trials are unlikely to gain 1%".into());
+        }
         provenance.hardware.clone_from(&self.hardware);
         provenance.buffers.clone_from(&self.buffers);
         provenance.source = source;

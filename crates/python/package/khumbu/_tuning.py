@@ -26,7 +26,7 @@ class Solver(Protocol):
 
 
 class Options(TypedDict, total=False):
-    """The keywords of a tuning. A time is in seconds, or text such as "2m"."""
+    """The keywords of a tuning. A time is in seconds, or text such as "2m". `from_` is an earlier run's folder."""
 
     streams: int
     trials: int
@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     goal: str
     race_rounds: int
     baseline: str | PathLike[str]
+    from_: str | PathLike[str]
     out: str | PathLike[str]
     resume: str | PathLike[str]
     tolerance: float
@@ -73,7 +74,8 @@ def native_options(options: Options, caught: Caught) -> _native.Options:
     solver = options.get("solver")
     own = _guard(solver, caught) if callable(solver) else None
     apart = ("about", "solver") if own else ("about",)
-    texts = [(key, str(value)) for key, value in options.items() if key not in apart and value is not None]
+    given = [(key, value) for key, value in options.items() if value is not None]
+    texts = [(key.removesuffix("_"), str(value)) for key, value in given if key not in apart]
     if isinstance(options.get("resume"), bool):
         raise _native.InputError("resume takes the run folder, in place of out")
     native = _native.Options(

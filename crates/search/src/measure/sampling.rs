@@ -3,13 +3,14 @@
 use std::time::Instant;
 
 use khumbu_core::Measurement;
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::Effort;
 
 /// A schedule is clearly slower when even its fastest sample is this many times the best time.
 const HOPELESS: f64 = 1.25;
-/// The deviations from its mean that a normal variable exceeds, either way, with a chance of 1%.
-const ONE_PERCENT_LEVEL: f64 = 2.576;
+/// The chance that samples without a trend are found to have one.
+const TREND_LEVEL: f64 = 0.01;
 
 /// Collects the samples of one trial.
 pub(crate) struct Sampler {
@@ -64,5 +65,5 @@ fn trends(samples: &[f64]) -> bool {
     }
     let count = samples.len() as f64;
     let deviation = (count * (count - 1.0) * (2.0 * count + 5.0) / 18.0).sqrt();
-    (score.abs() - 1) as f64 > ONE_PERCENT_LEVEL * deviation
+    (score.abs() - 1) as f64 > Normal::standard().inverse_cdf(1.0 - TREND_LEVEL / 2.0) * deviation
 }

@@ -4,6 +4,7 @@
 //! drift. Its interval is a pair of order statistics, which assumes nothing about the noise's shape.
 
 use khumbu_core::{Measurement, Verdict};
+use statrs::distribution::{Binomial, DiscreteCDF};
 
 /// For the baseline and then each finalist: its trial's index, and its time in each round.
 pub(crate) type Rounds = Vec<(usize, Vec<f64>)>;
@@ -73,16 +74,8 @@ pub(crate) fn beats(rounds: &Rounds, trial: usize, other: usize, level: f64) -> 
 /// The number of samples below the median is binomial, and its terms are summed as logarithms
 /// because 2^-count underflows in a long race.
 fn outside(count: usize, level: f64) -> Option<usize> {
-    let mut log_term = -(count as f64) * 2f64.ln();
-    let mut tail = 0.0;
-    let mut allowed = None;
-    for left_out in 0..count / 2 {
-        tail += log_term.exp();
-        if tail > level {
-            break;
-        }
-        allowed = Some(left_out);
-        log_term += ((count - left_out) as f64 / (left_out + 1) as f64).ln();
-    }
-    allowed
+    let below_median = Binomial::new(0.5, count as u64).expect("a half is a probability");
+    // The tail is not exact to the last digit, and must still pass a level that it equals.
+    let is_within = |&left_out: &usize| below_median.cdf(left_out as u64) <= level * (1.0 + 1e-9);
+    (0..count / 2).take_while(is_within).last()
 }

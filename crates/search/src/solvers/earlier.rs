@@ -70,13 +70,25 @@ fn translate(space: &Space, graph: &Graph, schedule: &Schedule) -> (Schedule, bo
     (own.place(choices, &order).canonical(), is_faithful)
 }
 
+/// A canonical schedule as `process` has it. A recording may not have it at all.
+fn as_leaf(process: &impl Process, schedule: &Schedule) -> Option<Schedule> {
+    if let Some(space) = process.space() {
+        return Some(into_space(space, schedule.clone()));
+    }
+    let mut state = process.initial();
+    process.path(schedule).into_iter().for_each(|decision| process.advance(&mut state, decision));
+    (process.decisions(&state).is_empty() && process.schedule(&state) == *schedule).then(|| schedule.clone())
+}
+
 impl Earlier {
-    /// Carries a run over to `space`, by the names of ops and choices. Edges and values may differ, and
+    /// Carries a run over to `process`, by the names of ops and choices. Edges and values may differ, and
     /// one graph may have ops that the other lacks, as it does when ranks have more neighbours.
     ///
     /// # Errors
     /// If the run is of another graph, or has no trial that succeeded.
-    pub fn new(space: &Space, run: &Run) -> Result<Self, String> {
+    pub fn new(process: &impl Process, run: &Run) -> Result<Self, String> {
+        let whole = Space::new(process.graph(), 1).expect("one stream is within the limit");
+        let space = process.space().unwrap_or(&whole);
         let (own, theirs) = (op_names(space.graph()), op_names(&run.graph));
         if let (Some(missing), Some(extra)) = (own.difference(&theirs).min(), theirs.difference(&own).min()) {
             let name = &run.graph.spec().name;
@@ -99,7 +111,7 @@ impl Earlier {
             }
             let (schedule, is_faithful) = translate(space, &run.graph, schedule);
             if rank < WINNERS {
-                earlier.winners.push(into_space(space, schedule.clone()));
+                earlier.winners.extend(as_leaf(process, &schedule));
             }
             if is_faithful && seconds.is_normal() && seconds > 0.0 {
                 earlier.trials.push((schedule, seconds));
@@ -133,15 +145,15 @@ impl Earlier {
 
 struct WinnersFirst {
     winners: VecDeque<Schedule>,
-    /// The fingerprints of all that was proposed or observed.
+    /// The fingerprints of the winners that were proposed, and of all that was observed.
     seen: FxHashSet<u64>,
     solver: Box<dyn Solver>,
 }
 
 impl Solver for WinnersFirst {
     fn propose(&mut self) -> Option<Schedule> {
-        let mut next = std::iter::from_fn(|| self.winners.pop_front().or_else(|| self.solver.propose()));
-        next.find(|schedule| self.seen.insert(schedule.fingerprint()))
+        let mut winners = std::iter::from_fn(|| self.winners.pop_front());
+        winners.find(|winner| self.seen.insert(winner.fingerprint())).or_else(|| self.solver.propose())
     }
 
     fn observe(&mut self, schedule: &Schedule, seconds: Option<f64>) {

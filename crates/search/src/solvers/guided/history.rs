@@ -38,6 +38,8 @@ pub(super) struct History {
     pub configurations: FxHashSet<Vec<Option<usize>>>,
     /// How often each order was observed.
     orders: FxHashMap<u64, usize>,
+    /// How often each sequence of ops was observed, on whatever streams.
+    sequences: FxHashMap<u64, usize>,
     /// The times of the model's picks of new orders, and of the trials that came by chance.
     picked: Vec<f64>,
     unpicked: Vec<f64>,
@@ -45,6 +47,11 @@ pub(super) struct History {
 
 fn order_of(schedule: &Schedule) -> u64 {
     FxBuildHasher.hash_one((&schedule.choices, schedule.order(), schedule.high_priority))
+}
+
+fn sequence_of(schedule: &Schedule) -> u64 {
+    let ops: Vec<usize> = schedule.actions.iter().filter_map(|action| action.op()).collect();
+    FxBuildHasher.hash_one((&schedule.choices, ops))
 }
 
 fn latest<T>(items: &[T], count: usize) -> &[T] {
@@ -73,6 +80,7 @@ impl History {
             _ => {}
         }
         *repeats += 1;
+        *self.sequences.entry(sequence_of(&schedule)).or_default() += 1;
         self.configurations.insert(schedule.choices.clone());
         match seconds {
             Some(seconds) => self.trials.push((schedule, seconds)),
@@ -88,6 +96,11 @@ impl History {
     /// How often a canonical schedule's order was observed, wherever its syncs were.
     pub fn repeats(&self, schedule: &Schedule) -> usize {
         self.orders.get(&order_of(schedule)).copied().unwrap_or(0)
+    }
+
+    /// How often a schedule's sequence of ops was observed, whatever its streams were.
+    pub fn visits(&self, schedule: &Schedule) -> usize {
+        self.sequences.get(&sequence_of(schedule)).copied().unwrap_or(0)
     }
 
     /// Whether the model's latest picks beat schedules that came by chance, two times in three.

@@ -21,6 +21,10 @@ const HOPE: f64 = 3.0;
 /// Moving the syncs of a measured order teaches little, above all when the model is poor. So each
 /// trial of an order makes the next look slower, by this share of the model's error.
 const REPEAT: f64 = 0.2;
+/// On a plateau of nearly equal schedules the model's error shrinks, and with it both of those. The search
+/// would then spend all its trials on the streams and syncs of a few sequences of ops, and miss one that is
+/// fast only with several changes at once. So each trial of a sequence also makes it look this much slower.
+const VISIT: f64 = 0.01;
 /// The model's own optimum tends to be where it is most wrong, so most picks are held near a schedule
 /// that was measured to be fast. A stranger looks slower by one of these multiples of the model's error.
 const PULLS: [f64; 4] = [0.0, 0.3, 1.0, 2.0];
@@ -64,7 +68,8 @@ pub(super) fn pick(mut context: Context) -> Option<Pick> {
         let shortlist = scored.into_iter().map(|scored| scored.1).filter(|schedule| penalty(schedule).is_finite());
         let hope = |schedule| {
             let belief = model.belief(schedule, &mut scratch);
-            (belief.mean - HOPE * belief.deviation + penalty(schedule) + danger(schedule), schedule)
+            let staleness = penalty(schedule) + VISIT * history.visits(schedule) as f64;
+            (belief.mean - HOPE * belief.deviation + staleness + danger(schedule), schedule)
         };
         shortlist.take(SHORTLIST).map(hope).min_by(|a, b| a.0.total_cmp(&b.0))?.1.clone()
     } else {

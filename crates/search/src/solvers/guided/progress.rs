@@ -57,7 +57,7 @@ impl Progress {
         let mut latest: Vec<f64> = self.promises.iter().rev().take(self.patience).copied().collect();
         latest.sort_by(f64::total_cmp);
         let is_hopeful =
-            latest.get(latest.len() / 2).is_none_or(|typical| typical * self.patience as f64 >= WORTHWHILE);
+            latest.get(latest.len() / 2).is_some_and(|typical| typical * self.patience as f64 >= WORTHWHILE);
         self.idle >= self.patience * if is_hopeful { HOPEFUL } else { 1 }
     }
 }

@@ -1,6 +1,6 @@
 //! What a guided search may propose: anything in a space, or only the schedules of a list.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use khumbu_core::{Graph, Process, Schedule, Space, Walk};
 use rustc_hash::FxHashMap;
@@ -18,7 +18,7 @@ pub(super) struct Terrain {
     /// Whether any parameter can vary.
     pub has_parameters: bool,
     /// Listing a space takes milliseconds, so that waits until a model needs the list.
-    listed: OnceCell<Option<Vec<Schedule>>>,
+    listed: OnceLock<Option<Vec<Schedule>>>,
     /// Without a space: for each set of choices, its places in the list.
     places: FxHashMap<Vec<Option<usize>>, Vec<usize>>,
 }
@@ -31,7 +31,7 @@ impl Terrain {
             kin: Kin::new(graph),
             space: process.space().cloned(),
             has_parameters: false,
-            listed: OnceCell::new(),
+            listed: OnceLock::new(),
             places: FxHashMap::default(),
         };
         terrain.has_parameters = (0..graph.choices().len()).any(|choice| terrain.is_knob(choice));
