@@ -7,8 +7,13 @@ use khumbu_comm::{Comm, Error, launch};
 use khumbu_testkit::within;
 
 #[test]
-fn thread_ranks_conform() {
-    within(600, || (1..=13).for_each(|ranks| drop(launch(ranks, |comm| suite::all(&comm)).unwrap())));
+fn a_few_thread_ranks_conform() {
+    within(600, || (1..=3).for_each(|ranks| drop(launch(ranks, |comm| suite::all(&comm)).unwrap())));
+}
+
+#[test]
+fn many_thread_ranks_conform() {
+    within(600, || (4..=13).for_each(|ranks| drop(launch(ranks, |comm| suite::all(&comm)).unwrap())));
 }
 
 #[test]
