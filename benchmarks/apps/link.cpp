@@ -145,13 +145,13 @@ int MPI_Irecv(void *data, int count, MPI_Datatype type, int from, int tag, MPI_C
 }
 
 int MPI_Wait(MPI_Request *request, MPI_Status *status) {
-    auto &receives = link_state.receives;
-    const auto receive = std::find_if(receives.begin(), receives.end(), [&](Receive r) { return r.request == *request; });
+    const MPI_Request finished = *request;
     const int result = PMPI_Wait(request, status);
-    if (receive != receives.end()) {
-        spin_until(*receive->arrival);
-        receives.erase(receive);
-    }
+    auto &receives = link_state.receives;
+    const auto is_finished = [&](Receive receive) { return receive.request == finished; };
+    for (Receive receive : receives)
+        if (is_finished(receive)) spin_until(*receive.arrival);
+    receives.erase(std::remove_if(receives.begin(), receives.end(), is_finished), receives.end());
     return result;
 }
 
@@ -170,6 +170,14 @@ int MPI_Barrier(MPI_Comm comm) {
 
 int MPI_Allreduce(const void *own, void *all, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
     return collective(between_all, [&] { return PMPI_Allreduce(own, all, count, type, op, comm); });
+}
+
+int MPI_Iallreduce(const void *own, void *all, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm, MPI_Request *request) {
+    const int ranks = link_state.mailboxes ? link_state.ranks : 0;
+    for (int to = 0; to < ranks; to++) announce(to, COLLECTIVES, now() + link_state.collective_latency);
+    const int status = PMPI_Iallreduce(own, all, count, type, op, comm, request);
+    for (int from = 0; from < ranks; from++) link_state.receives.push_back({*request, claim(from, COLLECTIVES)});
+    return status;
 }
 
 int MPI_Bcast(void *data, int count, MPI_Datatype type, int root, MPI_Comm comm) {

@@ -1,12 +1,11 @@
-// An iteration of miniFE's solver, with the halo exchange hidden behind the inner rows by hand.
+// An iteration of miniFE's solver, overlapped by hand: the inner rows hide the halo exchange,
+// and the update of x runs during the reduction of the residual's norm.
 #pragma once
 
 #include "pieces.hpp"
 
 inline void iteration_by_hand(piece::Solver &cg) {
     cg.post_receives(0);
-    cg.square_residual();
-    cg.reduce_residual();
     cg.update_direction();
     cg.pack();
     cg.post_sends(0);
@@ -15,11 +14,14 @@ inline void iteration_by_hand(piece::Solver &cg) {
     cg.multiply_edge_rows();
     cg.measure_curvature();
     cg.reduce_curvature();
-    cg.update_solution();
     cg.update_residual();
+    cg.square_residual();
+    cg.post_norm();
+    cg.update_solution();
     cg.wait_for_sends();
+    cg.wait_for_norm();
 }
 
 // The same order, by the names in declared.hpp.
-constexpr const char *ORDER_BY_HAND = "receive, square_residual, reduce_residual, direction, pack, send, inner, received, "
-                                      "edge, curvature, reduce_curvature, solution, residual, sent";
+constexpr const char *ORDER_BY_HAND = "receive, direction, pack, send, inner, received, edge, curvature, reduce_curvature, "
+                                      "residual, square_residual, norm, solution, sent, norm_done";

@@ -21,8 +21,6 @@ inline void declare_iteration(khumbu::Program &step, piece::Solver &cg, int most
     for (const char *name : {"x", "r", "p"}) step.output(name);
     step.longest_batch(most_steps);
 
-    step.device("square_residual", "reads r; writes local", [&] { cg.square_residual(); });
-    step.host("reduce_residual", "reads local; writes rtrans, oldrtrans; collective", [&] { cg.reduce_residual(); });
     step.device("direction", "reads r, rtrans, oldrtrans; writes p", [&] { cg.update_direction(); });
     step.post("receive", "writes halo; channel halo", [&](khumbu::Op op) { cg.post_receives(op.tag); });
     step.device("pack", "reads p; writes outgoing", [&] { cg.pack(); });
@@ -36,4 +34,7 @@ inline void declare_iteration(khumbu::Program &step, piece::Solver &cg, int most
               [&] { cg.reduce_curvature(); });
     step.device("solution", "reads alpha, p; writes x", [&] { cg.update_solution(); });
     step.device("residual", "reads alpha, Ap; writes r", [&] { cg.update_residual(); });
+    step.device("square_residual", "reads r; writes local", [&] { cg.square_residual(); });
+    step.post("norm", "reads local; writes rtrans, oldrtrans; channel norm", [&] { cg.post_norm(); });
+    step.wait("norm_done", "for norm", [&] { cg.wait_for_norm(); });
 }

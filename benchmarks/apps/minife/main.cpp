@@ -15,7 +15,7 @@ constexpr int ITERATIONS = 25;
 // The original contender is only the body of miniFE's loop, so it is compared with the whole of its solver.
 void check_against_whole_solver(piece::Solver &cg) {
     cg.start();
-    for (int k = 2; k <= ITERATIONS; k++) cg.original_iteration(k);
+    for (int k = 2; k <= ITERATIONS; k++) cg.original_iteration();
     VectorType x(cg.b.startIndex, cg.rows);
     double tolerance = 0, residual = 0;
     int iterations = 0;
@@ -37,8 +37,7 @@ template <class Matrix, class Vector> void miniFE::benchmark(Matrix &A, const Ve
     port.steps_per_turn = ITERATIONS;
     port.reset = [&] { cg.start(); };
     port.result = [&] { return cg.x.coefs; };
-    // All iterations after the first are alike.
-    port.original = [&] { cg.original_iteration(2); };
+    port.original = [&] { cg.original_iteration(); };
     port.by_hand = [&] { iteration_by_hand(cg); };
     port.order_by_hand = ORDER_BY_HAND;
     port.declare = [&](khumbu::Program &step) { declare_iteration(step, cg, ITERATIONS); };

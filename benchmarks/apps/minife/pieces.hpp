@@ -53,20 +53,19 @@ struct Solver {
         std::fill(x.coefs.begin(), x.coefs.end(), 0);
         brkdown_tol = std::numeric_limits<double>::epsilon();
 #include "first_residual.inc"
-        original_iteration(1);
+#include "first_direction.inc"
+#include "advance.inc"
+#include "next_residual.inc"
     }
 
-    // The body of miniFE's loop, unchanged.
-    void original_iteration(int k) {
-#include "iteration.inc"
+    // The statements of miniFE's loop, in its order. An iteration is taken to end, and not to begin, with the
+    // residual's norm, so that the update of x and the reduction that can hide it are in the same step.
+    void original_iteration() {
+#include "next_direction.inc"
+#include "advance.inc"
+#include "next_residual.inc"
     }
 
-    void square_residual() { local = local_dot(r, r); }
-    void reduce_residual() {
-        oldrtrans = rtrans;
-        MPI_Allreduce(&local, &rtrans, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-        normr = std::sqrt(rtrans);
-    }
     void update_direction() { daxpby(one, r, rtrans / oldrtrans, p); }
 
     void post_receives(int tag) {
@@ -99,16 +98,23 @@ struct Solver {
     void update_solution() { daxpby(alpha, p, one, x); }
     void update_residual() { daxpby(-alpha, Ap, one, r); }
 
+    void square_residual() { local = local_dot(r, r); }
+    void post_norm() {
+        oldrtrans = rtrans;
+        MPI_Iallreduce(&local, &rtrans, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &norm_);
+    }
+    void wait_for_norm() { MPI_Wait(&norm_, MPI_STATUS_IGNORE); }
+
   private:
     struct Rows {
         int from, to;
     };
     std::vector<Rows> inner_rows_, edge_rows_;
     std::vector<MPI_Request> receives_{A.neighbors.size()}, sends_{A.neighbors.size()};
+    MPI_Request norm_;
 
-    // The rest is what miniFE's lines need. No rank is its rank 0, so they print no progress.
+    // The rest is what miniFE's lines need.
     static constexpr double one = 1, zero = 0;
-    static constexpr int myproc = -1, print_freq = 1, max_iter = 0;
     timer_type t0 = 0, tWAXPY = 0, tDOT = 0, tMATVEC = 0, total_time = 0, my_cg_times[NUM_TIMERS] = {};
 
     // miniFE's product, on the pieces' copy of its loop. Two copies of these same instructions can differ by a
