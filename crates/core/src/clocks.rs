@@ -53,7 +53,7 @@ impl Clocks {
         self.links.clear();
         self.links.reserve(actions + 1);
         self.links.push(Link::default());
-        self.rows.resize((actions + 1) * streams, 0);
+        self.rows.resize(self.rows.len().max((actions + 1) * streams), 0);
         self.rows[..streams].fill(0);
         self.tails.clear();
         self.tails.resize(streams + 1, 0);
@@ -75,7 +75,7 @@ impl Clocks {
     }
 
     /// Adds an action that waits for the one at `awaited`, or for none if that is 0. Returns its position.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, lane: usize, awaited: usize) -> usize {
         let (position, width) = (self.links.len(), self.streams);
         let previous = std::mem::replace(&mut self.tails[lane], position as u32);

@@ -68,10 +68,16 @@ impl Placer {
         for (place, issue) in order.iter().chain([&end]).enumerate() {
             let lane = issue.stream.unwrap_or(clocks.host());
             loop {
-                let predecessors = dag.awaited[issue.op].iter().map(|&op| issued[op]);
-                let lacking =
-                    predecessors.filter(|op| clocks.reach_of_next(lane, op.stream as usize) < op.position as usize);
-                let Some(witness) = lacking.max_by_key(|op| op.position) else { break };
+                let mut witness = Issued::default();
+                for op in dag.awaited[issue.op].iter().map(|&op| issued[op]) {
+                    let is_later = op.position > witness.position;
+                    if is_later && clocks.reach_of_next(lane, op.stream as usize) < op.position as usize {
+                        witness = op;
+                    }
+                }
+                if witness.position == 0 {
+                    break;
+                }
                 clocks.push(lane, witness.position as usize);
                 waits.push((place, witness.place as usize));
                 events[witness.place as usize] = Some(0);

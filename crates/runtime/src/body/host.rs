@@ -37,7 +37,6 @@ impl<'a> Deref for HostContext<'a> {
 impl<'a> HostContext<'a> {
     #[inline]
     pub(crate) fn new(context: Context<'a>, graph: &'a Graph, op: usize, traffic: &'a Traffic) -> Self {
-        traffic.filling.borrow_mut().clear();
         Self { context, graph, op: &graph.ops()[op], traffic, receiving: Cell::new(0), ends: Cell::new(false) }
     }
 

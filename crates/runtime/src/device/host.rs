@@ -179,6 +179,9 @@ impl Device for HostDevice {
 
     #[inline]
     fn host_busy(&mut self, op: usize) {
+        if !self.needs_host() {
+            return;
+        }
         let leaves_a_core = match self.habit(op) {
             Habit::Blocks | Habit::Unknown => true,
             Habit::Computes => self.resources.cores > 1,

@@ -92,7 +92,7 @@ impl Kernels {
     }
 
     /// Runs an op's body, and returns why it failed.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&self, op: usize, body: impl FnOnce() -> Option<String>) -> Option<String> {
         let state = &self.ops[op];
         let learning = state.runs.load(Relaxed) < OBSERVED_RUNS;

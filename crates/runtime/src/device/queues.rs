@@ -119,12 +119,13 @@ impl<W: Work> Queues<W> {
 
     #[inline]
     pub fn push(&self, stream: usize, entry: Entry) {
-        let (queue, end) = (self.queue(stream), self.end(stream));
-        if end.count - queue.done.load(Acquire) == queue.ring.len() as u64 {
-            self.reach(end);
+        let queue = self.queue(stream);
+        let count = queue.issued.load(Relaxed);
+        if count - queue.done.load(Acquire) == queue.ring.len() as u64 {
+            self.reach(Mark { stream, count });
         }
-        queue.slot(end.count).store(entry.pack(), Relaxed);
-        queue.issued.store(end.count + 1, Release);
+        queue.slot(count).store(entry.pack(), Relaxed);
+        queue.issued.store(count + 1, Release);
     }
 
     /// The point after all that has been queued on a stream.
@@ -134,8 +135,15 @@ impl<W: Work> Queues<W> {
     }
 
     /// Returns once the mark is reached, running the entries before it if nobody else is.
+    #[inline]
     pub fn reach(&self, mark: Mark) {
         let queue = self.queue(mark.stream);
+        if queue.done.load(Acquire) < mark.count {
+            self.work_towards(queue, mark);
+        }
+    }
+
+    fn work_towards(&self, queue: &Queue, mark: Mark) {
         let is_reached = || queue.done.load(Acquire) >= mark.count;
         while !is_reached() {
             if !self.try_run(mark) {

@@ -3,7 +3,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use khumbu_core::Kind;
 use khumbu_teams::Pool;
 
 use crate::body::host::HostContext;
@@ -18,6 +17,14 @@ use crate::{Coordinator, Error, lock};
 pub(super) struct Control {
     pub body: Option<HostCode>,
     pub communication: Communication,
+}
+
+/// What a body on the control thread is for, which decides what the device does meanwhile.
+#[derive(Clone, Copy)]
+enum Role {
+    Work,
+    Post,
+    Wait,
 }
 
 /// A step that is under way. However it is left, even by a panic, it drains the streams and the messages,
@@ -62,7 +69,6 @@ impl Drop for Launch<'_> {
 impl Launch<'_> {
     /// Issues the plan, calls `after` as each instruction ends, and returns whether an op ended the step early.
     /// An error leaves the ranks out of step, and so ends them all.
-    #[inline]
     pub fn issue(&mut self, plan: &Plan, mut after: impl FnMut()) -> Result<bool, Error> {
         self.traffic.begin_step();
         let (mut instructions, mut has_ended) = (&plan.instructions, false);
@@ -83,28 +89,29 @@ impl Launch<'_> {
     pub fn finish(self) {}
 
     /// Returns the ending to go on by, if the instruction ends the step.
-    #[inline]
+    #[inline(always)]
     fn carry_out(&mut self, instruction: Instruction) -> Result<Option<usize>, Error> {
         match instruction {
             Instruction::Nothing => {}
-            Instruction::Host { op } => drop(self.run_body(op)?),
+            Instruction::Host { op } => drop(self.run_body(op, Role::Work)?),
             Instruction::MayEnd { op, ending } => {
-                let asks = self.run_body(op)?;
+                let asks = self.run_body(op, Role::Work)?;
                 return Ok((self.ranks.max(u8::from(asks).into())? > 0.0).then_some(ending));
             }
             Instruction::Post { op } => {
                 for twin in self.kernels.ops[op].grants.iter().flat_map(|grant| &grant.twin) {
                     lock(&twin.received).clear();
                 }
-                self.run_body(op)?;
+                self.traffic.filling.get_mut().clear();
+                self.run_body(op, Role::Post)?;
             }
             Instruction::Poll { op } => {
                 self.traffic.poll()?;
-                self.run_body(op)?;
+                self.run_body(op, Role::Work)?;
             }
             Instruction::Wait { op } => {
                 self.complete(op).map_err(|cause| self.failed_wait(op, &cause))?;
-                self.run_body(op)?;
+                self.run_body(op, Role::Wait)?;
             }
             Instruction::Issue { op, stream } => self.device.issue(op, stream)?,
             Instruction::Record { event, stream } => self.device.record(event, stream)?,
@@ -115,18 +122,18 @@ impl Launch<'_> {
     }
 
     /// Runs an op's body on this thread, if it has one, and returns whether it asked to end the step.
-    #[inline]
-    fn run_body(&mut self, op: usize) -> Result<bool, Error> {
+    #[inline(always)]
+    fn run_body(&mut self, op: usize, role: Role) -> Result<bool, Error> {
         let Some(Control { body: Some(body), communication }) = &mut self.controls[op] else { return Ok(false) };
         let kernels = self.kernels;
         if *communication == Communication::None && kernels.has_failed() {
             return Ok(false);
         }
         self.device.admit_host()?;
-        match (kernels.graph.ops()[op].kind, *communication) {
-            (Kind::Post, _) => {}
+        match (role, *communication) {
+            (Role::Post, _) => {}
             // This body is the wait itself. It spins inside MPI, where nothing else would run on its core.
-            (Kind::Wait, Communication::Certain) => while self.device.host_idle() {},
+            (Role::Wait, Communication::Certain) => while self.device.host_idle() {},
             _ => self.device.host_busy(op),
         }
         let context = HostContext::new(kernels.context(op, self.one_thread), &kernels.graph, op, self.traffic);
