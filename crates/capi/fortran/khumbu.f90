@@ -16,11 +16,14 @@ module khumbu
   ! A generic may name only kinds that exist. The third is quadruple precision, or in NVIDIA's compiler half.
   integer, parameter :: third_kind = merge(real128, 2, real128 > 0), third_type = merge(KHUMBU_QUAD, KHUMBU_HALF, real128 > 0)
 
-  ! What an op gets. It fails by setting `failure` to the cause.
+  ! What an op gets. It fails by setting `failure` to the cause. `index` is the one that it was declared with,
+  ! so that one subroutine can serve many ops. An op with the clause "may_end" ends the step by setting `ends`.
   type, public :: khumbu_op
     type(c_ptr) :: stream
     integer :: tag
     character(:), allocatable :: failure
+    integer :: index = 0
+    logical :: ends = .false.
   end type
 
   ! What a loop gets: each index, in the order of `over`, runs from its `first` to its `last`. It fails as an op does.
@@ -45,6 +48,7 @@ module khumbu
   type :: kept_body
     procedure(khumbu_whole_step), pointer, nopass :: step => null()
     procedure(khumbu_body), pointer, nopass :: body => null()
+    integer :: index = 0
     procedure(khumbu_loop_body), pointer, nopass :: loop => null()
     type(kept_body), pointer :: next => null()
   end type
@@ -67,6 +71,7 @@ module khumbu
     generic :: map => map_int32, map_int64
     procedure, private :: map_int32, map_int64
     procedure :: device => do_device, host => do_host, post => do_post
+    procedure :: poll => do_poll, ended_early => do_ended_early
     procedure :: wait => do_wait, on_reset => do_on_reset, verify => do_verify
     procedure :: begin_choice => do_begin_choice, begin_compound => do_begin_compound, set => do_set
     procedure :: swap => do_swap, equivalent => do_equivalent, baseline => do_baseline
@@ -132,12 +137,14 @@ contains
     address = c_loc(array)
   end function
 
-  subroutine keep(self, body)
+  subroutine keep(self, body, index)
     type(khumbu_program), intent(inout) :: self
     procedure(khumbu_body) :: body
+    integer, intent(in), optional :: index
     type(kept_body), pointer :: kept
     allocate (kept)
     kept%body => body
+    if (present(index)) kept%index = index
     kept%next => self%bodies
     self%bodies => kept
   end subroutine
@@ -150,12 +157,16 @@ contains
     call c_f_pointer(user, kept)
     op%stream = stream
     op%tag = tag
+    op%index = kept%index
     if (associated(kept%step)) then
       call kept%step()
     else
       call kept%body(op)
     end if
     run_body = KHUMBU_OK
+    if (op%ends) then
+      if (c_end_step() /= KHUMBU_OK) op%failure = khumbu_error()
+    end if
     if (allocated(op%failure)) run_body = c_fail(op%failure // c_null_char)
   end function
 
@@ -280,12 +291,13 @@ contains
     call self%buffer_at(name, address(name, array), 8, shape(array), lbound(array), stat)
   end subroutine
 
-  subroutine do_device(self, name, clauses, body, stat)
+  subroutine do_device(self, name, clauses, body, stat, index)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name, clauses
     procedure(khumbu_body) :: body
     integer, intent(out), optional :: stat
-    call keep(self, body)
+    integer, intent(in), optional :: index
+    call keep(self, body, index)
     call settle(c_device(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
   end subroutine
 
@@ -346,31 +358,45 @@ contains
     end if
   end subroutine
 
-  subroutine do_host(self, name, clauses, body, stat)
+  subroutine do_host(self, name, clauses, body, stat, index)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name, clauses
     procedure(khumbu_body) :: body
     integer, intent(out), optional :: stat
-    call keep(self, body)
+    integer, intent(in), optional :: index
+    call keep(self, body, index)
     call settle(c_host(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
   end subroutine
 
-  subroutine do_post(self, name, clauses, body, stat)
+  subroutine do_post(self, name, clauses, body, stat, index)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name, clauses
     procedure(khumbu_body) :: body
     integer, intent(out), optional :: stat
-    call keep(self, body)
+    integer, intent(in), optional :: index
+    call keep(self, body, index)
     call settle(c_post(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
   end subroutine
 
-  subroutine do_wait(self, name, clauses, body, stat)
+  subroutine do_wait(self, name, clauses, body, stat, index)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name, clauses
     procedure(khumbu_body) :: body
     integer, intent(out), optional :: stat
-    call keep(self, body)
+    integer, intent(in), optional :: index
+    call keep(self, body, index)
     call settle(c_wait(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
+  end subroutine
+
+  ! The body tests your requests, as with MPI_Testall, and must not block.
+  subroutine do_poll(self, name, clauses, body, stat, index)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name, clauses
+    procedure(khumbu_body) :: body
+    integer, intent(out), optional :: stat
+    integer, intent(in), optional :: index
+    call keep(self, body, index)
+    call settle(c_poll(self%handle, to_c(name), to_c(clauses), c_funloc(run_body), c_loc(self%bodies)), stat)
   end subroutine
 
   ! The step takes no arguments.
@@ -550,6 +576,11 @@ contains
     integer, intent(out), optional :: stat
     call settle(c_rebind(self%handle, to_c(name), data), stat)
   end subroutine
+
+  logical function do_ended_early(self)
+    class(khumbu_program), intent(in) :: self
+    do_ended_early = c_ended_early(self%handle) /= 0
+  end function
 
   logical function do_is_settled(self)
     class(khumbu_program), intent(in) :: self

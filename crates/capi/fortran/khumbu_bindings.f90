@@ -57,6 +57,7 @@ module khumbu_bindings
   procedure(with_nothing), bind(c, name="khumbu_check") :: c_check
   procedure(with_nothing), bind(c, name="khumbu_step") :: c_step
   procedure(with_nothing), bind(c, name="khumbu_is_settled") :: c_is_settled
+  procedure(with_nothing), bind(c, name="khumbu_ended_early") :: c_ended_early
   procedure(with_text), bind(c, name="khumbu_equivalent") :: c_equivalent
   procedure(with_text), bind(c, name="khumbu_baseline") :: c_baseline
   procedure(with_text), bind(c, name="khumbu_load") :: c_load
@@ -76,12 +77,16 @@ module khumbu_bindings
   procedure(with_op), bind(c, name="khumbu_host") :: c_host
   procedure(with_op), bind(c, name="khumbu_post") :: c_post
   procedure(with_op), bind(c, name="khumbu_wait") :: c_wait
+  procedure(with_op), bind(c, name="khumbu_poll") :: c_poll
 
   interface
     type(c_ptr) function c_error() bind(c, name="khumbu_error")
       import
     end function
     integer(c_int) function khumbu_threads() bind(c, name="khumbu_threads")
+      import
+    end function
+    integer(c_int) function c_end_step() bind(c, name="khumbu_end_step")
       import
     end function
     integer(c_int) function c_fail(cause) bind(c, name="khumbu_fail")

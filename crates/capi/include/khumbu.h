@@ -98,6 +98,10 @@ typedef struct khumbu_box {
 // A loop's body, which is otherwise as a device op's `khumbu_callback`. Its calls never overlap each other.
 typedef int (*khumbu_loop_callback)(void *user, void *stream, const khumbu_box *iterations);
 
+// Moves a request along, as `MPI_Test` does, and sets `*done`. If `block` is not 0 it waits instead, as
+// `MPI_Wait` does. It returns 0 on success, and may be called again once the request is done.
+typedef int (*khumbu_completion)(void *user, int block, int *done);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -216,6 +220,22 @@ int khumbu_map(khumbu_program *program,
                const void *indices,
                size_t size,
                int first);
+
+// In the callback of a post: leaves a request to Khumbu, which tests it in polls and completes it in the
+// post's wait, running queued ops only until it is done. khumbu_mpi.h has this for an `MPI_Request`.
+int khumbu_hand_over(khumbu_completion complete, void *user);
+
+// Adds a host op that lets transfers make progress, for the search to place, as many MPI libraries move
+// no data between calls. It tests the requests that were handed over, and then calls the callback, unless
+// that is null. The callback may test your other requests, and must not block.
+int khumbu_poll(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
+
+// In the callback of a host op with the clause "may_end": ends the step on all ranks once the callback
+// returns. Ops that were declared later do not run, except to finish messages that have been started.
+int khumbu_end_step(void);
+
+// Returns 1 if any rank called `khumbu_end_step` in the latest step, and else 0.
+int khumbu_ended_early(khumbu_program *program);
 
 // Sets an option of later tunings: streams, trials, time, seed, solver, strategy, goal, race_rounds,
 // baseline (a file), out or resume (a run folder), tolerance, timeout, or about.KEY.

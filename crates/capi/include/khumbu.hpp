@@ -43,6 +43,11 @@ struct Box : khumbu_box {
     CUstream_st *stream;  // a cudaStream_t
 };
 
+// In a host op with the clause "may_end": ends the step on all ranks, once the op returns.
+inline void end_step() {
+    if (int status = khumbu_end_step()) throw Error(status);
+}
+
 class Program {
     using Text = const std::string &;
 
@@ -78,6 +83,10 @@ class Program {
     template <class F> void host(Text name, Text clauses, F body) { add(khumbu_host, name, clauses, std::move(body)); }
     template <class F> void post(Text name, Text clauses, F body) { add(khumbu_post, name, clauses, std::move(body)); }
     template <class F> void wait(Text name, Text clauses, F body) { add(khumbu_wait, name, clauses, std::move(body)); }
+    template <class F> void poll(Text name, Text clauses, F body) { add(khumbu_poll, name, clauses, std::move(body)); }
+    // These need no lambda where the posts hand over their requests.
+    void wait(Text name, Text clauses) { ok(khumbu_wait(get(), name.c_str(), clauses.c_str(), nullptr, nullptr)); }
+    void poll(Text name, Text clauses = "") { ok(khumbu_poll(get(), name.c_str(), clauses.c_str(), nullptr, nullptr)); }
 
     // `body` takes a Box, and may take an Op after it.
     template <class F> void loop(Text name, Text clauses, F body) {
@@ -137,6 +146,7 @@ class Program {
     void swap(Text a, Text b) { ok(khumbu_swap(get(), a.c_str(), b.c_str())); }
     void rebind(Text name, const void *data) { ok(khumbu_rebind(get(), name.c_str(), const_cast<void *>(data))); }
 
+    bool ended_early() const { return khumbu_ended_early(get()); }
     bool is_settled() const { return khumbu_is_settled(get()); }
     std::string verdict() const { return khumbu_verdict(get()); }
     double figure(Text name) const {

@@ -55,4 +55,13 @@ static inline khumbu_ranks khumbu_mpi(MPI_Comm comm) {
     return ranks;
 }
 
+static inline int khumbu_mpi_complete_(void *request, int block, int *done) {
+    *done = 1;
+    return block ? MPI_Wait((MPI_Request *)request, MPI_STATUS_IGNORE) : MPI_Test((MPI_Request *)request, done, MPI_STATUS_IGNORE);
+}
+
+// In the callback of a post: leaves a request to Khumbu, as khumbu_hand_over does. It must stay at this
+// address until the step ends.
+static inline int khumbu_mpi_hand_over(MPI_Request *request) { return khumbu_hand_over(khumbu_mpi_complete_, request); }
+
 #endif

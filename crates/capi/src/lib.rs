@@ -8,10 +8,12 @@ mod boundary;
 mod declare;
 mod loops;
 mod ranks;
+mod requests;
 mod run;
 
 pub use boundary::*;
 pub use declare::*;
 pub use loops::*;
 pub use ranks::*;
+pub use requests::*;
 pub use run::*;

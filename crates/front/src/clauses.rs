@@ -4,7 +4,8 @@ use khumbu::graph::{Access, Kind, OpSpec, did_you_mean};
 
 use crate::{Array, Index};
 
-const KEYWORDS: [&str; 8] = ["reads", "writes", "accumulates", "after", "uses", "channel", "for", "collective"];
+const KEYWORDS: [&str; 10] =
+    ["reads", "writes", "accumulates", "after", "uses", "channel", "for", "collective", "poll", "may_end"];
 
 /// One of an op's accesses.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,8 +23,8 @@ pub struct Reach {
 pub struct Clauses {
     /// The op, with regions in row-major order.
     pub spec: OpSpec,
-    /// Whether it calls a collective.
-    pub collective: bool,
+    /// Whether it tests the requests in flight.
+    pub polls: bool,
     /// Its accesses, in the order that they were written.
     pub reaches: Vec<Reach>,
 }
@@ -66,7 +67,7 @@ impl Clauses {
     /// # Errors
     /// With what is wrong, in words that follow the op's name.
     pub fn parse(name: &str, kind: Kind, text: &str, arrays: &[Array]) -> Result<Self, String> {
-        let mut all = Self { spec: OpSpec::new(name, kind), collective: false, reaches: Vec::new() };
+        let mut all = Self { spec: OpSpec::new(name, kind), polls: false, reaches: Vec::new() };
         for clause in text.split(';').map(str::trim).filter(|clause| !clause.is_empty()) {
             let (keyword, rest) = clause.split_once(char::is_whitespace).unwrap_or((clause, ""));
             let items: Vec<&str> = items(rest).collect();
@@ -78,10 +79,20 @@ impl Clauses {
                 ("after", [_, ..]) => all.spec.after.extend(names),
                 ("uses", [_, ..]) => all.spec.parameters.extend(names),
                 ("channel", &[channel]) if all.spec.channel.is_none() => all.spec.channel = Some(channel.into()),
-                ("for", &[post]) if all.spec.completes.is_none() => all.spec.completes = Some(post.into()),
-                ("collective", []) if kind == Kind::Host => all.collective = true,
-                ("collective", _) => return Err("has `collective`, which stands alone, and only on a host op".into()),
-                ("channel" | "for", _) => return Err(format!("must have exactly one name after `{keyword}`")),
+                ("channel", _) => return Err("must have exactly one name after `channel`".into()),
+                ("for", [_, ..]) => {
+                    let posts = all.spec.completes.take().into_iter().chain(names);
+                    all.spec.completes = Some(posts.collect::<Vec<_>>().join(", "));
+                }
+                ("collective", []) if matches!(kind, Kind::Host | Kind::Post) => all.spec.collective = true,
+                ("collective", _) => {
+                    return Err("has `collective`, which stands alone, and only on a host op or a post".into());
+                }
+                ("poll", []) if kind == Kind::Host => all.polls = true,
+                ("may_end", []) if kind == Kind::Host => all.spec.may_end = true,
+                ("poll" | "may_end", _) => {
+                    return Err(format!("has `{keyword}`, which stands alone, and only on a host op"));
+                }
                 ("over", _) => return Err("has `over`, which only a loop may have; declare it with `loop`".into()),
                 _ if KEYWORDS.contains(&keyword) => return Err(format!("names nothing after `{keyword}`")),
                 _ => {
@@ -92,6 +103,9 @@ impl Clauses {
                     ));
                 }
             }
+        }
+        if all.polls && (all.spec.collective || all.spec.may_end || all.spec.channel.is_some()) {
+            return Err("is a poll, which never blocks, so it cannot have `collective`, `channel` or `may_end`".into());
         }
         Ok(all)
     }

@@ -50,6 +50,15 @@ impl Session {
         Ok(Self { state: State::Declaring(Box::new(program)), online, arrays, record, is_spoilt, rebound, settings })
     }
 
+    /// Makes it a program in Python, which changes how its waits work and how its errors are worded.
+    #[must_use]
+    pub fn in_python(mut self) -> Self {
+        if let State::Declaring(program) = &mut self.state {
+            program.in_python();
+        }
+        self
+    }
+
     fn declare<T>(
         &mut self,
         declare: impl FnOnce(&mut Foreign, &mut Vec<Array>) -> Result<T, Error>,
@@ -116,12 +125,11 @@ impl Session {
         self.declare(|program, arrays| {
             check_name(name)?;
             let refuse = |cause: &str| Error::Input(format!("op {name:?} {cause}"));
-            let Clauses { spec, collective, reaches } =
+            let Clauses { spec, polls, reaches } =
                 Clauses::parse(name, kind, clauses, arrays).map_err(|cause| refuse(&cause))?;
             match callback {
-                Some(callback) => program.op(spec, collective, callback)?,
                 None if matches!(kind, Kind::Choice | Kind::Compound) => program.begin(spec),
-                None => return Err(refuse("has no callback")),
+                callback => program.op(spec, polls, callback)?,
             }
             Ok(reaches)
         })
@@ -285,6 +293,11 @@ impl Session {
             (step, Some(online)) => online.step(step),
             (step, None) => step.run(),
         }
+    }
+
+    /// Whether an op ended the latest step early.
+    pub fn ended_early(&self) -> bool {
+        matches!(&self.state, State::Built(step) if step.ended_early())
     }
 
     /// Whether steps have stopped trying candidates.

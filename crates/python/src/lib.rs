@@ -3,6 +3,7 @@
 mod graph;
 mod ranks;
 mod run;
+mod running;
 mod session;
 mod tuning;
 
@@ -53,6 +54,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<tuning::Options>()?;
     module.add_function(wrap_pyfunction!(tuning::tune_graph, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::replay, module)?)?;
+    module.add_function(wrap_pyfunction!(running::hand_over, module)?)?;
+    module.add_function(wrap_pyfunction!(running::end_step, module)?)?;
     module.add_function(wrap_pyfunction!(threads, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

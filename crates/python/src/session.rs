@@ -99,7 +99,7 @@ impl Session {
     #[new]
     fn new(name: &str, ranks: Option<Bound<'_, PyAny>>, cuda: bool) -> PyResult<Self> {
         let ranks = ranks.map(Ranks::new).transpose()?.map(|ranks| Rc::new(ranks) as Rc<dyn Coordinator>);
-        let session = RefCell::new(Some(front::Session::new(name, ranks, cuda).map_err(raise)?));
+        let session = RefCell::new(Some(front::Session::new(name, ranks, cuda).map_err(raise)?.in_python()));
         Ok(Self(Owned(std::thread::current().id(), std::mem::ManuallyDrop::new(session))))
     }
 
@@ -269,6 +269,10 @@ impl Session {
 
     fn step(&self, py: Python<'_>) -> PyResult<()> {
         self.with(py, front::Session::step)
+    }
+
+    fn ended_early(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |session| Ok(session.ended_early()))
     }
 
     fn is_settled(&self, py: Python<'_>) -> PyResult<bool> {

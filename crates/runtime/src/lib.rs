@@ -22,8 +22,6 @@ pub use declare::foreign;
 pub use declare::loops::LoopBuilder;
 pub use declare::program::Program;
 pub use device::cuda;
-#[doc(hidden)]
-pub use execute::baseline::{baseline, equivalent};
 pub use execute::step::Step;
 #[doc(hidden)]
 pub use execute::step::ranks;

@@ -17,6 +17,7 @@ from ._native import (
     TimeClass,
     Trial,
     __version__,
+    end_step,
     threads,
 )
 from ._program import Program
@@ -39,6 +40,7 @@ __all__ = [
     "TimeClass",
     "Trial",
     "__version__",
+    "end_step",
     "replay",
     "threads",
     "tune_graph",

@@ -13,7 +13,7 @@ import numpy
 
 from ._arrays import Stream
 from ._exceptions import Caught
-from ._native import InputError
+from ._native import InputError, hand_over
 
 
 @dataclass
@@ -22,8 +22,6 @@ class Shared:
 
     arrays: dict[str, Any] = field(default_factory=dict)
     values: dict[str, object] = field(default_factory=dict)
-    # Each post's requests in flight, by its full name.
-    requests: dict[str, list[Any]] = field(default_factory=dict)
     caught: Caught = field(default_factory=Caught)
 
 
@@ -45,15 +43,40 @@ class View:
         return self._view
 
 
+class Requests:
+    """What a post returned, as the executor tests and completes it."""
+
+    def __init__(self, requests: list[Any], caught: Caught) -> None:
+        self._requests, self._caught = requests, caught
+
+    def __call__(self, block: bool) -> bool | str:
+        """Returns whether all are done, or the cause of a failure."""
+        try:
+            if block:
+                for request in self._requests:
+                    request.Wait()
+                return True
+            self._requests = [
+                request for request in self._requests if not (hasattr(request, "Test") and request.Test())
+            ]
+        except BaseException as error:
+            return self._caught.note(error)
+        return not self._requests
+
+
 class Op:
-    """The callback of an op or a hook. A post has the name that its requests are kept under."""
+    """The callback of an op or a hook."""
 
     own_keyword = "tag"
 
-    def __init__(self, shared: Shared, function: Callable[..., object], post: str | None = None) -> None:
-        self._shared, self._function, self._post = shared, function, post
+    def __init__(self, shared: Shared, function: Callable[..., object], is_post: bool = False) -> None:
+        self._shared, self._function, self._is_post = shared, function, is_post
         self._views: list[View] = []
         self._keywords: list[str] = []
+
+    def replace(self, function: Callable[..., object]) -> None:
+        """Gives it another function, which then needs a `fit`."""
+        self._function = function
 
     def fit(self, name: str, views: list[View], uses: list[str]) -> None:
         """Works out what the function takes: all its views or none, and the keywords that it names."""
@@ -98,9 +121,9 @@ class Op:
                 result = self._function(*views, **{keyword: offered[keyword] for keyword in self._keywords})
             else:
                 result = self._function(*views)
-            if self._post is not None:
+            if self._is_post:
                 requests = list(result) if isinstance(result, Iterable) else [result]
-                shared.requests[self._post] = [request for request in requests if request is not None]
+                hand_over(Requests([request for request in requests if request is not None], shared.caught))
         except BaseException as error:
             return shared.caught.note(error)
         return None

@@ -38,6 +38,7 @@ class Clauses(TypedDict, total=False):
     uses: Names
     channel: str
     collective: bool
+    may_end: bool
 
 
 def _join(names: Names) -> str:
@@ -71,8 +72,6 @@ class Program:
         ranks = None if comm is None else Ranks(comm)
         self._cuda = device == "cuda"
         self._session, self._shared = Session(name, ranks, self._cuda), Shared()
-        # The names of the choices and compounds that are open, each with whether it is a choice.
-        self._open: list[tuple[str, bool]] = []
         self._streams: list[object] = []
         self._release = weakref.finalize(self, _release, self._session, ranks, threading.get_ident())
 
@@ -125,16 +124,10 @@ class Program:
         self._session.swap(a, b)
         self._shared.arrays.update({a: self[b], b: self[a]})
 
-    def _full_name(self, name: str) -> str:
-        """An op that is an alternative goes by the name of its choice."""
-        path = [outer for outer, _ in self._open]
-        return "/".join(path if self._open and self._open[-1][1] else [*path, name])
-
     def _op(self, kind: str, name: str | None, clauses: Clauses) -> Callable[[Function], Function]:
         def declare(own: str, function: Callable[..., object]) -> tuple[Op, list[View]]:
-            op = Op(self._shared, function, self._full_name(own) if kind == "post" else None)
-            views = [View(*reached) for reached in self._session.op(own, kind, _text(clauses), op)]
-            return op, views
+            op = Op(self._shared, function, kind == "post")
+            return op, self._add(own, kind, _text(clauses), op)
 
         return self._decorator(kind, name, clauses, declare)
 
@@ -152,15 +145,20 @@ class Program:
             own = name or getattr(function, "__name__", "<lambda>")
             if own == "<lambda>":
                 raise InputError(f'the function has no name, so give one: program.{kind}("NAME")(function)')
-            op, views = declare(own, function)
-            try:
-                op.fit(own, views, [used.strip() for used in _join(clauses.get("uses", "")).split(",") if used])
-            except InputError as error:
-                self._session.spoil(str(error))
-                raise
+            self._fit(own, *declare(own, function), clauses)
             return function
 
         return add
+
+    def _add(self, name: str, kind: str, clauses: str, op: Op | None) -> list[View]:
+        return [View(*reached) for reached in self._session.op(name, kind, clauses, op)]
+
+    def _fit(self, name: str, op: Op, views: list[View], clauses: Clauses) -> None:
+        try:
+            op.fit(name, views, [used.strip() for used in _join(clauses.get("uses", "")).split(",") if used])
+        except InputError as error:
+            self._session.spoil(str(error))
+            raise
 
     def device(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
         """Decorates an op that is queued on a stream. On the host device it runs on any thread."""
@@ -199,25 +197,37 @@ class Program:
         return self._op("host", name, clauses)
 
     def post(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
-        """Decorates an op that starts sends or receives on its `channel`, and returns their requests."""
+        """Decorates an op that starts transfers on its `channel`, or a `collective`, and returns their requests."""
         return self._op("post", name, clauses)
 
-    def wait(self, name: str, post: str, *, after: Names = ()) -> None:
-        """Adds the op that completes the requests of a post."""
-        requests, key = self._shared.requests, self._full_name(post)
+    def wait(self, name: str, post: Names, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
+        """Adds the op that completes the requests of a post, or of several, as in "left, right".
 
-        def complete() -> None:
-            for request in requests.pop(key, ()):
-                request.Wait()
+        If it declares accesses, it can also decorate a function that then runs, as to unpack what came.
+        """
+        unpacks = any(value for key, value in clauses.items() if key != "after")
+        op = Op(self._shared, lambda: None) if unpacks else None
+        views = self._add(name, "wait", f"for {_join(post)}; {_text(clauses)}", op)
 
-        self._session.op(name, "wait", f"for {post}; {_text({'after': after})}", Op(self._shared, complete))
+        def add(function: Function) -> Function:
+            if op is None:
+                cause = f'wait "{name}" has a function, so it needs reads= or writes= to say what that reaches'
+                self._session.spoil(cause)
+                raise InputError(cause)
+            op.replace(function)
+            self._fit(name, op, views, clauses)
+            return function
+
+        return add
+
+    def poll(self, name: str, *, after: Names = ()) -> None:
+        """Adds an op that tests the requests in flight, for the search to place. Many MPIs move data only in calls."""
+        self._add(name, "host", f"poll; {_text({'after': after})}", None)
 
     @contextmanager
     def _nest(self, kind: str, name: str, after: Names) -> Iterator[None]:
         self._session.op(name, kind, _text({"after": after}), None)
-        self._open.append((name, kind == "choice"))
         yield
-        self._open.pop()
         self._session.end()
 
     def choice(self, name: str, *, after: Names = ()) -> AbstractContextManager[None]:
@@ -322,6 +332,11 @@ class Program:
     def is_settled(self) -> bool:
         """Whether steps have stopped trying candidates."""
         return self._session.is_settled()
+
+    @property
+    def ended_early(self) -> bool:
+        """Whether an op called `end_step` in the latest step, on any rank."""
+        return self._session.ended_early()
 
     @property
     def run(self) -> Run | None:

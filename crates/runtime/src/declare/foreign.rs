@@ -129,15 +129,9 @@ impl Foreign {
         self.program.hooks.setters.push((index, Box::new(set)));
     }
 
-    /// Adds an op with a callback.
-    pub fn op(&mut self, mut spec: OpSpec, collective: bool, callback: Callback) -> Result<(), Error> {
-        spec.collective = collective;
-        self.add(spec, false, Some(callback))
-    }
-
     /// Adds an op. The spans of its accesses must lie within their buffers. Only a wait, or a host op that
     /// `polls`, can do without a callback.
-    pub fn add(&mut self, mut spec: OpSpec, polls: bool, callback: Option<Callback>) -> Result<(), Error> {
+    pub fn op(&mut self, mut spec: OpSpec, polls: bool, callback: Option<Callback>) -> Result<(), Error> {
         let mut accesses = Vec::new();
         for (list, mode) in [
             (&mut spec.reads, Mode::Reads),

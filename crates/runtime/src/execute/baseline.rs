@@ -127,13 +127,3 @@ impl Step {
         self.graph().choices().get(choice).is_some_and(|own| is_declared(own) || self.graph().is_cut(choice))
     }
 }
-
-/// As [`Step::baseline`].
-pub fn baseline(step: &Step, streams: usize) -> Result<Option<Schedule>, Error> {
-    step.baseline(streams)
-}
-
-/// As [`Step::is_equivalent`].
-pub fn equivalent(step: &Step, choice: usize) -> bool {
-    step.is_equivalent(choice)
-}

@@ -53,6 +53,11 @@ impl Step {
         &self.traffic.users
     }
 
+    /// This rank, from 0, in a program of any language.
+    pub fn rank(&self) -> usize {
+        self.ranks.rank()
+    }
+
     /// The program's GPU, unless it is on the host device.
     pub fn gpu(&self) -> Option<&Gpu> {
         self.gpu.as_ref()

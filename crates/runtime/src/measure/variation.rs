@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::measure::accesses;
-use crate::{Step, equivalent};
+use crate::Step;
 
 /// A value for each choice and parameter, with 0 for one that is not made or makes no difference.
 pub(crate) type Variant = Vec<usize>;
 
 pub(crate) fn variant(step: &Step, choices: &[Option<usize>]) -> Variant {
-    let value = |(choice, made): (usize, &Option<usize>)| made.filter(|_| !equivalent(step, choice)).unwrap_or(0);
+    let value = |(choice, made): (usize, &Option<usize>)| made.filter(|_| !step.is_equivalent(choice)).unwrap_or(0);
     choices.iter().enumerate().map(value).collect()
 }
 
@@ -36,7 +36,7 @@ fn affected(step: &Step, ops: &[usize], varies: impl Fn(usize) -> bool) -> Vec<u
 
 /// The ops, of every alternative, that differ between some variants.
 pub(crate) fn variable_ops(step: &Step) -> Vec<usize> {
-    affected(step, &accesses::all_ops(step), |choice| !equivalent(step, choice))
+    affected(step, &accesses::all_ops(step), |choice| !step.is_equivalent(choice))
 }
 
 /// The ops of a step with `choices` that are absent from one with `other`, or get other values there.
@@ -50,7 +50,7 @@ pub(crate) fn own_ops(step: &Step, choices: &[Option<usize>], other: &[Option<us
 pub(crate) fn private_buffers(step: &Step) -> BTreeSet<usize> {
     let mut private = BTreeSet::new();
     for (index, choice) in step.graph().choices().iter().enumerate() {
-        if choice.is_parameter || equivalent(step, index) {
+        if choice.is_parameter || step.is_equivalent(index) {
             continue;
         }
         let touched_by = |value: usize| {
