@@ -1,6 +1,8 @@
 //! Feeds the parser that `PARSER` names, and then what commands do with its result.
 #![no_main]
 
+mod loops;
+
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -69,5 +71,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match PARSER.as_str() {
     "schedules" | "tenzing" => schedules(bytes),
     "run" => run(bytes),
     "clauses" => clauses(&String::from_utf8_lossy(bytes)),
+    "loops" => loops::loops(&String::from_utf8_lossy(bytes)),
     other => panic!("there is no parser {other}"),
 });

@@ -37,3 +37,34 @@ def test_ops_enqueue_on_an_adopted_stream_after_the_callers_work():
         step.step()
         assert given == [own[0].value] and list(here) == [7] * 4
         assert step.tune(trials=2, race_rounds=0).provenance["hardware"]["gpu"] == "Stand-in 0"
+
+
+def test_a_loop_is_split_around_a_message_but_never_tiled():
+    cuda, boxes = ctypes.CDLL("libcudart.so"), set()
+    assert cuda.cudaSetDevice(0) == 0
+    source, target, here = OnGpu(cuda, 66), OnGpu(cuda, 66), numpy.zeros(66, "u1")
+    assert cuda.cudaMemsetAsync(source.address, 7, ctypes.c_size_t(66), None) == 0 == cuda.cudaDeviceSynchronize()
+
+    def copy(to, start, count, stream):
+        arguments = ctypes.c_void_p(to), ctypes.c_void_p(start), ctypes.c_size_t(count), 4, ctypes.c_void_p(stream.ptr)
+        assert cuda.cudaMemcpyAsync(*arguments) == 0
+
+    with khumbu.Program("shift", device="cuda") as step:
+        step.buffers(source=source, target=target, here=here)
+        step.post("halo", writes="source[0]", channel="halo")(lambda: None)
+        step.wait("done", "halo")
+
+        @step.loop(over="i in 1:65", reads="source[i-1]", writes="target[i]")
+        def shift(box, stream):
+            boxes.add(rows := box[0])
+            copy(target.address.value + rows.start, source.address.value + rows.start - 1, len(rows), stream)
+
+        @step.device(reads="target[1:65]", writes="here[1:65]")
+        def fetch(stream):
+            copy(here.ctypes.data + 1, target.address.value + 1, 64, stream)
+
+        assert all(trial.seconds for trial in step.tune(trials=6, race_rounds=0).trials)
+        assert boxes == {range(1, 65), range(1, 2), range(2, 65)}
+        assert step.check() == []
+        step.step()
+        assert list(here[1:65]) == [7] * 64

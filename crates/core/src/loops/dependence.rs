@@ -1,43 +1,48 @@
 //! Whether a loop's own declaration makes its iterations depend on each other.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::footprint::Footprint;
-use super::{Along, Index, Loop, Mode, Reach};
+use super::{Along, Loop, Map, Mode, Reach};
 
-/// The elements that one iteration reaches along a dimension that follows an index.
-fn elements(along: &Along, value: i64) -> Vec<i64> {
-    match along {
-        Along::Fixed(_) => Vec::new(),
-        Along::Near { offsets, .. } => offsets.clone().map(|offset| value + offset).collect(),
-        Along::Mapped { map, shift, .. } => {
-            map.entries(value..value + 1).iter().map(|&entry| i64::from(entry) + shift).collect()
-        }
-    }
+/// Each value of an index, with each element that a map lists for it.
+fn listed<'a>(map: &'a Map, shift: i64, values: &Range<i64>) -> impl Iterator<Item = (i64, i64)> + 'a {
+    let of_value =
+        move |value: i64| map.entries(value..value + 1).iter().map(move |&entry| (value, i64::from(entry) + shift));
+    values.clone().flat_map(of_value)
 }
 
-/// Two different values of `index` at which `written` and `other` reach the same place in their dimension.
-fn collision(written: &Along, other: &Along, index: &Index) -> Option<(i64, i64)> {
-    let Index { range, .. } = index;
-    if let (Along::Near { offsets: own, .. }, Along::Near { offsets: others, .. }) = (written, other) {
-        // The writer's value less the other's lies between these.
-        let (least, greatest) = (others.start - (own.end - 1), others.end - 1 - own.start);
-        let nearest = [(-1).min(greatest), 1.max(least)].into_iter().filter(|gap| (least..=greatest).contains(gap));
-        let gap = nearest.min_by_key(|gap| gap.abs()).filter(|gap| gap.abs() < range.end - range.start)?;
-        return Some((range.start + gap.max(0), range.start + (-gap).max(0)));
-    }
-    let mut writers = FxHashMap::default();
-    for value in range.clone() {
-        for element in elements(written, value) {
-            if let Some(earlier) = writers.insert(element, value).filter(|&earlier| earlier != value) {
-                return Some((earlier, value));
-            }
+/// Two different `values` of an index, at which `first` and `second` reach the same place in their dimension.
+fn collision(first: &Along, second: &Along, values: &Range<i64>) -> Option<(i64, i64)> {
+    match (first, second) {
+        (Along::Near { offsets: own, .. }, Along::Near { offsets: others, .. }) => {
+            // The first value less the second lies between these.
+            let (least, greatest) = (others.start - (own.end - 1), others.end - 1 - own.start);
+            let nearest = [(-1).min(greatest), 1.max(least)].into_iter().filter(|gap| (least..=greatest).contains(gap));
+            let gap = nearest.min_by_key(|gap| gap.abs()).filter(|gap| gap.abs() < values.end - values.start)?;
+            Some((values.start + gap.max(0), values.start + (-gap).max(0)))
         }
+        (Along::Mapped { map, shift, .. }, Along::Near { offsets, .. }) => {
+            listed(map, *shift, values).find_map(|(value, element)| {
+                let mut near = values.start.max(element - offsets.end + 1)..values.end.min(element - offsets.start + 1);
+                near.find(|&other| other != value).map(|other| (value, other))
+            })
+        }
+        (Along::Near { .. }, Along::Mapped { .. }) => collision(second, first, values).map(|(a, b)| (b, a)),
+        (Along::Mapped { map, shift, .. }, Along::Mapped { map: other_map, shift: other_shift, .. }) => {
+            // For each element, the least and the greatest value at which `first` reaches it.
+            let mut users: FxHashMap<i64, [i64; 2]> = FxHashMap::default();
+            for (value, element) in listed(map, *shift, values) {
+                users.entry(element).or_insert([value; 2])[1] = value;
+            }
+            listed(other_map, *other_shift, values).find_map(|(value, element)| {
+                users.get(&element)?.iter().find(|&&user| user != value).map(|&user| (user, value))
+            })
+        }
+        (Along::Fixed(_), _) | (_, Along::Fixed(_)) => Some((values.start, values.start + 1)),
     }
-    range.clone().find_map(|value| {
-        let mut writers = elements(other, value).into_iter().filter_map(|element| writers.get(&element).copied());
-        writers.find(|&writer| writer != value).map(|writer| (writer, value))
-    })
 }
 
 impl Loop {
@@ -78,7 +83,7 @@ impl Loop {
                 false => format!("it {changes} the same elements of buffer {buffer:?} at every {name}"),
             });
         };
-        let (writer, user) = collision(own, others, index)?;
+        let (writer, user) = collision(own, others, &index.range)?;
         Some(format!(
             "at {name} = {user} it {uses} an element of buffer {buffer:?} that it {changes} at {name} = {writer}, \
              an offset of {:+}",
