@@ -39,6 +39,8 @@ pub(super) struct Launch<'a> {
     pub ranks: &'a dyn Coordinator,
     /// Gets the cause if the step is given up.
     pub broken: &'a mut Option<Error>,
+    /// Whether the device has let the host start on this step.
+    pub is_admitted: bool,
     /// Whether every instruction has been issued.
     pub is_issued: bool,
 }
@@ -129,7 +131,10 @@ impl Launch<'_> {
         if *communication == Communication::None && kernels.has_failed() {
             return Ok(false);
         }
-        self.device.admit_host()?;
+        if !self.is_admitted {
+            self.device.admit_host()?;
+            self.is_admitted = true;
+        }
         match (role, *communication) {
             (Role::Post, _) => {}
             // This body is the wait itself. It spins inside MPI, where nothing else would run on its core.
@@ -148,7 +153,11 @@ impl Launch<'_> {
     /// Completes what the wait's posts handed over. While that travels, the host runs the device's queued ops.
     #[inline]
     fn complete(&mut self, wait: usize) -> Result<(), Error> {
-        let (pending, running) = (&mut self.traffic.pending.get_mut()[wait], &self.kernels.ops[wait].running);
+        let pending = &mut self.traffic.pending.get_mut()[wait];
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let running = &self.kernels.ops[wait].running;
         running.store(true, Relaxed);
         while let Some(last) = pending.last_mut() {
             if self.device.needs_host() && !last.test()? && self.device.host_idle() {

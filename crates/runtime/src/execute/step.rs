@@ -179,6 +179,7 @@ impl Step {
             one_thread: &self.one_thread,
             ranks: &*self.ranks,
             broken: &mut self.broken,
+            is_admitted: false,
             is_issued: false,
         };
         self.ended_early = launch.issue(&self.plan, || after(&self.buffers))?;

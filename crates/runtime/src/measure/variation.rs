@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::measure::accesses;
 use crate::Step;
+use crate::measure::accesses;
 
 /// A value for each choice and parameter, with 0 for one that is not made or makes no difference.
 pub(crate) type Variant = Vec<usize>;
