@@ -26,6 +26,7 @@ pub struct Session {
     arrays: Vec<Array>,
     record: Option<Run>,
     is_spoilt: bool,
+    is_python: bool,
     /// The buffers whose memory has changed since they were last found to be apart from the others.
     rebound: Vec<String>,
     /// The options of later tunings.
@@ -46,8 +47,16 @@ impl Session {
     /// Collective: an empty program, on one rank if there is no coordinator.
     pub fn new(name: &str, ranks: Option<Rc<dyn Coordinator>>, cuda: bool) -> Result<Self, Error> {
         let program = Foreign::new(name, ranks.unwrap_or_else(|| Rc::new(Comm::alone())), cuda)?;
-        let (online, arrays, record, is_spoilt, rebound, settings) = Default::default();
-        Ok(Self { state: State::Declaring(Box::new(program)), online, arrays, record, is_spoilt, rebound, settings })
+        Ok(Self {
+            state: State::Declaring(Box::new(program)),
+            online: None,
+            arrays: Vec::new(),
+            record: None,
+            is_spoilt: false,
+            is_python: false,
+            rebound: Vec::new(),
+            settings: Options::default(),
+        })
     }
 
     /// Makes it a program in Python, which changes how its waits work and how its errors are worded.
@@ -56,6 +65,7 @@ impl Session {
         if let State::Declaring(program) = &mut self.state {
             program.in_python();
         }
+        self.is_python = true;
         self
     }
 
@@ -280,9 +290,17 @@ impl Session {
         khumbu::load_schedule(self.built()?, path).map(|()| (self.online, self.record) = (None, None))
     }
 
-    /// Collective: the mistakes in what the ops declare.
+    /// Collective: the mistakes in what the ops declare. In Python the list has the check's notes too. The other
+    /// languages fail on any line, so there the notes go to rank 0's stderr.
     pub fn check(&mut self) -> Result<Vec<String>, Error> {
-        self.tuner()?.check()
+        let mut lines = self.tuner()?.check()?;
+        let (is_python, speaks) = (self.is_python, self.built()?.rank() == 0);
+        for note in lines.extract_if(.., |line| !is_python && line.starts_with("note: ")) {
+            if speaks {
+                khumbu::say(note);
+            }
+        }
+        Ok(lines)
     }
 
     /// Collective: runs one step.

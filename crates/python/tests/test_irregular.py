@@ -17,7 +17,7 @@ step = khumbu.Program("exchange", comm)
 step.buffers(own=own, total=total, everywhere=everywhere, late=late, inbox=inbox, ghosts=ghosts)
 step.device("pack", writes="own")(lambda own: own.fill(10**comm.rank))
 for i, peer in enumerate(neighbours):
-    step.post(f"receive{i}", channel="halo", writes=f"inbox[{i}:{i + 1}]")(lambda slot, peer=peer: comm.Irecv(slot, peer))
+    step.post(f"receive{i}", channel="halo", writes=f"inbox[{i}:{i + 1}]")(lambda to, peer=peer: comm.Irecv(to, peer))
     step.post(f"send{i}", channel="halo", reads="own")(lambda own, peer=peer: comm.Isend(own, peer))
 step.poll("poll", after="send0")
 for i in range(len(neighbours)):
