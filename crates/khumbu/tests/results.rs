@@ -49,7 +49,7 @@ impl<T: Element + PartialEq + Default> Pair<T> {
         within(60, move || khumbu::launch(2, tune)).unwrap().swap_remove(0).unwrap()
     }
 
-    fn is_refused_for(self, cause: &str) {
+    fn assert_refused(self, cause: &str) {
         let refusal = self.refusal().expect("the wrong kernel passed");
         assert!(refusal.contains(cause), "{refusal}");
     }
@@ -77,7 +77,7 @@ fn huge_values_hide_no_error() {
         mostly_missing,
     ] {
         let zeroes: Kernel<f64> = |x, y| each(x, y, |x| if x < 1e6 { 0.0 } else { x });
-        Pair::new(x, [|x, y| each(x, y, |x| x + 1.0), zeroes]).is_refused_for("the result is wrong: element");
+        Pair::new(x, [|x, y| each(x, y, |x| x + 1.0), zeroes]).assert_refused("the result is wrong: element");
     }
 }
 
@@ -91,29 +91,29 @@ fn what_rounding_leaves_of_a_sum_that_cancels_is_no_error() {
 #[test]
 fn a_kernel_cannot_pass_on_what_an_earlier_step_left() {
     let kernels: [Kernel<f64>; 2] = [|x, y| each(x, y, |x| 2.0 * x), |x, y| each(&x[..500], y, |x| 2.0 * x)];
-    Pair::new(ramp(), kernels).warm().is_refused_for("with other values left in its outputs: on rank 0, element 500");
+    Pair::new(ramp(), kernels).warm().assert_refused("with other values left in its outputs: on rank 0, element 500");
     let kernels: [Kernel<i32>; 2] = [|x, y| each(x, y, |x| 2 * x), |x, y| each(&x[..50], y, |x| 2 * x)];
-    Pair::new((0..100).collect(), kernels).warm().is_refused_for("element 50 of buffer \"y\" is 102");
+    Pair::new((0..100).collect(), kernels).warm().assert_refused("element 50 of buffer \"y\" is 102");
 }
 
 #[test]
 fn a_kernel_cannot_pass_on_plain_inputs() {
     for x in [0.0, 1.0] {
         let kernels: [Kernel<f32>; 2] = [|x, y| each(x, y, |x| x * x), |x, y| each(x, y, |x| x)];
-        Pair::new(vec![x; 64], kernels).is_refused_for("replaced by varied data");
+        Pair::new(vec![x; 64], kernels).assert_refused("replaced by varied data");
     }
     let point_source = (0..64).map(|index| f64::from(u8::from(index == 0))).collect();
     let add: [Kernel<f64>; 2] = [
         |x, y| y.iter_mut().zip(x).for_each(|(y, x)| *y += x),
         |x, y| y.iter_mut().zip(&x[..32]).for_each(|(y, x)| *y += x),
     ];
-    Pair::new(point_source, add).is_refused_for("replaced by varied data");
+    Pair::new(point_source, add).assert_refused("replaced by varied data");
 }
 
 #[test]
 fn a_kernel_cannot_pass_by_being_right_only_the_first_time() {
     let kernels: [Kernel<i64>; 2] = [|x, y| y.iter_mut().zip(x).for_each(|(y, x)| *y += x), |x, y| each(x, y, |x| x)];
-    Pair::new((1..9).collect(), kernels).is_refused_for("in a second step");
+    Pair::new((1..9).collect(), kernels).assert_refused("in a second step");
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn floats_of_every_width_are_compared_as_numbers_and_padding_is_not_compared() {
         assert_eq!(pair(one, |x, y| each(x, y, |x| x + 1)).refusal(), None, "{number}");
         let off_by_an_eighth_or_in_the_20th_digit: Kernel<u128> =
             |x, y| each(x, y, |x| x + (1 << x.trailing_zeros().saturating_sub(3).min(60)));
-        pair(one, off_by_an_eighth_or_in_the_20th_digit).is_refused_for("value of element 0 of buffer \"y\"");
+        pair(one, off_by_an_eighth_or_in_the_20th_digit).assert_refused("value of element 0 of buffer \"y\"");
         if number != Number::F128 {
             assert_eq!(pair(one, |x, y| each(x, y, |x| x | 1 << 127)).refusal(), None, "{number}");
         }

@@ -115,7 +115,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Runs the loaded schedule from the reset state, and compares its outputs with the baseline's. Choices and values
-    /// that are new are compared from [further states](super::states) too.
+    /// that are new are compared from further states too.
     pub fn check(&mut self) -> Result<Result<(), Fault>, Error> {
         let schedule = self.rig.step.schedule.clone();
         self.since_reset = 1;
