@@ -92,6 +92,24 @@ static void a_wrong_alternative_never_wins(void) {
     OK(khumbu_destroy(p));
 }
 
+// Stops its program's tuning in the hundredth step.
+OP(stop_soon) {
+    static int steps;
+    return ++steps == 100 ? khumbu_stop(user) : usleep(1000);
+}
+
+static void a_tuning_can_be_stopped(void) {
+    khumbu_program *p = with_buffers("stopped");
+    OK(khumbu_host(p, "stop", "", stop_soon, p));
+    // These can come in so many orders that the search would take its whole hour.
+    for (char name[] = "a"; *name <= 'l'; ++*name) OK(khumbu_device(p, name, "", nothing, NULL));
+    OK(khumbu_set(p, "time", "1h"));
+    OK(khumbu_tune(p));
+    EXPECT(strstr(khumbu_verdict(p), "interrupted"));
+    OK(khumbu_step(p));
+    OK(khumbu_destroy(p));
+}
+
 // The sleeps take 120 ms in a row, and 50 ms at best.
 static void overlap_is_found(void) {
     int ms[] = {10, 20, 40};
@@ -120,4 +138,5 @@ int main(int argc, char **argv) {
     mistakes_are_codes_with_causes();
     check_names_the_ops();
     a_wrong_alternative_never_wins();
+    a_tuning_can_be_stopped();
 }
