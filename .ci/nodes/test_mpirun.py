@@ -52,6 +52,11 @@ class Mpirun(Case):
         self.mpirun(2, *tune)
         self.assertEqual(race(), on_two_nodes)
 
+    def test_a_sweep_from_one_node_is_not_resumed_on_two(self):
+        sweep = ["khumbu", "tune", "barrier", "--trials=2", "--race-rounds=0", "--out=sweep", "--resume"]
+        self.finish(self.start("mpirun", "-n", 2, "--map-by", "ppr:2:node", *sweep))
+        self.assertIn("how the ranks lie on nodes", self.mpirun(2, *sweep, status=2).stderr)
+
     def test_a_signal_at_the_start_of_a_size_gives_a_summary(self):
         for attempt, size in enumerate([8, 16, 32, 64]):
             out = f"sweep-{attempt}"

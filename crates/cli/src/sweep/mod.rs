@@ -58,6 +58,16 @@ fn row(bytes: usize, run: &Run) -> Option<Row> {
     Some(Row::new(bytes, method(&run.graph, &run.trials[summary.best].schedule), speedup, seconds))
 }
 
+/// A size's graph is only its choice of methods, so a user needs another reason than that it differs.
+fn explain_other_methods(error: Error) -> Error {
+    match error {
+        Error::Input(cause) if cause.contains("difference in graph") => Error::Input(format!(
+            "{cause}\nThe methods on offer depend on how the ranks lie on nodes. Sweep each placement in its own folder."
+        )),
+        other => other,
+    }
+}
+
 /// The solver of a second race, which proposes only the challenger.
 struct Only(Option<Schedule>);
 
@@ -126,7 +136,7 @@ impl Job<'_> {
             .about("library", self.comm.library())
             .note("sizes", self.sizes.iter().map(usize::to_string).collect::<Vec<_>>().join(","))
             .progress(move |_| drop(between.take()));
-        let tuned = adjust(tuner).tune()?;
+        let tuned = adjust(tuner).tune().map_err(explain_other_methods)?;
         self.watch();
         Ok(tuned.record().cloned())
     }
