@@ -12,7 +12,7 @@ pub(crate) type Guard = Option<(usize, usize)>;
 /// An op that can be issued: its kind is host, device, post or wait.
 ///
 /// Ops are identified by their index in [`Graph::ops`](crate::Graph::ops), which is declaration order. The
-/// [pieces](Graph::piece) of loops come after all that was declared.
+/// [pieces](crate::Graph::piece) of loops come after all that was declared.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Op {

@@ -316,7 +316,7 @@ fn mistakes_in_a_loop_are_refused_on_every_rank() {
         });
         built.unwrap().remove(1)
     };
-    let beyond = refusal(|program, u| drop(program.loop_over("a", [("i", 0..8)]).reads(u, "i+1").run(|_, _| ())));
+    let beyond = refusal(|program, u| _ = program.loop_over("a", [("i", 0..8)]).reads(u, "i+1").run(|_, _| ()));
     assert!(beyond.contains("on rank 0, loop \"a\" reads u[i+1]: at i = 7 it reaches 8"), "{beyond}");
     let mixed = refusal(|program, u| match program.comm().rank() {
         0 => drop(program.loop_over("a", [("i", 0..8)]).writes(u, "i").run(|_, _| ())),
