@@ -22,7 +22,8 @@ import numpy
 import optuna
 
 COUNTS = (25, 50, 100)
-STRATEGIES = ("genetic_algorithm", "dual_annealing", "bayes_opt")
+# Each strategy's budget. Dual annealing counts repeats and invalid points against it, so it gets more.
+STRATEGIES = {"genetic_algorithm": 100, "dual_annealing": 500, "bayes_opt": 100, "greedy_ils": 100, "pso": 100}
 # Optuna repeats itself once it has settled, and this ends a study that finds nothing new.
 MOST_ASKS = 600
 
@@ -63,7 +64,7 @@ def run_kernel_tuner(strategy: str, recording: Recording, seed: int) -> list[flo
         cache=str(recording.cache),
         simulation_mode=True,
         strategy=strategy,
-        strategy_options={"max_fevals": max(COUNTS)},
+        strategy_options={"max_fevals": STRATEGIES[strategy]},
         quiet=True,
     )
     return recording.shares([",".join(str(result[name]) for name in recording.parameters) for result in results])

@@ -14,14 +14,14 @@ const PER_OP: f64 = 0.5;
 const PER_ALTERNATIVE: f64 = 0.5;
 const PER_PARAMETER: f64 = 5.0;
 /// How many times as long the run may grow while the model stays hopeful.
-const HOPEFUL: usize = 3;
+const HOPEFUL: usize = 2;
 
 pub(super) struct Progress {
     patience: usize,
     /// The time at the last worthwhile gain.
     milestone: f64,
     /// The trials since then.
-    idle: usize,
+    pub idle: usize,
     /// The gain that the model expected of each of its picks.
     promises: Vec<f64>,
 }
