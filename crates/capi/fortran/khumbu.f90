@@ -75,6 +75,7 @@ module khumbu
     procedure :: wait => do_wait, on_reset => do_on_reset, verify => do_verify
     procedure :: begin_choice => do_begin_choice, begin_compound => do_begin_compound, set => do_set
     procedure :: swap => do_swap, equivalent => do_equivalent, baseline => do_baseline
+    procedure :: constraint => do_constraint
     procedure :: load => do_load, end => do_end, tune => do_tune
     procedure :: check => do_check, step => do_step, longest_batch => do_longest_batch
     procedure :: tune_online => do_tune_online, adopt_stream => do_adopt_stream, start_after => do_start_after
@@ -454,6 +455,13 @@ contains
     character(*), intent(in) :: a, b
     integer, intent(out), optional :: stat
     call settle(c_swap(self%handle, to_c(a), to_c(b)), stat)
+  end subroutine
+
+  subroutine do_constraint(self, expression, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: expression
+    integer, intent(out), optional :: stat
+    call settle(c_constraint(self%handle, to_c(expression)), stat)
   end subroutine
 
   subroutine do_equivalent(self, name, stat)

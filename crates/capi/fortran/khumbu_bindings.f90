@@ -58,6 +58,7 @@ module khumbu_bindings
   procedure(with_nothing), bind(c, name="khumbu_step") :: c_step
   procedure(with_nothing), bind(c, name="khumbu_is_settled") :: c_is_settled
   procedure(with_nothing), bind(c, name="khumbu_ended_early") :: c_ended_early
+  procedure(with_text), bind(c, name="khumbu_constraint") :: c_constraint
   procedure(with_text), bind(c, name="khumbu_equivalent") :: c_equivalent
   procedure(with_text), bind(c, name="khumbu_baseline") :: c_baseline
   procedure(with_text), bind(c, name="khumbu_load") :: c_load

@@ -287,6 +287,15 @@ pub unsafe extern "C" fn khumbu_parameter(
     })
 }
 
+/// Adds a condition on the parameters that every schedule must meet, such as "x * y <= 1024".
+/// The first values must meet it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_constraint(program: Option<&khumbu_program>, expression: *const c_char) -> c_int {
+    // SAFETY: the crate's contract.
+    let expression = unsafe { text(expression, "a constraint") };
+    declaring(program, |session| expression.and_then(|text| session.hook(|program| program.constraint(text))))
+}
+
 /// Says that all values of a choice or a parameter give the same result, so that
 /// `khumbu_tune_online` may vary it.
 #[unsafe(no_mangle)]

@@ -12,7 +12,7 @@ use crate::boundary::{c_string, null, text, with};
 use crate::{KHUMBU_BAD_INPUT, KHUMBU_OK, khumbu_program};
 
 /// Sets an option of later tunings: streams, trials, time, seed, solver, strategy, goal, race_rounds,
-/// baseline (a file), out or resume (a run folder), tolerance, timeout, or about.KEY.
+/// baseline (a file), from, out or resume (a run folder), tolerance, timeout, or about.KEY.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_set(
     program: Option<&khumbu_program>,

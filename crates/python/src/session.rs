@@ -204,6 +204,10 @@ impl Session {
         self.with(py, |session| session.parameter(name, values, move |index| drop(chosen(pointer(0), index as i32))))
     }
 
+    fn constraint(&self, py: Python<'_>, expression: &str) -> PyResult<()> {
+        self.with(py, |session| session.hook(|program| program.constraint(expression)))
+    }
+
     fn equivalent(&self, py: Python<'_>, name: &str) -> PyResult<()> {
         self.with(py, |session| session.hook(|program| program.equivalent(name)))
     }

@@ -60,3 +60,24 @@ def test_a_bad_graph_or_schedule_is_refused():
         khumbu.Graph({"name": "x", "op": [{"name": "a", "kind": "host", "after": ["b"]}]})
     with pytest.raises(khumbu.InputError):
         GRAPH.schedule({"format": 1, "actions": [{"op": "a", "stream": 0}]})
+
+
+def test_no_op_sees_values_that_break_a_constraint():
+    step, seen = khumbu.Program("kernel"), set()
+    step.parameter("x", [1, 2, 4])
+    step.parameter("y", [1, 2, 4])
+    step.constraint("x * y <= 4")
+    step.host("kernel", uses="x, y")(lambda x, y: seen.add((x, y)))
+    step.check()
+    step.tune(trials=20, race_rounds=0)
+    assert seen == {(1, 1), (1, 2), (1, 4), (2, 1), (2, 2), (4, 1)}
+
+
+def test_a_tuning_starts_from_an_earlier_one(tmp_path):
+    def second_trial(**options):
+        tried = []
+        khumbu.tune_graph(GRAPH, lambda schedule: tried.append(schedule) or cost(schedule), race_rounds=0, **options)
+        return next(schedule for schedule in tried if schedule.to_dict() != tried[0].to_dict())
+
+    assert cost(second_trial(solver="dfs", trials=24, out=tmp_path / "first")) == 2e-3
+    assert cost(second_trial(solver="dfs", trials=2, from_=tmp_path / "first")) == 1e-3

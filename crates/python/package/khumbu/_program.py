@@ -248,6 +248,10 @@ class Program:
         self._session.parameter(name, json.dumps(labels), lambda _, index: chosen.update({name: listed[index]}))
         chosen[name] = next(iter(listed), None)
 
+    def constraint(self, expression: str) -> None:
+        """Adds a condition on the parameters that every schedule must meet, written as in C: "x * y <= 1024"."""
+        self._session.constraint(expression)
+
     def equivalent(self, name: str) -> None:
         """Says that all values of a choice or a parameter give the same result, so that `tune_online` may vary it."""
         self._session.equivalent(name)

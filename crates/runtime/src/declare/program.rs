@@ -182,6 +182,12 @@ impl Program {
         Parameter { program: self.buffers.program, index: self.parameters.len() - 1, value: PhantomData }
     }
 
+    /// Adds a condition on the parameters that every schedule must meet, written as in C: `"x * y <= 1024"`.
+    /// The first values must meet it. A mistake in it is reported when the program is built.
+    pub fn constraint(&mut self, expression: &str) {
+        self.spec.constraints.push(expression.into());
+    }
+
     /// The members so far of the innermost graph that is open.
     pub(crate) fn members(&mut self) -> &mut Vec<Node> {
         self.open.last_mut().map_or(&mut self.nodes, |group| &mut group.members)
