@@ -89,12 +89,12 @@ void record(const Port &port, const std::string &kind, const std::vector<Contend
     std::fflush(stdout);
 }
 
-void measure_tuned(const Port &port) {
+void measure_tuned(const Port &port, const std::string &kind, const Declaration &declare) {
     khumbu::Program step(port.name, khumbu_mpi(MPI_COMM_WORLD));
     port.reset();
-    port.declare(step);
+    declare(step);
     step.original(port.original);
-    step.set("out", port.name + "-" + setting("APPS_TRANSPORT"));
+    step.set("out", port.name + "-" + kind + "-" + setting("APPS_TRANSPORT"));
     const double tuning_seconds = seconds_of([&] { step.tune(); });
 
     const int steps = port.steps_per_turn;
@@ -105,7 +105,7 @@ void measure_tuned(const Port &port) {
     std::ostringstream figures;
     figures << R"("printed": )" << step.figure("speedup") << R"(, "trials": )" << step.figure("trials")
             << R"(, "tuning_seconds": )" << tuning_seconds << ", ";
-    record(port, "tuned", contenders, steps, figures.str());
+    record(port, kind, contenders, steps, figures.str());
 }
 
 void measure_untuned(const Port &port) {
@@ -141,7 +141,8 @@ void measure(const Port &port) try {
     if (setting("APPS_TRANSPORT") == "simulated") simulated_link::start(LINK_LATENCY, LINK_BYTES_PER_SECOND);
     std::istringstream words(setting("APPS_MEASURE"));
     for (std::string word; words >> word;) {
-        if (word == "tuned") measure_tuned(port);
+        if (word == "tuned") measure_tuned(port, word, port.declare);
+        else if (word == "loops") measure_tuned(port, word, port.declare_loops);
         else if (word == "untuned") measure_untuned(port);
         else if (word == "job") measure_job(port);
         else throw std::runtime_error("there is no measurement called " + word);

@@ -11,6 +11,7 @@
 namespace harness {
 
 using Action = std::function<void()>;
+using Declaration = std::function<void(khumbu::Program &)>;
 
 // A program, and the ways to do one step of it.
 struct Port {
@@ -25,8 +26,10 @@ struct Port {
     Action original;
     // Its pieces, overlapped by hand in a plain loop.
     Action by_hand;
-    // Declares the step in the order of the original, with no overlap.
-    std::function<void(khumbu::Program &)> declare;
+    // Declares the step in the order of the original, with no overlap, and with the kernels cut as for `by_hand`.
+    Declaration declare;
+    // The same with whole kernels, which are loops that Khumbu may cut.
+    Declaration declare_loops;
     // The order of `by_hand`, as `baseline` takes it.
     std::string order_by_hand;
 };
@@ -35,6 +38,7 @@ struct Port {
 //
 // APPS_TRANSPORT is `shared`, `simulated` or `tcp`. APPS_MEASURE has any of these words:
 //   tuned    the original, the hand's overlap, and the step tuned with default options
+//   loops    the same, with the step declared by `declare_loops`
 //   untuned  the hand's overlap, and the same order run by Khumbu with no `original` and no tuning
 //   job      a whole job in the original loop, and the same job tuned in its time loop
 void measure(const Port &port);

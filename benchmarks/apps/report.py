@@ -31,7 +31,7 @@ def cases(record: Record) -> dict[str, float]:
         "worst_printed": min(measured / record["printed"], record["printed"] / measured),
     }
     if simulated:
-        found[record["program"]] = measured
+        found[record["program"] + ("_loops" if record["kind"] == "loops" else "")] = measured
     return found
 
 
@@ -42,7 +42,7 @@ def row(record: Record) -> str:
     for name, seconds in reversed(record["seconds"].items()):
         against = "" if name == "khumbu" else f" ({ratio(record, name):.3f}×)"
         cells.append(f"{name} {statistics.median(seconds) * per_second:5.0f} {unit}{against}")
-    if record["kind"] == "tuned":
+    if "printed" in record:
         cells.append(
             f"printed {record['printed']:.3f}× after {record['trials']} trials in {record['tuning_seconds']:.1f} s"
         )

@@ -7,7 +7,7 @@ template <class Matrix, class Vector> void benchmark(Matrix &A, const Vector &b)
 
 #include "../harness.hpp"
 #include "by_hand.hpp"
-#include "declared.hpp"
+#include "whole.hpp"
 
 // The smallest problem that is run is still far from converged after this many iterations.
 constexpr int ITERATIONS = 25;
@@ -30,6 +30,7 @@ void check_against_whole_solver(piece::Solver &cg) {
 template <class Matrix, class Vector> void miniFE::benchmark(Matrix &A, const Vector &b) {
     piece::Solver cg(A, b);
     check_against_whole_solver(cg);
+    SplitProduct product(cg);
 
     harness::Port port;
     const char *name = std::getenv("APPS_NAME");
@@ -38,8 +39,11 @@ template <class Matrix, class Vector> void miniFE::benchmark(Matrix &A, const Ve
     port.reset = [&] { cg.start(); };
     port.result = [&] { return cg.x.coefs; };
     port.original = [&] { cg.original_iteration(); };
-    port.by_hand = [&] { iteration_by_hand(cg); };
+    port.by_hand = [&] { iteration_by_hand(cg, product); };
     port.order_by_hand = ORDER_BY_HAND;
-    port.declare = [&](khumbu::Program &step) { declare_iteration(step, cg, ITERATIONS); };
+    port.declare = [&](khumbu::Program &step) { declare_iteration(step, cg, ITERATIONS, [&] { product.declare(step); }); };
+    port.declare_loops = [&](khumbu::Program &step) {
+        declare_iteration(step, cg, ITERATIONS, [&] { declare_whole_product(step, cg); });
+    };
     harness::measure(port);
 }

@@ -38,15 +38,7 @@ struct Solver {
     // This rank's part of the dot product in hand.
     double local = 0;
 
-    Solver(MatrixType &matrix, const VectorType &right_side) : A(matrix), b(right_side) {
-        for (int row = 0; row < rows; row++) {
-            const int *first = &A.packed_cols[A.row_offsets[row]], *end = first + (A.row_offsets[row + 1] - A.row_offsets[row]);
-            const bool needs_halo = std::any_of(first, end, [&](int column) { return column >= rows; });
-            std::vector<Rows> &runs = needs_halo ? edge_rows_ : inner_rows_;
-            if (runs.empty() || runs.back().to != row) runs.push_back({row, row});
-            runs.back().to++;
-        }
-    }
+    Solver(MatrixType &matrix, const VectorType &right_side) : A(matrix), b(right_side) {}
 
     // Starts from x = 0, and does the first iteration, which is unlike the others.
     void start() {
@@ -82,12 +74,7 @@ struct Solver {
     void wait_for_receives() { MPI_Waitall(receives_.size(), receives_.data(), MPI_STATUSES_IGNORE); }
     void wait_for_sends() { MPI_Waitall(sends_.size(), sends_.data(), MPI_STATUSES_IGNORE); }
 
-    void multiply_inner_rows() {
-        for (Rows run : inner_rows_) multiply(A, p, Ap, run.from, run.to);
-    }
-    void multiply_edge_rows() {
-        for (Rows run : edge_rows_) multiply(A, p, Ap, run.from, run.to);
-    }
+    void multiply_rows(int from, int to) { multiply(A, p, Ap, from, to); }
 
     void measure_curvature() { local = local_dot(Ap, p); }
     // This sets alpha, after miniFE's test for a breakdown.
@@ -106,10 +93,6 @@ struct Solver {
     void wait_for_norm() { MPI_Wait(&norm_, MPI_STATUS_IGNORE); }
 
   private:
-    struct Rows {
-        int from, to;
-    };
-    std::vector<Rows> inner_rows_, edge_rows_;
     std::vector<MPI_Request> receives_{A.neighbors.size()}, sends_{A.neighbors.size()};
     MPI_Request norm_;
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "pieces.hpp"
+#include "split.hpp"
 
 inline void two_steps_by_hand() {
     piece::Exchange halo;
@@ -12,10 +12,10 @@ inline void two_steps_by_hand() {
             halo.post_receives(0);
             piece::pack(stage.forcing);
             halo.post_sends(0);
-            piece::inner_fluxes(stage);
+            inner_fluxes(stage);
             halo.wait_for_receives();
             piece::unpack(stage.forcing);
-            piece::edge_fluxes(stage);
+            edge_fluxes(stage);
             piece::tendencies_x(flux, tend);
             piece::apply(state, stage.out, stage.dt, tend);
             halo.wait_for_sends();
@@ -27,7 +27,7 @@ inline void two_steps_by_hand() {
     }
 }
 
-// The same order, by the names in declared.hpp.
+// The same order, by the names in declared.hpp and split.hpp.
 inline std::string order_by_hand() {
     const std::vector<std::string> along_x{"receive", "pack", "send",       "inner", "received",
                                            "unpack",  "edge", "tendencies", "apply", "sent"};

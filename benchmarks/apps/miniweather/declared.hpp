@@ -8,7 +8,10 @@
 
 inline std::string name_of(const double *buffer) { return buffer == state ? "state" : "state_tmp"; }
 
-inline void declare_along_x(khumbu::Program &step, Stage stage) {
+// split.hpp and whole.hpp each have one.
+using DeclareFluxes = void (*)(khumbu::Program &, Stage);
+
+inline void declare_along_x(khumbu::Program &step, Stage stage, DeclareFluxes declare_fluxes) {
     const std::string in = name_of(stage.forcing);
     const auto halo = std::make_shared<piece::Exchange>();
     step.post("receive", "writes from_left, from_right; channel halo", [=](khumbu::Op op) { halo->post_receives(op.tag); });
@@ -18,9 +21,7 @@ inline void declare_along_x(khumbu::Program &step, Stage stage) {
     step.device("unpack", "reads from_left, from_right; writes " + in + "[:, 2:-2, :2], " + in + "[:, 2:-2, -2:]",
                 [=] { piece::unpack(stage.forcing); });
     step.wait("sent", "for send", [=] { halo->wait_for_sends(); });
-    step.device("inner", "reads " + in + "[:, 2:-2, 2:-2]; writes flux[:, :, 2:-2]", [=] { piece::inner_fluxes(stage); });
-    step.device("edge", "reads " + in + "[:, 2:-2, :]; writes flux[:, :, :2], flux[:, :, -2:]",
-                [=] { piece::edge_fluxes(stage); });
+    declare_fluxes(step, stage);
     step.device("tendencies", "reads flux; writes tend", [] { piece::tendencies_x(flux, tend); });
 }
 
@@ -32,7 +33,7 @@ inline void declare_along_z(khumbu::Program &step, Stage stage) {
                 [=] { compute_tendencies_z(stage.forcing, flux, tend, stage.dt); });
 }
 
-inline void declare_two_steps(khumbu::Program &step) {
+inline void declare_two_steps(khumbu::Program &step, DeclareFluxes declare_fluxes) {
     step.buffer("state", state, NUM_VARS, nz + 2 * hs, nx + 2 * hs);
     step.buffer("state_tmp", state_tmp, NUM_VARS, nz + 2 * hs, nx + 2 * hs);
     step.buffer("flux", flux, NUM_VARS, nz + 1, nx + 1);
@@ -46,7 +47,7 @@ inline void declare_two_steps(khumbu::Program &step) {
     int number = 0;
     for (const Stage &stage : stages_of_two_steps())
         step.compound("stage" + std::to_string(++number), "", [&] {
-            stage.direction == DIR_X ? declare_along_x(step, stage) : declare_along_z(step, stage);
+            stage.direction == DIR_X ? declare_along_x(step, stage, declare_fluxes) : declare_along_z(step, stage);
             step.device("apply", "reads tend, state[:, 2:-2, 2:-2]; writes " + name_of(stage.out) + "[:, 2:-2, 2:-2]",
                         [=] { piece::apply(state, stage.out, stage.dt, tend); });
         });

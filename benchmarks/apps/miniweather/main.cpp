@@ -1,7 +1,7 @@
 // miniWeather in the harness. Its own code sets up the rising thermal, and is the original contender.
 #include "../harness.hpp"
 #include "by_hand.hpp"
-#include "declared.hpp"
+#include "whole.hpp"
 
 int main(int argc, char **argv) {
     init(&argc, &argv);
@@ -22,7 +22,8 @@ int main(int argc, char **argv) {
     };
     port.by_hand = two_steps_by_hand;
     port.order_by_hand = order_by_hand();
-    port.declare = declare_two_steps;
+    port.declare = [](khumbu::Program &step) { declare_two_steps(step, declare_split_fluxes); };
+    port.declare_loops = [](khumbu::Program &step) { declare_two_steps(step, declare_whole_fluxes); };
     harness::measure(port);
     finalize();
 }

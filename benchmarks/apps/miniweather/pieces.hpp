@@ -41,14 +41,6 @@ namespace piece {
 #include "fluxes_x.inc"
 }
 
-// A face's flux needs two cells on each side, so all but two faces at each end need no halo.
-inline void inner_fluxes(const Stage &stage) { fluxes_x(stage.forcing, flux, stage.dt, hs, nx + 1 - hs); }
-
-inline void edge_fluxes(const Stage &stage) {
-    fluxes_x(stage.forcing, flux, stage.dt, 0, hs);
-    fluxes_x(stage.forcing, flux, stage.dt, nx + 1 - hs, nx + 1);
-}
-
 [[gnu::noinline]] inline void tendencies_x(double *flux, double *tend) {
 #include "tendencies_x.inc"
 }
