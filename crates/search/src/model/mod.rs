@@ -208,18 +208,6 @@ impl Model {
         Belief { mean, deviation: size * (own - size * size * near.norm_squared()).max(0.0).sqrt() }
     }
 
-    /// A measure of a schedule's rarest decision: 1/√(1 + n), if n of the fitted trials took it.
-    pub(crate) fn rarity(&self) -> impl Fn(&Schedule) -> f64 {
-        let signs = &self.residuals.signs;
-        let agreeing: Vec<usize> = signs.row_iter().map(|row| row.iter().filter(|&&sign| sign > 0.0).count()).collect();
-        move |schedule| {
-            let mut space = Signs::default();
-            let each = self.shape.features.of(schedule, &mut space).iter().zip(&agreeing);
-            let fewest = each.map(|(&sign, &yes)| if sign > 0.0 { yes } else { signs.ncols() - yes }).min();
-            1.0 / (1.0 + fewest.unwrap_or(0) as f64).sqrt()
-        }
-    }
-
     /// The typical error of a prediction, in log time.
     pub(crate) fn error(&self) -> f64 {
         self.scatter.residual.hypot(self.scatter.noise)

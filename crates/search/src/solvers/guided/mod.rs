@@ -90,8 +90,6 @@ struct Context<'a> {
     terrain: &'a Terrain,
     history: &'a History,
     fitter: &'a mut Fitter,
-    /// The trials since the last worthwhile gain.
-    idle: usize,
     /// The fingerprints of all that was proposed or observed.
     seen: &'a rustc_hash::FxHashSet<u64>,
     rng: &'a mut rand::rngs::SmallRng,
@@ -111,14 +109,7 @@ impl<P: Process> Guided<P> {
             }
             fitter
         });
-        Context {
-            terrain: &self.terrain,
-            history: &self.history,
-            fitter,
-            idle: self.progress.idle,
-            seen: &self.random.seen,
-            rng,
-        }
+        Context { terrain: &self.terrain, history: &self.history, fitter, seen: &self.random.seen, rng }
     }
 
     fn change(&mut self, kind: usize) -> Option<(Schedule, Origin)> {

@@ -25,10 +25,6 @@ const REPEAT: f64 = 0.2;
 /// would then spend all its trials on the streams and syncs of a few sequences of ops, and miss one that is
 /// fast only with several changes at once. So each trial of a sequence also makes it look this much slower.
 const VISIT: f64 = 0.01;
-/// One slow trial can also condemn a decision that the best schedule needs. So every other pick on a plateau
-/// favours decisions that few trials have taken, by this much log time for each trial without a gain, up to a limit.
-const CURIOSITY: f64 = 0.03;
-const MOST_CURIOSITY: f64 = 0.5;
 /// The model's own optimum tends to be where it is most wrong, so most picks are held near a schedule
 /// that was measured to be fast. A stranger looks slower by one of these multiples of the model's error.
 const PULLS: [f64; 4] = [0.0, 0.3, 1.0, 2.0];
@@ -44,7 +40,7 @@ impl Context<'_> {
 
 pub(super) fn pick(mut context: Context) -> Option<Pick> {
     let (mut model, mut scratch) = (context.draw_model(), Scratch::default());
-    let Context { terrain, history, seen, rng, idle, .. } = context;
+    let Context { terrain, history, seen, rng, .. } = context;
     let ranked = history::sample(&history.trials);
     let mut risk = history.risk(terrain);
     let mut danger =
@@ -70,11 +66,9 @@ pub(super) fn pick(mut context: Context) -> Option<Pick> {
         let mut scored: Vec<_> = listed.iter().filter(keeps_values).map(score).collect();
         scored.sort_by(|a, b| a.0.total_cmp(&b.0));
         let shortlist = scored.into_iter().map(|scored| scored.1).filter(|schedule| penalty(schedule).is_finite());
-        let curiosity = if idle % 2 == 1 { (CURIOSITY * idle as f64).min(MOST_CURIOSITY) } else { 0.0 };
-        let rarity = model.rarity();
         let hope = |schedule| {
             let belief = model.belief(schedule, &mut scratch);
-            let staleness = penalty(schedule) + VISIT * history.visits(schedule) as f64 - curiosity * rarity(schedule);
+            let staleness = penalty(schedule) + VISIT * history.visits(schedule) as f64;
             (belief.mean - HOPE * belief.deviation + staleness + danger(schedule), schedule)
         };
         shortlist.take(SHORTLIST).map(hope).min_by(|a, b| a.0.total_cmp(&b.0))?.1.clone()

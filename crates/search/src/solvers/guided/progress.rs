@@ -21,7 +21,7 @@ pub(super) struct Progress {
     /// The time at the last worthwhile gain.
     milestone: f64,
     /// The trials since then.
-    pub idle: usize,
+    idle: usize,
     /// The gain that the model expected of each of its picks.
     promises: Vec<f64>,
 }

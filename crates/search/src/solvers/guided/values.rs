@@ -162,7 +162,7 @@ fn bases<'a>(terrain: &Terrain, ranked: &'a [Timed]) -> Vec<&'a Schedule> {
 pub(super) fn pick(context: Context, informed: bool) -> Option<Pick> {
     /// What a random start promises, as log time: enough that it comes before most changes of order.
     const RANDOM_PROMISE: f64 = 0.05;
-    let Context { terrain, history, fitter, seen, rng, .. } = context;
+    let Context { terrain, history, fitter, seen, rng } = context;
     let mut ranked = history::sample(&history.trials);
     even_out(&mut ranked);
     let bases = bases(terrain, &ranked);
