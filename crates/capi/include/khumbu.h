@@ -167,6 +167,10 @@ int khumbu_end(khumbu_program *program);
 // now and whenever that changes, so it must outlive the program.
 int khumbu_parameter(khumbu_program *program, const char *name, size_t count, const int *values, int *chosen);
 
+// Adds a condition on the parameters that every schedule must meet, such as "x * y <= 1024".
+// The first values must meet it.
+int khumbu_constraint(khumbu_program *program, const char *expression);
+
 // Says that all values of a choice or a parameter give the same result, so that
 // `khumbu_tune_online` may vary it.
 int khumbu_equivalent(khumbu_program *program, const char *name);
@@ -238,7 +242,7 @@ int khumbu_end_step(void);
 int khumbu_ended_early(khumbu_program *program);
 
 // Sets an option of later tunings: streams, trials, time, seed, solver, strategy, goal, race_rounds,
-// baseline (a file), out or resume (a run folder), tolerance, timeout, or about.KEY.
+// baseline (a file), from, out or resume (a run folder), tolerance, timeout, or about.KEY.
 int khumbu_set(khumbu_program *program, const char *key, const char *value);
 
 // Collective: tunes now, loads the winner, and leaves the buffers as they were.

@@ -111,6 +111,7 @@ class Program {
     void parameter(Text name, const std::vector<int> &values, int &chosen) {
         ok(khumbu_parameter(get(), name.c_str(), values.size(), values.data(), &chosen));
     }
+    void constraint(Text expression) { ok(khumbu_constraint(get(), expression.c_str())); }
     void equivalent(Text name) { ok(khumbu_equivalent(get(), name.c_str())); }
     void output(Text name, bool rewritten = false) { ok(khumbu_output(get(), name.c_str(), rewritten)); }
     void baseline(Text order) { ok(khumbu_baseline(get(), order.c_str())); }
