@@ -1,3 +1,5 @@
+import itertools
+
 import khumbu
 import numpy
 import pytest
@@ -73,3 +75,33 @@ def test_mistakes_are_refused_when_they_are_declared(clauses, cause):
     with pytest.raises(khumbu.InputError) as raised:
         step.loop("body", **clauses)(lambda: None)
     assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+@pytest.mark.parametrize(
+    ("strays", "where"),
+    [
+        (lambda j, i: False, None),
+        (lambda j, i: j == 7, "at j = 7, "),
+        (lambda j, i: (j, i) == (17, 3), "at j = 17, i = 3 "),
+        (lambda j, i: (j + i) % 2, "at j = "),
+    ],
+)
+def test_check_finds_a_stray_access_that_only_some_iterations_make(strays, where, writes):
+    step = khumbu.Program("stray")
+    u, v = numpy.random.default_rng(0).random((2, 20, 16))
+    step.buffers(u=u, v=v)
+
+    @step.loop(over="j in 2:18, i in 2:14", reads="u[j-1:j+2, i]", writes="v[j, i]")
+    def relax(box):
+        for j, i in itertools.product(*box):
+            v[j, i] = u[j - 1, i] + u[j + 1, i]
+            if strays(j, i):
+                v[j - 2 * writes, i] += u[j - 2, i]
+
+    mistakes = step.check()
+    if where is None:
+        assert mistakes == []
+    else:
+        parts = [where, "writes v[" if writes else "reads u[", "at an offset of -2 from j and +0 from i"]
+        assert any(all(part in mistake for part in parts) for mistake in mistakes), mistakes

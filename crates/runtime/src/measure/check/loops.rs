@@ -2,10 +2,13 @@
 //!
 //! Each loop is examined from the state in which the step gets to it. Single iterations are run alone: what one
 //! changes must lie in its declared writes, and must stay the same when all outside its declared reach is spoilt. If
-//! it does not, bisection finds an element that matters. Last, the loop is run backwards in parts.
+//! it does not, bisection finds an element that matters.
+//!
+//! A body may stray only here and there, as at one row or on one colour. So the same test is made on *combs*: slices
+//! along one index, so far apart that there are gaps between their reaches. A comb that fails is halved until one
+//! iteration is left. Last, the loop is run backwards in parts.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use khumbu_core::loops::{Along, Call, Loop, MAX_INDICES, Mode, Reach, Tile};
 
@@ -22,6 +25,12 @@ use crate::{Error, Step, lock};
 const PROBES: [[f64; MAX_INDICES]; 5] = [[0.5; 3], [0.0; 3], [1.0; 3], [0.31, 0.77, 0.19], [0.83, 0.23, 0.64]];
 /// The loop is run backwards in this many parts along each index.
 const PARTS: i64 = 3;
+/// A comb leaves this many elements between the reaches of its teeth, as a wrong reach is seldom further out.
+const GAP: i64 = 2;
+/// A reach that is wider counts as this wide, since each element of its width costs another comb.
+const WIDEST_REACH: i64 = 9;
+/// Each tooth costs a call of the body, so along a very long index they are spread out to be at most this many.
+const MOST_TEETH: i64 = 2048;
 
 /// Collective: examines the loops of `case` that are not yet `done`.
 pub(super) fn find(
@@ -104,6 +113,57 @@ fn parts_backwards(whole: Tile) -> Vec<Tile> {
     tiles
 }
 
+/// For each index, combs that together hold every iteration, unless that index is very long.
+fn combs(declared: &Loop) -> Vec<Vec<Tile>> {
+    let (whole, mut combs) = (declared.whole(), Vec::new());
+    for index in 0..declared.indices.len() {
+        let (mut least, mut end) = (0, 1);
+        for along in declared.reaches.iter().flat_map(|reach| &reach.along) {
+            if let Along::Near { index: own, offsets } = along
+                && *own == index
+            {
+                (least, end) = (least.min(offsets.start), end.max(offsets.end));
+            }
+        }
+        let (length, period) = (whole.to[index] - whole.from[index], (end - least).min(WIDEST_REACH) + GAP);
+        let pitch = period * (1 + length / (period * MOST_TEETH));
+        let tooth = |value: i64| {
+            let mut tile = whole;
+            (tile.from[index], tile.to[index]) = (value, value + 1);
+            tile
+        };
+        for first in whole.range(index).take(period as usize) {
+            combs.push((first..whole.to[index]).step_by(pitch as usize).map(tooth).collect());
+        }
+    }
+    combs
+}
+
+/// Two halves of some iterations, unless there is only one.
+fn halves(tiles: &[Tile]) -> Option<[Vec<Tile>; 2]> {
+    let &[tile] = tiles else {
+        let (first, second) = tiles.split_at(tiles.len() / 2);
+        return Some([first.to_vec(), second.to_vec()]);
+    };
+    let index = (0..MAX_INDICES).find(|&index| tile.to[index] - tile.from[index] > 1)?;
+    let (mut first, mut second, middle) = (tile, tile, i64::midpoint(tile.from[index], tile.to[index]));
+    (first.to[index], second.from[index]) = (middle, middle);
+    Some([vec![first], vec![second]])
+}
+
+/// What some iterations did that they should not.
+enum Stray {
+    /// The body failed, for this cause.
+    Failure(String),
+    /// It changed this element of this buffer.
+    Write(usize, usize),
+    /// It depends on an element outside its reach. These are the results that it should have had.
+    Read(Results),
+}
+
+/// For each buffer that some iterations may change, the bytes of each element that they may change.
+type Results = Vec<(usize, Vec<u8>)>;
+
 /// One of this rank's loops, with the state that it starts from. Nothing here involves other ranks.
 struct Probe<'a> {
     op: usize,
@@ -138,10 +198,34 @@ impl Probe<'_> {
             let from = [0, 1, 2].map(value);
             let tile = Tile { from, to: from.map(|value| value + 1) };
             if let Some(mistake) = self.examine(step, &tile, &spoilt)? {
-                return Ok(Some(format!("at {} {mistake}", self.declared.iteration_in_words(&tile))));
+                return Ok(Some(mistake));
+            }
+        }
+        for comb in combs(self.declared) {
+            if let Some(tile) = self.straying_iteration(step, comb, &spoilt)?
+                && let Some(mistake) = self.examine(step, &tile, &spoilt)?
+            {
+                return Ok(Some(mistake));
             }
         }
         Ok(None)
+    }
+
+    /// One iteration of `tiles` that strays, if they do so together. A smaller part has a smaller reach, so the
+    /// half with that iteration strays too.
+    fn straying_iteration(
+        &self,
+        step: &mut Step,
+        mut tiles: Vec<Tile>,
+        spoilt: &Contents,
+    ) -> Result<Option<Tile>, Error> {
+        if self.stray(step, &tiles, spoilt)?.is_none() {
+            return Ok(None);
+        }
+        while let Some([first, second]) = halves(&tiles) {
+            tiles = if self.stray(step, &first, spoilt)?.is_some() { first } else { second };
+        }
+        Ok(Some(tiles[0]))
     }
 
     /// Other values for each buffer that the loop declares, or that any op changes. Integers may be indices that
@@ -171,29 +255,25 @@ impl Probe<'_> {
         self.declared.reaches.iter().filter(move |reach| reach.buffer == step.buffers.names[buffer])
     }
 
-    /// The elements of a buffer that the iteration in `tile` declares through the reaches that `count`.
-    fn elements(&self, step: &Step, buffer: usize, tile: &Tile, count: fn(Mode) -> bool) -> BTreeSet<usize> {
-        let mut all = BTreeSet::new();
-        for reach in self.reaches(step, buffer).filter(|reach| count(reach.mode)) {
-            let mut flat = vec![0];
-            for (dimension, &size) in step.buffers.areas[buffer].shape.iter().enumerate() {
-                let places: Vec<usize> = match reach.along.get(dimension) {
-                    None => (0..size).collect(),
-                    Some(Along::Mapped { index, map, shift }) => map
-                        .entries(tile.range(*index))
-                        .iter()
-                        .map(|&entry| (i64::from(entry) + shift) as usize)
-                        .collect(),
-                    Some(along) => {
-                        let span = along.hull(tile);
-                        (span.start..span.end).step_by(span.step).collect()
-                    }
-                };
-                flat = flat.iter().flat_map(|outer| places.iter().map(move |place| outer * size + place)).collect();
-            }
-            all.extend(flat);
+    /// The elements of a buffer, ascending, that `tiles` declare through the reaches that `count`.
+    fn elements(&self, step: &Step, buffer: usize, tiles: &[Tile], count: fn(Mode) -> bool) -> Vec<usize> {
+        if !self.reaches(step, buffer).any(|reach| count(reach.mode)) {
+            return Vec::new();
         }
-        all
+        let shape = step.buffers.areas[buffer].shape;
+        let mut is_reached = vec![false; shape.iter().product()];
+        for reach in self.reaches(step, buffer).filter(|reach| count(reach.mode)) {
+            let moves = reach.along.iter().any(|along| along.index().is_some());
+            for tile in if moves { tiles } else { &tiles[..1] } {
+                let mut flat = vec![0];
+                for (dimension, &size) in shape.iter().enumerate() {
+                    let places = places(reach.along.get(dimension), size, tile);
+                    flat = flat.iter().flat_map(|outer| places.iter().map(move |place| outer * size + place)).collect();
+                }
+                flat.into_iter().for_each(|element| is_reached[element] = true);
+            }
+        }
+        (0..is_reached.len()).filter(|&element| is_reached[element]).collect()
     }
 
     fn name(&self, step: &Step, buffer: usize, mut element: usize, tile: &Tile) -> String {
@@ -209,71 +289,94 @@ impl Probe<'_> {
         )
     }
 
-    /// What the one iteration in `tile` reaches that it should not.
+    /// In words, what the one iteration in `tile` reaches that it should not.
     fn examine(&self, step: &mut Step, tile: &Tile, spoilt: &Contents) -> Result<Option<String>, Error> {
-        if let Some(failure) = self.run(step, self.before, &[*tile])? {
-            return Ok(Some(format!("fails when that iteration runs alone: {failure}")));
-        }
-        let mut results = Vec::new();
-        for (&buffer, before) in self.before {
-            let (now, size) = (step.buffers.storage[buffer].read()?, step.buffers.types[buffer].size);
-            let allowed = self.elements(step, buffer, tile, |mode| mode != Mode::Reads);
-            let mut pairs = now.chunks(size).zip(before.chunks(size)).enumerate();
-            if *now != **before
-                && let Some((stray, _)) = pairs.find(|(at, (now, old))| now != old && !allowed.contains(at))
-            {
-                return Ok(Some(format!("writes {}", self.name(step, buffer, stray, tile))));
-            }
-            results.push((buffer, Vec::from_iter(allowed.iter().map(|at| at * size..(at + 1) * size))));
-        }
-        results.retain(|(_, places)| !places.is_empty());
-        let stray = self.stray_read(step, tile, spoilt, &results)?;
-        Ok(stray.map(|(buffer, element)| format!("reads {}", self.name(step, buffer, element, tile))))
+        let mistake = match self.stray(step, &[*tile], spoilt)? {
+            None => return Ok(None),
+            Some(Stray::Failure(failure)) => format!("fails when that iteration runs alone: {failure}"),
+            Some(Stray::Write(buffer, element)) => format!("writes {}", self.name(step, buffer, element, tile)),
+            Some(Stray::Read(expected)) => match self.stray_read(step, tile, spoilt, &expected)? {
+                Some((buffer, element)) => format!("reads {}", self.name(step, buffer, element, tile)),
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(format!("at {} {mistake}", self.declared.iteration_in_words(tile))))
     }
 
-    /// A buffer and an element outside the reach of `tile` on which the bytes at `results` depend. The buffers
-    /// hold what the tile has left.
+    /// Runs `tiles` as the buffers are, and again with all outside their reach spoilt.
+    fn stray(&self, step: &mut Step, tiles: &[Tile], spoilt: &Contents) -> Result<Option<Stray>, Error> {
+        if let Some(failure) = self.run(step, self.before, tiles)? {
+            return Ok(Some(Stray::Failure(failure)));
+        }
+        for (&buffer, before) in self.before {
+            let (mut now, size) = (step.buffers.storage[buffer].read()?.to_vec(), step.buffers.types[buffer].size);
+            for at in self.elements(step, buffer, tiles, is_change) {
+                now[at * size..][..size].copy_from_slice(&before[at * size..][..size]);
+            }
+            if now[..] != before[..] {
+                let same = now.iter().zip(before.iter()).take_while(|(now, old)| now == old).count();
+                return Ok(Some(Stray::Write(buffer, same / size)));
+            }
+        }
+        let expected = self.results(step, tiles)?;
+        Ok(self.differs(step, tiles, spoilt, usize::MAX, &expected)?.then_some(Stray::Read(expected)))
+    }
+
+    fn results(&self, step: &Step, tiles: &[Tile]) -> Result<Results, Error> {
+        let mut results = Vec::new();
+        for &buffer in self.before.keys() {
+            let (now, size) = (step.buffers.storage[buffer].read()?, step.buffers.types[buffer].size);
+            let mut bytes = Vec::new();
+            for at in self.elements(step, buffer, tiles, is_change) {
+                bytes.extend_from_slice(&now[at * size..][..size]);
+            }
+            results.push((buffer, bytes));
+        }
+        Ok(results)
+    }
+
+    /// Whether `tiles` have other results when the first `count` elements are spoilt, apart from their reach. The
+    /// elements of all buffers are numbered in one row.
+    fn differs(
+        &self,
+        step: &mut Step,
+        tiles: &[Tile],
+        spoilt: &Contents,
+        mut count: usize,
+        expected: &Results,
+    ) -> Result<bool, Error> {
+        for (&buffer, before) in self.before {
+            let size = step.buffers.types[buffer].size;
+            let own = count.min(before.len() / size);
+            count -= own;
+            let mut bytes = [&spoilt[&buffer][..own * size], &before[own * size..]].concat();
+            for at in self.elements(step, buffer, tiles, |_| true) {
+                bytes[at * size..][..size].copy_from_slice(&before[at * size..][..size]);
+            }
+            step.buffers.storage[buffer].write(&bytes)?;
+        }
+        Ok(self.run(step, &Contents::new(), tiles)?.is_some() || self.results(step, tiles)? != *expected)
+    }
+
+    /// A buffer and an element outside the reach of `tile`, on which its results depend.
     fn stray_read(
         &self,
         step: &mut Step,
         tile: &Tile,
         spoilt: &Contents,
-        results: &[(usize, Vec<Range<usize>>)],
+        expected: &Results,
     ) -> Result<Option<(usize, usize)>, Error> {
-        let outcome = |step: &Step| -> Result<Vec<u8>, Error> {
-            let mut all = Vec::new();
-            for (buffer, places) in results {
-                let bytes = step.buffers.storage[*buffer].read()?;
-                places.iter().for_each(|place| all.extend_from_slice(&bytes[place.clone()]));
-            }
-            Ok(all)
-        };
-        let expected = outcome(step)?;
-        // The elements of all buffers are numbered in one row. This spoils the first `count`, apart from the reach.
-        let differs = |step: &mut Step, mut count: usize| -> Result<bool, Error> {
-            for (&buffer, before) in self.before {
-                let size = step.buffers.types[buffer].size;
-                let own = count.min(before.len() / size);
-                count -= own;
-                let mut bytes = [&spoilt[&buffer][..own * size], &before[own * size..]].concat();
-                for at in self.elements(step, buffer, tile, |_| true) {
-                    bytes[at * size..][..size].copy_from_slice(&before[at * size..][..size]);
-                }
-                step.buffers.storage[buffer].write(&bytes)?;
-            }
-            Ok(self.run(step, &Contents::new(), &[*tile])?.is_some() || outcome(step)? != expected)
-        };
         let lengths = Vec::from_iter(
             self.before.iter().map(|(&buffer, bytes)| (buffer, bytes.len() / step.buffers.types[buffer].size)),
         );
-        let (mut right, mut wrong) = (0, lengths.iter().map(|length| length.1).sum());
         // An iteration that differs from itself, as with a sum by threads or a random number, shows nothing.
-        if !differs(step, wrong)? || differs(step, 0)? {
+        if self.differs(step, &[*tile], spoilt, 0, expected)? {
             return Ok(None);
         }
+        let (mut right, mut wrong) = (0, lengths.iter().map(|length| length.1).sum());
         while wrong - right > 1 {
             let middle = usize::midpoint(right, wrong);
-            if differs(step, middle)? { wrong = middle } else { right = middle }
+            if self.differs(step, &[*tile], spoilt, middle, expected)? { wrong = middle } else { right = middle }
         }
         for (buffer, length) in lengths {
             if right < length {
@@ -282,5 +385,23 @@ impl Probe<'_> {
             right -= length;
         }
         Ok(None)
+    }
+}
+
+fn is_change(mode: Mode) -> bool {
+    mode != Mode::Reads
+}
+
+/// The places that `tile` reaches in a dimension of `size` elements.
+fn places(along: Option<&Along>, size: usize, tile: &Tile) -> Vec<usize> {
+    match along {
+        None => (0..size).collect(),
+        Some(Along::Mapped { index, map, shift }) => {
+            map.entries(tile.range(*index)).iter().map(|&entry| (i64::from(entry) + shift) as usize).collect()
+        }
+        Some(along) => {
+            let span = along.hull(tile);
+            (span.start..span.end).step_by(span.step).collect()
+        }
     }
 }
