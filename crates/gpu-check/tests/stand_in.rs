@@ -157,6 +157,40 @@ fn a_step_uses_an_adopted_stream_and_starts_after_the_callers_work() {
 }
 
 #[test]
+fn split_loops_enqueue_each_iteration_once_and_in_order() {
+    const LENGTH: usize = 40;
+    let test = |comm: Comm| {
+        let mut program = Program::on_gpu("shifts", &comm, &Gpu::open(&comm)?);
+        let [u, v, w] = ["u", "v", "w"].map(|name| program.host_buffer(name, vec![0u8; LENGTH]));
+        let ghost = u.region([0..1]);
+        program.post("halo", "halo").writes(ghost).run(move |op| op.write(ghost).fill(200));
+        program.wait("done", "halo");
+        for (name, from, to, first) in [("one", u, v, 1), ("two", v, w, 2)] {
+            let shift = program.loop_over(name, [("i", first..LENGTH)]).reads(from, "i-1").writes(to, "i");
+            shift.launch(move |op, [own]| {
+                let (from, to) = (op.read(op.reach(from)), op.write(op.reach(to)));
+                // SAFETY: both regions have a byte for each iteration, and the stream is alive.
+                unsafe { sys::cuMemcpyAsync(to as u64, from as u64, own.len(), op.stream().cast()) }.result().unwrap();
+            });
+        }
+        let (mut step, mut split) = (program.build()?, 0);
+        let start = Vec::from_iter(0..LENGTH as u8);
+        for schedule in schedules(&step, 0, 30) {
+            step.buffers().get_mut(u).copy_from_slice(&start);
+            [v, w].into_iter().for_each(|buffer| step.buffers().get_mut(buffer).fill(0));
+            step.load(&schedule)?;
+            step.run()?;
+            let cuts = step.graph().describe_loops(&schedule.choices).concat();
+            assert_eq!(step.buffers().get(w), [&[0, 0, 200], &start[1..LENGTH - 2]].concat(), "{cuts}");
+            assert!(!cuts.contains("tiles"), "{cuts}");
+            split += usize::from(cuts.contains("one and two are each split"));
+        }
+        Ok(split)
+    };
+    assert!(alone(1, test).unwrap()[0] > 0);
+}
+
+#[test]
 fn resuming_goes_past_a_variant_that_poisons_the_context() {
     const FOLDER: &str = "KHUMBU_TEST_VICTIM";
     let tune = |comm: Comm| {
