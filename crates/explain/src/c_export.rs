@@ -49,7 +49,9 @@ fn loops(graph: &Graph, schedule: &Schedule) -> String {
     let sentences = graph.describe_loops(&schedule.choices);
     let lines: String =
         sentences.iter().map(|sentence| format!("   {}\n", literal(&sentence.replace('×', "x")))).collect();
-    if lines.is_empty() { lines } else { format!("/* How the loops are cut:\n{lines}*/\n\n") }
+    let advice = "   A piece's callback does its loops one after another, over the iterations that are listed with it.
+   Only the library runs them in tiles, as each loop must then lag behind those that it depends on.\n";
+    if lines.is_empty() { lines } else { format!("/* How the loops are cut:\n{lines}{advice}*/\n\n") }
 }
 
 /// For a piece of some loops, a comment with the iterations that its callback has to do.
