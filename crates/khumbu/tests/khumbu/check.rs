@@ -125,3 +125,25 @@ fn state_that_shows_late_is_not_blamed_on_an_order() {
     let found = [late::<8>, late::<9>, late::<10>, late::<11>].map(mistakes).concat();
     assert!(!found.is_empty() && found.iter().all(|found| found.contains("when it is repeated")), "{found:?}");
 }
+
+#[test]
+fn a_failure_that_happens_once_is_never_lost() {
+    // The op's runs that are planted to fail span every part of the check.
+    let check = |planted: usize| {
+        let runs = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
+        let (mut program, counted) = (Program::new("flaky", &Comm::alone()), runs.clone());
+        let a = program.buffer("a", vec![1.0]);
+        program.host("add").writes(a).run(move |op| {
+            op.write(a)[0] += 1.0;
+            if counted.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == planted { Err("planted") } else { Ok(()) }
+        });
+        let said = format!("{:?}", Tuner::on(&mut program.build().unwrap()).check());
+        (said, runs.load(std::sync::atomic::Ordering::Relaxed))
+    };
+    within(120, move || {
+        for planted in 0..check(usize::MAX).1 {
+            let (said, _) = check(planted);
+            assert!(said.contains("planted"), "run {planted}: {said}");
+        }
+    });
+}

@@ -73,6 +73,15 @@ impl Case<'_> {
         rig.advance_serially(self.choices, order, |_, _| Ok(()))
     }
 
+    /// A failure that comes from the state or from the order comes again. Any other, such as a driver's, is
+    /// returned as an error, so that it is neither lost nor blamed on those.
+    fn require_again(self, rig: &mut Rig, order: &[usize], failure: &str) -> Result<(), Error> {
+        match self.run(rig, order)? {
+            Some(_) => Ok(()),
+            None => Err(Error::Failed(format!("{failure} (this did not happen again from the same state)"))),
+        }
+    }
+
     fn declared_order(self, rig: &Rig) -> Vec<usize> {
         rig.step.graph().dag(self.choices).ops().to_vec()
     }
@@ -180,7 +189,10 @@ impl Checker<'_> {
                 self.late_ops.insert(late.op);
                 self.mistakes.add(&[late.op], late.sentence);
             }
-            if search.failure.is_some() {
+            if let Some(cause) = &search.failure {
+                let case = Case { choices, changes };
+                let order = case.declared_order(&self.rig);
+                case.require_again(&mut self.rig, &order, cause)?;
                 failure = search.failure;
                 continue;
             }

@@ -22,8 +22,8 @@ struct Target<'a> {
 impl<'a> Target<'a> {
     /// Returns `None` if `order` fails.
     fn of(rig: &mut Rig, case: Case<'a>, order: &[usize], buffers: &BTreeSet<usize>) -> Result<Option<Self>, Error> {
-        if case.run(rig, order)?.is_some() {
-            return Ok(None);
+        if let Some(failure) = case.run(rig, order)? {
+            return case.require_again(rig, order, &failure).map(|()| None);
         }
         let expected = Expected::capture(rig.step, &Vec::from_iter(buffers.iter().copied()))?;
         Ok(Some(Self { case, expected }))

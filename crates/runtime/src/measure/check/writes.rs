@@ -85,6 +85,8 @@ fn stray_writes(rig: &mut Rig, case: Case, order: &[usize]) -> Result<BTreeMap<u
         Ok(())
     })?;
     // After a failure ops are left out, but those that ran have been watched. The search for dependencies reports it.
-    drop(failure);
+    if let Some(failure) = failure {
+        case.require_again(rig, order, &failure)?;
+    }
     Ok(found)
 }
