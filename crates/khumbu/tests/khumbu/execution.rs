@@ -229,3 +229,21 @@ fn a_host_buffer_keeps_its_elements_and_starts_on_a_page() {
     })
     .unwrap();
 }
+
+#[test]
+fn the_host_wakes_at_an_event_though_its_stream_goes_on() {
+    within(60, || {
+        let mut program = Program::new("midway", &Comm::alone());
+        let (release, released) = std::sync::mpsc::channel();
+        // While the first op sleeps, the rest are queued, so the stream's thread takes them in one go.
+        for name in ["first", "awaited"] {
+            program.device(name).run(|_| std::thread::sleep(Duration::from_millis(20)));
+        }
+        program.device("held").run(move |_| released.recv_timeout(Duration::from_secs(20)));
+        program.device("other").run(|_| ());
+        program.host("release").after("awaited").run(move |_| release.send(()));
+        program.baseline([("first", 0), ("awaited", 0), ("held", 0), ("other", 1), ("release", 0)]);
+        // Only a first step surely gives each op to its stream's thread. Later the host may run a brief one itself.
+        program.build().unwrap().run().unwrap();
+    });
+}

@@ -161,7 +161,7 @@ impl Device for HostDevice {
 
     #[inline]
     fn record(&mut self, event: usize, stream: usize) -> Result<(), Error> {
-        self.events[event] = self.queues.end(stream);
+        self.events[event] = self.queues.record(stream);
         Ok(())
     }
 

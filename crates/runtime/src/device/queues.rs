@@ -5,6 +5,11 @@
 //! ordering after each entry, and waiters acquire it. An entry that waits only points at entries that were
 //! queued earlier, so claims cannot form a cycle. Each queue also has a thread of its own, which sleeps
 //! until the host sets its alarm.
+//!
+//! Ringing the bell costs as much as an empty op, so a thread that runs entries rings only when it lets go, and after
+//! an entry at which an event was recorded. The host flags such an entry before it queues the next. So a thread whose
+//! goal lies further on has acquired the flag along with that goal, and any other lets go there. The only other waits
+//! are for the end of a queue, which no goal lies beyond, and those of its own thread, which nobody waits for.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -42,6 +47,8 @@ pub(super) enum Entry {
 impl Entry {
     /// In the word of an entry, the low byte is a stream, or else this.
     const IS_OP: u64 = 0xff;
+    /// The top bit says that an event was recorded right after the entry.
+    const IS_RECORDED: u64 = 1 << 63;
 
     #[inline]
     fn pack(self) -> u64 {
@@ -53,6 +60,7 @@ impl Entry {
 
     #[inline]
     fn unpack(word: u64) -> Self {
+        let word = word & !Self::IS_RECORDED;
         match word & Self::IS_OP {
             Self::IS_OP => Self::Op((word >> u8::BITS) as usize),
             stream => Self::Await(Mark { stream: stream as usize, count: word >> u8::BITS }),
@@ -98,7 +106,7 @@ impl Queue {
 pub(super) struct Queues<W> {
     pub work: W,
     queues: [OnceLock<Box<Queue>>; MAX_STREAMS],
-    /// Rings when an entry is done, or a claim is given up.
+    /// Rings when an event is reached, or a claim is given up.
     progress: Bell,
 }
 
@@ -134,6 +142,17 @@ impl<W: Work> Queues<W> {
         Mark { stream, count: self.queue(stream).issued.load(Relaxed) }
     }
 
+    /// The same point, for a wait that may come after more has been queued.
+    #[inline]
+    pub fn record(&self, stream: usize) -> Mark {
+        let mark = self.end(stream);
+        if let Some(last) = mark.count.checked_sub(1) {
+            let slot = self.queue(stream).slot(last);
+            slot.store(slot.load(Relaxed) | Entry::IS_RECORDED, Relaxed);
+        }
+        mark
+    }
+
     /// Returns once the mark is reached, running the entries before it if nobody else is.
     #[inline]
     pub fn reach(&self, mark: Mark) {
@@ -160,12 +179,13 @@ impl<W: Work> Queues<W> {
         }
         let mut run = self.work.enter(mark.stream);
         for index in queue.done.load(Relaxed)..mark.count.min(queue.issued.load(Acquire)) {
-            match Entry::unpack(queue.slot(index).load(Relaxed)) {
+            let word = queue.slot(index).load(Relaxed);
+            match Entry::unpack(word) {
                 Entry::Op(op) => run(op),
                 Entry::Await(other) => self.reach(other),
             }
             queue.done.store(index + 1, Release);
-            if index + 1 < mark.count {
+            if word & Entry::IS_RECORDED != 0 && index + 1 < mark.count {
                 self.progress.ring();
             }
         }
@@ -283,7 +303,7 @@ mod tests {
         model(&[0, 1], 4, 2, |queues| {
             queues.push(0, Entry::Op(0));
             queues.wake(0);
-            queues.push(1, Entry::Await(queues.end(0)));
+            queues.push(1, Entry::Await(queues.record(0)));
             queues.push(1, Entry::Op(1));
             queues.wake(1);
             queues.reach(queues.end(1));
