@@ -1,7 +1,32 @@
 //! What files of format 1 can say of a graph. A run is stored in that format wherever it can be, so that
 //! releases which know no other still open it.
 
-use crate::{Kind, OpSpec, Spec};
+use crate::{Graph, Issue, Kind, NamedSchedule, OpSpec, Schedule, Spec};
+
+impl Graph {
+    /// Makes a schedule legal that was stored for this graph as format 1 has it.
+    ///
+    /// That format does not say which ops are collective, so its schedules may overlap one with a device op that
+    /// communicates. The result keeps the choices, the streams and as much of the order as it can, and has the syncs
+    /// that keep the two apart. It is `None` if the schedule has any other fault.
+    pub fn mend(&self, stored: &NamedSchedule) -> Option<Schedule> {
+        let plain = Some(self.spec().without_collectives()).filter(Spec::fits_format_1)?;
+        // Both graphs have the same ops and choices at the same indices.
+        let stored = Self::new(plain).ok()?.resolve(stored).ok()?;
+        let dag = self.dag(&stored.choices);
+        let (mut left, mut order) = (stored.order(), Vec::new());
+        while !left.is_empty() {
+            let is_left = |op: &usize| left.iter().any(|issue| issue.op == *op);
+            let is_ready = |issue: &Issue| !dag.predecessors(issue.op).iter().any(is_left);
+            let next = left.iter().position(is_ready)?;
+            order.push(left.remove(next));
+        }
+        let mut mended = self.place(stored.choices.clone(), &order);
+        mended.high_priority = stored.high_priority;
+        mended.original = stored.original;
+        self.check(&mended).is_ok().then_some(mended)
+    }
+}
 
 impl Spec {
     /// Whether it uses nothing that format 1 lacks.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use khumbu_core::{Provenance, Schedule};
+use khumbu_core::{Graph, NamedSchedule, Provenance, Schedule};
 use khumbu_runtime::{Error, Step};
 
 use crate::tuning::orders::Order;
@@ -14,7 +14,7 @@ fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<
     let beside = path.parent().filter(|folder| path.ends_with("best.json") && folder.join("run.json").exists());
     let folder = path.is_dir().then_some(path).or(beside);
     let Some(run) = folder.map(khumbu_store::load_run).transpose().map_err(file_error)? else {
-        let schedule = khumbu_store::read_schedule(step.graph(), path).map_err(file_error)?;
+        let schedule = read_file(step.graph(), path)?;
         warn_of_other_data(&khumbu_store::read_tuned_for(path), step, buffers);
         return Ok(schedule);
     };
@@ -26,10 +26,29 @@ fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<
     }
     warn_of_other_hardware(&run, step);
     warn_of_other_data(&run.provenance, step, buffers);
-    match beside {
-        Some(_) => khumbu_store::read_schedule(step.graph(), path).map_err(file_error),
-        None => Ok(run.trials[run.best().ok_or_else(|| refuse("the run has no successful trial"))?].schedule.clone()),
+    if beside.is_some() {
+        return read_file(step.graph(), path);
     }
+    let best = run.best().ok_or_else(|| refuse("the run has no successful trial"))?;
+    let named = run.graph.name(&run.trials[best].schedule);
+    Ok(step.graph().resolve(&named).or_else(|fault| mend(step.graph(), &named).ok_or(fault))?)
+}
+
+fn read_file(graph: &Graph, path: &Path) -> Result<Schedule, Error> {
+    let mended = || match &khumbu_store::read_schedules(path).ok()?[..] {
+        [only] => mend(graph, &only.schedule),
+        _ => None,
+    };
+    khumbu_store::read_schedule(graph, path).or_else(|fault| mended().ok_or(file_error(fault)))
+}
+
+fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
+    let mended = graph.mend(stored)?;
+    crate::say(
+        "warning: the schedule overlaps a collective with a device op that communicates, which can deadlock. They now \
+         run one after the other, so it may not be the fastest",
+    );
+    Some(mended)
 }
 
 fn warn_of_other_data(then: &Provenance, step: &Step, buffers: &BTreeMap<String, String>) {

@@ -159,7 +159,8 @@ fn read_trials(folder: &Path, run: &mut Run) -> Result<usize, Error> {
     for (number, mut line) in lines {
         let (error, elapsed) = (line.error.take(), line.elapsed);
         let entry = line.into_entry(number);
-        let schedule = entry.resolve(&run.graph, &path)?;
+        let resolved = entry.resolve(&run.graph, &path);
+        let schedule = resolved.or_else(|fault| run.graph.mend(&entry.schedule).ok_or(fault))?;
         let outcome = error
             .map(Err)
             .or(entry.measurement.map(Ok))
@@ -290,12 +291,27 @@ impl RunFolder {
         run.provenance = stored.provenance;
         let length = read_trials(path, run)?;
         read_result(path, run)?;
+        if stored.graph.outline() != run.graph.outline() {
+            folder.adopt_graph(run)?;
+        }
         let mend = |file: &mut File| {
             file.set_len(length as u64)?;
             file.write_all(if std::fs::read(&journal)?.last().is_none_or(|&byte| byte == b'\n') { b"" } else { b"\n" })
         };
         mend(&mut folder.journal).map_err(|cause| Error::unwritable(&journal, &cause))?;
         Ok(folder)
+    }
+
+    /// For a run of format 1, whose graph lacks the edges of collectives. If that let some trials overlap what they
+    /// now may not, they have been [mended](Graph::mend), and the verdict is no longer about them.
+    fn adopt_graph(&self, run: &mut Run) -> Result<(), Error> {
+        let stored = load_run(&self.path)?;
+        if stored.trials.iter().all(|trial| run.graph.check(&trial.schedule).is_ok()) {
+            return Ok(());
+        }
+        run.summary = None;
+        run.earlier_winner = stored.best();
+        self.describe(run)
     }
 
     fn lock(path: &Path) -> Result<Self, Error> {

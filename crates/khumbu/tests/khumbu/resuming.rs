@@ -132,3 +132,37 @@ fn options_survive_being_serialised() {
     let again: Options = serde_json::from_str(&serde_json::to_string(&options).unwrap()).unwrap();
     assert_eq!(format!("{again:?}"), format!("{options:?}"));
 }
+
+/// Format 1 does not say that an op is collective, so a program that does not either stores what format 1 would.
+#[test]
+fn a_run_of_format_1_that_overlaps_a_collective_with_communication_loads_and_resumes() {
+    let build = |is_collective: bool| {
+        let mut program = Program::new("nccl", &Comm::alone());
+        program.device("nccl").communicates("c").run(|_| ());
+        program.device("other").run(|_| ());
+        let reduce = program.host("reduce");
+        if is_collective { reduce.collective() } else { reduce }.run(|_| ());
+        program.build().unwrap()
+    };
+    within(120, move || {
+        let (folder, lone) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let tune = |step: &mut khumbu::Step, trials: usize| {
+            Tuner::on(step).trials(trials).race_rounds(2).resume(folder.path()).tune().unwrap().unwrap()
+        };
+        let (old, mut step) = (tune(&mut build(false), 1), build(true));
+        assert!(step.graph().check(&old.trials[0].schedule).is_err());
+
+        std::fs::copy(folder.path().join("best.json"), &lone).unwrap();
+        for path in [folder.path(), &folder.path().join("best.json"), lone.path()] {
+            khumbu::load_schedule(&mut step, path).unwrap();
+            step.run().unwrap();
+        }
+
+        let resumed = tune(&mut step, 3);
+        assert!(resumed.trials.len() > 1 && resumed.trials[0].seconds() == old.trials[0].seconds());
+        assert!(resumed.trials.iter().all(|trial| step.graph().check(&trial.schedule).is_ok()));
+        let stored = khumbu::store::load_run(folder.path()).unwrap();
+        assert_eq!((stored.trials.len(), stored.best()), (resumed.trials.len(), resumed.best()));
+        assert!(stored.summary.is_some());
+    });
+}
