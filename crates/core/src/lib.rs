@@ -53,17 +53,14 @@ mod union;
 mod walk;
 
 pub use access::{Access, Span};
-pub use clocks::Clocks;
 pub use count::Orders;
 pub use dag::{Dag, Edge};
-#[doc(hidden)]
-pub use dot::dot_string;
 pub use edges::Cause;
-pub use error::{GraphError, Illegal, Key, Notation, did_you_mean};
+pub use error::{GraphError, Illegal, Key, Notation};
 pub use graph::Graph;
 pub use loops::{Cut, MapSpec, Part, Piece, Way};
 pub use named::NamedSchedule;
-pub use order::{Issue, Placer};
+pub use order::Issue;
 pub use process::Process;
 pub use recording::Recording;
 pub use run::{Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
@@ -71,10 +68,12 @@ pub use schedule::{Action, Schedule};
 pub use space::{Decision, Space, State};
 pub use spec::{Conflict, Kind, OpSpec, Parameter, Spec, Value};
 pub use tables::{Choice, Op};
-#[doc(hidden)]
-pub use trial::format_seconds;
 pub use trial::{Measurement, Trial};
 pub use walk::Walk;
+
+// Khumbu's other crates share these. Users have no need of them, and they may change.
+#[doc(hidden)]
+pub use {clocks::Clocks, dot::dot_string, error::did_you_mean, order::Placer, trial::format_seconds};
 
 /// The most ops that a graph may expand to, counting every alternative.
 pub const MAX_OPS: usize = 4096;
