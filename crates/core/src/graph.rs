@@ -19,14 +19,11 @@ struct Shared {
 pub struct Graph(Arc<Shared>);
 
 impl Graph {
-    /// Expands and checks `spec`.
-    ///
-    /// # Errors
-    /// On an unknown or repeated name, a post or wait without the other, a cycle, or a limit passed.
-    pub fn new(spec: Spec) -> Result<Self, GraphError> {
+    /// The graph of just what `spec` says. [`Graph::new`] also works out how to cut its loops.
+    pub(crate) fn expanded(spec: Spec) -> Result<Self, GraphError> {
         let tables = expand::expand(&spec)?;
         Dag::build(&tables, None)?;
-        Ok(crate::loops::with_cuts(Self(Arc::new(Shared { spec, tables, dags: Mutex::default() }))))
+        Ok(Self(Arc::new(Shared { spec, tables, dags: Mutex::default() })))
     }
 
     pub(crate) fn tables(&self) -> &Tables {

@@ -24,8 +24,10 @@
 //! ```
 
 mod access;
+mod choice;
 mod clocks;
 mod constraints;
+mod construct;
 mod count;
 mod dag;
 mod dot;
@@ -50,9 +52,11 @@ mod spec;
 mod tables;
 mod trial;
 mod union;
+mod value;
 mod walk;
 
 pub use access::{Access, Span};
+pub use choice::Choice;
 pub use count::Orders;
 pub use dag::{Dag, Edge};
 pub use edges::Cause;
@@ -60,15 +64,15 @@ pub use error::{GraphError, Illegal, Key, Notation};
 pub use graph::Graph;
 pub use loops::{Cut, MapSpec, Part, Piece, Way};
 pub use named::NamedSchedule;
-pub use order::Issue;
 pub use process::Process;
 pub use recording::Recording;
 pub use run::{Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
-pub use schedule::{Action, Schedule};
+pub use schedule::{Action, Issue, Schedule};
 pub use space::{Decision, Space, State};
-pub use spec::{Conflict, Kind, OpSpec, Parameter, Spec, Value};
-pub use tables::{Choice, Op};
+pub use spec::{Conflict, Kind, OpSpec, Parameter, Spec};
+pub use tables::Op;
 pub use trial::{Measurement, Trial};
+pub use value::Value;
 pub use walk::Walk;
 
 // Khumbu's other crates share these. Users have no need of them, and they may change.

@@ -1,15 +1,6 @@
 //! From an order to a schedule in one pass, for callers that do not search the placement of syncs.
 
-use crate::{Action, Clocks, Dag, Graph, Kind, Schedule};
-
-/// An op in an order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Issue {
-    /// An index into [`Graph::ops`].
-    pub op: usize,
-    /// Its stream, if it is a device op.
-    pub stream: Option<usize>,
-}
+use crate::{Action, Clocks, Dag, Graph, Issue, Kind, Schedule};
 
 /// Adds the syncs that an order needs, each as tight as can be: recorded right after the op that
 /// it stands for, and waited for right before the op that needs it. Reuse one to avoid allocating.

@@ -4,7 +4,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rustc_hash::FxHashMap;
 
-use crate::{Graph, Issue, MAX_STREAMS};
+use crate::{Graph, MAX_STREAMS};
+
+/// An op in an order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Issue {
+    /// An index into [`Graph::ops`].
+    pub op: usize,
+    /// Its stream, if it is a device op.
+    pub stream: Option<usize>,
+}
 
 /// One thing that the host does. Ops are indices into [`Graph::ops`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,13 +1,12 @@
 //! What a graph expands to: flat tables of ops, choices and channels, in which all is an index.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use crate::choice::Guard;
 use crate::constraints::Constraint;
-use crate::loops::{Loop, Placed};
-use crate::{Access, Key, Kind, Value};
-
-/// The alternative, as (choice, index), that must be taken for something to exist.
-pub(crate) type Guard = Option<(usize, usize)>;
+use crate::loops::Loop;
+use crate::{Access, Choice, Key, Kind};
 
 /// An op that can be issued: its kind is host, device, post or wait.
 ///
@@ -44,33 +43,22 @@ pub struct Op {
     pub(crate) place: Vec<Key>,
 }
 
-/// A choice op or a parameter: something for which a schedule picks a value.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Choice {
-    /// Its name in schedules.
-    pub name: String,
-    /// The names of its alternatives, or the parameter's values.
-    pub values: Vec<Value>,
-    /// Whether it is a parameter.
-    pub is_parameter: bool,
-    pub(crate) guard: Guard,
-    pub(crate) readers: Vec<usize>,
-}
-
-impl Choice {
-    /// The alternative that it lies in, as a choice and one of its values.
-    pub fn within(&self) -> Option<(usize, usize)> {
-        self.guard
-    }
-}
-
 /// An end of an explicit edge. A group is a choice or a compound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Node {
     Op(usize),
     Enter(usize),
     Leave(usize),
+}
+
+/// Where a cut is in the tables.
+#[derive(Debug)]
+pub(crate) struct Placed {
+    pub choice: usize,
+    pub tile: Option<usize>,
+    pub limit: Option<usize>,
+    /// For each way, the ops of its pieces.
+    pub ops: Vec<Range<usize>>,
 }
 
 #[derive(Debug, Default)]

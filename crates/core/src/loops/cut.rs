@@ -1,123 +1,13 @@
-//! Cuts as a graph holds them, and how they become ops and choices.
+//! How cuts become ops and choices.
 //!
 //! The pieces of loops and their choices are added after all that was declared, so every declared op
 //! and choice keeps its index. A piece has a place of its own in the declared order.
 
-use std::ops::Range;
-
-use serde::{Deserialize, Serialize};
-
-use crate::tables::{Guard, Node, Tables};
-use crate::{Access, Choice, Graph, GraphError, Key, Kind, MAX_OPS, Op, Value};
+use crate::tables::{Guard, Node, Placed, Tables};
+use crate::{Choice, Cut, GraphError, Key, Kind, MAX_OPS, Op, Part, Piece, Value};
 
 /// The first value of a cut's choice, with which each loop runs as it was declared.
 const WHOLE: &str = "whole";
-
-/// One decision about some loops. Ops are given by their index in [`Graph::ops`].
-///
-/// It adds the choice `NAME.cut`, and the parameters `NAME.tile` and `NAME.chain` if they have values.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Cut {
-    /// The name of its first loop.
-    pub name: String,
-    /// Its loops, ascending.
-    pub loops: Vec<usize>,
-    /// The sizes that a tile may have.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tiles: Vec<Value>,
-    /// What the size of a tile counts, such as "row".
-    pub step: String,
-    /// The values for the most loops that run together in a tile.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub limits: Vec<usize>,
-    /// The ways to run the loops, besides each whole.
-    #[serde(rename = "way")]
-    pub ways: Vec<Way>,
-}
-
-/// One way to cut some loops.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Way {
-    /// Its name in schedules.
-    pub name: String,
-    /// The ops that stand for the loops.
-    #[serde(rename = "piece")]
-    pub pieces: Vec<Piece>,
-}
-
-/// Which iterations of its loops a piece does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Part {
-    /// All of them.
-    Whole,
-    /// Those that a later message waits for.
-    EarlyRim,
-    /// Those that neither need nor feed a message, one loop after another.
-    Core,
-    /// The same, tile by tile.
-    TiledCore,
-    /// Those that wait for a message, or for another op.
-    LateRim,
-}
-
-/// A device op that does part of one or more loops.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Piece {
-    /// Its name in schedules.
-    pub name: String,
-    /// Which iterations it does.
-    pub part: Part,
-    /// The loop whose place it takes in the declared order.
-    pub at: usize,
-    /// Its loops, ascending.
-    pub loops: Vec<usize>,
-    /// The share of each loop's iterations that it does, on the first rank.
-    pub shares: Vec<f64>,
-    /// Those iterations, in words.
-    pub over: Vec<String>,
-    /// What it reads.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub reads: Vec<Access>,
-    /// What it writes.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub writes: Vec<Access>,
-    /// What it adds to.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub accumulates: Vec<Access>,
-}
-
-/// Where a cut is in the tables.
-#[derive(Debug)]
-pub(crate) struct Placed {
-    choice: usize,
-    tile: Option<usize>,
-    limit: Option<usize>,
-    /// For each way, the ops of its pieces.
-    ops: Vec<Range<usize>>,
-}
-
-/// What a schedule picks for a cut whose loops do not run whole. Each is an index into the cut's lists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Selection {
-    pub cut: usize,
-    pub way: usize,
-    pub tile: usize,
-    pub limit: usize,
-}
-
-/// Divides a chain of `loops` evenly into as few groups as have at most `limit` each.
-pub(super) fn groups(loops: usize, limit: Option<&usize>) -> impl Iterator<Item = Range<usize>> {
-    let count = limit.map_or(1, |&limit| loops.div_ceil(limit));
-    (0..count).map(move |group| group * loops / count..(group + 1) * loops / count)
-}
 
 /// Refuses a cut that does not fit the `declared` ops, as one in a damaged file might not.
 fn check(tables: &Tables, declared: usize, cut: &Cut) -> Result<Guard, &'static str> {
@@ -240,62 +130,5 @@ impl Tables {
             Some((choice, _)) if self.cuts.iter().any(|cut| cut.choice == choice) => self.choices[choice].guard,
             own => own,
         }
-    }
-}
-
-impl Graph {
-    /// What an op does, if it is a piece of some loops.
-    pub fn piece(&self, op: usize) -> Option<&Piece> {
-        let (choice, value) = self.ops()[op].alternative?;
-        let cut = self.tables().cuts.iter().position(|cut| cut.choice == choice)?;
-        let way = value.checked_sub(1)?;
-        self.spec().cuts[cut].ways[way].pieces.get(op - self.tables().cuts[cut].ops[way].start)
-    }
-
-    /// Whether a choice or a parameter only says how loops are cut. All its values then give the same result.
-    pub fn is_cut(&self, choice: usize) -> bool {
-        self.tables().cuts.first().is_some_and(|first| choice >= first.choice)
-    }
-
-    /// `base`, with all loops cut alike, in each way that an expert would try. The likeliest come first.
-    pub fn likely_cuts(&self, base: &[Option<usize>]) -> Vec<Vec<Option<usize>>> {
-        let mut all = Vec::new();
-        for (wanted, tile) in super::outline::first_trials() {
-            let pick = |choice: usize| {
-                let values = &self.choices()[choice].values;
-                let position = |name: &&str| values.iter().position(|value| *value == Value::from(*name));
-                match self.tables().cuts.iter().find(|cut| cut.choice == choice || cut.tile == Some(choice)) {
-                    Some(cut) if cut.choice == choice => wanted.iter().find_map(position).unwrap_or(0),
-                    Some(_) => tile.min(values.len() - 1),
-                    None => base.get(choice).copied().flatten().unwrap_or(0),
-                }
-            };
-            let choices = self.choose(pick);
-            if self.selections(&choices).next().is_some() && !all.contains(&choices) {
-                all.push(choices);
-            }
-        }
-        all
-    }
-
-    pub(super) fn selections(&self, choices: &[Option<usize>]) -> impl Iterator<Item = Selection> {
-        let value = |choice: Option<usize>| choices.get(choice?).copied().flatten();
-        self.tables().cuts.iter().enumerate().filter_map(move |(cut, placed)| {
-            let way = value(Some(placed.choice))?.checked_sub(1)?;
-            Some(Selection { cut, way, tile: value(placed.tile).unwrap_or(0), limit: value(placed.limit).unwrap_or(0) })
-        })
-    }
-
-    /// The selected pieces, with their ops.
-    pub(super) fn pieces(&self, selection: Selection) -> impl Iterator<Item = (usize, &Piece)> {
-        let ops = self.tables().cuts[selection.cut].ops[selection.way].clone();
-        ops.zip(&self.spec().cuts[selection.cut].ways[selection.way].pieces)
-    }
-
-    /// All ops, with each piece in its place among those that were declared.
-    pub(super) fn declared_order(&self) -> Vec<usize> {
-        let mut ops = Vec::from_iter(0..self.ops().len());
-        ops.sort_by_key(|&op| self.tables().positions[op]);
-        ops
     }
 }

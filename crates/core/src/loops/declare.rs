@@ -209,3 +209,12 @@ impl Loop {
         Tile { from: [0, 1, 2].map(|index| range(index).start), to: [0, 1, 2].map(|index| range(index).end) }
     }
 }
+
+/// One call of a loop's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// The loop, as an op of the graph.
+    pub op: usize,
+    /// Its iterations, of which there is at least one.
+    pub tile: Tile,
+}

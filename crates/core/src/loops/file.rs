@@ -2,24 +2,8 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Along, Extent, Loop, Map, Mode, Outline, Plan, Written};
-use crate::{Access, Graph, GraphError, Key, OpSpec, Spec};
-
-/// A map as a graph file holds it: for each value of an index, the elements that a loop touches.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct MapSpec {
-    /// The name by which regions refer to it, as in `p[columns(i)]`.
-    pub name: String,
-    /// Where each row starts in `indices`, and then where the last one ends. Without them, each row has one index.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub offsets: Option<Vec<i64>>,
-    /// The elements of all rows.
-    pub indices: Vec<i64>,
-}
+use super::{Along, Extent, Loop, Map, MapSpec, Mode, Written};
+use crate::{Access, GraphError, Key, OpSpec, Spec};
 
 /// The checked maps of a graph.
 pub(crate) fn maps(spec: &Spec) -> Result<Vec<Arc<Map>>, GraphError> {
@@ -55,19 +39,4 @@ pub(crate) fn read_loop(
         }
     }
     Ok(declared)
-}
-
-/// `graph`, with cuts for the loops that its spec declares. A stored run's graph has its cuts already.
-pub(crate) fn with_cuts(graph: Graph) -> Graph {
-    let loops = &graph.tables().loops;
-    if !graph.spec().cuts.is_empty() || loops.iter().all(Option::is_none) {
-        return graph;
-    }
-    let outline = Outline::new(&graph, loops, true);
-    if outline.merit() == 0 {
-        return graph;
-    }
-    let mut plan = Plan::new(&graph, loops.clone(), outline);
-    // Pieces that do not fit the graph are not offered, and the loops then run whole.
-    plan.finish(&plan.rims()).unwrap_or(graph)
 }

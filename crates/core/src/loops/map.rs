@@ -27,7 +27,7 @@ impl Map {
         entries: impl IntoIterator<Item = i64>,
         first: i64,
     ) -> Result<Self, String> {
-        if !super::notation::is_name(name) {
+        if !is_name(name) {
             return Err(format!("{name:?} cannot name a map: use letters, digits and _, starting with a letter"));
         }
         let narrow = |(place, entry): (usize, i64)| {
@@ -112,4 +112,10 @@ fn from_zero(offsets: &[i64], entries: usize, first: i64) -> Result<Vec<usize>, 
         previous = offset;
     }
     Ok(offsets.iter().map(|offset| (offset - first) as usize).collect())
+}
+
+pub(super) fn is_name(text: &str) -> bool {
+    text.starts_with(|letter: char| letter.is_alphabetic() || letter == '_')
+        && text.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
+        && text != "end"
 }

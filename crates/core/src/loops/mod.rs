@@ -9,8 +9,8 @@
 //! | read and check a declaration | `notation`, `declare`, `map`, `dependence`, `file` |
 //! | pick the chains of loops, and the ways to cut them, alike for all ranks | `outline` |
 //! | cut this rank's loops into cores and rims | `split`, on the sets of `block` and `footprint` |
-//! | add the pieces to the graph as ops | `plan`, `cut` |
-//! | list the calls that a schedule's pieces make | `plan`, `fuse` |
+//! | add the pieces to the graph as ops | `plan`, `stored`, `cut` |
+//! | list the calls that a schedule's pieces make | `selection`, `plan`, `fuse` |
 //! | check those calls against the declared order, with none of the logic above | `verify` |
 
 mod block;
@@ -25,17 +25,18 @@ mod notation;
 mod outline;
 mod plan;
 mod program;
+mod selection;
 mod split;
+mod stored;
 mod verify;
 mod words;
 
-pub use cut::{Cut, Part, Piece, Way};
-pub(crate) use cut::{Placed, add_cuts};
-pub use declare::{Along, Index, Loop, MAX_INDICES, Mode, Reach, Tile};
-pub use file::MapSpec;
-pub(crate) use file::{maps, read_loop, with_cuts};
+pub(crate) use cut::add_cuts;
+pub use declare::{Along, Call, Index, Loop, MAX_INDICES, Mode, Reach, Tile};
+pub(crate) use file::{maps, read_loop};
 pub use map::Map;
 pub use notation::{Extent, Written};
 pub use outline::Outline;
-pub use plan::{Call, Plan};
+pub use plan::Plan;
+pub use stored::{Cut, MapSpec, Part, Piece, Way};
 pub use verify::verify;

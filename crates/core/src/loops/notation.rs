@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::declare::Spelling;
+use super::map::is_name;
 use super::{Along, Index, Loop, MAX_INDICES, Map, Mode, Reach};
 use crate::{Span, did_you_mean};
 
@@ -31,12 +32,6 @@ pub struct Written<'a> {
     pub region: &'a str,
     /// The buffer's dimensions.
     pub extent: Extent,
-}
-
-pub(super) fn is_name(text: &str) -> bool {
-    text.starts_with(|letter: char| letter.is_alphabetic() || letter == '_')
-        && text.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
-        && text != "end"
 }
 
 /// A sum of whole numbers and at most one name, such as `j-1` or `end-2`.

@@ -5,26 +5,17 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::block::Block;
-use super::cut::{Selection, groups};
 use super::outline::{Recipe, Unit};
 use super::program::Program;
+use super::selection::{Selection, groups};
 use super::split::{Chain, Parts, split};
-use super::{Cut, Loop, Outline, Part, Piece, Tile, Way, fuse, verify};
+use super::{Call, Cut, Loop, Outline, Part, Piece, Way, fuse, verify};
 use crate::{Access, Graph, GraphError, Spec};
 
 /// A chain's limits on the loops that run together are its length, half of that, and so on, up to this many.
 const MOST_LIMITS: usize = 4;
 /// The calls of this many selections are kept. A search goes back to few of them, and a list can be large.
 const REMEMBERED: usize = 64;
-
-/// One call of a loop's body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Call {
-    /// The loop, as an op of the graph.
-    pub op: usize,
-    /// Its iterations, of which there is at least one.
-    pub tile: Tile,
-}
 
 /// The calls that each of some pieces makes, with the piece's op.
 type Calls = Vec<(usize, Arc<[Call]>)>;
@@ -98,7 +89,7 @@ impl Plan {
             });
             self.iterations.push(iterations);
         }
-        self.graph = Graph::new(Spec { cuts, ..graph.spec().clone() })?;
+        self.graph = Graph::expanded(Spec { cuts, ..graph.spec().clone() })?;
         Ok(self.graph.clone())
     }
 

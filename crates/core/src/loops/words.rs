@@ -1,7 +1,7 @@
 //! Cuts in words.
 
 use super::block::{Block, Runs};
-use super::cut::groups;
+use super::selection::groups;
 use super::{Along, Loop, Part, Piece, Tile};
 use crate::{Graph, Value};
 

@@ -20,14 +20,6 @@ use crate::{Buffer, Context, Declared, Element, Error, Outcome, Parameter, Progr
 /// The body of a loop in another language. It gets the CUDA stream or null, and its iterations.
 pub type LoopCallback = Box<dyn Fn(*mut c_void, &Tile) -> Result<(), String> + Send>;
 
-/// A program's loops and maps.
-#[derive(Default)]
-pub(crate) struct Loops {
-    pub maps: Vec<Arc<Map>>,
-    /// Each with the path of its op, and the calls that this op makes: one of all its iterations.
-    pub declared: Vec<(String, Looped, Calls)>,
-}
-
 /// A loop with `N` indices, being declared.
 #[must_use = "a loop is added by its `run`"]
 pub struct LoopBuilder<'a, const N: usize> {

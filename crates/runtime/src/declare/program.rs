@@ -2,20 +2,22 @@
 
 use std::marker::PhantomData;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use khumbu_comm::Comm;
+use khumbu_core::loops::Map;
 use khumbu_core::{Access, Kind, Notation, OpSpec, Spec, Value};
 
 use crate::body::context::Setting;
 use crate::body::grant::{Grant, MAX_GRANTS, Mode};
+use crate::body::looped::{Calls, Looped};
 use crate::cuda::Gpu;
-use crate::declare::loops::Loops;
 use crate::declare::op::{Body, Communication, Group, Node, Op};
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::storage::Storage;
-use crate::{Buffer, Buffers, Coordinator, Element, Error, Outcome, Parameter};
+use crate::{Buffer, Buffers, Coordinator, Element, Error, Number, Outcome, Parameter};
 
 type Setter = Box<dyn FnMut(usize)>;
 /// The user's code on all buffers. It returns the cause if it fails.
@@ -40,6 +42,14 @@ pub(crate) struct Hooks {
     pub equivalent: Vec<String>,
     /// For parameters, by index: who is told each schedule's value.
     pub setters: Vec<(usize, Setter)>,
+}
+
+/// A program's loops and maps.
+#[derive(Default)]
+pub(crate) struct Loops {
+    pub maps: Vec<Arc<Map>>,
+    /// Each with the path of its op, and the calls that this op makes: one of all its iterations.
+    pub declared: Vec<(String, Looped, Calls)>,
 }
 
 /// One rank's step, being declared.
@@ -109,6 +119,20 @@ impl Program {
     /// The program's ranks.
     pub fn comm(&self) -> &Comm {
         &self.comm
+    }
+
+    /// Says that each element of a buffer has `count` numbers from byte `offset` on, so that floats in a type of
+    /// your own are compared within the tolerance. `f64`, `f32` and arrays of up to nine of them need no fields.
+    ///
+    /// Once a buffer has fields, only they are compared, and all other bytes count as padding. So list them all.
+    pub fn field<T: Element>(&mut self, buffer: Buffer<T>, name: &str, offset: usize, number: Number, count: usize) {
+        let added = match buffer.program == self.buffers.program {
+            true => self.buffers.types[buffer.index as usize].add_field(name, offset, number, count),
+            false => Err("its buffer belongs to another program".into()),
+        };
+        if let Err(cause) = added {
+            self.require(false, || format!("field {name:?} is wrong: {cause}"));
+        }
     }
 
     pub(crate) fn require(&mut self, holds: bool, mistake: impl FnOnce() -> String) {

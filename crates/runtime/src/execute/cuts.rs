@@ -6,8 +6,8 @@ use khumbu_core::loops::{Call, Outline, Plan};
 use khumbu_core::{Conflict, Graph, Kind, OpSpec, Spec};
 
 use crate::body::looped::{Calls, Looped, body_of};
-use crate::declare::loops::Loops;
 use crate::declare::op::{Communication, Op};
+use crate::declare::program::Loops;
 use crate::{Coordinator, Error, lock};
 
 type Ranks = dyn Coordinator + 'static;

@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::fmt;
 use std::ops::Range;
 
-use crate::{Buffer, Element, Number, Program};
+use crate::{Element, Number};
 
 /// Numbers of one kind, side by side within an element.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,22 +106,6 @@ impl fmt::Display for ElementType {
                 let fields = Vec::from_iter(fields.iter().map(|field| format!("{}: {}", field.name, numbers(field))));
                 write!(f, "{{{}}}", fields.join(", "))
             }
-        }
-    }
-}
-
-impl Program {
-    /// Says that each element of a buffer has `count` numbers from byte `offset` on, so that floats in a type of
-    /// your own are compared within the tolerance. `f64`, `f32` and arrays of up to nine of them need no fields.
-    ///
-    /// Once a buffer has fields, only they are compared, and all other bytes count as padding. So list them all.
-    pub fn field<T: Element>(&mut self, buffer: Buffer<T>, name: &str, offset: usize, number: Number, count: usize) {
-        let added = match buffer.program == self.buffers.program {
-            true => self.buffers.types[buffer.index as usize].add_field(name, offset, number, count),
-            false => Err("its buffer belongs to another program".into()),
-        };
-        if let Err(cause) = added {
-            self.require(false, || format!("field {name:?} is wrong: {cause}"));
         }
     }
 }
