@@ -148,10 +148,12 @@ int khumbu_device(khumbu_program *program, const char *name, const char *clauses
 // "collective", or, for a send, "channel NAME".
 int khumbu_host(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
 
-// Adds an op that starts sends or receives. It has the clause "channel NAME", and holds its buffers until its wait.
+// Adds an op that starts sends or receives. It has the clause "channel NAME", or "collective" if it starts a
+// nonblocking collective. It holds its buffers until its wait.
 int khumbu_post(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
 
-// Adds the op that completes a post. It has the clause "for POST".
+// Adds the op that completes one post or several. It has the clause "for POST" or "for POST, POST".
+// It may also unpack what has come, with "reads" and "writes" of its own.
 int khumbu_wait(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
 
 // Opens a choice. Each op or compound up to `khumbu_end` is an alternative; the first is the baseline's.

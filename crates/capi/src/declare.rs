@@ -210,7 +210,8 @@ pub unsafe extern "C" fn khumbu_host(
     unsafe { op(program, Kind::Host, name, clauses, closure(callback, user)) }
 }
 
-/// Adds an op that starts sends or receives. It has the clause "channel NAME", and holds its buffers until its wait.
+/// Adds an op that starts sends or receives. It has the clause "channel NAME", or "collective" if it starts a
+/// nonblocking collective. It holds its buffers until its wait.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_post(
     program: Option<&khumbu_program>,
@@ -223,7 +224,8 @@ pub unsafe extern "C" fn khumbu_post(
     unsafe { op(program, Kind::Post, name, clauses, closure(callback, user)) }
 }
 
-/// Adds the op that completes a post. It has the clause "for POST".
+/// Adds the op that completes one post or several. It has the clause "for POST" or "for POST, POST".
+/// It may also unpack what has come, with "reads" and "writes" of its own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_wait(
     program: Option<&khumbu_program>,
