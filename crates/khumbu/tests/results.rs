@@ -94,6 +94,8 @@ fn a_kernel_cannot_pass_on_what_an_earlier_step_left() {
     Pair::new(ramp(), kernels).warm().assert_refused("with other values left in its outputs: on rank 0, element 500");
     let kernels: [Kernel<i32>; 2] = [|x, y| each(x, y, |x| 2 * x), |x, y| each(&x[..50], y, |x| 2 * x)];
     Pair::new((0..100).collect(), kernels).warm().assert_refused("element 50 of buffer \"y\" is 102");
+    let kernels: [Kernel<i32>; 2] = [|x, y| each(x, y, |x| x / 50), |x, y| each(&x[10..], &mut y[10..], |x| x / 50)];
+    Pair::new((0..100).collect(), kernels).warm().assert_refused("element 0 of buffer \"y\" is 1");
 }
 
 #[test]

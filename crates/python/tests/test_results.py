@@ -76,6 +76,87 @@ def test_an_op_whose_work_outlives_it_is_named(is_baseline, warm):
     assert (step["y"] == before).all()
 
 
+def tuned(first, second, dtype="f8", **inputs):
+    """A tuning between two functions of `inputs` that return the output. The second is the faster."""
+    y = numpy.zeros(first(**inputs).shape, dtype)
+
+    def slowly():
+        time.sleep(0.005)
+        y[...] = first(**inputs)
+
+    step = khumbu.Program("functions")
+    step.buffers(**inputs, y=y)
+    with step.choice("kernel"):
+        step.device("first", reads=list(inputs), writes="y")(slowly)
+        step.device("second", reads=list(inputs), writes="y")(lambda: copy(second(**inputs), y))
+    run = step.tune(trials=2, streams=1, race_rounds=12)
+    return run.trials[1].error, str(run)
+
+
+RAMP = numpy.linspace(0.1, 7.3, 256)
+BANDED = 4 * numpy.eye(16) + numpy.eye(16, k=1) + numpy.eye(16, k=-1)
+
+
+@pytest.mark.parametrize("x", [RAMP, numpy.zeros(256)])
+@pytest.mark.parametrize(
+    ("plain", "first", "second"),
+    [
+        (numpy.ones(256), lambda m, x: m * x, lambda m, x: numpy.where(m != 0, x, 0)),
+        (numpy.zeros(256), lambda m, x: (1 - m) * x, lambda m, x: numpy.where(m != 0, 0, x)),
+        (numpy.ones(1), lambda m, x: m * x, lambda m, x: x if m[0] else 0),
+        (numpy.full(256, 3.0), lambda m, x: x[m.astype(int)], lambda m, x: x[m.round().astype(int)]),
+        (numpy.full(256, 0.1), lambda m, x: x / m, lambda m, x: x * (1 / m[0])),
+        (BANDED, lambda m, x: m @ x.reshape(16, 16), lambda m, x: m.T @ x.reshape(16, 16)),
+        (numpy.maximum(RAMP, 7), lambda m, x: numpy.sort(m) + x, lambda m, x: m + x),
+    ],
+)
+def test_a_kernel_may_rely_on_an_input_that_is_plain_by_nature(plain, first, second, x):
+    assert tuned(first, second, m=plain, x=x)[0] is None
+
+
+def test_a_kernel_that_ignores_a_plain_input_loses_or_gets_a_warning():
+    def ignoring(m, x):
+        return tuned(lambda m, x: (1 + m) * x, lambda m, x: (1 + m[0]) * x, m=numpy.full(256, m), x=x)
+
+    assert "replaced by varied data" in ignoring(0.0, RAMP)[0]
+    assert "replaced by varied data" in ignoring(1.0, numpy.ones(256))[0]
+    assert "the result differs if an input that is uniform" in ignoring(0.5, RAMP)[1]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_field_that_is_mostly_rounding_noise_is_compared_above_that_noise(dtype):
+    def curvature(x):
+        return numpy.roll(x, 1) - 2 * x + numpy.roll(x, -1)
+
+    x = RAMP.astype(dtype)
+    assert tuned(curvature, lambda x: numpy.roll(x, 1) + numpy.roll(x, -1) - 2 * x, dtype, x=x)[0] is None
+    assert "is wrong" in tuned(curvature, lambda x: curvature(x) + 1e-3, dtype, x=x)[0]
+
+
+def test_markers_among_zeros_hide_no_error():
+    x = numpy.where(RAMP > 7, 1e20, 0)
+    assert "is wrong" in tuned(lambda x: x, lambda x: x + 0.01, x=x)[0]
+
+
+def test_wrong_values_do_not_keep_a_right_one_from_being_tried():
+    def blocks(values):
+        step = khumbu.Program("blocks")
+        step.buffers(x=RAMP[:97].copy(), y=numpy.zeros(97))
+        step.parameter("block", values)
+
+        @step.device(reads="x", writes="y", uses="block")
+        def whole_blocks(x, y, block):
+            time.sleep(0.005 / block)
+            copy(x[: 97 // block * block], y[: 97 // block * block])
+
+        return step.tune(trials=len(values), streams=1, race_rounds=0)
+
+    run = blocks([*range(1, 40), 97])
+    assert [trial.error for trial in run.trials].count(None) == 2 and "most trials give a wrong result" in str(run)
+    with pytest.raises(khumbu.Error, match=r"most trials give a wrong result \(9 of"):
+        blocks(list(range(1, 11)))
+
+
 def test_an_input_that_cannot_be_written_is_left_alone(tmp_path):
     numpy.save(tmp_path / "x.npy", numpy.ones(8))
     step = pair(numpy.load(tmp_path / "x.npy", mmap_mode="r"), copy, copy)
@@ -87,6 +168,14 @@ def test_check_says_when_its_disturbance_makes_an_op_fail(capfd):
     step.buffers(weights=numpy.array([0.25, 0.75]))
     step.host("sum", reads="weights")(lambda weights: numpy.testing.assert_equal(weights.sum(), 1))
     assert step.check() == [] and "its disturbance made the step fail" in capfd.readouterr().err
+
+
+def test_check_lets_ops_and_the_original_rely_on_an_input_with_variety():
+    step = khumbu.Program("gather")
+    step.buffers(index=numpy.arange(8.0)[::-1].copy(), y=numpy.zeros(8))
+    step.device("gather", reads="index", writes="y")(lambda index, y: copy(RAMP[index.round().astype(int)], y))
+    step.original(lambda: copy(RAMP[step["index"].astype(int)], step["y"]))
+    assert step.check() == []
 
 
 def test_buffers_may_share_memory_only_between_steps():

@@ -112,6 +112,11 @@ impl<'a> Live<'a> {
         })
     }
 
+    /// Ends a search with an error if it has found little but wrong results.
+    pub fn judge_search(&self) -> Result<(), Error> {
+        self.bench.cause_to_fail().map_or(Ok(()), |cause| Err(Error::Failed(cause)))
+    }
+
     /// What the user should know before trusting `winner`.
     pub fn warnings(&self, winner: &Schedule) -> Vec<String> {
         self.bench.warnings(winner)

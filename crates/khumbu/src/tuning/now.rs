@@ -65,7 +65,8 @@ pub(crate) fn step(setup: Setup, step: &mut Step) -> Result<Option<Run>, Error> 
         Some(search) => {
             let run = search.and_then(|(space, baseline)| {
                 let problem = setup.problem(space, baseline)?;
-                drive(setup, problem, &mut live, Live::warnings)
+                let run = drive(setup, problem, &mut live, Live::warnings)?;
+                live.judge_search().map(|()| run)
             });
             live.dismiss(run.as_ref().map(|run| run.as_ref().map_or(&before, super::winner))).and(run)
         }

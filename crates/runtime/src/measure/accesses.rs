@@ -32,6 +32,12 @@ pub(crate) fn touched(step: &Step, ops: &[usize]) -> BTreeSet<usize> {
     ops.iter().flat_map(|&op| of(step, op)).map(|(area, _)| area.buffer as usize).collect()
 }
 
+/// The buffers that `ops` declare as read.
+pub(crate) fn read(step: &Step, ops: &[usize]) -> BTreeSet<usize> {
+    let reads = ops.iter().flat_map(|&op| of(step, op)).filter(|&(_, mode)| mode == Mode::Reads);
+    reads.map(|(area, _)| area.buffer as usize).collect()
+}
+
 /// The buffers that an op accumulates into.
 pub(crate) fn accumulated(step: &Step, op: usize) -> BTreeSet<usize> {
     of(step, op).filter(|&(_, mode)| mode == Mode::Accumulates).map(|(area, _)| area.buffer as usize).collect()

@@ -32,7 +32,7 @@ pub struct Bench<'a> {
     rig: Rig<'a>,
     reference: Option<Reference>,
     /// They are found when the first alternative or value comes up.
-    states: Option<States>,
+    states: Option<Arc<States>>,
     /// The variants that have passed, each with the reason why that proves little, if there is one.
     passed: BTreeMap<Variant, Option<String>>,
     /// The variants that have failed from a further state, which no other order can mend.
@@ -104,6 +104,11 @@ impl<'a> Bench<'a> {
         self.stop.as_deref()
     }
 
+    /// After a search: why it has failed, if most trials were wrong and no other choices or values were right.
+    pub fn cause_to_fail(&self) -> Option<String> {
+        self.tally.mostly_wrong().filter(|_| self.passed.len() <= 1)
+    }
+
     /// What the user should know before trusting `winner`. It is not collective.
     pub fn warnings(&self, winner: &Schedule) -> Vec<String> {
         let late = self.late_baseline.iter().map(|cause| format!("the baseline is kept untuned, because {cause}"));
@@ -111,7 +116,8 @@ impl<'a> Bench<'a> {
         let doubt = doubt.map(|doubt| {
             format!("the winner's choices and values may be wrong: {doubt}. Tune from a state that shows their work")
         });
-        late.chain(doubt).collect()
+        let mostly_wrong = self.tally.mostly_wrong().filter(|_| self.cause_to_fail().is_none());
+        late.chain(doubt).chain(mostly_wrong).collect()
     }
 
     /// Runs the loaded schedule from the reset state, and compares its outputs with the baseline's. Choices and values
@@ -252,17 +258,22 @@ impl<'a> Bench<'a> {
         schedule: &Schedule,
         own_ops: &[usize],
     ) -> Result<Result<Option<String>, Fault>, Error> {
-        let states = match self.states.take() {
-            Some(states) => states,
-            None => self.find_states(reference)?,
+        let states = match &self.states {
+            Some(states) => Arc::clone(states),
+            None => Arc::new(self.find_states(reference)?),
         };
-        let outcome = self.check_from(&states, schedule, own_ops);
-        let replaced = variation::own_ops(self.rig.step, &reference.schedule.choices, &schedule.choices);
-        let doubt = states.doubt(self.rig.step, own_ops, &replaced);
-        self.states = Some(states);
-        if let Some(fault) = outcome? {
+        self.states = Some(Arc::clone(&states));
+        if let Some(fault) = self.check_from(&states, schedule, own_ops)? {
             return Ok(Err(fault));
         }
+        if let Some(bold) = &states.bold {
+            self.rig.step.load(schedule)?;
+            if let Some(doubt) = bold.doubt(&mut self.rig).map_err(on_changed_data)? {
+                return Ok(Ok(Some(doubt)));
+            }
+        }
+        let replaced = variation::own_ops(self.rig.step, &reference.schedule.choices, &schedule.choices);
+        let doubt = states.doubt(self.rig.step, own_ops, &replaced);
         // One rank on which the comparison tells is enough.
         let is_proven = self.rig.anywhere(doubt.is_none())?;
         Ok(Ok(doubt.filter(|_| !is_proven)))

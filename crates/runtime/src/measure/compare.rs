@@ -1,9 +1,10 @@
 //! Whether a step's results are the expected ones.
 //!
 //! A float may differ from the expected one by the tolerance times the sum of two magnitudes: its own, and the
-//! [scale](super::scale) of its field. The second allows for sums that cancel.
+//! [scale](super::scale) of its field. The second allows for sums that cancel. It may always differ by what rounding
+//! leaves of its inputs.
 
-use crate::measure::scale;
+use crate::measure::scale::{self, Scale};
 use crate::memory::element::Field;
 use crate::{Error, Number, Step};
 
@@ -15,11 +16,13 @@ pub(crate) struct Expected {
     pub buffer: usize,
     bytes: Vec<u8>,
     /// For each field, its scale over all ranks.
-    scales: Vec<f64>,
+    scales: Vec<Scale>,
     /// For each element, whether it may hold anything. It is empty if none may.
     ignored: Vec<bool>,
     /// The steps that led to it, each of which may add the tolerance.
     steps: f64,
+    /// Whether it comes from data that the program did not give.
+    is_from_changed_data: bool,
 }
 
 impl Expected {
@@ -30,7 +33,14 @@ impl Expected {
         };
         let contents: Vec<(usize, Vec<u8>)> = step.fatally(read)?;
         let scales = scale::of_fields(step, &contents)?;
-        let expect = |((buffer, bytes), scales)| Self { buffer, bytes, scales, ignored: Vec::new(), steps: 1.0 };
+        let expect = |((buffer, bytes), scales)| Self {
+            buffer,
+            bytes,
+            scales,
+            ignored: Vec::new(),
+            steps: 1.0,
+            is_from_changed_data: false,
+        };
         Ok(contents.into_iter().zip(scales).map(expect).collect())
     }
 
@@ -40,8 +50,10 @@ impl Expected {
         self.ignored = self.bytes.chunks(size).zip(before.chunks(size)).map(|(now, before)| now == before).collect();
     }
 
-    /// Widens the tolerance for the result of several steps.
-    pub fn allow_for(&mut self, steps: usize) {
+    /// Widens the tolerance for the result of some steps from changed data. That may leave a field with nothing but
+    /// rounding noise, or divide by zero, which no kernel has to do as the baseline does.
+    pub fn allow_for_changed_data(&mut self, steps: usize) {
+        self.is_from_changed_data = true;
         self.steps = steps as f64;
     }
 
@@ -52,12 +64,19 @@ impl Expected {
         if *bytes == self.bytes {
             return Ok(None);
         }
-        for (field, &scale) in element.fields.iter().zip(&self.scales) {
+        for (field, scale) in element.fields.iter().zip(&self.scales) {
             let (number, length) = (field.number, field.number.significant_bytes());
             let tolerance = self.steps * tolerance.unwrap_or(number.default_tolerance());
+            // Noise is never more than the tolerance of the mean, or a field of small values would not be compared.
+            let noise = if self.is_from_changed_data { scale.noise } else { scale.noise.min(tolerance * scale.mean) };
+            let margin = noise.max(tolerance * scale.ordinary);
             let pair = |place: usize| [&bytes[place..][..length], &self.bytes[place..][..length]];
-            let counts = |place: usize| self.ignored.get(place / element.size) != Some(&true);
-            let differs = |&place: &usize| !is_close(number, pair(place), tolerance, scale) && counts(place);
+            let counts = |place: usize| {
+                let is_undefined =
+                    self.is_from_changed_data && number.is_float() && !number.read(pair(place)[1]).is_finite();
+                !is_undefined && self.ignored.get(place / element.size) != Some(&true)
+            };
+            let differs = |&place: &usize| !is_close(number, pair(place), tolerance, margin) && counts(place);
             let Some(place) = element.places(field, bytes.len()).find(differs) else { continue };
             let what = format!("{} of buffer {name:?}", name_of(place, field, element.size));
             let [own, wanted] = pair(place);
@@ -75,24 +94,24 @@ impl Expected {
 }
 
 #[inline]
-fn is_close(number: Number, [own, wanted]: [&[u8]; 2], tolerance: f64, scale: f64) -> bool {
-    let (own, wanted, scale, low_difference) = match number {
-        Number::F16 | Number::BF16 | Number::F32 | Number::F64 => (number.read(own), number.read(wanted), scale, 0.0),
+fn is_close(number: Number, [own, wanted]: [&[u8]; 2], tolerance: f64, margin: f64) -> bool {
+    let (own, wanted, margin, low_difference) = match number {
+        Number::F16 | Number::BF16 | Number::F32 | Number::F64 => (number.read(own), number.read(wanted), margin, 0.0),
         _ if own == wanted => return true,
         Number::F80 | Number::F128 => {
             // These pass the range and the precision of an f64, so all is taken relative to the larger exponent.
             let (own, wanted) = (number.read_wide(own), number.read_wide(wanted));
             let exponent = own.exponent.max(wanted.exponent);
             let [own_unit, wanted_unit] = [own, wanted].map(|wide| 2f64.powi(wide.exponent - exponent));
-            let scale = if scale == 0.0 { 0.0 } else { scale * 2f64.powi(-exponent) };
-            (own.high * own_unit, wanted.high * wanted_unit, scale, own.low * own_unit - wanted.low * wanted_unit)
+            let margin = if margin == 0.0 { 0.0 } else { margin * 2f64.powi(-exponent) };
+            (own.high * own_unit, wanted.high * wanted_unit, margin, own.low * own_unit - wanted.low * wanted_unit)
         }
         _ => return false,
     };
     if !own.is_finite() || !wanted.is_finite() {
         return own == wanted || own.is_nan() && wanted.is_nan();
     }
-    (own - wanted + low_difference).abs() <= tolerance * wanted.abs() + tolerance * scale
+    (own - wanted + low_difference).abs() <= tolerance * wanted.abs() + margin
 }
 
 /// The number that begins at byte `place`, as in `element 3` or `velocity[1] of element 3`.

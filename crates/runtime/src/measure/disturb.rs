@@ -19,7 +19,7 @@ const SPREAD: f64 = 0.25;
 /// No value moves by more than this share of itself, so it keeps its sign.
 const FURTHEST: f64 = 0.5;
 /// A field is mostly blank if one value fills this share of it.
-const MOSTLY: f64 = 0.75;
+pub(crate) const MOSTLY: f64 = 0.75;
 
 /// Whether a buffer can be written. A constant of a C program cannot, nor a file that is mapped for reading.
 pub(crate) fn is_writable(step: &Step, buffer: usize) -> bool {
@@ -109,11 +109,22 @@ impl<'a> Floats<'a> {
         self.change(|value, _| if value.abs() > 1.0 { -value } else { value + 2.0 });
     }
 
-    /// Whether the values are too plain to tell kernels apart: all alike, or a lone 0 or 1.
-    pub fn are_plain(&self) -> bool {
-        let Some(first) = self.values().next() else { return false };
+    /// The one value, if the values are too plain to tell kernels apart: all alike, or a lone 0 or 1.
+    pub fn plain_value(&self) -> Option<f64> {
+        let first = self.values().next()?;
         let is_telling = self.places.len() > 1 || first == 0.0 || first == 1.0;
-        is_telling && self.values().all(|value| value == first)
+        (is_telling && self.values().all(|value| value == first)).then_some(first)
+    }
+
+    /// Moves about half of the values by one: zeros to 1, and others towards 0. A lone value may be a factor of the
+    /// whole result, so it moves only if it is 0.
+    pub fn vary_by_one(&mut self) {
+        let is_lone = self.places.len() == 1;
+        self.change(|value, rng| {
+            let moves = if is_lone { value == 0.0 } else { rng.random() };
+            let moved = if value == 0.0 { 1.0 } else { value - value.signum() };
+            if moves { moved } else { value }
+        });
     }
 
     /// Gives values that are all alike some variety. They shrink, or if they are 0, become small and positive.
@@ -134,9 +145,14 @@ impl<'a> Floats<'a> {
         if others.is_empty() {
             return false;
         }
+        let is_sorted = others.is_sorted() || others.iter().rev().is_sorted();
         let blank = *others.select_nth_unstable_by(middle, f64::total_cmp).1;
         others.retain(|&value| value != blank);
         if others.is_empty() || others.len() as f64 > (1.0 - MOSTLY) * self.places.len() as f64 {
+            return false;
+        }
+        // A single step from one value to another is sorted only by chance.
+        if is_sorted && others.iter().any(|&other| other != others[0]) || self.has_full_diagonal(blank) {
             return false;
         }
         self.change(|value, rng| match others.choose(rng) {
@@ -145,13 +161,25 @@ impl<'a> Floats<'a> {
         });
         true
     }
+
+    /// Whether the values make a square with no `blank` on its diagonal. That is a matrix, whose pattern matters.
+    fn has_full_diagonal(&self, blank: f64) -> bool {
+        let side = self.places.len().isqrt();
+        side * side == self.places.len() && self.values().step_by(side + 1).all(|value| value != blank)
+    }
 }
 
-/// Moves the integers at `places` round by one. No new value appears, so an index stays in its range.
+/// Gives each integer at `places` the next value after it that is different, going round at the end. No new value
+/// appears, so an index stays in its range, and a permutation stays one.
 pub(crate) fn rotate(bytes: &mut [u8], places: &[usize], size: usize) {
-    for pair in places.windows(2) {
-        for byte in 0..size {
-            bytes.swap(pair[0] + byte, pair[1] + byte);
+    let before = bytes.to_vec();
+    let values = Vec::from_iter(places.iter().map(|&place| &before[place..][..size]));
+    let Some(&last) = values.last() else { return };
+    let Some(mut next) = values.iter().copied().find(|&value| value != last) else { return };
+    for (index, &place) in places.iter().enumerate().rev() {
+        if let Some(&following) = values.get(index + 1).filter(|&&following| following != values[index]) {
+            next = following;
         }
+        bytes[place..][..size].copy_from_slice(next);
     }
 }

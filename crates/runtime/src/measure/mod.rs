@@ -16,3 +16,4 @@ mod states;
 pub mod stopwatch;
 mod tally;
 mod variation;
+mod variety;

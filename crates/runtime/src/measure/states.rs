@@ -7,7 +7,7 @@
 //! | state | shows a kernel that |
 //! | --- | --- |
 //! | the values that the baseline overwrites without reading them are spoilt | writes only some of its output |
-//! | plain data is given variety | is right only for zeros or ones |
+//! | plain data is given [variety] | is right only for zeros or ones |
 //! | the state after one step | is right only the first time |
 
 use std::collections::BTreeSet;
@@ -15,12 +15,13 @@ use std::collections::BTreeSet;
 use crate::measure::compare::Expected;
 use crate::measure::disturb::{self, Floats};
 use crate::measure::rig::{AS_GIVEN, Contents, Rig};
-use crate::measure::{accesses, variation};
+use crate::measure::{accesses, variation, variety};
 use crate::memory::element::Field;
 use crate::{Error, Number, Step};
 
 const SPOILT: &str = "with other values left in its outputs";
 const VARIED: &str = "with plain data, such as all zeros, replaced by varied data";
+const BOLDLY_VARIED: &str = "if an input that is uniform or mostly blank gets other values";
 const SECOND_STEP: &str = "in a second step";
 
 /// A state, and what the baseline makes of it.
@@ -35,12 +36,7 @@ pub(crate) struct State {
 impl State {
     /// Collective: how the loaded schedule fails from this state, or differs from the baseline.
     pub fn fault(&self, rig: &mut Rig) -> Result<Option<String>, Error> {
-        let outputs = accesses::outputs(rig.step, &rig.step.schedule.choices);
-        let fault = match run(rig, &self.changes, self.steps)? {
-            Some(failure) => Some(failure),
-            None => rig.difference(&self.expected, |buffer| outputs.contains(&buffer), "the baseline")?,
-        };
-        Ok(fault.map(|fault| {
+        Ok(self.difference(rig)?.map(|fault| {
             format!(
                 "the result is wrong {}: {fault}. If that cannot happen in your program, declare the choice or \
                  parameter `equivalent`",
@@ -48,11 +44,20 @@ impl State {
             )
         }))
     }
-}
 
-fn run(rig: &mut Rig, changes: &Contents, steps: usize) -> Result<Option<String>, Error> {
-    rig.start(changes)?;
-    advance(rig, steps)
+    /// Collective: the same, for a state that the program may never be in.
+    pub fn doubt(&self, rig: &mut Rig) -> Result<Option<String>, Error> {
+        Ok(self.difference(rig)?.map(|difference| format!("the result differs {}: {difference}", self.description)))
+    }
+
+    fn difference(&self, rig: &mut Rig) -> Result<Option<String>, Error> {
+        let outputs = accesses::outputs(rig.step, &rig.step.schedule.choices);
+        rig.start(&self.changes)?;
+        match advance(rig, self.steps)? {
+            Some(failure) => Ok(Some(failure)),
+            None => rig.difference(&self.expected, |buffer| outputs.contains(&buffer), "the baseline"),
+        }
+    }
 }
 
 fn advance(rig: &mut Rig, steps: usize) -> Result<Option<String>, Error> {
@@ -63,6 +68,8 @@ fn advance(rig: &mut Rig, steps: usize) -> Result<Option<String>, Error> {
 #[derive(Default)]
 pub(crate) struct States {
     pub all: Vec<State>,
+    /// A state that the program may never be in. A kernel that differs only there passes, with a warning.
+    pub bold: Option<State>,
     /// The buffers that the baseline changed to numbers, from some state.
     telling: BTreeSet<usize>,
     /// The inputs that hold one value throughout, in every state.
@@ -97,8 +104,13 @@ impl States {
         let plain = Plain { before, after, stable };
 
         let spoilt = spoil_outputs(rig, &plain, &variable)?;
-        let varied = vary_plain_data(rig, &plain, &variable, &spoilt)?;
-        for (description, changes) in [(SPOILT, spoilt), (VARIED, varied)] {
+        let mut at_rest = accesses::written(rig.step, &variable);
+        at_rest.retain(|buffer| plain.before[buffer] == plain.after[buffer]);
+        let variety = variety::find(rig, &variable, &at_rest, &spoilt)?;
+        if rig.anywhere(variety.bold != variety.careful)? && states.add(rig, BOLDLY_VARIED, variety.bold, 1)? {
+            states.bold = states.all.pop();
+        }
+        for (description, changes) in [(SPOILT, spoilt), (VARIED, variety.careful)] {
             if rig.anywhere(!changes.is_empty())? {
                 states.add(rig, description, changes, 1)?;
             }
@@ -132,7 +144,7 @@ impl States {
         for expected in &mut expected {
             // Another kernel may well write again what the baseline leaves as it is, such as a boundary.
             expected.ignore_unchanged(rig.step, &before[&expected.buffer]);
-            expected.allow_for(steps);
+            expected.allow_for_changed_data(steps);
         }
         self.all.push(State { description, changes, steps, expected });
         Ok(true)
@@ -155,7 +167,8 @@ impl States {
     }
 
     fn note_uniform_inputs(&mut self, rig: &mut Rig, variable: &[usize]) -> Result<(), Error> {
-        let is_varied = |buffer: &usize| self.all.iter().any(|state| state.changes.contains_key(buffer));
+        let is_varied =
+            |buffer: &usize| self.all.iter().chain(&self.bold).any(|state| state.changes.contains_key(buffer));
         let mut inputs = accesses::touched(rig.step, variable);
         inputs.retain(|buffer| !is_varied(buffer) && !self.telling.contains(buffer));
         rig.reset()?;
@@ -177,7 +190,8 @@ impl States {
         }
         // A single value that does not change may be only a flag for errors.
         let is_array = |buffer: &&usize| step.buffers.storage[**buffer].len() > step.buffers.types[**buffer].size;
-        let blind = written.difference(&self.telling).find(|buffer| is_array(buffer) || written.len() == 1);
+        let is_all_blind = written.is_disjoint(&self.telling);
+        let blind = written.difference(&self.telling).find(|buffer| is_array(buffer) || is_all_blind);
         if let Some(buffer) = blind {
             return Some(format!(
                 "the baseline put no new numbers in buffer {:?}, so a kernel that does nothing would pass too",
@@ -251,51 +265,4 @@ fn spoil_outputs(rig: &mut Rig, plain: &Plain, variable: &[usize]) -> Result<Con
         }
     }
     Ok(spoilt)
-}
-
-/// The buffers whose floats are too plain to tell kernels apart, with variety put into them.
-fn vary_plain_data(rig: &mut Rig, plain: &Plain, variable: &[usize], spoilt: &Contents) -> Result<Contents, Error> {
-    let all_ops = accesses::all_ops(rig.step);
-    let (written, updated) = (accesses::written(rig.step, &all_ops), accesses::written(rig.step, variable));
-    let mut candidates = &accesses::touched(rig.step, &all_ops) - &variation::private_buffers(rig.step);
-    candidates.retain(|&buffer| {
-        let has_floats = rig.step.buffers.types[buffer].fields.iter().any(|field| field.number.is_float());
-        has_floats && !rig.poisoned.contains(&buffer) && disturb::is_writable(rig.step, buffer)
-    });
-
-    rig.reset()?;
-    let mut varied = Contents::new();
-    for buffer in candidates {
-        let mut bytes = rig.read([buffer])?.remove(&buffer).unwrap_or_default();
-        let buffers = &rig.step.buffers;
-        // A matrix or a table may be mostly zeros by its nature. A field of the solution has an output's shape.
-        let is_solution = written.iter().any(|&output| buffers.areas[output].shape == buffers.areas[buffer].shape);
-        let is_at_rest = updated.contains(&buffer) && plain.before[&buffer] == plain.after[&buffer];
-        let mut is_varied = false;
-        for field in buffers.types[buffer].fields.iter().filter(|field| field.number.is_float()) {
-            // What the step only overwrites is no input. In a record, other fields may be.
-            let overwritten = |place: usize| {
-                spoilt.get(&buffer).is_some_and(|spoilt| {
-                    spoilt[place..][..field.number.size()] != bytes[place..][..field.number.size()]
-                })
-            };
-            if buffers.types[buffer].places(field, bytes.len()).any(overwritten) {
-                continue;
-            }
-            let mut floats = Floats::new(rig.step, buffer, field, &mut bytes, rig.tolerance);
-            if floats.are_plain() {
-                floats.vary();
-            } else if !(is_solution && floats.scatter()) {
-                if !is_at_rest {
-                    continue;
-                }
-                floats.jitter();
-            }
-            is_varied = true;
-        }
-        if is_varied {
-            varied.insert(buffer, bytes);
-        }
-    }
-    Ok(varied)
 }

@@ -3,7 +3,7 @@
 /// Orders of ops that are known to be right can be wrong only through a mistake in the declarations. A majority of
 /// at least this many shows that it is no rare race.
 const FEWEST_WRONG_ORDERS: usize = 3;
-/// It is normal for some alternatives and values to be wrong. With this many, and this share, tuning is pointless.
+/// It is normal for some alternatives and values to be wrong. This many, and this share, is not.
 const FEWEST_WRONG_TRIALS: usize = 8;
 const SHARE_OF_WRONG_TRIALS: f64 = 0.8;
 
@@ -37,6 +37,7 @@ pub(crate) struct Tally {
     all: Count,
     /// Those whose choices and values are known to be right, so that only their order is new.
     orders: Count,
+    latest_fault: String,
 }
 
 impl Tally {
@@ -45,22 +46,33 @@ impl Tally {
         self.orders.right += usize::from(is_only_an_order);
     }
 
-    /// Returns why the tuning should stop, if most results are now wrong.
+    /// Returns why the tuning should stop, if most orders are now wrong.
     pub fn add_wrong(&mut self, is_only_an_order: bool, fault: &str) -> Option<String> {
         self.all.wrong += 1;
         self.orders.wrong += usize::from(is_only_an_order);
-        let (wrong, trials) = (self.all.wrong, self.all.wrong + self.all.right);
-        let advice = if self.orders.wrong >= FEWEST_WRONG_ORDERS && self.orders.wrong > self.orders.right {
-            "An op reaches something that it does not declare, or the ops differ from the original step: `check` names \
-             them. If only scratch differs, mark the results with `output`"
-        } else if wrong >= FEWEST_WRONG_TRIALS && wrong as f64 >= SHARE_OF_WRONG_TRIALS * trials as f64 {
-            "Leave out the alternatives and values that are wrong, or if only rounding differs, widen `tolerance`"
-        } else {
-            return None;
-        };
-        Some(format!(
-            "most trials give a wrong result ({wrong} of {trials}), so the tuning has stopped. {advice}. If the step is \
-             not repeatable, see `on_reset` and `longest_batch`. In the latest, {fault}"
-        ))
+        self.latest_fault = fault.into();
+        let advice = "An op reaches something that it does not declare, or the ops differ from the original step: \
+                      `check` names them. If only scratch differs, mark the results with `output`";
+        let are_orders_wrong = self.orders.wrong >= FEWEST_WRONG_ORDERS && self.orders.wrong > self.orders.right;
+        are_orders_wrong.then(|| self.complaint(advice))
+    }
+
+    /// What to say if most trials have been wrong. That is no reason to stop early, as the next value may be right.
+    pub fn mostly_wrong(&self) -> Option<String> {
+        let Count { right, wrong } = self.all;
+        let advice =
+            "Leave out the alternatives and values that are wrong, or if only rounding differs, widen `tolerance`";
+        let is_most = wrong as f64 >= SHARE_OF_WRONG_TRIALS * (right + wrong) as f64;
+        (wrong >= FEWEST_WRONG_TRIALS && is_most).then(|| self.complaint(advice))
+    }
+
+    fn complaint(&self, advice: &str) -> String {
+        let Count { right, wrong } = self.all;
+        format!(
+            "most trials give a wrong result ({wrong} of {}). {advice}. If the step is not repeatable, see `on_reset` \
+             and `longest_batch`. In the latest, {}",
+            right + wrong,
+            self.latest_fault
+        )
     }
 }

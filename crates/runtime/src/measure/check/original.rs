@@ -2,9 +2,9 @@
 
 use super::{Case, Mistakes, ONLY_DISTURBED, not_repeatable};
 use crate::Error;
-use crate::measure::accesses;
 use crate::measure::compare::Expected;
 use crate::measure::rig::{Contents, Rig};
+use crate::measure::{accesses, variety};
 
 pub(super) fn compare(rig: &mut Rig, case: Case, mistakes: &mut Mistakes) -> Result<(), Error> {
     load_original(rig)?;
@@ -59,16 +59,23 @@ fn declared_difference(rig: &mut Rig, case: Case, expected: &[Expected]) -> Resu
 
 /// Plain or stale data can hide a difference. Nothing is found if the original fails on disturbed data.
 fn disturbed_difference(rig: &mut Rig, case: Case) -> Result<Option<String>, Error> {
+    // An input with variety hides nothing, and either side may rely on its being a mask, indices or symmetric.
+    let written = accesses::written(rig.step, &case.declared_order(rig));
+    let mut changes = case.changes.clone();
+    changes.retain(|buffer, _| {
+        written.contains(buffer)
+            || variety::is_mostly_one_element(&rig.saved[buffer], rig.step.buffers.types[*buffer].size)
+    });
+
     load_original(rig)?;
     let buffers = Vec::from_iter(rig.saved.keys().copied());
-    rig.start(case.changes)?;
+    rig.start(&changes)?;
     let before = rig.read(buffers.iter().copied())?;
     if rig.advance()?.is_some() {
         return Ok(None);
     }
     // What only the ops write is their scratch, and they may rely on what it holds.
-    let scratch = &rig.unchanged(Some(&before))? & &accesses::written(rig.step, &case.declared_order(rig));
-    let mut changes = case.changes.clone();
+    let scratch = &rig.unchanged(Some(&before))? & &written;
     changes.retain(|buffer, _| !scratch.contains(buffer));
 
     rig.start(&changes)?;
