@@ -41,8 +41,8 @@ pub use khumbu_core as graph;
 pub use khumbu_explain as explain;
 pub use khumbu_runtime::cuda;
 pub use khumbu_runtime::{
-    Buffer, Buffers, Context, Declared, DeviceOp, Element, Error, HostContext, HostOp, Number, OpBuilder, Outcome,
-    Parameter, Program, Region, Request, Step, View, ViewMut,
+    Buffer, Buffers, Context, Declared, DeviceOp, Element, Error, HostContext, HostOp, LoopBuilder, Number, OpBuilder,
+    Outcome, Parameter, Program, Region, Request, Step, View, ViewMut,
 };
 pub use khumbu_search as search;
 pub use khumbu_store as store;

@@ -17,6 +17,12 @@ pub struct View<'a, T> {
 // SAFETY: a shared view only reads, as a shared slice does.
 unsafe impl<T: Sync> Sync for View<'_, T> {}
 
+#[cold]
+#[inline(never)]
+fn outside<const N: usize>(index: [usize; N]) -> ! {
+    panic!("index {index:?} is outside the op's region")
+}
+
 impl<T> View<'_, T> {
     /// # Safety
     /// `base` must point at a buffer of the area's shape, in which nothing else writes the area
@@ -25,28 +31,33 @@ impl<T> View<'_, T> {
         Self { base, area, lifetime: PhantomData }
     }
 
-    #[inline]
-    fn element(&self, index: &[usize], dimensions: usize) -> *mut T {
-        let inside = dimensions == usize::from(self.area.dimensions)
-            && index.iter().zip(&self.area.spans).all(|(&index, span)| span.contains(index));
-        assert!(inside, "index {index:?} is outside the op's region");
+    // Kernels ask for many rows in a short loop. Inlined, their checks and offsets are mostly shared.
+    #[inline(always)]
+    fn element<const N: usize>(&self, index: [usize; N], dimensions: usize) -> *mut T {
+        let mut inside = dimensions == usize::from(self.area.dimensions);
+        for (&index, span) in index.iter().zip(&self.area.spans) {
+            inside &= span.contains(index);
+        }
+        if !inside {
+            outside(index);
+        }
         self.base.wrapping_add(
             self.area.offset(std::array::from_fn(|d| index.get(d).copied().unwrap_or(self.area.spans[d].start))),
         )
     }
 
-    #[inline]
-    fn line(&self, outer: &[usize]) -> *mut [T] {
-        let start = self.element(outer, outer.len() + 1);
-        assert_eq!(self.area.spans[outer.len()].step, 1, "a strided row is not a slice");
-        std::ptr::slice_from_raw_parts_mut(start, self.area.count(outer.len()))
+    #[inline(always)]
+    fn line<const N: usize>(&self, outer: [usize; N]) -> *mut [T] {
+        let start = self.element(outer, N + 1);
+        assert!(self.area.spans[N].step == 1, "a strided row is not a slice");
+        std::ptr::slice_from_raw_parts_mut(start, self.area.count(N))
     }
 
     /// The region's part of the last dimension, at these indices of the others.
-    #[inline]
+    #[inline(always)]
     pub fn row<const N: usize>(&self, outer: [usize; N]) -> &[T] {
         // SAFETY: the row lies in the region.
-        unsafe { &*self.line(&outer) }
+        unsafe { &*self.line(outer) }
     }
 }
 
@@ -56,7 +67,7 @@ impl<T, const N: usize> Index<[usize; N]> for View<'_, T> {
     #[inline]
     fn index(&self, index: [usize; N]) -> &T {
         // SAFETY: the element lies in the region.
-        unsafe { &*self.element(&index, N) }
+        unsafe { &*self.element(index, N) }
     }
 }
 
@@ -74,7 +85,7 @@ impl<'a, T> ViewMut<'a, T> {
     #[inline]
     pub fn row_mut<const N: usize>(&mut self, outer: [usize; N]) -> &mut [T] {
         // SAFETY: the row lies in the region, which is borrowed exclusively.
-        unsafe { &mut *self.0.line(&outer) }
+        unsafe { &mut *self.0.line(outer) }
     }
 
     /// Calls `body` with each row, and the indices that [`View::row`] takes for it. Teams of up to
@@ -100,7 +111,7 @@ impl<'a, T> ViewMut<'a, T> {
                 (outer[dimension], row) = (span.start + row % counts[dimension] * span.step, row / counts[dimension]);
             }
             // SAFETY: each row is visited once, and the region is borrowed exclusively.
-            body(outer, unsafe { &mut *view.line(&outer) });
+            body(outer, unsafe { &mut *view.line(outer) });
         };
         let league = pool.league(rows.div_ceil(ITEM)).team_size(team_size.clamp(1, pool.threads())).schedule(schedule);
         let item = |member: &Member| {
@@ -131,6 +142,6 @@ impl<T, const N: usize> IndexMut<[usize; N]> for ViewMut<'_, T> {
     #[inline]
     fn index_mut(&mut self, index: [usize; N]) -> &mut T {
         // SAFETY: the element lies in the region, which is borrowed exclusively.
-        unsafe { &mut *self.0.element(&index, N) }
+        unsafe { &mut *self.0.element(index, N) }
     }
 }
