@@ -9,7 +9,7 @@ use khumbu::graph::{NamedSchedule, Provenance, Run, format_seconds};
 use khumbu::{Comm, Error, store};
 
 use crate::output::Output;
-use crate::workload::{Device, Options, Workload};
+use crate::workload::{Device, Options, Workload, is_precut};
 use crate::{file_error, ranks, summary};
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ fn time(comm: &Comm, workload: &Workload, winner: &Winner, run: Option<&Run>, st
     let (facts, subject) = (workload.subject(), &winner.provenance.subject);
     ranks::require_same(comm, &facts)?;
     let device = if subject.contains_key("device") { Device::Cuda } else { Device::Host };
-    let (program, describe) = workload.program(comm, device)?;
+    let (program, describe) = workload.program(comm, device, is_precut(&winner.schedule))?;
     let mut step = program.build()?;
     if let Some(run) = run {
         for (key, _) in facts.into_iter().filter(|(key, value)| subject.get(*key) != Some(value)) {

@@ -19,18 +19,21 @@ fn stencil(grid: Grid, quantity: usize, point: [usize; 3]) -> f64 {
     Grid::input(quantity, point) + (1..=grid.radius).map(ring).sum::<f64>()
 }
 
-/// Every value of the halo workload, for several radii, storage orders, kernels and schedules.
+/// Every value of the halo workload, for several radii, storage orders, kernels, cuts and schedules.
 pub fn halo(cuda: bool, ranks: usize) -> Result<(), Error> {
-    for pick in 0..6 {
+    for (pick, radius) in [1, 2, 3, 1, 5, 3].into_iter().enumerate() {
         let mut grid = Grid::default();
         (grid.size, grid.radius, grid.quantities, grid.quantity_fastest) =
-            (23, 1 + pick % 3, 1 + pick / 2, pick % 2 == 1);
-        let rank = |comm: Comm, turn: usize| {
-            let (program, halo) = Halo::program(&comm, crate::open(&comm, cuda)?.as_ref(), grid)?;
+            (if radius > 3 { 35 } else { 23 }, radius, 1 + pick / 2, pick % 2 == 1);
+        // Each run has fresh buffers, so that it cannot pass on another's values.
+        let rank = |comm: Comm, is_precut: bool, is_baseline: bool| {
+            let declare = if is_precut { Halo::precut_program } else { Halo::program };
+            let (program, halo) = declare(&comm, crate::open(&comm, cuda)?.as_ref(), grid)?;
             let mut step = program.build()?;
-            let first = |schedule: &Schedule| schedule.choices.first().is_none_or(|&value| value != Some(0));
-            if let Some(schedule) = crate::schedules(&step, pick as u64, 20 * turn).into_iter().find(first) {
-                step.load(&schedule)?;
+            if !is_baseline {
+                let changes = |schedule: &Schedule| schedule.choices.iter().flatten().filter(|&&v| v != 0).count();
+                let schedules = crate::schedules(&step, pick as u64, 20);
+                step.load(&schedules.into_iter().max_by_key(changes).expect("there are some"))?;
             }
             step.run()?;
             let right = |&(quantity, point, value): &_| {
@@ -38,11 +41,9 @@ pub fn halo(cuda: bool, ranks: usize) -> Result<(), Error> {
             };
             Ok(halo.values(&mut step)?.inspect(right).count())
         };
-        for turn in 0..2 {
-            assert_eq!(
-                khumbu::launch(ranks, |comm| rank(comm, turn))?.iter().sum::<usize>(),
-                23usize.pow(3) * grid.quantities
-            );
+        for (is_precut, is_baseline) in [(false, true), (false, false), (true, false)] {
+            let counts = khumbu::launch(ranks, |comm| rank(comm, is_precut, is_baseline))?;
+            assert_eq!(counts.iter().sum::<usize>(), grid.size.pow(3) * grid.quantities);
         }
     }
     Ok(())

@@ -20,3 +20,16 @@ fn compile(comm: &khumbu::Comm, gpu: &khumbu::cuda::Gpu, source: &str) -> Result
         cause => Err(khumbu::Error::Input(format!("on rank {first}, {}", String::from_utf8_lossy(&cause)))),
     }
 }
+
+/// Asks for huge pages for the room in a vector that is still empty, where Linux has them. That spares a sweep through
+/// a large array most of its address translations.
+fn ask_for_huge_pages<T>(room: &mut Vec<T>) {
+    #[cfg(target_os = "linux")]
+    {
+        const PAGE: usize = 2 << 20;
+        let skipped = room.as_ptr().addr().wrapping_neg() % PAGE;
+        let bytes = (room.capacity() * size_of::<T>()).saturating_sub(skipped) / PAGE * PAGE;
+        // SAFETY: the advice changes no contents, and covers only this allocation.
+        unsafe { libc::madvise(room.as_mut_ptr().wrapping_byte_add(skipped).cast(), bytes, libc::MADV_HUGEPAGE) };
+    }
+}

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use khumbu::comm::Min;
 use khumbu::teams::{Member, Pool, Schedule};
-use khumbu::{Context, DeviceOp, Error, OpBuilder, Parameter, Program};
+use khumbu::{Context, DeviceOp, Error, LoopBuilder, OpBuilder, Parameter, Program};
 
 /// The parameters `schedule` and `team_size`. A program has them if each rank has several cores.
 #[derive(Clone, Copy)]
@@ -23,6 +23,14 @@ impl Threading {
     /// Begins a device op that reads them.
     pub fn device<'a>(self, step: &'a mut Program, name: &str) -> OpBuilder<'a, DeviceOp> {
         self.0.into_iter().fold(step.device(name), |op, (schedule, team_size)| op.uses(schedule).uses(team_size))
+    }
+
+    /// Lets a loop read them.
+    pub fn used_by<const N: usize>(self, builder: LoopBuilder<'_, N>) -> LoopBuilder<'_, N> {
+        match self.0 {
+            Some((schedule, team_size)) => builder.uses(schedule).uses(team_size),
+            None => builder,
+        }
     }
 
     pub fn spread<'a>(self, op: &'a Context) -> Spread<'a> {

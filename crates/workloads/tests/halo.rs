@@ -5,12 +5,28 @@ use khumbu_testkit::within;
 use khumbu_workloads::halo::{Grid, Halo};
 
 #[test]
-fn the_regions_give_just_the_edges_of_a_halo_exchange() {
+fn the_precut_regions_give_just_the_edges_of_a_halo_exchange() {
     let edges = |graph: &Graph| {
         graph.dag(&graph.choose(|_| 0)).edges().iter().map(|edge| (edge.from, edge.to)).collect::<Vec<_>>()
     };
     for ranks in [1, 2, 8] {
-        let rank = move |comm: khumbu::Comm| Ok(edges(Halo::program(&comm, None, Grid::default())?.0.build()?.graph()));
+        let rank =
+            move |comm: khumbu::Comm| Ok(edges(Halo::precut_program(&comm, None, Grid::default())?.0.build()?.graph()));
         assert_eq!(within(60, move || khumbu::launch(ranks, rank).unwrap())[0], edges(&khumbu_testkit::halo(6)));
+    }
+}
+
+#[test]
+fn the_loop_can_be_split_and_tiled_in_either_order_of_storage() {
+    for quantity_fastest in [false, true] {
+        let mut grid = Grid::default();
+        grid.quantity_fastest = quantity_fastest;
+        let rank = move |comm: khumbu::Comm| {
+            let step = Halo::program(&comm, None, grid)?.0.build()?;
+            let cut = step.graph().choices().iter().find(|choice| choice.name == "stencil.cut").expect("it is cut");
+            Ok(cut.values.iter().map(ToString::to_string).collect::<Vec<_>>())
+        };
+        let ways = within(60, move || khumbu::launch(2, rank).unwrap()).remove(0);
+        assert_eq!(ways, ["whole", "core first", "fused", "split and fused"]);
     }
 }

@@ -1,22 +1,31 @@
 //! The stencil's device ops on a GPU. The kernels are in kernels.cu.
 
-use khumbu::cuda::{Gpu, Kernel};
+use khumbu::cuda::{CudaContext, Gpu, Kernel};
 use khumbu::{Buffer, Comm, DeviceOp, Error, OpBuilder, Program};
 
-use super::{Block, Field, Grid, Kernels};
+use super::{Block, Field, Grid, Kernels, precut};
 
-const BLOCK: u32 = 256;
+/// The threads in a CUDA block.
+const THREADS: u32 = 256;
 /// The values along z for each thread of the marching kernel.
 const DEPTH: usize = 8;
 
-/// The kernels' `Box`: the first value and the count, along z, y and x.
-type Span = [[u32; 3]; 2];
-
+#[derive(Clone)]
 pub(super) struct OnGpu {
     grid: Grid,
     copy: Kernel,
     flat: Kernel,
     marching: Kernel,
+}
+
+/// The kernels' `Strides` of a buffer with these values along z, y and x.
+fn strides(counts: [usize; 3]) -> [i64; 3] {
+    let [z, y, x] = counts.map(|count| count as i64);
+    [z * y * x, y * x, x]
+}
+
+fn counts(block: &Block) -> [usize; 3] {
+    block.clone().map(|range| range.len())
 }
 
 impl OnGpu {
@@ -35,86 +44,53 @@ impl OnGpu {
         })
     }
 
-    fn values(&self, [z, y, x]: [usize; 3]) -> [usize; 3] {
-        [z, y, x * self.grid.layout().1]
+    fn strides_of(&self, field: Field) -> [i64; 3] {
+        strides(counts(&self.grid.values(field.extent.map(|length| 0..length))))
     }
 
-    fn strides(&self, extent: [usize; 3]) -> [i64; 3] {
-        let [z, y, x] = self.values(extent).map(|count| count as i64);
-        [z * y * x, y * x, x]
+    /// The kernels' `Box` for `block`, and enough CUDA blocks for a thread to every `depth` of its values along z.
+    fn size(&self, block: &Block, depth: usize) -> ([u32; 4], [u32; 3]) {
+        let (planes, [z, y, x]) = (self.grid.layout().0, counts(block));
+        let threads = planes * z.div_ceil(depth) * y * x;
+        ([planes, z, y, x].map(|count| count as u32), [threads.div_ceil(THREADS as usize) as u32, 1, 1])
     }
 
-    /// A block, counted from the first point of `origin`.
-    fn span(&self, block: &Block, origin: &Block) -> Span {
-        let first = std::array::from_fn(|axis| block[axis].start - origin[axis].start);
-        [first, block.clone().map(|range| range.len())].map(|points| self.values(points).map(|count| count as u32))
-    }
-
-    /// Enough blocks for a thread to every `depth` values along z.
-    fn blocks(&self, [_, [z, y, x]]: Span, depth: usize) -> u32 {
-        (self.grid.layout().0 * (z as usize).div_ceil(depth) * y as usize * x as usize).div_ceil(BLOCK as usize) as u32
-    }
-
-    /// The first of `blocks` must have the lowest corner.
-    fn stencil(
-        &self,
-        op: OpBuilder<DeviceOp>,
-        (kernel, depth): (&Kernel, usize),
-        [old, new]: [Field; 2],
-        blocks: &[Block],
-    ) {
-        let spans: [Span; 6] = std::array::from_fn(|index| {
-            blocks.get(index).map_or_else(Span::default, |block| self.span(block, &blocks[0]))
-        });
-        let size = [spans.map(|span| self.blocks(span, depth)).into_iter().fold(0, u32::max), blocks.len() as u32, 1];
-        let (kernel, planes, strides) =
-            (kernel.clone(), self.grid.layout().0 as u32, [old, new].map(|field| self.strides(field.extent)));
-        let [from, to] = [old, new].map(|field| self.grid.region(field.buffer, blocks[0].clone()));
-        op.launch(move |op| {
-            // SAFETY: the types are the kernel's. It writes the blocks, and reads `radius` around them.
-            unsafe {
-                op.launch(
-                    &kernel,
-                    size,
-                    [BLOCK, 1, 1],
-                    [&spans, &planes, &op.read(from), &strides[0], &op.write(to), &strides[1]],
-                )
-            }
-        });
+    /// Enqueues the work for `block` of the new field.
+    fn apply(&self, op: &CudaContext, marching: bool, [old, new]: [Field; 2], block: &Block) -> Result<(), Error> {
+        let (kernel, depth) = if marching { (&self.marching, DEPTH) } else { (&self.flat, 1) };
+        let (size, blocks) = self.size(block, depth);
+        let from = op.read(self.grid.region(old.buffer, self.grid.around(block)));
+        let to = op.write(self.grid.region(new.buffer, block.clone()));
+        let [from_strides, to_strides] = [old, new].map(|field| self.strides_of(field));
+        // SAFETY: the types are the kernel's. It writes the block, and reads what is around it.
+        unsafe { op.launch(kernel, blocks, [THREADS, 1, 1], [&size, &from, &from_strides, &to, &to_strides]) }
     }
 }
 
 impl Kernels for OnGpu {
-    fn interior(&self, step: &mut Program, fields: [Field; 2], block: Block) {
-        step.choice("interior", |step| {
-            for (name, kernel) in [("marching", (&self.marching, DEPTH)), ("flat", (&self.flat, 1))] {
-                let blocks = std::slice::from_ref(&block);
-                self.stencil(self.grid.declare(step.device(name), fields, blocks), kernel, fields, blocks);
-            }
-        });
+    fn stencil(&self, step: &mut Program, fields: [Field; 2]) {
+        let (this, kernel) = (self.clone(), step.parameter("kernel", ["marching", "flat"]));
+        self.grid
+            .stencil(step, fields)
+            .uses(kernel)
+            .launch(move |op, block| this.apply(op, *op.value(kernel) == "marching", fields, &block));
     }
 
-    fn boundary(&self, step: &mut Program, fields: [Field; 2], shell: Vec<Block>) {
-        self.stencil(self.grid.declare(step.device("boundary"), fields, &shell), (&self.flat, 1), fields, &shell);
+    fn blocks(&self, step: &mut Program, name: &str, fields: [Field; 2], blocks: Vec<Block>) {
+        let (this, marching) = (self.clone(), name == "marching");
+        precut::reach(step.device(name), self.grid, fields, &blocks)
+            .launch(move |op| blocks.iter().try_for_each(|block| this.apply(op, marching, fields, block)));
     }
 
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool) {
-        let (span, region) = (self.span(&face, &face), self.grid.region(old.buffer, face.clone()));
-        let mut ends =
-            [(region, self.strides(old.extent)), (packed.into(), self.strides(face.map(|range| range.len())))];
-        ends.rotate_left(usize::from(!packing));
-        let ([from, to], kernel, size, planes) =
-            (ends, self.copy.clone(), [self.blocks(span, 1), 1, 1], self.grid.layout().0 as u32);
+        let in_field = (self.grid.region(old.buffer, face.clone()), self.strides_of(old));
+        let in_message = (packed.into(), strides(counts(&face)));
+        let (from, to) = if packing { (in_field, in_message) } else { (in_message, in_field) };
+        let (kernel, (size, blocks)) = (self.copy.clone(), self.size(&face, 1));
         op.reads(from.0).writes(to.0).launch(move |op| {
-            // SAFETY: the types are the kernel's, and both regions have the span's size.
-            unsafe {
-                op.launch(
-                    &kernel,
-                    size,
-                    [BLOCK, 1, 1],
-                    [&span, &planes, &op.read(from.0), &from.1, &op.write(to.0), &to.1],
-                )
-            }
+            let (source, target) = (op.read(from.0), op.write(to.0));
+            // SAFETY: the types are the kernel's, and both regions have the face's size.
+            unsafe { op.launch(&kernel, blocks, [THREADS, 1, 1], [&size, &source, &from.1, &target, &to.1]) }
         });
     }
 }

@@ -2,72 +2,72 @@
 
 use khumbu::{Buffer, Context, DeviceOp, OpBuilder, Program, ViewMut};
 
-use super::{Block, Field, Grid, Kernels};
+use super::{Block, Field, Grid, Kernels, precut, star};
 use crate::threading::Threading;
 
+/// How far ahead a face's rows are fetched: about as many misses as a core can have under way.
+const ROWS_AHEAD: usize = 16;
+
 impl Grid {
-    /// Computes `block` of `new` from `old`, in which every point lies `radius` further on.
-    fn apply(self, op: &Context, threading: Threading, old: Buffer<f64>, new: Buffer<f64>, block: &Block) {
-        let (radius, width, spread) = (self.radius, self.layout().1, threading.spread(op));
-        let old = op.view(self.region(old, block.clone().map(|range| range.start..range.end + 2 * radius)));
-        let row = |[plane, z, y]: [usize; 3], new: &mut [f64]| {
-            let length = new.len();
-            let at = |dz: usize, dy: usize, dx: usize| &old.row([plane, z + dz, y + dy])[dx * width..][..length];
-            new.copy_from_slice(at(radius, radius, radius));
-            for distance in 1..=radius {
-                let (low, high, weight) = (radius - distance, radius + distance, Self::weight(distance));
-                let [a, b, c] = [at(low, radius, radius), at(radius, low, radius), at(radius, radius, low)];
-                let [d, e, f] = [at(high, radius, radius), at(radius, high, radius), at(radius, radius, high)];
-                (0..length).for_each(|x| new[x] += weight * (a[x] + b[x] + c[x] + d[x] + e[x] + f[x]));
-            }
-        };
-        let mut new: ViewMut<f64> = op.view_mut(self.region(new, block.clone()));
+    /// Computes `block` of the new field.
+    fn apply(self, op: &Context, threading: Threading, [old, new]: [Field; 2], block: &Block) {
+        let (old, kernel) = (op.view(self.region(old.buffer, self.around(block))), star::kernel(self));
+        let row = |outer: [usize; 3], new: &mut [f64]| kernel(self, &old, outer, new);
+        let mut new: ViewMut<f64> = op.view_mut(self.region(new.buffer, block.clone()));
+        let spread = threading.spread(op);
         match spread.schedule {
             Some(schedule) => new.for_each_row(spread.pool, schedule, spread.team_size, row),
-            None => self.rows(block).for_each(|outer| row(outer, new.row_mut(outer))),
+            None => self.for_each_row(block, |outer| row(outer, new.row_mut(outer))),
         }
     }
 
-    fn rows(self, [z, y, _]: &Block) -> impl Iterator<Item = [usize; 3]> {
-        (0..self.layout().0).flat_map(move |plane| z.clone().flat_map(move |z| y.clone().map(move |y| [plane, z, y])))
+    /// Calls `visit` with the plane, z and y of each of a block's rows.
+    fn for_each_row(self, [zs, ys, _]: &Block, mut visit: impl FnMut([usize; 3])) {
+        for plane in 0..self.layout().0 {
+            for z in zs.clone() {
+                ys.clone().for_each(|y| visit([plane, z, y]));
+            }
+        }
     }
 }
 
 pub(super) struct OnHost(pub Grid, pub Threading);
 
-impl OnHost {
-    fn stencil(&self, step: &mut Program, name: &str, [old, new]: [Field; 2], blocks: Vec<Block>) {
-        let Self(grid, threading) = *self;
-        let op = grid.declare(threading.device(step, name), [old, new], &blocks);
-        op.run(move |op| blocks.iter().for_each(|block| grid.apply(op, threading, old.buffer, new.buffer, block)));
-    }
-}
-
 impl Kernels for OnHost {
-    fn interior(&self, step: &mut Program, fields: [Field; 2], block: Block) {
-        self.stencil(step, "interior", fields, vec![block]);
+    fn stencil(&self, step: &mut Program, fields: [Field; 2]) {
+        let Self(grid, threading) = *self;
+        threading.used_by(grid.stencil(step, fields)).run(move |op, block| grid.apply(op, threading, fields, &block));
     }
 
-    fn boundary(&self, step: &mut Program, fields: [Field; 2], shell: Vec<Block>) {
-        self.stencil(step, "boundary", fields, shell);
+    fn blocks(&self, step: &mut Program, name: &str, fields: [Field; 2], blocks: Vec<Block>) {
+        let Self(grid, threading) = *self;
+        precut::reach(threading.device(step, name), grid, fields, &blocks)
+            .run(move |op| blocks.iter().for_each(|block| grid.apply(op, threading, fields, block)));
     }
 
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool) {
         let grid = self.0;
-        let (region, row) = (grid.region(old.buffer, face.clone()), face[2].len() * grid.layout().1);
-        match packing {
-            true => op.reads(region).writes(packed).run(move |op| {
-                let source = op.view(region);
-                grid.rows(&face)
-                    .zip(op.write(packed).chunks_mut(row))
-                    .for_each(|(outer, packed)| packed.copy_from_slice(source.row(outer)));
-            }),
-            false => op.reads(packed).writes(region).run(move |op| {
-                let mut target = op.view_mut(region);
-                grid.rows(&face)
-                    .zip(op.read(packed).chunks(row))
-                    .for_each(|(outer, packed)| target.row_mut(outer).copy_from_slice(packed));
-            }),
-        };
+        let (region, row) = (grid.region(old.buffer, face.clone()), face[2].len());
+        // A face across x has a cache miss for each short row, and fetching ahead lets those overlap.
+        let ahead = ROWS_AHEAD * old.extent[2] * grid.layout().1;
+        if packing {
+            op.reads(region).writes(packed).run(move |op| {
+                let (field, mut message) = (op.view(region), op.write(packed).chunks_mut(row));
+                grid.for_each_row(&face, |outer| {
+                    let source = field.row(outer);
+                    star::prefetch(source.as_ptr().wrapping_add(ahead));
+                    message.next().expect("the message fits the face").copy_from_slice(source);
+                });
+            });
+        } else {
+            op.reads(packed).writes(region).run(move |op| {
+                let (mut field, mut message) = (op.view_mut(region), op.read(packed).chunks(row));
+                grid.for_each_row(&face, |outer| {
+                    let target = field.row_mut(outer);
+                    star::prefetch(target.as_ptr().wrapping_add(ahead));
+                    target.copy_from_slice(message.next().expect("the message fits the face"));
+                });
+            });
+        }
     }
 }

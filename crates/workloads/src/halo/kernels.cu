@@ -9,13 +9,9 @@ struct Strides {
     __device__ long long at(Index p, Index k, Index j, Index i) const { return p * plane + k * z + j * y + i; }
 };
 
-// A box in every plane.
+// The size of a box. A kernel's pointers are to its first value.
 struct Box {
-    Index first[3], count[3];
-};
-
-struct Boxes {
-    Box box[6];
+    Index planes, z, y, x;
 };
 
 struct Point {
@@ -23,20 +19,20 @@ struct Point {
 };
 
 // Neighbouring threads get neighbouring values, however thin the box is.
-__device__ inline bool locate(const Box &box, Index planes, Point &point) {
+__device__ inline bool locate(const Box &box, Point &point) {
     const size_t thread = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
-    if (thread >= (size_t)planes * box.count[0] * box.count[1] * box.count[2]) return false;
-    const Index row = (Index)thread / box.count[2], sheet = row / box.count[1];
-    point = {sheet / box.count[0], box.first[0] + sheet % box.count[0], box.first[1] + row % box.count[1],
-             box.first[2] + (Index)thread % box.count[2]};
+    if (thread >= (size_t)box.planes * box.z * box.y * box.x) return false;
+    const Index row = (Index)thread / box.x, sheet = row / box.y;
+    point = {sheet / box.z, sheet % box.z, row % box.y, (Index)thread % box.x};
     return true;
 }
 
+#define ARGUMENTS Box box, const double *__restrict__ from, Strides in, double *__restrict__ to, Strides out
+
 // Packs or unpacks a face.
-extern "C" __global__ void copy(Box box, Index planes, const double *__restrict__ from, Strides in,
-                                double *__restrict__ to, Strides out) {
+extern "C" __global__ void copy(ARGUMENTS) {
     Point p;
-    if (locate(box, planes, p)) to[out.at(p.plane, p.z, p.y, p.x)] = from[in.at(p.plane, p.z, p.y, p.x)];
+    if (locate(box, p)) to[out.at(p.plane, p.z, p.y, p.x)] = from[in.at(p.plane, p.z, p.y, p.x)];
 }
 
 // The stencil at `centre`, whose neighbours along z are around `line`, `step` apart.
@@ -51,29 +47,20 @@ __device__ inline double star(const double *centre, long long y, const double *l
     return sum;
 }
 
-#define STENCIL \
-    Boxes boxes, Index planes, const double *__restrict__ from, Strides in, double *__restrict__ to, Strides out
-
-// A thread for each value, and a row of blocks for each box. In `from`, every point lies RADIUS further on.
-extern "C" __global__ void flat(STENCIL) {
-    Box box = boxes.box[0];
-    // Constant indices keep the parameter out of local memory.
-#pragma unroll
-    for (Index other = 1; other < 6; ++other)
-        if (blockIdx.y == other) box = boxes.box[other];
+// A thread for each value. In `from`, every point lies RADIUS further on.
+extern "C" __global__ void flat(ARGUMENTS) {
     Point p;
-    if (!locate(box, planes, p)) return;
+    if (!locate(box, p)) return;
     const double *centre = from + in.at(p.plane, p.z + RADIUS, p.y + RADIUS, p.x + RADIUS * WIDTH);
     to[out.at(p.plane, p.z, p.y, p.x)] = star(centre, in.y, centre, in.z);
 }
 
-// A thread for each DEPTH values along z in one box, which keeps their neighbours along z in registers.
-extern "C" __global__ void marching(STENCIL) {
-    const Box box = boxes.box[0];
-    const Box columns = {{0, box.first[1], box.first[2]}, {(box.count[0] + DEPTH - 1) / DEPTH, box.count[1], box.count[2]}};
+// A thread for each DEPTH values along z, which keeps their neighbours along z in registers.
+extern "C" __global__ void marching(ARGUMENTS) {
+    const Box columns = {box.planes, (box.z + DEPTH - 1) / DEPTH, box.y, box.x};
     Point p;
-    if (!locate(columns, planes, p)) return;
-    const Index z = box.first[0] + p.z * DEPTH, left = box.count[0] - p.z * DEPTH;
+    if (!locate(columns, p)) return;
+    const Index z = p.z * DEPTH, left = box.z - z;
     const double *centre = from + in.at(p.plane, z + RADIUS, p.y + RADIUS, p.x + RADIUS * WIDTH);
     double line[2 * RADIUS + DEPTH];
 #pragma unroll

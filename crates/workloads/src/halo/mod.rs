@@ -1,21 +1,24 @@
 //! One step of a star stencil on a periodic 3D grid, with a halo exchange over each of six faces.
 //!
-//! For each direction of travel there is a pack, a send, a receive, their waits and an unpack. The
-//! `interior` stencil needs none of them, and the `boundary` stencil needs all.
+//! For each direction of travel there is a pack, a send, a receive, their waits and an unpack. Then comes the
+//! loop `stencil`, which the tuning may split around those messages, or run in tiles.
 
 mod cuda;
 mod host;
+mod precut;
+mod star;
 
 use std::fmt;
 use std::ops::Range;
 
 use khumbu::comm::Sum;
 use khumbu::cuda::Gpu;
-use khumbu::{Buffer, Comm, DeviceOp, Error, OpBuilder, Program, Region, Step};
+use khumbu::{Buffer, Comm, DeviceOp, Error, LoopBuilder, OpBuilder, Program, Region, Step};
 
 use crate::threading::Threading;
 
-/// Ranges of points along z, y and x.
+/// Ranges of points or of values, along z, y and x. A point has several values along x if its quantities lie
+/// together. Kernels count in values.
 type Block = [Range<usize>; 3];
 
 /// The whole grid.
@@ -75,6 +78,7 @@ impl Grid {
                 "there is too little memory for {self}; use a smaller grid, or more nodes"
             )));
         }
+        crate::ask_for_huge_pages(&mut values);
         values.extend(self.points(extent).map(|(quantity, point)| value(quantity, point)));
         Ok(Field { buffer: step.grid(name, shape, values), extent })
     }
@@ -88,22 +92,31 @@ impl Grid {
         })
     }
 
-    fn region(self, buffer: Buffer<f64>, [z, y, x]: Block) -> Region<f64> {
-        let (planes, width) = self.layout();
-        buffer.region([0..planes, z, y, x.start * width..x.end * width])
+    /// The values of some points.
+    fn values(self, [z, y, x]: Block) -> Block {
+        let width = self.layout().1;
+        [z, y, x.start * width..x.end * width]
     }
 
-    /// Declares what an op that computes `blocks` of the new field reaches.
-    fn declare<'a>(
-        self,
-        op: OpBuilder<'a, DeviceOp>,
-        [old, new]: [Field; 2],
-        blocks: &[Block],
-    ) -> OpBuilder<'a, DeviceOp> {
-        blocks.iter().fold(op, |op, block| {
-            let around = block.clone().map(|range| range.start..range.end + 2 * self.radius);
-            op.reads(self.region(old.buffer, around)).writes(self.region(new.buffer, block.clone()))
-        })
+    /// Some values in each of a buffer's grids.
+    fn region(self, buffer: Buffer<f64>, [z, y, x]: Block) -> Region<f64> {
+        buffer.region([0..self.layout().0, z, y, x])
+    }
+
+    /// The values of the old field that give `block` of the new one. The old field has ghosts, so each of its
+    /// points lies `radius` further on.
+    fn around(self, block: &Block) -> Block {
+        let margin = self.values([0; 3].map(|start| start..2 * self.radius));
+        std::array::from_fn(|axis| block[axis].start..block[axis].end + margin[axis].end)
+    }
+
+    /// Begins the loop that computes the new field.
+    fn stencil(self, step: &mut Program, [old, new]: [Field; 2]) -> LoopBuilder<'_, 3> {
+        let [z, y, x] = self.values(new.extent.map(|length| 0..length));
+        let [depth, height, length] = self.around(&[0..1, 0..1, 0..1]).map(|reach| reach.end);
+        step.loop_over("stencil", [("z", z), ("y", y), ("x", x)])
+            .reads(old.buffer, &format!(":, z:z+{depth}, y:y+{height}, x:x+{length}"))
+            .writes(new.buffer, ":, z, y, x")
     }
 }
 
@@ -116,8 +129,10 @@ struct Field {
 
 /// The device ops, for one kind of device. The fields are the old one and the new one.
 trait Kernels {
-    fn interior(&self, step: &mut Program, fields: [Field; 2], block: Block);
-    fn boundary(&self, step: &mut Program, fields: [Field; 2], shell: Vec<Block>);
+    /// Adds the loop.
+    fn stencil(&self, step: &mut Program, fields: [Field; 2]);
+    /// Adds an op that does some fixed blocks of the loop's work, for [`precut`].
+    fn blocks(&self, step: &mut Program, name: &str, fields: [Field; 2], blocks: Vec<Block>);
     /// Adds `op`, which packs a face or unpacks it.
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool);
 }
@@ -143,6 +158,19 @@ impl Halo {
     /// # Errors
     /// If some rank's part would have no interior, or could not be allocated.
     pub fn program(comm: &Comm, gpu: Option<&Gpu>, grid: Grid) -> Result<(Program, Self), Error> {
+        Self::declare(comm, gpu, grid, false)
+    }
+
+    /// Collective: the same program, with the ops `interior` and `boundary` in place of its loop. Runs and
+    /// schedules that name those need it.
+    ///
+    /// # Errors
+    /// As for [`Halo::program`].
+    pub fn precut_program(comm: &Comm, gpu: Option<&Gpu>, grid: Grid) -> Result<(Program, Self), Error> {
+        Self::declare(comm, gpu, grid, true)
+    }
+
+    fn declare(comm: &Comm, gpu: Option<&Gpu>, grid: Grid, is_precut: bool) -> Result<(Program, Self), Error> {
         const MOST_VALUES: f64 = (1u64 << 32) as f64;
         let (sides, radius) = (arrange(comm.size()), grid.radius);
         if grid.size / sides[0] <= 2 * radius || radius * grid.quantities == 0 {
@@ -174,10 +202,11 @@ impl Halo {
             Some(gpu) => Box::new(cuda::OnGpu::new(comm, gpu, grid)?),
             None => Box::new(host::OnHost(grid, Threading::declare(&mut step)?)),
         };
-        let inner: Block = extent.map(|length| radius..length - radius);
-        kernels.interior(&mut step, [old, new], inner.clone());
+        if is_precut {
+            precut::interior(&mut step, &*kernels, grid, [old, new], gpu.is_some());
+        }
 
-        let (mut shell, mut ways) = (Vec::new(), Vec::new());
+        let mut ways = Vec::new();
         for (axis, upwards) in [2, 1, 0].into_iter().flat_map(|axis| [(axis, false), (axis, true)]) {
             let way = format!("{}{}", ["z", "y", "x"][axis], if upwards { "p" } else { "m" });
             let neighbour = |by: usize| {
@@ -193,23 +222,27 @@ impl Halo {
                 ([before, after], [slab(radius), slab(length + radius)])
             };
             exchange(&mut step, &*kernels, (grid, old), &way, face);
-            let side = if upwards { length - radius..length } else { 0..radius };
-            shell.push(std::array::from_fn(|other| {
-                [inner[other].clone(), side.clone(), 0..extent[other]][(1 + other.cmp(&axis) as isize) as usize].clone()
-            }));
             ways.push(way);
         }
-        shell.sort_by_key(|block: &Block| block.clone().map(|range| range.start));
-        kernels.boundary(&mut step, [old, new], shell);
 
-        // As an expert would write it: the interior is under way, on a stream of its own, while the faces travel.
+        // The baseline has all faces under way before it waits for one.
         let stage = |stages: &'static [&str]| {
             ways.iter().flat_map(move |way| stages.iter().map(move |stage| (format!("{stage}_{way}"), 0)))
         };
-        let sent = stage(&["recv"]).chain(stage(&["pack"])).chain([("interior".into(), 1)]).chain(stage(&["send"]));
-        step.baseline(
-            sent.chain(stage(&["wait_recv", "unpack"])).chain([("boundary".into(), 0)]).chain(stage(&["wait_send"])),
-        );
+        let mut order: Vec<(String, usize)> = stage(&["recv"]).chain(stage(&["pack"])).collect();
+        if is_precut {
+            order.push(("interior".into(), 1));
+        }
+        order.extend(stage(&["send"]).chain(stage(&["wait_recv", "unpack"])));
+        if is_precut {
+            precut::boundary(&mut step, &*kernels, grid, [old, new]);
+            order.push(("boundary".into(), 0));
+        } else {
+            kernels.stencil(&mut step, [old, new]);
+            order.push(("stencil".into(), 0));
+        }
+        order.extend(stage(&["wait_send"]));
+        step.baseline(order);
         Ok((step, Self { grid, own, new: new.buffer }))
     }
 
@@ -245,7 +278,9 @@ fn exchange(
     way: &str,
     ([to, from], [edge, ghost]): ([usize; 2], [Block; 2]),
 ) {
-    let (name, length) = (|stage: &str| format!("{stage}_{way}"), grid.region(old.buffer, edge.clone()).len());
+    let name = |stage: &str| format!("{stage}_{way}");
+    let [edge, ghost] = [edge, ghost].map(|face| grid.values(face));
+    let length = grid.region(old.buffer, edge.clone()).len();
     let [outgoing, incoming] = ["outgoing", "incoming"].map(|side| step.buffer(&name(side), vec![0.0; length]));
     kernels.copy(step.device(&name("pack")), old, edge, outgoing, true);
     step.post(&name("recv"), way).writes(incoming).run(move |op| op.receive(incoming, from));

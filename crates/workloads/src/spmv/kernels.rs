@@ -24,18 +24,10 @@ pub(super) fn csr(matrix: &Matrix, x: &[f64], y: &mut [f64], spread: Spread) {
     spread.blocks(y.len(), ITEM, |rows| rows.for_each(|row| y[row].set(dot(matrix.row(row), x))));
 }
 
-/// A copy on huge pages, where Linux has them, which spares the streaming of a large matrix most of
-/// its address translations.
+/// A copy on huge pages.
 fn on_huge_pages<T: Copy>(items: &[T]) -> Vec<T> {
     let mut copy: Vec<T> = Vec::with_capacity(items.len());
-    #[cfg(target_os = "linux")]
-    {
-        const PAGE: usize = 2 << 20;
-        let skipped = copy.as_ptr().addr().wrapping_neg() % PAGE;
-        let bytes = size_of_val(items).saturating_sub(skipped) / PAGE * PAGE;
-        // SAFETY: the advice changes no contents, and covers only this allocation.
-        unsafe { libc::madvise(copy.as_mut_ptr().wrapping_byte_add(skipped).cast(), bytes, libc::MADV_HUGEPAGE) };
-    }
+    crate::ask_for_huge_pages(&mut copy);
     copy.extend_from_slice(items);
     copy
 }
