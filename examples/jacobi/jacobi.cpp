@@ -1,5 +1,5 @@
 // A 2D Jacobi solver. Each rank owns a band of rows, the grid is periodic from top to bottom, and its
-// side columns are fixed.
+// side columns are fixed. A step is two sweeps, from u to v and back.
 //
 //     mpirun -n 2 ./jacobi plain|untuned|check|tune|online|load [SIZE [STEPS]]
 //
@@ -14,9 +14,11 @@
 
 // The solver as it was before Khumbu.
 struct Jacobi {
+    using Grid = std::vector<double>;
     int rank, above, below, rows, n;
-    std::vector<double> u, v;  // rows + 2 by n, with a halo row at each end
+    Grid u, v;  // rows + 2 by n, with a halo row at each end
     double change = 0, total = 0;
+    MPI_Request requests[4];
 
     explicit Jacobi(int size) : rows(size), n(size) {
         int ranks;
@@ -31,46 +33,50 @@ struct Jacobi {
         v = u;
     }
 
-    void relax(int first, int last) {
+    // Relaxes the rows from `begin` up to `end`.
+    void relax(const Grid &from, Grid &to, size_t begin, size_t end) {
         double sum = 0;
-        for (size_t i = first; i <= size_t(last); i++)
-            for (size_t at = i * n + 1; at < (i + 1) * n - 1; at++) {
-                v[at] = 0.25 * (((u[at - n] + u[at + n]) + u[at - 1]) + u[at + 1]);
-                sum += (v[at] - u[at]) * (v[at] - u[at]);
+        for (size_t j = begin; j < end; j++)
+            for (size_t at = j * n + 1; at < (j + 1) * n - 1; at++) {
+                to[at] = 0.25 * (((from[at - n] + from[at + n]) + from[at - 1]) + from[at + 1]);
+                sum += (to[at] - from[at]) * (to[at] - from[at]);
             }
         std::atomic_ref(change) += sum;
     }
 
-    void shift(size_t row, int to, size_t halo, int from, int tag, MPI_Request *requests) {
-        MPI_Irecv(&v[halo * n], n, MPI_DOUBLE, from, tag, MPI_COMM_WORLD, &requests[0]);
-        MPI_Isend(&v[row * n], n, MPI_DOUBLE, to, tag, MPI_COMM_WORLD, &requests[1]);
+    void start_exchange(Grid &grid) {
+        const int up = 0, down = 1;  // tags
+        auto row = [&](size_t j) { return &grid[j * n]; };
+        MPI_Irecv(row(rows + 1), n, MPI_DOUBLE, below, up, MPI_COMM_WORLD, &requests[0]);
+        MPI_Irecv(row(0), n, MPI_DOUBLE, above, down, MPI_COMM_WORLD, &requests[1]);
+        MPI_Isend(row(1), n, MPI_DOUBLE, above, up, MPI_COMM_WORLD, &requests[2]);
+        MPI_Isend(row(rows), n, MPI_DOUBLE, below, down, MPI_COMM_WORLD, &requests[3]);
     }
+
+    void finish_exchange() { MPI_Waitall(4, requests, MPI_STATUSES_IGNORE); }
 
     void reduce() { MPI_Allreduce(&change, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
 };
 
 void plain_step(Jacobi &s) {
-    MPI_Request up[2], down[2];
     s.change = 0;
-    s.relax(1, 1);
-    s.relax(s.rows, s.rows);
-    s.shift(1, s.above, s.rows + 1, s.below, 0, up);
-    s.shift(s.rows, s.below, 0, s.above, 1, down);
-    s.relax(2, s.rows - 1);
-    MPI_Waitall(2, up, MPI_STATUSES_IGNORE);
-    MPI_Waitall(2, down, MPI_STATUSES_IGNORE);
+    s.relax(s.u, s.v, 1, s.rows + 1);
+    s.start_exchange(s.v);
+    s.finish_exchange();
+    s.relax(s.v, s.u, 1, s.rows + 1);
+    s.start_exchange(s.u);
+    s.finish_exchange();
     s.reduce();
 }
 
-void plain_loop(Jacobi &s, int steps) {
-    for (int t = 0; t < steps; t++) {
-        plain_step(s);
-        std::swap(s.u, s.v);
-    }
+// Does the steps, and prints how long they took.
+template <class Step> void time_loop(const Jacobi &s, int steps, Step step) {
+    const double start = MPI_Wtime();
+    for (int t = 0; t < steps; t++) step();
+    if (s.rank == 0) std::cout << steps << " steps took " << MPI_Wtime() - start << " s\n";
 }
 
-void tuned_loop(Jacobi &s, int steps, const std::string &mode) {
-    MPI_Request up[2], down[2];
+void with_khumbu(Jacobi &s, int steps, const std::string &mode) {
     khumbu::Program step("jacobi", khumbu_mpi(MPI_COMM_WORLD));
     step.buffer("u", s.u.data(), s.rows + 2, s.n);
     step.buffer("v", s.v.data(), s.rows + 2, s.n);
@@ -78,15 +84,14 @@ void tuned_loop(Jacobi &s, int steps, const std::string &mode) {
     step.buffer("total", &s.total);
 
     step.device("clear", "writes change", [&] { s.change = 0; });
-    step.device("top", "reads u[:3]; writes v[1, 1:-1]; accumulates change", [&] { s.relax(1, 1); });
-    step.device("bottom", "reads u[-3:]; writes v[-2, 1:-1]; accumulates change", [&] { s.relax(s.rows, s.rows); });
-    step.device("bulk", "reads u[1:-1]; writes v[2:-2, 1:-1]; accumulates change", [&] { s.relax(2, s.rows - 1); });
-    step.post("up", "reads v[1]; writes v[-1]; channel up",
-              [&](khumbu::Op op) { s.shift(1, s.above, s.rows + 1, s.below, op.tag, up); });
-    step.post("down", "reads v[-2]; writes v[0]; channel down",
-              [&](khumbu::Op op) { s.shift(s.rows, s.below, 0, s.above, op.tag, down); });
-    step.wait("up_done", "for up", [&] { MPI_Waitall(2, up, MPI_STATUSES_IGNORE); });
-    step.wait("down_done", "for down", [&] { MPI_Waitall(2, down, MPI_STATUSES_IGNORE); });
+    step.loop("relax_v", "over j in 1:-1; reads u[j-1:j+2]; writes v[j, 1:-1]; accumulates change",
+              [&](khumbu::Box rows) { s.relax(s.u, s.v, rows.from[0], rows.to[0]); });
+    step.post("send_v", "reads v[1], v[-2]; writes v[0], v[-1]; channel v", [&] { s.start_exchange(s.v); });
+    step.wait("wait_v", "for send_v", [&] { s.finish_exchange(); });
+    step.loop("relax_u", "over j in 1:-1; reads v[j-1:j+2]; writes u[j, 1:-1]; accumulates change",
+              [&](khumbu::Box rows) { s.relax(s.v, s.u, rows.from[0], rows.to[0]); });
+    step.post("send_u", "reads u[1], u[-2]; writes u[0], u[-1]; channel u", [&] { s.start_exchange(s.u); });
+    step.wait("wait_u", "for send_u", [&] { s.finish_exchange(); });
     step.host("reduce", "reads change; writes total; collective", [&] { s.reduce(); });
     step.original([&] { plain_step(s); });
 
@@ -97,11 +102,7 @@ void tuned_loop(Jacobi &s, int steps, const std::string &mode) {
     if (mode == "online") step.tune_online(steps / 2);
     if (mode == "load") step.load("jacobi-run/best.json");
 
-    for (int t = 0; t < steps; t++) {
-        step.step();
-        std::swap(s.u, s.v);
-        step.swap("u", "v");
-    }
+    time_loop(s, steps, [&] { step.step(); });
     if (!step.verdict().empty()) std::cout << step.verdict() << '\n';
 }
 
@@ -110,11 +111,12 @@ int main(int argc, char **argv) {
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
     try {
         const std::string mode = argc > 1 ? argv[1] : "", modes = "|plain|untuned|check|tune|online|load|";
-        const int size = argc > 2 ? std::atoi(argv[2]) : 512, steps = argc > 3 ? std::atoi(argv[3]) : 400;
+        const int size = argc > 2 ? std::atoi(argv[2]) : 2048, steps = argc > 3 ? std::atoi(argv[3]) : 400;
         if (modes.find('|' + mode + '|') == modes.npos || size < 3 || steps < 1)
             throw std::runtime_error("usage: jacobi plain|untuned|check|tune|online|load [SIZE [STEPS]]");
         Jacobi s(size);
-        mode == "plain" ? plain_loop(s, steps) : tuned_loop(s, steps, mode);
+        if (mode == "plain") time_loop(s, steps, [&] { plain_step(s); });
+        else with_khumbu(s, steps, mode);
         if (s.rank == 0) std::cout << "the last step changed the grid by " << std::sqrt(s.total) << '\n';
         std::ofstream("grid." + std::to_string(s.rank), std::ios::binary)
             .write(reinterpret_cast<const char *>(s.u.data()), s.u.size() * sizeof(double));

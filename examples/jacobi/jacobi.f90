@@ -6,7 +6,7 @@
 module solver
   use mpi
   implicit none
-  integer :: rank, above, below, rows, n, status
+  integer :: rank, above, below, rows, n, requests(4), status
   real(8), allocatable, target :: u(:, :), v(:, :)
   real(8), target :: change = 0, total = 0
 
@@ -28,58 +28,62 @@ contains
     v = u
   end subroutine
 
-  recursive subroutine relax(first, last)
+  recursive subroutine relax(from, to, first, last)
+    real(8), intent(in) :: from(n, 0:rows + 1)
+    real(8), intent(inout) :: to(n, 0:rows + 1)
     integer, intent(in) :: first, last
     integer :: i, j
     real(8) :: own
     own = 0
-    do i = first, last
-      do j = 2, n - 1
-        v(j, i) = 0.25d0*(((u(j, i - 1) + u(j, i + 1)) + u(j - 1, i)) + u(j + 1, i))
-        own = own + (v(j, i) - u(j, i))**2
+    do j = first, last
+      do i = 2, n - 1
+        to(i, j) = 0.25d0*(((from(i, j - 1) + from(i, j + 1)) + from(i - 1, j)) + from(i + 1, j))
+        own = own + (to(i, j) - from(i, j))**2
       end do
     end do
     !$omp atomic
     change = change + own
   end subroutine
 
-  subroutine shift(row, to, halo, from, tag, requests)
-    integer, intent(in) :: row, to, halo, from, tag
-    integer, intent(out) :: requests(2)
-    call MPI_Irecv(v(1, halo), n, MPI_DOUBLE_PRECISION, from, tag, MPI_COMM_WORLD, requests(1), status)
-    call MPI_Isend(v(1, row), n, MPI_DOUBLE_PRECISION, to, tag, MPI_COMM_WORLD, requests(2), status)
+  subroutine start_exchange(grid)
+    real(8), intent(inout), asynchronous :: grid(n, 0:rows + 1)
+    integer, parameter :: up = 0, down = 1  ! tags
+    call MPI_Irecv(grid(1, rows + 1), n, MPI_DOUBLE_PRECISION, below, up, MPI_COMM_WORLD, requests(1), status)
+    call MPI_Irecv(grid(1, 0), n, MPI_DOUBLE_PRECISION, above, down, MPI_COMM_WORLD, requests(2), status)
+    call MPI_Isend(grid(1, 1), n, MPI_DOUBLE_PRECISION, above, up, MPI_COMM_WORLD, requests(3), status)
+    call MPI_Isend(grid(1, rows), n, MPI_DOUBLE_PRECISION, below, down, MPI_COMM_WORLD, requests(4), status)
+  end subroutine
+
+  subroutine finish_exchange()
+    call MPI_Waitall(4, requests, MPI_STATUSES_IGNORE, status)
   end subroutine
 
   subroutine reduce()
     call MPI_Allreduce(change, total, 1, MPI_DOUBLE_PRECISION, MPI_SUM, MPI_COMM_WORLD, status)
   end subroutine
 
-  subroutine swap_grids()
-    real(8), allocatable, target :: old(:, :)
-    call move_alloc(u, old)
-    call move_alloc(v, u)
-    call move_alloc(old, v)
-  end subroutine
-
   subroutine plain_step()
-    integer :: requests(4)
     change = 0
-    call relax(1, 1)
-    call relax(rows, rows)
-    call shift(1, above, rows + 1, below, 0, requests(1:2))
-    call shift(rows, below, 0, above, 1, requests(3:4))
-    call relax(2, rows - 1)
-    call MPI_Waitall(4, requests, MPI_STATUSES_IGNORE, status)
+    call relax(u, v, 1, rows)
+    call start_exchange(v)
+    call finish_exchange()
+    call relax(v, u, 1, rows)
+    call start_exchange(u)
+    call finish_exchange()
     call reduce()
   end subroutine
 
-  subroutine plain_loop(steps)
+  ! Does the steps, and prints how long they took.
+  subroutine time_loop(steps, one_step)
     integer, intent(in) :: steps
+    procedure(plain_step) :: one_step
     integer :: t
+    real(8) :: start
+    start = MPI_Wtime()
     do t = 1, steps
-      call plain_step()
-      call swap_grids()
+      call one_step()
     end do
+    if (rank == 0) print "(i0, a, g0.6, a)", steps, " steps took ", MPI_Wtime() - start, " s"
   end subroutine
 end module
 
@@ -88,15 +92,13 @@ module tuned
   use khumbu_mpi
   use solver
   implicit none
-  integer :: requests(4)
+  type(khumbu_program) :: step
 
 contains
 
-  subroutine tuned_loop(steps, mode)
+  subroutine with_khumbu(steps, mode)
     integer, intent(in) :: steps
     character(*), intent(in) :: mode
-    type(khumbu_program) :: step
-    integer :: t
     call step%create("jacobi", khumbu_mpi_ranks(MPI_COMM_WORLD))
     call step%buffer("u", u)
     call step%buffer("v", v)
@@ -104,13 +106,12 @@ contains
     call step%buffer("total", total)
 
     call step%device("clear", "writes change", clear)
-    call step%device("top", "reads u(:, 0:2); writes v(2:end-1, 1); accumulates change", top)
-    call step%device("bottom", "reads u(:, end-2:); writes v(2:end-1, end-1); accumulates change", bottom)
-    call step%device("bulk", "reads u(:, 1:end-1); writes v(2:end-1, 2:end-2); accumulates change", bulk)
-    call step%post("up", "reads v(:, 1); writes v(:, end); channel up", up)
-    call step%post("down", "reads v(:, end-1); writes v(:, 0); channel down", down)
-    call step%wait("up_done", "for up", up_done)
-    call step%wait("down_done", "for down", down_done)
+    call step%loop("relax_v", "over j in 1:end-1; reads u(:, j-1:j+1); writes v(2:end-1, j); accumulates change", relax_v)
+    call step%post("send_v", "reads v(:, 1), v(:, end-1); writes v(:, 0), v(:, end); channel v", send_v)
+    call step%wait("wait_v", "for send_v", wait_for_rows)
+    call step%loop("relax_u", "over j in 1:end-1; reads v(:, j-1:j+1); writes u(2:end-1, j); accumulates change", relax_u)
+    call step%post("send_u", "reads u(:, 1), u(:, end-1); writes u(:, 0), u(:, end); channel u", send_u)
+    call step%wait("wait_u", "for send_u", wait_for_rows)
     call step%host("reduce", "reads change; writes total; collective", sum_changes)
     call step%original(plain_step)
 
@@ -121,13 +122,13 @@ contains
     if (mode == "online") call step%tune_online(steps/2)
     if (mode == "load") call step%load("jacobi-run/best.json")
 
-    do t = 1, steps
-      call step%step()
-      call swap_grids()
-      call step%swap("u", "v")
-    end do
+    call time_loop(steps, tuned_step)
     if (step%verdict() /= "") print "(a)", step%verdict()
     call step%destroy()
+  end subroutine
+
+  subroutine tuned_step()
+    call step%step()
   end subroutine
 
   subroutine clear(op)
@@ -135,39 +136,29 @@ contains
     change = 0
   end subroutine
 
-  subroutine top(op)
-    type(khumbu_op), intent(inout) :: op
-    call relax(1, 1)
+  subroutine relax_v(box)
+    type(khumbu_box), intent(inout) :: box
+    call relax(u, v, box%first(1), box%last(1))
   end subroutine
 
-  subroutine bottom(op)
-    type(khumbu_op), intent(inout) :: op
-    call relax(rows, rows)
+  subroutine relax_u(box)
+    type(khumbu_box), intent(inout) :: box
+    call relax(v, u, box%first(1), box%last(1))
   end subroutine
 
-  subroutine bulk(op)
+  subroutine send_v(op)
     type(khumbu_op), intent(inout) :: op
-    call relax(2, rows - 1)
+    call start_exchange(v)
   end subroutine
 
-  subroutine up(op)
+  subroutine send_u(op)
     type(khumbu_op), intent(inout) :: op
-    call shift(1, above, rows + 1, below, op%tag, requests(1:2))
+    call start_exchange(u)
   end subroutine
 
-  subroutine down(op)
+  subroutine wait_for_rows(op)
     type(khumbu_op), intent(inout) :: op
-    call shift(rows, below, 0, above, op%tag, requests(3:4))
-  end subroutine
-
-  subroutine up_done(op)
-    type(khumbu_op), intent(inout) :: op
-    call MPI_Waitall(2, requests(1:2), MPI_STATUSES_IGNORE, status)
-  end subroutine
-
-  subroutine down_done(op)
-    type(khumbu_op), intent(inout) :: op
-    call MPI_Waitall(2, requests(3:4), MPI_STATUSES_IGNORE, status)
+    call finish_exchange()
   end subroutine
 
   subroutine sum_changes(op)
@@ -180,7 +171,7 @@ program jacobi
   use tuned
   implicit none
   character(32) :: mode, text
-  integer :: sizes(2) = [512, 400], provided, i, file
+  integer :: sizes(2) = [2048, 400], provided, i, file
 
   call get_command_argument(1, mode)
   do i = 2, min(command_argument_count(), 3)
@@ -193,9 +184,9 @@ program jacobi
   call MPI_Init_thread(MPI_THREAD_FUNNELED, provided, status)
   call set_up(sizes(1))
   if (mode == "plain") then
-    call plain_loop(sizes(2))
+    call time_loop(sizes(2), plain_step)
   else
-    call tuned_loop(sizes(2), mode)
+    call with_khumbu(sizes(2), mode)
   end if
   if (rank == 0) print "(a, g0.6)", "the last step changed the grid by ", sqrt(total)
   write (text, "(a, i0)") "grid.", rank

@@ -2,6 +2,7 @@
 
 import argparse
 import threading
+from collections.abc import Callable
 
 import khumbu
 import numpy
@@ -19,53 +20,48 @@ def initial_grid(size: int) -> Array:
     return numpy.asarray((rows[:, None] * 7 + numpy.arange(size) * 13) % 32 / 32)
 
 
-def relax(u: Array, v: Array, change: Array) -> None:
-    """`u` has one more row and column than `v` on each side."""
-    v[...] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
-    own = numpy.square(v - u[1:-1, 1:-1]).sum()
+def relax(old: Array, new: Array, change: Array) -> None:
+    """`old` has one more row and column than `new` on each side."""
+    new[...] = 0.25 * (old[:-2, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2] + old[1:-1, 2:])
+    own = numpy.square(new - old[1:-1, 1:-1]).sum()
     with adding:
         change += own
 
 
-def shift(row: Array, to: int, halo: Array, source: int, tag: int) -> list[MPI.Request]:
-    return [comm.Irecv(halo, source, tag), comm.Isend(row, to, tag)]
+def start_exchange(grid: Array) -> list[MPI.Request]:
+    up, down = 0, 1  # tags
+    receives = [comm.Irecv(grid[-1], below, up), comm.Irecv(grid[0], above, down)]
+    return [*receives, comm.Isend(grid[1], above, up), comm.Isend(grid[-2], below, down)]
 
 
 def plain_step(u: Array, v: Array, change: Array, total: Array) -> None:
     change.fill(0)
-    relax(u[:3], v[1, 1:-1], change)
-    relax(u[-3:], v[-2, 1:-1], change)
-    requests = shift(v[1], above, v[-1], below, 0) + shift(v[-2], below, v[0], above, 1)
-    relax(u[1:-1], v[2:-2, 1:-1], change)
-    MPI.Request.Waitall(requests)
+    for old, new in (u, v), (v, u):
+        relax(old, new[1:-1, 1:-1], change)
+        MPI.Request.Waitall(start_exchange(new))
     comm.Allreduce(change, total)
 
 
-def plain_loop(u: Array, v: Array, change: Array, total: Array, steps: int) -> Array:
+def time_loop(steps: int, step: Callable[[], object]) -> None:
+    """Does the steps, and prints how long they took."""
+    start = MPI.Wtime()
     for _ in range(steps):
-        plain_step(u, v, change, total)
-        u, v = v, u
-    return u
+        step()
+    if comm.rank == 0:
+        print(f"{steps} steps took {MPI.Wtime() - start:g} s")
 
 
-def tuned_loop(u: Array, v: Array, change: Array, total: Array, steps: int, mode: str) -> Array:
+def with_khumbu(u: Array, v: Array, change: Array, total: Array, steps: int, mode: str) -> None:
     step = khumbu.Program("jacobi", comm)
     step.buffers(u=u, v=v, change=change, total=total)
+
     step.device("clear", writes="change")(lambda change: change.fill(0))
-    step.device("top", reads="u[:3]", writes="v[1, 1:-1]", accumulates="change")(relax)
-    step.device("bottom", reads="u[-3:]", writes="v[-2, 1:-1]", accumulates="change")(relax)
-    step.device("bulk", reads="u[1:-1]", writes="v[2:-2, 1:-1]", accumulates="change")(relax)
-
-    @step.post(reads="v[1]", writes="v[-1]", channel="up")
-    def up(row: Array, halo: Array, tag: int) -> list[MPI.Request]:
-        return shift(row, above, halo, below, tag)
-
-    @step.post(reads="v[-2]", writes="v[0]", channel="down")
-    def down(row: Array, halo: Array, tag: int) -> list[MPI.Request]:
-        return shift(row, below, halo, above, tag)
-
-    step.wait("up_done", "up")
-    step.wait("down_done", "down")
+    step.loop("relax_v", over="j in 1:-1", reads="u[j-1:j+2]", writes="v[j, 1:-1]", accumulates="change")(relax)
+    step.post("send_v", reads="v[1], v[-2]", writes="v[0], v[-1]", channel="v")(lambda: start_exchange(v))
+    step.wait("wait_v", "send_v")
+    step.loop("relax_u", over="j in 1:-1", reads="v[j-1:j+2]", writes="u[j, 1:-1]", accumulates="change")(relax)
+    step.post("send_u", reads="u[1], u[-2]", writes="u[0], u[-1]", channel="u")(lambda: start_exchange(u))
+    step.wait("wait_u", "send_u")
     step.host("reduce", reads="change", writes="total", collective=True)(comm.Allreduce)
     step.original(lambda: plain_step(u, v, change, total))
 
@@ -78,28 +74,25 @@ def tuned_loop(u: Array, v: Array, change: Array, total: Array, steps: int, mode
     if mode == "load":
         step.load("jacobi-run/best.json")
 
-    for _ in range(steps):
-        step.step()
-        u, v = v, u
-        step.swap("u", "v")
+    time_loop(steps, step.step)
     if step.run:
         print(step.run)
-    return u
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["plain", "untuned", "check", "tune", "online", "load"])
-    parser.add_argument("size", type=int, nargs="?", default=512)
+    parser.add_argument("size", type=int, nargs="?", default=1024)
     parser.add_argument("steps", type=int, nargs="?", default=400)
     given = parser.parse_args()
     if given.size < 3:
         parser.error("the size must be 3 or more")
     u, change, total = initial_grid(given.size), numpy.zeros(1), numpy.zeros(1)
+    v = u.copy()
     if given.mode == "plain":
-        u = plain_loop(u, u.copy(), change, total, given.steps)
+        time_loop(given.steps, lambda: plain_step(u, v, change, total))
     else:
-        u = tuned_loop(u, u.copy(), change, total, given.steps, given.mode)
+        with_khumbu(u, v, change, total, given.steps, given.mode)
     if comm.rank == 0:
         print(f"the last step changed the grid by {total[0] ** 0.5:g}")
     u.tofile(f"grid.{comm.rank}")
