@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use khumbu_core::{Graph, NamedSchedule, Provenance, Schedule};
+use khumbu_core::{Graph, NamedSchedule, Provenance, Schedule, Value};
 use khumbu_runtime::{Error, Step};
 
 use crate::tuning::orders::Order;
@@ -19,18 +19,27 @@ fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<
         return Ok(schedule);
     };
     let refuse = |cause: &str| Error::Input(format!("{}: {cause}", path.display()));
-    if let Some([then, now]) = run.graph.difference(step.graph()) {
+    let difference = run.graph.difference(step.graph());
+    let is_resized = difference.is_some() && differ_only_in_cuts(&run.graph, step.graph());
+    if let Some([then, now]) = difference.filter(|_| !is_resized) {
         return Err(refuse(&format!(
             "the schedule was made for another graph, which has {then} where this one has {now}"
         )));
     }
     warn_of_other_hardware(&run, step);
     warn_of_other_data(&run.provenance, step, buffers);
-    if beside.is_some() {
-        return read_file(step.graph(), path);
+    let best = match beside {
+        Some(_) if is_resized => read_file(&run.graph, path)?,
+        Some(_) => return read_file(step.graph(), path),
+        None => run.trials[run.best().ok_or_else(|| refuse("the run has no successful trial"))?].schedule.clone(),
+    };
+    if is_resized {
+        let named = run.graph.name(&with_offered_tiles(best, &run.graph, step.graph()));
+        let unfit =
+            |cause| refuse(&format!("the loops have other extents now, and cannot be cut as they were: {cause}"));
+        return step.graph().resolve(&named).map_err(unfit);
     }
-    let best = run.best().ok_or_else(|| refuse("the run has no successful trial"))?;
-    let named = run.graph.name(&run.trials[best].schedule);
+    let named = run.graph.name(&best);
     Ok(step.graph().resolve(&named).or_else(|fault| mend(step.graph(), &named).ok_or(fault))?)
 }
 
@@ -49,6 +58,43 @@ fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
          run one after the other, so it may not be the fastest",
     );
     Some(mended)
+}
+
+/// Whether two graphs declare the same, though their loops may be cut in other ways, as at another size.
+fn differ_only_in_cuts(then: &Graph, now: &Graph) -> bool {
+    let uncut = |graph: &Graph| {
+        let mut spec = graph.spec().clone();
+        // Conflicts may name pieces. The schedule is still checked against those of the graph that runs it.
+        spec.conflicts.clear();
+        spec.cuts.clear();
+        Graph::new(spec)
+    };
+    let has_cuts = [then, now].iter().any(|graph| !graph.spec().cuts.is_empty());
+    has_cuts && matches!((uncut(then), uncut(now)), (Ok(then), Ok(now)) if then.difference(&now).is_none())
+}
+
+/// A schedule of the graph `then`, where each tile that `now` does not offer gives way to the nearest that both do.
+fn with_offered_tiles(mut schedule: Schedule, then: &Graph, now: &Graph) -> Schedule {
+    for (index, choice) in then.choices().iter().enumerate() {
+        let Some(chosen) = schedule.choices[index].filter(|_| then.is_cut(index) && choice.is_parameter) else {
+            continue;
+        };
+        let is_offered = |value: &usize| {
+            now.choices().iter().any(|other| other.name == choice.name && other.values.contains(&choice.values[*value]))
+        };
+        let distance = |value: &usize| match (&choice.values[*value], &choice.values[chosen]) {
+            (Value::Integer(own), Value::Integer(wanted)) => own.abs_diff(*wanted),
+            _ if *value == chosen => 0,
+            _ => u64::MAX,
+        };
+        let nearest = (0..choice.values.len()).filter(is_offered).min_by_key(distance).unwrap_or(chosen);
+        if nearest != chosen {
+            let (name, [old, new]) = (&choice.name, [chosen, nearest].map(|value| &choice.values[value]));
+            crate::say(format_args!("warning: {name} cannot be {old} at this size, so it is {new}"));
+        }
+        schedule.choices[index] = Some(nearest);
+    }
+    schedule
 }
 
 fn warn_of_other_data(then: &Provenance, step: &Step, buffers: &BTreeMap<String, String>) {

@@ -324,3 +324,33 @@ fn mistakes_in_a_loop_are_refused_on_every_rank() {
     });
     assert!(mixed.contains("op \"a\" is no loop, but on another rank it is one"), "{mixed}");
 }
+
+#[test]
+fn a_tuned_cut_loads_at_other_sizes_and_its_bodies_may_use_a_team() {
+    let doubling = |length: usize| {
+        let mut program = Program::new("doubling", &Comm::alone());
+        let u = program.buffer("u", Vec::from_iter((0..length).map(|i| i as f64)));
+        program.loop_over("double", [("i", 0..length)]).writes(u, "i").run(move |op, [own]| {
+            if own.len() == length {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+            op.pool().range(0..own.len()).for_each_mut(op.write(op.reach(u)), |_, u| *u *= 2.0);
+        });
+        (program.build().unwrap(), u)
+    };
+    within(120, move || {
+        let folder = tempfile::tempdir().unwrap();
+        Tuner::on(&mut doubling(64).0).trials(2).race_rounds(0).out(folder.path()).tune().unwrap();
+        // The tuned tile has 16 iterations. The first size offers it among other tiles, and the second only larger ones.
+        for (length, tile) in [(128, 16), (512, 32)] {
+            let (mut step, u) = doubling(length);
+            khumbu::load_schedule(&mut step, folder.path()).unwrap();
+            let cuts = step.graph().describe_loops(&step.schedule().choices);
+            assert_eq!(cuts, [format!("double runs in tiles of {tile} iterations")]);
+            step.run().unwrap();
+            assert!(step.buffers().get(u).iter().enumerate().all(|(i, &u)| u == 2.0 * i as f64));
+        }
+        let refusal = khumbu::load_schedule(&mut doubling(1).0, folder.path()).unwrap_err().to_string();
+        assert!(refusal.contains("the loops have other extents now"), "{refusal}");
+    });
+}
