@@ -102,7 +102,9 @@ fn an_error_at_any_call_surfaces_and_leaks_nothing() {
     };
     let all = alone(1, attempt(-1)).unwrap().remove(0).2;
     // The check repeats the same calls many times over, so only its beginning and its end are tried.
-    for place in (0..all.len()).filter(|&place| place < 400 || place + 100 > all.len()) {
+    // Once it has begun to wait for late work, an attempt takes most of a second, so every fifth call is enough.
+    let is_tried = |&place: &usize| place < 240 || (place % 5 == 0 && (place < 400 || place + 100 > all.len()));
+    for place in (0..all.len()).filter(is_tried) {
         let (reached, outcome, _) = alone(1, attempt(place as i64)).unwrap().remove(0);
         let (name, said) = (&all[place][0], outcome.err().map(|error| error.to_string()).unwrap_or_default());
         // A release has no caller to return to, and warns on stderr.
