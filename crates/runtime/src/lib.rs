@@ -26,11 +26,7 @@ pub use execute::step::Step;
 #[doc(hidden)]
 pub use execute::step::ranks;
 #[doc(hidden)]
-pub use measure::bench::{Bench, Fault, running};
-#[doc(hidden)]
-pub use measure::check::check;
-#[doc(hidden)]
-pub use measure::stopwatch;
+pub use measure::{bench::Bench, bench::running, check::check, rig::Fault, stopwatch};
 pub use memory::buffer::{Buffer, Element, Region};
 pub use memory::number::Number;
 pub use memory::storage::Buffers;

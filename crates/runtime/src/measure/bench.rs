@@ -15,7 +15,7 @@ use crate::measure::rig::{AS_GIVEN, Contents, IS_DISTURBED, Rig};
 use crate::measure::states::States;
 use crate::measure::tally::{self, Tally};
 use crate::measure::variation::{self, Variant};
-use crate::{Error, Step, stopwatch};
+use crate::{Error, Fault, Step, stopwatch};
 
 /// How long the baseline's outputs are watched after its first step, for work that has outlived an op.
 const BRIEF_WATCH: Duration = Duration::from_millis(1);
@@ -23,9 +23,6 @@ const BRIEF_WATCH: Duration = Duration::from_millis(1);
 const LONG_WATCH: Duration = Duration::from_millis(50);
 /// At most this many wrong results are searched for late work, as each search may take half a second.
 const MOST_SEARCHES: usize = 6;
-
-/// What is wrong with a schedule. All ranks agree on it, and can go on to another.
-pub type Fault = String;
 
 /// Holds a step while it is tuned. The first schedule that is checked is the baseline.
 pub struct Bench<'a> {

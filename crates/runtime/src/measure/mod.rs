@@ -9,7 +9,7 @@ mod compare;
 mod disturb;
 mod late;
 mod reference;
-mod rig;
+pub(crate) mod rig;
 mod scale;
 mod shapes;
 mod states;

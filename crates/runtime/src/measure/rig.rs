@@ -7,12 +7,15 @@ use khumbu_core::{Action, Kind, Schedule};
 
 use crate::body::code::guarded;
 use crate::measure::compare::Expected;
-use crate::{Buffers, Error, Fault, Step};
+use crate::{Buffers, Error, Step};
 
 /// As a float of any size, this is a NaN that no arithmetic makes.
 pub(crate) const POISON: u8 = 0xff;
 /// Enough for a rendezvous: its request, its answer and its data.
 const BARRIERS: usize = 3;
+
+/// What is wrong with a schedule. All ranks agree on it, and can go on to another.
+pub type Fault = String;
 
 /// The bytes of some buffers, by their indices.
 pub(crate) type Contents = BTreeMap<usize, Vec<u8>>;
