@@ -51,6 +51,22 @@ fn an_outage_blames_no_schedule_and_keeps_the_winner() {
 }
 
 #[test]
+fn a_stored_winner_outlasts_one_failure_but_not_two() {
+    let command = format!(
+        r#"cost=$({COST}); left=$(cat failures)
+        if [ $cost = 1 ] && [ $left -gt 0 ]; then echo $((left - 1)) > failures; exit 1; fi; echo $cost"#
+    );
+    for (failures, best_seconds) in [(1, 1.0), (2, 5.0)] {
+        let desk = desk();
+        desk.write("failures", "0");
+        assert_eq!(desk.json(TUNE, &["--command", &command, "--race-rounds", "12"])["best_seconds"], 1.0);
+        desk.write("failures", &failures.to_string());
+        let resumed = desk.json(TUNE, &["--command", &command, "--race-rounds", "14"]);
+        assert_eq!(resumed["best_seconds"], best_seconds, "after {failures} failures");
+    }
+}
+
+#[test]
 fn a_finished_run_races_again_for_more_rounds_or_on_more_nodes() {
     let desk = desk();
     let command = format!("echo >> log; {COST}");

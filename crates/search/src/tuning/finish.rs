@@ -29,6 +29,8 @@ pub(super) struct Ending {
     confirmed: Option<Summary>,
     /// The winner of an earlier job's race, even if its verdict no longer applies.
     holder: Option<usize>,
+    /// Whether the holder has failed once in this job's race, and was given another try.
+    is_holder_excused: bool,
     /// The rounds of a race that an earlier job had to leave.
     unfinished: Rounds,
     /// How many trials there were when this job began.
@@ -50,6 +52,7 @@ impl Ending {
             has_begun: false,
             holder: confirmed.as_ref().map(|confirmed| confirmed.best).or(run.earlier_winner),
             confirmed,
+            is_holder_excused: false,
             unfinished: unfinished.unwrap_or_default(),
             earlier_trials: run.trials.len(),
             vetted: BTreeSet::new(),
@@ -132,6 +135,9 @@ impl Tuning {
             (Task::Inquire(mut race, cause), Some(Told::Answered(Answer::Seconds(seconds)))) => {
                 if race.next_trial() == Some(0) {
                     race.add(seconds);
+                } else if race.next_trial() == self.ending.holder && !self.ending.is_holder_excused {
+                    // It has come through a whole race, so an outage that has just ended is the likelier cause.
+                    self.ending.is_holder_excused = true;
                 } else {
                     self.run.dropped.extend(race.disqualify().map(|trial| (trial, cause)));
                 }
