@@ -285,7 +285,7 @@ impl<'a> Plan<'a> {
                 self.configure(Tuner::replay(recording), &self.folder)
                     .about("recording", about)
                     .note("recording file", path.display())
-                    .tune()?
+                    .tune()
             }
             (None, command) => {
                 let command = command.clone().unwrap_or_default();
@@ -300,10 +300,19 @@ impl<'a> Plan<'a> {
                 self.configure(Tuner::external(&graph, shell), &self.folder)
                     .about("workload", "a command")
                     .note("timed command", note)
-                    .tune()?
+                    .tune()
             }
         };
-        Ok(summary::result(&run, &self.folder, None))
+        match run {
+            // The library has no run to return then, but a stop that was asked for is not a failure.
+            Err(Error::Failed(_)) if self.was_stopped_unmeasured() => Ok(summary::unmeasured()),
+            run => Ok(summary::result(&run?, &self.folder, None)),
+        }
+    }
+
+    /// Whether a signal came before the run had any trial with a time.
+    fn was_stopped_unmeasured(&self) -> bool {
+        self.signals.stop.load(Relaxed) && store::load_run(&self.folder).is_ok_and(|run| run.timed().next().is_none())
     }
 }
 

@@ -95,6 +95,18 @@ fn an_interrupted_search_shows_the_share_that_it_did() {
 }
 
 #[test]
+fn a_stop_before_the_first_trial_is_not_a_failure() {
+    let desk = desk();
+    let command = format!("[ -e held ] || {{ touch held; sleep 1000; }}; {COST}");
+    let child = desk.command(TUNE, &["--command", &command]).spawn().unwrap();
+    until(|| desk.path("held").exists());
+    signal(&child, libc::SIGUSR1);
+    let ended = end(child);
+    assert!(ended.status == 0 && ended.stdout.contains("before its first trial"), "{}", ended.stderr);
+    assert_eq!(desk.json(TUNE, &["--command", &command])["best_seconds"], 1.0);
+}
+
+#[test]
 fn a_size_goes_to_a_method_only_if_it_wins_both_races() {
     let desk = Desk::new();
     let sweep = "tune allreduce --bytes 64 --trials 2 --race-rounds 10 --out sweep --resume";
