@@ -70,7 +70,8 @@ pub(crate) fn openmpi_rules(folder: &Path, commutative: bool) -> Result<Output, 
     let rules = rules.ok_or_else(|| {
         Error::Input(format!(
             "the sweep in {} did not measure Open MPI's own algorithms; \
-             tune under mpirun or srun, with `--features mpi` and no rules file in effect",
+             tune under mpirun or srun, with `--features mpi`, no rules file in effect, \
+             and enough --trials and --time to reach them",
             folder.display()
         ))
     })?;
