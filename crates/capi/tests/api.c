@@ -92,6 +92,39 @@ static void a_wrong_alternative_never_wins(void) {
     OK(khumbu_destroy(p));
 }
 
+static int x, y, pairs_seen[5][5];
+OP(note_pair) { return pairs_seen[x][y] = 1, 0; }
+
+static khumbu_program *with_constraint(const char *constraint, int *code) {
+    int values[] = {1, 2, 4};
+    khumbu_program *p = with_buffers("constrained");
+    OK(khumbu_parameter(p, "x", 3, values, &x));
+    OK(khumbu_parameter(p, "y", 3, values, &y));
+    OK(khumbu_host(p, "kernel", "uses x, y", note_pair, NULL));
+    *code = khumbu_constraint(p, constraint);
+    if (*code == KHUMBU_OK) *code = khumbu_step(p);
+    return p;
+}
+
+static void no_op_sees_values_that_break_a_constraint(void) {
+    int code;
+    khumbu_program *p = with_constraint("x * y <= 4", &code);
+    OK(code);
+    OK(khumbu_set(p, "trials", "20"));
+    OK(khumbu_set(p, "race_rounds", "0"));
+    OK(khumbu_tune(p));
+    for (int i = 1; i <= 4; i *= 2)
+        for (int j = 1; j <= 4; j *= 2) EXPECT(pairs_seen[i][j] == (i * j <= 4));
+    OK(khumbu_destroy(p));
+
+    const char *mistakes[][2] = {{"x * z <= 4", "\"z\""}, {"x > 1", "x > 1"}, {NULL, "null"}};
+    for (int i = 0; i < 3; i++) {
+        p = with_constraint(mistakes[i][0], &code);
+        FAILS(code, KHUMBU_BAD_INPUT, mistakes[i][1]);
+        OK(khumbu_destroy(p));
+    }
+}
+
 // Stops its program's tuning in the hundredth step.
 OP(stop_soon) {
     static int steps;
@@ -138,5 +171,6 @@ int main(int argc, char **argv) {
     mistakes_are_codes_with_causes();
     check_names_the_ops();
     a_wrong_alternative_never_wins();
+    no_op_sees_values_that_break_a_constraint();
     a_tuning_can_be_stopped();
 }

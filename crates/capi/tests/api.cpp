@@ -3,6 +3,7 @@
 #include <chrono>
 #include <iostream>
 #include <khumbu.hpp>
+#include <set>
 #include <thread>
 
 template <class F> void throws(int code, const std::string &words, F call) {
@@ -42,6 +43,18 @@ void two_programs_tune_in_one_loop() {
     for (auto &step : programs) assert(step.is_settled() && step.figure("trials") > 1);
 }
 
+void no_op_sees_values_that_break_a_constraint() {
+    int block = 0;
+    std::set<int> seen;
+    khumbu::Program step("constrained");
+    step.parameter("block", {32, 48, 64}, block);
+    step.constraint("block % 32 == 0");
+    step.host("kernel", "uses block", [&] { seen.insert(block); });
+    step.set("race_rounds", 0);
+    step.tune();
+    assert((seen == std::set<int>{32, 64}));
+}
+
 // The sleeps take 90 ms in a row, and 50 ms at best.
 void overlap_is_found() {
     auto nap = [](int ms) { return [ms] { std::this_thread::sleep_for(std::chrono::milliseconds(ms)); }; };
@@ -60,5 +73,6 @@ void overlap_is_found() {
 int main() {
     exceptions_become_causes();
     two_programs_tune_in_one_loop();
+    no_op_sees_values_that_break_a_constraint();
     overlap_is_found();
 }

@@ -3,6 +3,8 @@ module ops
   use, intrinsic :: iso_c_binding, only: c_int
   use khumbu
   implicit none
+  integer(c_int), target :: tile
+  logical :: tiles_seen(3) = .false.
 
   interface
     integer(c_int) function usleep(microseconds) bind(c)
@@ -34,6 +36,12 @@ contains
     type(khumbu_op), intent(inout) :: op
     op%failure = "the mesh is tangled"
   end subroutine
+
+  subroutine note_tile(op)
+    type(khumbu_op), intent(inout) :: op
+    tiles_seen(tile) = .true.
+    if (tile == 2) op%failure = "the constraint was broken"
+  end subroutine
 end module
 
 program api
@@ -55,6 +63,14 @@ program api
   call step%device("mesh", "", tangle)
   call step%step(stat)
   if (stat /= KHUMBU_FAILED .or. index(khumbu_error(), "the mesh is tangled") == 0) error stop khumbu_error()
+
+  call step%create("constrained")
+  call step%parameter("tile", [1, 2, 3], tile)
+  call step%constraint("tile != 2")
+  call step%host("kernel", "uses tile", note_tile)
+  call step%set("race_rounds", "0")
+  call step%tune()
+  if (any(tiles_seen .neqv. [.true., .false., .true.])) error stop "other tiles ran than the constraint allows"
 
   ! The sleeps take 90 ms in a row, and 50 ms at best.
   call step%create("overlap")
