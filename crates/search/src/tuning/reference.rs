@@ -7,6 +7,9 @@ use super::{Need, Told, Tuning, mismatch, trial};
 use crate::measure::drift::DriftCheck;
 use crate::{Answer, Failure, Request};
 
+/// Looks are at most this many times as rare as the effort asks, so that a drift is still found soon.
+const MOST_SPACING: usize = 4;
+
 /// What is known of the machine.
 pub(super) struct Machine {
     /// How slow it is now, relative to the start of the run.
@@ -34,8 +37,11 @@ impl Machine {
         }
     }
 
-    /// Whether it is time for a look, which is taken after `every` trials.
-    pub fn is_due(&self, run: &Run, every: usize) -> bool {
+    /// Whether it is time for a look, which is taken after `every` trials. A reference that takes several
+    /// times the `fastest` trial's seconds costs as many times more to look at, and so is looked at more rarely.
+    pub fn is_due(&self, run: &Run, every: usize, fastest: f64) -> bool {
+        let slowness = run.timed().next().map_or(1.0, |(_, _, seconds)| seconds / fastest);
+        let every = every * (slowness as usize).clamp(1, MOST_SPACING);
         self.looked_at.is_none_or(|trials| run.trials.len() >= trials + every)
     }
 

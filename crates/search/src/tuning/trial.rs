@@ -44,7 +44,7 @@ impl Tuning {
         match (task, told) {
             (Task::Begin(schedule), _) => {
                 self.do_next(Task::Admit(schedule));
-                if self.machine.is_due(&self.run, self.effort.reference_every) {
+                if self.machine.is_due(&self.run, self.effort.reference_every, self.fastest) {
                     self.do_next(reference::Task::Begin);
                 }
             }

@@ -83,6 +83,22 @@ fn the_leader_wins_although_the_machine_slows_down() {
 }
 
 #[test]
+fn a_slow_reference_is_timed_more_rarely() {
+    let samples_of_reference = |reference: f64| {
+        let (mut effort, count) = (Effort::CHEAP, std::cell::Cell::new(0));
+        effort.rounds = (0, 0);
+        let seconds = |trial, _| {
+            count.set(count.get() + usize::from(trial == 0));
+            if trial == 0 { reference } else { 1.0 }
+        };
+        tune(0, effort, 33, 0.0, seconds).unwrap();
+        count.get()
+    };
+    // Its own trial has 24 samples, and each look has 5.
+    assert_eq!([1.5, 2.5, 100.0].map(samples_of_reference), [24 + 8 * 5, 24 + 4 * 5, 24 + 2 * 5]);
+}
+
+#[test]
 fn the_interval_covers_the_true_speedup_and_comes_from_fresh_samples() {
     let covers = |&seed: &u64| {
         let verdict = tune(seed, Effort::COSTLY, 30, 0.03, |trial, _| if trial == 0 { 1.2 } else { 1.0 })
