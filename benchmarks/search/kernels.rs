@@ -138,7 +138,7 @@ pub fn compare(figures: &mut Figures, seeds: u64, peers: Option<&Path>) {
 
 /// How the search does when it decides for itself when to stop.
 pub fn stopping(figures: &mut Figures, seeds: u64) {
-    /// As many as `khumbu tune` allows when it is given no budget.
+    /// More than the default limit of `khumbu tune`, so that it is the solver that stops.
     const MOST_TRIALS: usize = 300;
     let mut runs = Vec::new();
     for kernel in read_all() {

@@ -169,6 +169,10 @@ impl Solver for WinnersFirst {
         self.solver.recall(earlier);
     }
 
+    fn note_noise(&mut self, share: f64) {
+        self.solver.note_noise(share);
+    }
+
     fn is_done(&self) -> Option<bool> {
         self.solver.is_done()
     }

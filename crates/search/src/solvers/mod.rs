@@ -33,6 +33,9 @@ pub trait Solver {
     /// Takes an earlier tuning as a guide. Its times were not measured here, so they count as no trials.
     fn recall(&mut self, _earlier: &Earlier) {}
 
+    /// Takes the share of its time by which the samples of the trial that is observed next scattered.
+    fn note_noise(&mut self, _share: f64) {}
+
     /// Whether more trials are unlikely to gain 1%. `None` if the solver has no way to tell.
     fn is_done(&self) -> Option<bool> {
         None

@@ -65,6 +65,7 @@ impl Tuning {
     /// for the program's [original step](Schedule::original), its actions are the second.
     pub fn new(mut run: Run, mut solver: Box<dyn Solver>, baseline: Option<Schedule>) -> Self {
         for (index, trial) in run.trials.iter().enumerate().filter(|(_, trial)| !trial.schedule.original) {
+            note_noise(&mut *solver, trial);
             solver.observe(&trial.schedule, trial.seconds().filter(|_| !run.dropped.contains_key(&index)));
         }
         Self {
@@ -158,6 +159,7 @@ impl Tuning {
         let trial = Trial::new(schedule, outcome, self.elapsed());
         if !trial.schedule.original {
             let start = Instant::now();
+            note_noise(&mut *self.solver, &trial);
             self.solver.observe(&trial.schedule, trial.seconds());
             self.charge("proposing", start);
         }
@@ -197,7 +199,11 @@ impl Tuning {
     }
 
     /// Begins what [`finish`](Self::finish) does. Once nothing more is asked, the run has its summary.
-    pub fn begin_finish(&mut self, stop: StopReason, effort: Effort, checks_results: bool) {
+    pub fn begin_finish(&mut self, stop: StopReason, mut effort: Effort, checks_results: bool) {
+        // A search that stopped by itself was short. Its race still doubles while it is undecided.
+        if stop == StopReason::Converged {
+            effort.race_time /= 2;
+        }
         self.ending.stop = stop;
         self.begin(finish::Task::Review.into(), effort, checks_results);
     }
@@ -266,6 +272,16 @@ impl Tuning {
 
     fn charge(&mut self, activity: &str, start: Instant) {
         *self.spent.entry(activity.into()).or_default() += start.elapsed().as_secs_f64();
+    }
+}
+
+/// Tells the solver how far a trial's median lay above its time, which is a low percentile.
+fn note_noise(solver: &mut dyn Solver, trial: &Trial) {
+    if let Ok(measurement) = &trial.outcome {
+        let [_, low, median, ..] = measurement.percentiles;
+        if low > 0.0 {
+            solver.note_noise(median / low - 1.0);
+        }
     }
 }
 

@@ -200,6 +200,10 @@ impl<P: Process> Solver for Guided<P> {
         self.fitters = [None, None];
     }
 
+    fn note_noise(&mut self, share: f64) {
+        self.progress.scattered(share);
+    }
+
     fn is_done(&self) -> Option<bool> {
         (self.goal == Goal::Speed).then(|| self.progress.is_done())
     }

@@ -2,6 +2,9 @@
 //!
 //! The search is done once a run of trials has gained less than 1%, and the model expects less than
 //! that from as many more. A model can be hopeful and wrong, so a much longer run without a gain ends it too.
+//!
+//! On a noisy machine some trial is always lucky, and the model promises what it has fitted to the luck.
+//! So neither a gain nor a promise counts if it is smaller than the noise.
 
 use super::Terrain;
 
@@ -15,6 +18,8 @@ const PER_ALTERNATIVE: f64 = 0.5;
 const PER_PARAMETER: f64 = 5.0;
 /// How many times as long the run may grow while the model stays hopeful.
 const HOPEFUL: usize = 2;
+/// A gain of this size counts however noisy the samples are.
+const MOST_NOISE: f64 = 0.05;
 
 pub(super) struct Progress {
     patience: usize,
@@ -24,6 +29,8 @@ pub(super) struct Progress {
     idle: usize,
     /// The gain that the model expected of each of its picks.
     promises: Vec<f64>,
+    /// The share by which each trial's samples scattered.
+    scatters: Vec<f64>,
 }
 
 impl Progress {
@@ -35,17 +42,38 @@ impl Progress {
         };
         let choices: f64 = firsts(&terrain.kin.choices).into_iter().map(weight).sum();
         let patience = PATIENCE + PER_OP * firsts(&terrain.kin.ops).len() as f64 + choices;
-        Self { patience: patience as usize, milestone: f64::INFINITY, idle: 0, promises: Vec::new() }
+        Self {
+            patience: patience as usize,
+            milestone: f64::INFINITY,
+            idle: 0,
+            promises: Vec::new(),
+            scatters: Vec::new(),
+        }
     }
 
     pub fn promised(&mut self, gain: f64) {
         self.promises.push(gain);
     }
 
+    pub fn scattered(&mut self, share: f64) {
+        self.scatters.push(share);
+    }
+
+    /// The median of the last run of values, because a drawn prior or a disturbed trial now and then gives a large one.
+    fn typical(&self, values: &[f64]) -> f64 {
+        let mut latest: Vec<f64> = values.iter().rev().take(self.patience).copied().collect();
+        latest.sort_by(f64::total_cmp);
+        latest.get(latest.len() / 2).copied().unwrap_or(0.0)
+    }
+
+    fn noise(&self) -> f64 {
+        self.typical(&self.scatters).min(MOST_NOISE)
+    }
+
     /// Takes a trial's seconds, or `None` if it failed.
     pub fn measured(&mut self, seconds: Option<f64>) {
         match seconds {
-            Some(seconds) if seconds < (1.0 - WORTHWHILE) * self.milestone => {
+            Some(seconds) if seconds < (1.0 - WORTHWHILE.max(self.noise())) * self.milestone => {
                 (self.milestone, self.idle) = (seconds, 0)
             }
             _ => self.idle += 1,
@@ -53,11 +81,31 @@ impl Progress {
     }
 
     pub fn is_done(&self) -> bool {
-        // The median, because a drawn prior now and then promises a lot by chance.
-        let mut latest: Vec<f64> = self.promises.iter().rev().take(self.patience).copied().collect();
-        latest.sort_by(f64::total_cmp);
-        let is_hopeful =
-            latest.get(latest.len() / 2).is_some_and(|typical| typical * self.patience as f64 >= WORTHWHILE);
+        let promise = self.typical(&self.promises);
+        let is_hopeful = promise * self.patience as f64 >= WORTHWHILE && promise >= self.noise();
         self.idle >= self.patience * if is_hopeful { HOPEFUL } else { 1 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The trials until the search is done, if each is promised a gain of 2% and the eighth has it.
+    fn trials_with(noise: f64) -> Option<usize> {
+        let mut progress =
+            Progress { patience: 10, milestone: f64::INFINITY, idle: 0, promises: Vec::new(), scatters: Vec::new() };
+        (1..100).find(|&trial| {
+            progress.promised(0.02);
+            progress.scattered(noise);
+            progress.measured(Some(if trial == 8 { 0.98 } else { 1.0 }));
+            progress.is_done()
+        })
+    }
+
+    #[test]
+    fn gains_and_promises_count_only_above_the_noise() {
+        assert_eq!(trials_with(0.005), Some(8 + 20));
+        assert_eq!(trials_with(0.04), Some(1 + 10));
     }
 }
