@@ -66,7 +66,7 @@ pub use loops::{Cut, MapSpec, Part, Piece, Way};
 pub use named::NamedSchedule;
 pub use process::Process;
 pub use recording::Recording;
-pub use run::{Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
+pub use run::{Attribution, Change, Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
 pub use schedule::{Action, Issue, Schedule};
 pub use space::{Decision, Space, State};
 pub use spec::{Conflict, Kind, OpSpec, Parameter, Spec};

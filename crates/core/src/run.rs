@@ -109,6 +109,37 @@ pub struct Profile {
     pub sleeping: Vec<usize>,
 }
 
+/// One way in which the winner differs from the baseline.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// What to do, with no full stop: "Issue interior before recv_done".
+    pub what: String,
+    /// Whether it is the value of a choice or a parameter. All else counts as order.
+    pub is_choice: bool,
+    /// The seconds per step that are lost when it alone is undone, if that was measured.
+    pub seconds: Option<f64>,
+    /// Whether those seconds are more than noise.
+    pub significant: bool,
+}
+
+/// Where the winner's gain comes from. It is measured after the race, by undoing the winner's changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Attribution {
+    /// The changes that stay, the most valuable first.
+    pub changes: Vec<Change>,
+    /// How many changes of the race's winner were undone, because they were worth nothing.
+    pub undone: usize,
+    /// How many times as fast the winner is as its own choices in the baseline's order, if that was measured.
+    pub gain_from_order: Option<f64>,
+    /// If the simplified winner needed a race of its own, the verdict is from that. These are then
+    /// the rounds of the first race, as in [`Verdict::rounds`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub first_race: Vec<(usize, Vec<f64>)>,
+}
+
 /// How a run ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -122,6 +153,9 @@ pub struct Summary {
     /// The race, if there was one.
     #[serde(default)]
     pub verdict: Option<Verdict>,
+    /// Where the gain comes from, if there is one and it was looked into.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attribution: Option<Attribution>,
     /// The rounds of a race that was cut short, as in [`Verdict::rounds`], for the next job to go on with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unfinished_race: Vec<(usize, Vec<f64>)>,
@@ -147,6 +181,7 @@ impl Summary {
             best_seconds,
             stop,
             verdict: None,
+            attribution: None,
             unfinished_race: Vec::new(),
             break_even: None,
             warnings: Vec::new(),

@@ -2,8 +2,10 @@
 
 mod c_export;
 mod classes;
+mod explanation;
 mod export;
 mod features;
+mod headroom;
 mod report;
 mod rules;
 mod table;
@@ -13,6 +15,8 @@ mod words;
 mod worth;
 
 pub use c_export::to_c;
+#[doc(hidden)]
+pub use explanation::Explanation;
 pub use export::{to_csv, to_perfetto};
 pub use report::report;
 #[doc(hidden)]
@@ -27,4 +31,9 @@ pub use worth::Worth;
 /// step says nothing about the actions that stand in for it.
 fn scheduled(run: &khumbu_core::Run) -> impl Iterator<Item = (usize, &khumbu_core::Schedule, f64)> {
     run.timed().filter(|(_, schedule, _)| !schedule.original)
+}
+
+/// Whether the run's race showed a gain, if it had a race.
+fn has_gain(run: &khumbu_core::Run) -> Option<bool> {
+    Some(run.summary.as_ref()?.verdict.as_ref()?.significant)
 }

@@ -74,6 +74,8 @@ pub struct Rules {
     pub model_labelled: bool,
     /// The decisions that the time depends on, most valuable first.
     pub decisions: Vec<Worth>,
+    /// Whether the race showed a gain, if there was one.
+    pub(crate) has_gain: Option<bool>,
     catalogue: Catalogue,
     leaves: Vec<(Vec<(Feature, bool)>, usize)>,
 }
@@ -197,6 +199,7 @@ impl Rules {
             accuracy: None,
             model_labelled: false,
             decisions: Vec::new(),
+            has_gain: crate::has_gain(run),
             catalogue,
             leaves: Vec::new(),
         };

@@ -4,27 +4,11 @@ use std::fmt;
 
 use khumbu_core::{Graph, Run, Schedule, Source, StopReason, format_seconds};
 
-use crate::Rules;
+use crate::{Explanation, Rules};
 
-/// A verdict says this much of how loops are cut. The schedule and the report say all.
-const CUTS_TOLD: usize = 3;
-
-/// A few sentences that say what the run found, and how sure that is.
+/// A few sentences that say what the run found, how sure that is, what mattered, and what is left to gain.
 pub fn verdict(run: &Run) -> String {
-    let mut text = finding(run);
-    let best = run.best().map(|best| &run.trials[best].schedule).filter(|best| !best.original);
-    let cuts = best.map(|best| run.graph.describe_loops(&best.choices)).unwrap_or_default();
-    if !cuts.is_empty() {
-        let more = if cuts.len() > CUTS_TOLD { "; and so on" } else { "" };
-        text += &format!(" In the best schedule, {}{more}.", cuts[..cuts.len().min(CUTS_TOLD)].join("; "));
-    }
-    for (trial, cause) in &run.dropped {
-        text += &format!(" Trial {trial} failed in the race, and is out: {cause}.");
-    }
-    for warning in run.summary.iter().flat_map(|summary| &summary.warnings) {
-        text += &format!(" Warning: {warning}.");
-    }
-    text
+    Explanation::of(run).to_string()
 }
 
 /// What the run's speed-up is against. Only the original step is the user's own code.
@@ -36,7 +20,8 @@ fn baseline(run: &Run) -> String {
     }
 }
 
-fn finding(run: &Run) -> String {
+/// What the run found, and how sure that is.
+pub(crate) fn finding(run: &Run) -> String {
     let Some(best) = run.best() else { return "No schedule has been measured successfully.".into() };
     let fastest = format_seconds(run.trials[best].seconds().unwrap_or_default());
     let summary = run.summary.as_ref();
@@ -150,8 +135,27 @@ pub fn changes(graph: &Graph, from: &Schedule, to: &Schedule) -> Vec<String> {
     changes
 }
 
+impl Rules {
+    /// What must be said of the rules before they are read, such as why there are none.
+    pub(crate) fn caveat(&self) -> Option<&'static str> {
+        match (self.classes.len(), self.has_gain) {
+            (1, Some(true)) => Some(
+                "The race shows a gain, but the search's trials are too few or too noisy to give rules for it. \
+                 More trials with --goal rules may.",
+            ),
+            (1, Some(false)) => Some("No schedule beat the baseline, and the trials give no rules."),
+            (1, None) => Some("These trials are too few or too much alike to give rules."),
+            (_, Some(false)) => Some("No schedule beat the baseline, so the rules only say what makes one slower."),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Rules {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(caveat) = self.caveat() {
+            writeln!(f, "{caveat}\n")?;
+        }
         for (index, class) in self.classes.iter().enumerate() {
             let [fastest, slowest] = [class.min_seconds, class.max_seconds].map(format_seconds);
             writeln!(f, "Class {index}: {fastest} to {slowest}, {} trials", class.trials)?;
@@ -165,12 +169,7 @@ impl fmt::Display for Rules {
             }
             writeln!(f)?;
         }
-        let Some(accuracy) = self.accuracy else {
-            return writeln!(
-                f,
-                "There is one class: these trials do not show the times to differ by more than noise, so there are no rules."
-            );
-        };
+        let Some(accuracy) = self.accuracy else { return Ok(()) };
         writeln!(f, "Cross-validated accuracy: {:.1}%", 100.0 * accuracy)?;
         if self.model_labelled {
             writeln!(

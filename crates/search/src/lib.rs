@@ -29,6 +29,8 @@ mod solvers;
 mod tuning;
 
 pub use evaluator::{Answer, Effort, Evaluator, Failure, Request};
+#[doc(hidden)]
+pub use measure::bound::{Bound, Limit, lower_bound};
 pub use model::Model;
 pub use solvers::{
     Coverage, DepthFirst, Earlier, Goal, Guided, Mcts, MinTime, Random, RandomValue, Search, Solver, SolverKind, Stats,

@@ -2,16 +2,41 @@
 
 use khumbu_core::{Graph, Interval, Kind, Profile, Schedule};
 
-/// A time that no order can beat with the choices of `schedule`, if its ops take as long as in
-/// `profiles`, of which there is one for each rank. Messages count as free, since an order may hide them.
-pub(crate) fn lower_bound(graph: &Graph, schedule: &Schedule, profiles: &[Profile]) -> Option<f64> {
+/// What keeps a step from being faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// The longest chain of ops that depend on each other.
+    CriticalPath,
+    /// The host's own ops.
+    Host,
+    /// The work of the host and the streams together, on this many cores.
+    Cores(usize),
+}
+
+/// A time that no order can beat, and why.
+#[derive(Clone, Copy, Debug)]
+pub struct Bound {
+    /// Seconds per step.
+    pub seconds: f64,
+    /// What takes that long.
+    pub limit: Limit,
+}
+
+/// The bound for the choices of `schedule`, if its ops take as long as in `profiles`, of which there
+/// is one for each rank. Messages count as free, since an order may hide them.
+pub fn lower_bound(graph: &Graph, schedule: &Schedule, profiles: &[Profile]) -> Option<Bound> {
     let mut ranks: Vec<Vec<f64>> = profiles.iter().map(|profile| durations(graph, schedule, profile)).collect();
     // A host op may have spent its time waiting for another rank, so only the quickest rank shows its work.
     for op in (0..graph.ops().len()).filter(|&op| graph.ops()[op].kind == Kind::Host) {
         let least = ranks.iter().map(|seconds| seconds[op]).fold(f64::INFINITY, f64::min);
         ranks.iter_mut().for_each(|seconds| seconds[op] = least);
     }
-    ranks.iter().zip(profiles).map(|(seconds, profile)| of_rank(graph, schedule, profile, seconds)).reduce(f64::max)
+    ranks.iter().zip(profiles).map(|(seconds, profile)| of_rank(graph, schedule, profile, seconds)).reduce(greater)
+}
+
+/// Of equal bounds, the first.
+fn greater(first: Bound, second: Bound) -> Bound {
+    if second.seconds > first.seconds { second } else { first }
 }
 
 /// The seconds of each op's own work, by its index.
@@ -38,7 +63,7 @@ fn lent_to_streams(profile: &Profile, busy: &Interval) -> f64 {
 }
 
 /// The greatest of the critical path, the host's own work, and the work for each core.
-fn of_rank(graph: &Graph, schedule: &Schedule, profile: &Profile, seconds: &[f64]) -> f64 {
+fn of_rank(graph: &Graph, schedule: &Schedule, profile: &Profile, seconds: &[f64]) -> Bound {
     let dag = graph.dag(&schedule.choices);
     let mut ends = vec![0.0; seconds.len()];
     for &op in dag.ops() {
@@ -56,6 +81,12 @@ fn of_rank(graph: &Graph, schedule: &Schedule, profile: &Profile, seconds: &[f64
             on_cores += seconds[op];
         }
     }
-    let for_each_core = profile.cores.map_or(0.0, |cores| on_cores / cores as f64);
-    critical_path.max(on_host).max(for_each_core)
+    let without_cores = greater(
+        Bound { seconds: on_host, limit: Limit::Host },
+        Bound { seconds: critical_path, limit: Limit::CriticalPath },
+    );
+    match profile.cores {
+        Some(cores) => greater(Bound { seconds: on_cores / cores as f64, limit: Limit::Cores(cores) }, without_cores),
+        None => without_cores,
+    }
 }

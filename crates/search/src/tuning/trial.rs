@@ -61,7 +61,7 @@ impl Tuning {
                     _ => Vec::new(),
                 };
                 self.is_hinted = true;
-                self.lower_bound = lower_bound(&self.run.graph, &schedule, &profiles);
+                self.lower_bound = lower_bound(&self.run.graph, &schedule, &profiles).map(|bound| bound.seconds);
                 self.solver.hint(&schedule, &profiles);
             }
             (_, Some(Told::Interrupted)) => return Err(Failure::Interrupted),
