@@ -35,6 +35,11 @@ pub(crate) trait Device {
         Ok(())
     }
 
+    /// Comes before a step's first action, and orders the step after the caller's own work on the device.
+    fn begin_step(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Returns once the host may start on the step.
     fn admit_host(&mut self) -> Result<(), Error> {
         Ok(())

@@ -73,6 +73,7 @@ impl Launch<'_> {
     /// An error leaves the ranks out of step, and so ends them all.
     pub fn issue(&mut self, plan: &Plan, mut after: impl FnMut()) -> Result<bool, Error> {
         self.traffic.begin_step();
+        self.device.begin_step().map_err(|error| self.broken.insert(error).clone())?;
         let (mut instructions, mut has_ended) = (&plan.instructions, false);
         for index in 0..instructions.len() {
             match self.carry_out(instructions[index]) {

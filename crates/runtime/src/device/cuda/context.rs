@@ -4,8 +4,7 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::CUstream;
-
+use super::driver::CUstream;
 use super::{Gpu, Kernel};
 use crate::body::grant::Mode;
 use crate::memory::buffer::Area;

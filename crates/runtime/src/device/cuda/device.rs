@@ -1,15 +1,16 @@
 //! Streams and events on a GPU. Each of a schedule's syncs is one call to the driver, and a step
-//! makes no others, unless it is profiled, fails, or was asked to start after the caller's work.
+//! makes no others but those of its [gate](super::gate), unless it is profiled or fails.
 
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::CUstream;
 use khumbu_core::Schedule;
 use khumbu_teams::Pool;
 
+use super::driver::CUstream;
+use super::gate::Gate;
 use super::resources::Event;
 use super::{CudaContext, Gpu};
 use crate::declare::op::CudaCode;
@@ -27,13 +28,6 @@ struct Clock {
     issued: Vec<usize>,
 }
 
-/// The caller's work that the next step comes after, and who has yet to wait for it.
-struct Gate {
-    event: Event,
-    streams: u64,
-    host: bool,
-}
-
 pub(crate) struct CudaDevice {
     gpu: Gpu,
     kernels: Arc<Kernels>,
@@ -46,12 +40,13 @@ pub(crate) struct CudaDevice {
     streams: Vec<(CUstream, usize)>,
     events: Vec<(Event, usize)>,
     clock: Option<Clock>,
-    gate: Option<Gate>,
+    gate: Gate,
 }
 
 impl CudaDevice {
     pub fn new(gpu: Gpu, kernels: Arc<Kernels>, bodies: Vec<Option<CudaCode>>) -> Self {
         Self {
+            gate: Gate::new(&gpu),
             gpu,
             kernels,
             bodies,
@@ -60,7 +55,6 @@ impl CudaDevice {
             streams: Vec::new(),
             events: Vec::new(),
             clock: None,
-            gate: None,
         }
     }
 
@@ -105,11 +99,8 @@ impl Device for CudaDevice {
     fn issue(&mut self, op: usize, index: usize) -> Result<(), Error> {
         let stream = self.streams[index].0;
         self.streams[index].1 = op;
-        if let Some(gate) = self.gate.as_mut().filter(|gate| gate.streams >> index & 1 == 1) {
-            gate.streams ^= 1 << index;
-            // SAFETY: the stream is ours or adopted.
-            unsafe { gate.event.hold(stream) }?;
-        }
+        // SAFETY: the stream is ours or adopted.
+        unsafe { self.gate.admit(index, stream) }?;
         let communicates = self.kernels.graph.ops()[op].channel.is_some();
         if self.kernels.has_failed() && !communicates {
             return Ok(());
@@ -149,20 +140,18 @@ impl Device for CudaDevice {
     }
 
     unsafe fn start_after(&mut self, stream: *mut c_void) -> Result<(), Error> {
-        // One event serves, so an earlier call's work is waited for here.
-        self.admit_host()?;
-        let event = self.gate.take().map_or_else(|| Event::new(&self.gpu, false), |gate| Ok(gate.event))?;
         // SAFETY: the caller's promise.
-        unsafe { event.record(stream.cast()) }?;
-        self.gate = Some(Gate { event, streams: u64::MAX, host: true });
-        Ok(())
+        unsafe { self.gate.add(stream.cast()) }
+    }
+
+    #[inline]
+    fn begin_step(&mut self) -> Result<(), Error> {
+        self.gate.begin_step()
     }
 
     #[inline]
     fn admit_host(&mut self) -> Result<(), Error> {
-        let Some(gate) = self.gate.as_mut().filter(|gate| gate.host) else { return Ok(()) };
-        (gate.host, gate.streams) = (false, 0);
-        gate.event.wait()
+        self.gate.admit_host()
     }
 
     fn prepare_clock(&mut self, schedule: &Schedule) -> Result<(), Error> {
@@ -205,7 +194,6 @@ impl Device for CudaDevice {
 
     #[inline]
     fn drain(&mut self, failed: bool) {
-        self.gate.iter_mut().for_each(|gate| (gate.host, gate.streams) = (false, 0));
         // A schedule that ran to its end has left the host after every op.
         for &(stream, _) in self.streams.iter().filter(|_| failed) {
             // SAFETY: the stream is ours or adopted.

@@ -1,19 +1,22 @@
 //! A rank's GPU: finding it, its context, and checking what the driver returns.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
-use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute, CUstream};
 use khumbu_comm::Comm;
 
-use super::driver::{Driver, SUCCESS};
+use super::driver::{CUcontext, CUdevice, CUstream, Driver, NOT_READY, STUB_LIBRARY, SUCCESS, Version};
 use crate::{Coordinator, Error};
 
+const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+const COMPUTE_CAPABILITY_MINOR: c_int = 76;
+const STREAM_NON_BLOCKING: c_uint = 1;
+
 thread_local! {
-    /// The context that was last made current here.
-    static BOUND: Cell<sys::CUcontext> = const { Cell::new(null_mut()) };
+    /// The primary context that a handle last made current on this thread, and its device.
+    static BOUND: Cell<Option<(CUcontext, CUdevice)>> = const { Cell::new(None) };
 }
 
 /// A GPU whose context is current on this thread, and must stay so. Clones are cheap.
@@ -26,12 +29,18 @@ pub(super) struct Shared {
     retained: Option<CUdevice>,
     name: String,
     pub architecture: u32,
+    /// The newest CUDA that the driver supports.
+    pub driver_version: Option<Version>,
+    /// That of the NVRTC that has compiled kernels for this handle.
+    pub nvrtc_version: Cell<Option<Version>>,
     /// The driver's numbers for normal and high priority.
     pub priorities: [c_int; 2],
     /// For copies between steps.
     pub service: CUstream,
     /// The caller's streams, and whether each has high priority.
     pub adopted: RefCell<Vec<(CUstream, bool)>>,
+    /// The caller's streams that each step comes after, besides the default stream.
+    pub followed: RefCell<Vec<CUstream>>,
     failed: Cell<bool>,
 }
 
@@ -42,9 +51,12 @@ impl Shared {
             retained: None,
             name: String::new(),
             architecture: 0,
+            driver_version: None,
+            nvrtc_version: Cell::new(None),
             priorities: [0; 2],
             service: null_mut(),
             adopted: RefCell::default(),
+            followed: RefCell::default(),
             failed: Cell::new(false),
         }
     }
@@ -77,29 +89,37 @@ impl Shared {
     /// Takes the thread's context if it has one, and else that of the GPU for `local_rank`.
     fn open(&mut self, local_rank: usize) -> Result<(), Error> {
         let (mut count, mut device, mut context) = (0, 0, null_mut());
-        // SAFETY: the driver is present, and gets a pointer to an integer.
-        let found = unsafe { call!(self, cuInit(0)).and_then(|()| call!(self, cuDeviceGetCount(&mut count))) };
+        // SAFETY: the driver is present.
+        let started = unsafe { (self.driver.cuInit)(0) };
+        if started == STUB_LIBRARY {
+            let advice = "take the toolkit's `stubs` folder out of LD_LIBRARY_PATH";
+            return Err(Error::Input(format!("the libcuda.so.1 that was found is a stub, and no driver; {advice}")));
+        }
+        // SAFETY: it writes an integer to a local.
+        let found = self.check("cuInit", started).and_then(|()| unsafe { call!(self, cuDeviceGetCount(&mut count)) });
         if found.is_err() || count == 0 {
             let cause = found.err().map_or("the driver lists none".into(), |error| error.to_string());
             return Err(Error::Input(format!("no GPU can be used: {cause}")));
         }
         // SAFETY: it writes a handle to a local.
         unsafe { call!(self, cuCtxGetCurrent(&mut context)) }?;
-        // A context that an earlier handle left current may have been released since.
-        let theirs = !context.is_null() && context != BOUND.get();
-        // SAFETY: each writes an integer to a local.
-        unsafe {
-            match theirs {
-                true => call!(self, cuCtxGetDevice(&mut device)),
-                false => call!(self, cuDeviceGet(&mut device, (local_rank % count as usize) as c_int)),
+        // The context that an earlier handle left current may have been released since, so it is not asked.
+        let left = BOUND.get().filter(|&(bound, _)| bound == context);
+        match left {
+            Some((_, same)) => device = same,
+            // SAFETY: it writes an integer to a local.
+            None if context.is_null() => {
+                unsafe { call!(self, cuDeviceGet(&mut device, (local_rank % count as usize) as c_int)) }?
             }
-        }?;
+            // SAFETY: likewise.
+            None => unsafe { call!(self, cuCtxGetDevice(&mut device)) }?,
+        }
         let mut primary = null_mut();
         // SAFETY: the device is one that the driver named.
         unsafe { call!(self, cuDevicePrimaryCtxRetain(&mut primary, device)) }?;
         self.retained = Some(device);
-        if !theirs {
-            BOUND.set(primary);
+        if context.is_null() || left.is_some() {
+            BOUND.set(Some((primary, device)));
             // SAFETY: the context is retained.
             unsafe { call!(self, cuCtxSetCurrent(primary)) }?;
         }
@@ -107,29 +127,44 @@ impl Shared {
     }
 
     fn describe(&mut self, device: CUdevice) -> Result<(), Error> {
-        use CUdevice_attribute::{
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
-        };
         let (mut name, [mut major, mut minor, mut normal, mut high]) = ([0u8; 256], [0; 4]);
         // SAFETY: each call writes through pointers to locals, the name within its length.
         unsafe {
             call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
-            call!(self, cuDeviceGetAttribute(&mut major, MAJOR, device))?;
-            call!(self, cuDeviceGetAttribute(&mut minor, MINOR, device))?;
+            call!(self, cuDeviceGetAttribute(&mut major, COMPUTE_CAPABILITY_MAJOR, device))?;
+            call!(self, cuDeviceGetAttribute(&mut minor, COMPUTE_CAPABILITY_MINOR, device))?;
             call!(self, cuCtxGetStreamPriorityRange(&mut normal, &mut high))?;
         }
         self.name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
         (self.architecture, self.priorities) = ((10 * major + minor) as u32, [normal, high]);
+        let mut version = 0;
+        // SAFETY: it writes an integer to a local.
+        let answer = unsafe { call_if_present!(self, cuDriverGetVersion(&mut version)) }.transpose()?;
+        // CUDA 12.4 is written 12040.
+        self.driver_version = answer.map(|()| Version { major: version / 1000, minor: version % 1000 / 10 });
         self.service = self.new_stream(false)?;
         Ok(())
     }
 
     pub fn new_stream(&self, high: bool) -> Result<CUstream, Error> {
-        let (mut stream, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        let (mut stream, flags) = (null_mut(), STREAM_NON_BLOCKING);
         // SAFETY: it writes a handle to a local.
         unsafe { call!(self, cuStreamCreateWithPriority(&mut stream, flags, self.priorities[usize::from(high)])) }?;
         Ok(stream)
+    }
+
+    /// Whether a stream has unfinished work, if the driver can say.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    #[inline]
+    pub unsafe fn is_busy(&self, stream: CUstream) -> Result<Option<bool>, Error> {
+        let Some(query) = self.driver.cuStreamQuery else { return Ok(None) };
+        // SAFETY: the caller's promise.
+        match unsafe { query(stream) } {
+            NOT_READY => Ok(Some(true)),
+            code => self.check("cuStreamQuery", code).map(|()| Some(false)),
+        }
     }
 }
 
@@ -147,8 +182,8 @@ impl Drop for Shared {
 }
 
 impl Gpu {
-    /// Collective: the GPU of the calling thread's context if it has one. Otherwise the ranks of a
-    /// node take its GPUs in turn.
+    /// Collective: the GPU of the calling thread's context if it has one, as it does after an earlier
+    /// handle. Otherwise the ranks of a node take its GPUs in turn.
     ///
     /// # Errors
     /// On every rank, if any has no driver or no GPU.
@@ -168,6 +203,32 @@ impl Gpu {
     /// The card's name.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// For a run's provenance: the CUDA versions of the driver, and of the NVRTC that has compiled kernels, if any has.
+    #[doc(hidden)]
+    pub fn versions(&self) -> impl Iterator<Item = (String, String)> {
+        let versions = [("CUDA driver", self.0.driver_version), ("NVRTC", self.0.nvrtc_version.get())];
+        versions.into_iter().filter_map(|(name, version)| Some((name.into(), version?.to_string())))
+    }
+
+    /// Makes each step come after the work on these `cudaStream_t`s, as it does for the default stream.
+    ///
+    /// # Safety
+    /// They must be alive whenever a step begins, until this is called again.
+    #[doc(hidden)]
+    pub unsafe fn follow_streams(&self, streams: &[*mut c_void]) {
+        self.0.followed.replace(streams.iter().map(|stream| stream.cast()).collect());
+    }
+
+    /// Waits for the work on a `cudaStream_t`.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    #[doc(hidden)]
+    pub unsafe fn wait_for_stream(&self, stream: *mut c_void) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.0, cuStreamSynchronize(stream.cast())) }
     }
 
     /// Makes programs on this GPU use a `cudaStream_t` of the caller's, before they make their own.

@@ -9,11 +9,20 @@ macro_rules! call {
     };
 }
 
+/// As `call!`, for one of the table's optional functions. It gives `None` if the driver lacks that.
+macro_rules! call_if_present {
+    ($gpu:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $gpu.driver.$function.map(|function| $gpu.check(stringify!($function), function($($argument),*)))
+    };
+}
+
 mod compile;
 mod context;
 mod device;
 mod driver;
+mod gate;
 mod gpu;
+mod nvrtc;
 mod resources;
 
 pub use compile::{Kernel, Module, compile};

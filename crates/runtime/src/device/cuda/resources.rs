@@ -1,12 +1,14 @@
 //! Memory and events that are released when dropped.
 
+use std::ffi::c_uint;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
-
 use super::Gpu;
+use super::driver::{CUevent, CUstream};
 use crate::{Element, Error};
+
+const EVENT_DISABLE_TIMING: c_uint = 2;
 
 /// GPU memory, or pinned host memory.
 pub(crate) struct Memory {
@@ -72,10 +74,10 @@ pub(super) struct Event(Gpu, CUevent);
 
 impl Event {
     pub fn new(gpu: &Gpu, timed: bool) -> Result<Self, Error> {
-        let flags = if timed { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_DISABLE_TIMING };
+        let flags = if timed { 0 } else { EVENT_DISABLE_TIMING };
         let mut event = null_mut();
         // SAFETY: it writes a handle to a local.
-        unsafe { call!(gpu.0, cuEventCreate(&mut event, flags as u32)) }.map(|()| Self(gpu.clone(), event))
+        unsafe { call!(gpu.0, cuEventCreate(&mut event, flags)) }.map(|()| Self(gpu.clone(), event))
     }
 
     /// # Safety
