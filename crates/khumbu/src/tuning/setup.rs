@@ -41,6 +41,8 @@ pub(crate) struct Setup {
     pub stops_when_done: bool,
     /// What the tuning runs on.
     pub hardware: BTreeMap<String, String>,
+    /// The versions of the GPU's software.
+    pub versions: BTreeMap<String, String>,
     /// For a program: each buffer's type and shape.
     pub buffers: BTreeMap<String, String>,
 }
@@ -76,6 +78,7 @@ impl Setup {
         about.extend(step.gpu().map(|_| ("device".into(), "cuda".into())));
         self.hardware = provenance::hardware(step.gpu());
         self.hardware.insert(provenance::PLACEMENT.into(), provenance::placement(&*ranks)?);
+        self.versions.extend(step.gpu().into_iter().flat_map(|gpu| gpu.versions()));
         self.buffers = step.shapes()?;
         Ok(self)
     }
@@ -152,6 +155,7 @@ impl Setup {
             provenance.options.insert(STOPS_WHEN_DONE.into(), "when more trials are unlikely to gain 1%".into());
         }
         provenance.hardware.clone_from(&self.hardware);
+        provenance.versions.extend(self.versions.clone());
         provenance.buffers.clone_from(&self.buffers);
         provenance.source = source;
         Run::new(graph.clone(), provenance)
