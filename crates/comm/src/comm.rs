@@ -90,8 +90,8 @@ impl Comm {
         self.transport.library()
     }
 
-    /// Whether the MPI library takes messages in GPU memory. It is asked by `MPIX_Query_cuda_support`,
-    /// unless `KHUMBU_CUDA_AWARE` is 0 or 1. Thread ranks never do.
+    /// Whether the MPI library takes messages in GPU memory. It is asked by `MPIX_Query_cuda_support`, and Cray's
+    /// does with `MPICH_GPU_SUPPORT_ENABLED=1`. Setting `KHUMBU_CUDA_AWARE` to 0 or 1 overrides both. Thread ranks never do.
     pub fn is_cuda_aware(&self) -> bool {
         self.transport.is_cuda_aware()
     }

@@ -205,6 +205,13 @@ fn request(ticket: &mut Ticket) -> *mut MPI_Request {
     ticket.words.as_mut_ptr().cast()
 }
 
+/// Cray's MPICH takes CUDA's memory if it is told to, and its transport layer for NVIDIA's GPUs has been loaded.
+fn cray_takes_gpu_memory() -> bool {
+    let is_enabled = std::env::var("MPICH_GPU_SUPPORT_ENABLED").is_ok_and(|value| value == "1");
+    // The variable alone proves nothing: sites set it for every job, whichever MPI that uses.
+    is_enabled && std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libmpi_gtl_cuda.so"))
+}
+
 impl Transport for Mpi {
     #[inline]
     unsafe fn start(&self, side: Side, span: Span, peer: usize, tag: u32) -> Result<Ticket> {
@@ -320,7 +327,7 @@ impl Transport for Mpi {
         // SAFETY: the name is a C string, and the extension, where a library has it, is of this type.
         let query: Option<extern "C" fn() -> c_int> =
             unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"MPIX_Query_cuda_support".as_ptr())) };
-        query.is_some_and(|query| query() == 1)
+        query.is_some_and(|query| query() == 1) || cray_takes_gpu_memory()
     }
 
     fn direct(&self) -> Option<Direct> {
