@@ -13,6 +13,20 @@ void ok(cudaError_t status) {
     if (status != cudaSuccess) throw std::runtime_error("CUDA error " + std::to_string(status));
 }
 
+// CUDA 12 builds for sm_52 unless it is told otherwise, and only sm_60 and later add doubles atomically.
+__device__ void add_atomically(double *total, double term) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+    auto *bits = reinterpret_cast<unsigned long long *>(total);
+    for (unsigned long long guess = 0;;) {
+        const auto found = atomicCAS(bits, guess, __double_as_longlong(__longlong_as_double(guess) + term));
+        if (found == guess) return;
+        guess = found;
+    }
+#else
+    atomicAdd(total, term);
+#endif
+}
+
 // A thread takes a column of the rows from `begin` up to `end`, and the grid's blocks share those rows out.
 __global__ void relax_rows(const double *from, double *to, int n, size_t begin, size_t end, double *change) {
     const int i = blockIdx.x * blockDim.x + threadIdx.x + 1;
@@ -23,7 +37,7 @@ __global__ void relax_rows(const double *from, double *to, int n, size_t begin, 
         sum += (to[at] - from[at]) * (to[at] - from[at]);
     }
     for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_down_sync(~0u, sum, distance);
-    if (threadIdx.x % 32 == 0) atomicAdd(change, sum);
+    if (threadIdx.x % 32 == 0) add_atomically(change, sum);
 }
 
 // The solver as it was before Khumbu.
