@@ -32,6 +32,8 @@ pub struct Dag {
     ancestors: Vec<FixedBitSet>,
     /// For each op, then for the schedule's end, the predecessors that are device ops.
     pub(crate) awaited: Vec<Vec<usize>>,
+    /// The ops that [take turns](crate::turns).
+    pub(crate) turn_takers: FixedBitSet,
 }
 
 impl Dag {
@@ -100,7 +102,8 @@ impl Dag {
             |ops: &Vec<usize>| ops.iter().copied().filter(|&op| tables.ops[op].kind == Kind::Device).collect();
         let awaited = predecessors.iter().chain([&sinks]).map(on_device).collect();
         let ops = sorted.into_iter().filter(|op| present.binary_search(op).is_ok()).collect();
-        Ok(Self { ops, edges, predecessors, successors, ancestors, awaited })
+        let turn_takers = present.iter().copied().filter(|&op| tables.ops[op].takes_turns()).collect();
+        Ok(Self { ops, edges, predecessors, successors, ancestors, awaited, turn_takers })
     }
 }
 

@@ -126,11 +126,12 @@ enum Mode {
 }
 
 /// The network counts as a buffer that any number of MPI calls can share, but that a device op which
-/// communicates needs for itself: NCCL and MPI can deadlock when they overlap.
-fn network_use(op: &Op) -> Option<Mode> {
+/// communicates cannot share with them: NCCL and MPI can deadlock when they overlap. Among themselves such
+/// ops [take turns](crate::turns), which needs no edges unless their order is fixed.
+fn network_use(tables: &Tables, op: &Op) -> Option<Mode> {
     match op.kind {
         Kind::Wait => None,
-        Kind::Device => op.channel.map(|_| Mode::Write),
+        Kind::Device => op.channel.map(|_| if tables.fixed_turns { Mode::Write } else { Mode::Accumulate }),
         _ => (op.channel.is_some() || op.collective).then_some(Mode::Read),
     }
 }
@@ -162,7 +163,7 @@ pub(crate) fn conflicts(
         let declared = op.accesses.iter().zip([Mode::Read, Mode::Write, Mode::Accumulate]);
         let declared = declared.flat_map(|(list, mode)| list.iter().map(move |access| (mode, access)));
         let mut known = std::mem::take(&mut behind[second]);
-        for (mode, access) in declared.chain(network_use(op).map(|mode| (mode, &network))) {
+        for (mode, access) in declared.chain(network_use(tables, op).map(|mode| (mode, &network))) {
             let (cause, earlier) = uses
                 .entry(&access.buffer)
                 .or_insert_with(|| (Cause::Buffer(access.buffer.as_str().into()), Vec::new()));

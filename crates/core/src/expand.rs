@@ -62,7 +62,7 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
     }
     let mut expander = Expander {
         root,
-        tables: Tables::default(),
+        tables: Tables { fixed_turns: root.fixes_turns(), ..Tables::default() },
         maps: loops::maps(root)?,
         channels: FxHashMap::default(),
         choice_names: FxHashSet::default(),

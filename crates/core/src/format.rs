@@ -32,6 +32,7 @@ impl Spec {
     /// Whether it uses nothing that format 1 lacks.
     pub(crate) fn fits_format_1(&self) -> bool {
         self.constraints.is_empty()
+            && !self.communicates_in_order
             && self.conflicts.is_empty()
             && self.maps.is_empty()
             && self.cuts.is_empty()

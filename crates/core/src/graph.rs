@@ -117,7 +117,8 @@ impl Graph {
         // Being collective gives an op edges only to device ops that communicate.
         let has_edges = self.ops().iter().any(|op| op.kind == Kind::Device && op.channel.is_some());
         let plain = if has_edges { self.spec().clone() } else { self.spec().without_collectives() };
-        if plain.fits_format_1() { (plain, 1) } else { (self.spec().clone(), 2) }
+        // In format 1, device ops that communicate keep their declared order.
+        if plain.fits_format_1() && !self.may_reorder_turns() { (plain, 1) } else { (self.spec().clone(), 2) }
     }
 
     /// A line for each op, choice, constraint and edge. Graphs with equal outlines have the same schedules.
@@ -141,7 +142,8 @@ impl Graph {
 
     /// The first line of the [outlines](Graph::outline) that differs: this graph's, and the other's.
     ///
-    /// A graph from a file of format 1 does not say which ops are collective, so that is not counted as a difference.
+    /// A graph from a file of format 1 does not say which ops are collective, nor what other ranks need of the
+    /// order of communication, so these are not counted as differences.
     pub fn difference(&self, other: &Self) -> Option<[String; 2]> {
         let compare = |graphs: [&Self; 2]| {
             let [own, other] = graphs.map(|graph| graph.outline().into_iter().chain(["nothing more".into()]));
@@ -149,7 +151,8 @@ impl Graph {
         };
         let difference = compare([self, other])?;
         if self.spec().fits_format_1() || other.spec().fits_format_1() {
-            let [own, other] = [self, other].map(|graph| Self::new(graph.spec().without_collectives()));
+            let plain = |graph: &Self| Spec { communicates_in_order: true, ..graph.spec().without_collectives() };
+            let [own, other] = [self, other].map(|graph| Self::new(plain(graph)));
             if let (Ok(own), Ok(other)) = (own, other) {
                 compare([&own, &other])?;
             }

@@ -14,7 +14,7 @@ macro_rules! refuse {
 
 impl Graph {
     /// Checks that `schedule` meets the constraints, issues each op once, records each event once and before its waits,
-    /// orders every edge by happens-before, and ends with the host after every op.
+    /// orders by happens-before every edge and all device ops that communicate, and ends with the host after every op.
     ///
     /// # Errors
     /// With the first fault, such as the edge that is not covered.
@@ -75,6 +75,18 @@ impl Graph {
                         let fault = if issued.contains(from) { "no sync waits for" } else { "it is issued before" };
                         refuse!(
                             "the edge {before:?} -> {after:?} ({cause}) is not covered: at {after:?}, {fault} {before:?}"
+                        );
+                    }
+                    let communicates =
+                        |op: &usize| self.ops()[*op].kind == Kind::Device && self.ops()[*op].channel.is_some();
+                    if communicates(&op)
+                        && let Some(other) = issued.difference(done).filter(communicates).find(|&other| other != op)
+                    {
+                        refuse!(
+                            "device ops {:?} and {:?} both communicate, and may run at once: put them on one stream, \
+                             or add a sync between them",
+                            name(other),
+                            name(op)
                         );
                     }
                     done.insert(op);

@@ -51,6 +51,7 @@ mod space;
 mod spec;
 mod tables;
 mod trial;
+mod turns;
 mod union;
 mod value;
 mod walk;

@@ -56,11 +56,12 @@ impl Placer {
         events.clear();
         events.resize(order.len() + 1, None);
 
+        let mut latest_turn = None;
         for (place, issue) in order.iter().chain([&end]).enumerate() {
             let lane = issue.stream.unwrap_or(clocks.host());
             loop {
                 let mut witness = Issued::default();
-                for op in dag.awaited[issue.op].iter().map(|&op| issued[op]) {
+                for op in dag.awaited_after(issue.op, latest_turn).map(|op| issued[op]) {
                     let is_later = op.position > witness.position;
                     if is_later && clocks.reach_of_next(lane, op.stream as usize) < op.position as usize {
                         witness = op;
@@ -76,6 +77,9 @@ impl Placer {
             if let Some(stream) = issue.stream {
                 let position = clocks.push(stream, 0) as u32;
                 issued[issue.op] = Issued { place: place as u32, position, stream: stream as u32 };
+                if dag.turn_takers.contains(issue.op) {
+                    latest_turn = Some(issue.op);
+                }
             }
         }
     }

@@ -57,6 +57,8 @@ pub struct State {
     partial: Partial,
     streams_used: usize,
     high_priority: u64,
+    /// The last op that [takes turns](crate::turns) and has all its syncs.
+    latest_turn: Option<usize>,
     /// For each op, its predecessors that are not issued yet.
     lacking: Vec<u16>,
     ready: Vec<u16>,
@@ -80,6 +82,7 @@ impl Clone for State {
     // A depth-first walk copies a state at each branch, and this keeps it from allocating.
     fn clone_from(&mut self, source: &Self) {
         (self.phase, self.streams_used, self.high_priority) = (source.phase, source.streams_used, source.high_priority);
+        self.latest_turn = source.latest_turn;
         if self.dag.as_ref().map(Arc::as_ptr) != source.dag.as_ref().map(Arc::as_ptr) {
             self.dag.clone_from(&source.dag);
         }
@@ -99,9 +102,14 @@ impl State {
     /// Finds what the newest op still lacks, or moves on.
     fn settle(&mut self, space: &Space) {
         let (partial, newest, end) = (&self.partial, self.newest(), space.graph.ops().len());
-        let awaited = self.dag.as_ref().expect("choices come first").awaited[newest].iter().copied();
+        let dag = self.dag.as_ref().expect("choices come first");
+        let awaited = dag.awaited_after(newest, self.latest_turn);
         let lacking = awaited.filter(|&op| partial.reach(partial.last(), partial.lane_of(op)) < partial.position(op));
-        self.phase = match lacking.max_by_key(|&op| partial.position(op)) {
+        let witness = lacking.max_by_key(|&op| partial.position(op));
+        if witness.is_none() && dag.turn_takers.contains(newest) {
+            self.latest_turn = Some(newest);
+        }
+        self.phase = match witness {
             Some(witness) => Phase::Record { witness },
             None if newest == end && space.priorities && self.streams_used > 1 => Phase::Prioritise { stream: 0 },
             None if newest == end => Phase::Complete,
@@ -300,6 +308,7 @@ impl Process for Space {
             partial: Partial::new(self.graph.ops().len(), self.streams),
             streams_used: 0,
             high_priority: 0,
+            latest_turn: None,
             lacking: Vec::new(),
             ready: Vec::new(),
             needs: Vec::new(),

@@ -17,6 +17,9 @@ pub struct Spec {
     /// Conditions on its parameters that every schedule meets, written as in C: `x * y <= 1024`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub constraints: Vec<String>,
+    /// Whether device ops that communicate keep their declared order, because the messages of one may end in another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub communicates_in_order: bool,
     /// Its parameters.
     #[serde(rename = "parameter", default, skip_serializing_if = "Vec::is_empty")]
     pub parameters: Vec<Parameter>,

@@ -77,6 +77,8 @@ pub(crate) struct Tables {
     pub cuts: Vec<Placed>,
     /// For each op, its place in the declared order, in which a loop's pieces stand beside it.
     pub positions: Vec<usize>,
+    /// Whether the ops that [take turns](crate::turns) keep their declared order.
+    pub fixed_turns: bool,
 }
 
 impl Tables {

@@ -50,6 +50,7 @@ impl Spec {
             }
         }
         extend_distinct(&mut self.constraints, &other.constraints);
+        self.communicates_in_order |= self.fixes_turns_with(other);
         absorb_ops(&mut self.ops, &other.ops)
     }
 }

@@ -128,11 +128,8 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     parse_json(&text).map_err(|fault| Error::json(path, 1, &text, &fault))
 }
 
-/// Reads a run's graph and provenance, without its trials.
-///
-/// # Errors
-/// As [`load_run`].
-pub fn read_header(folder: &Path) -> Result<Run, Error> {
+/// The format of a run folder, if it is one that this release reads.
+fn read_format(folder: &Path) -> Result<u64, Error> {
     #[derive(Deserialize)]
     struct Version {
         format: u64,
@@ -148,6 +145,16 @@ pub fn read_header(folder: &Path) -> Result<Run, Error> {
             format!("the run has format {format}, but this Khumbu reads formats 1 to {NEWEST_FORMAT}; use a newer one"),
         ));
     }
+    Ok(format)
+}
+
+/// Reads a run's graph and provenance, without its trials.
+///
+/// # Errors
+/// As [`load_run`].
+pub fn read_header(folder: &Path) -> Result<Run, Error> {
+    read_format(folder)?;
+    let path = folder.join(HEADER);
     let header: Header = read_json(&path)?;
     Ok(Run::new(Graph::new(header.graph).map_err(|cause| Error::input(&path, cause))?, header.provenance))
 }
@@ -288,6 +295,10 @@ impl RunFolder {
         let journal = path.join(JOURNAL);
         journal.metadata().map_err(|cause| Error::unreadable(&journal, &cause))?;
         let mut folder = Self::lock(path)?;
+        // Format 1 keeps device ops that communicate in their declared order, which new trials may not.
+        if read_format(path)? < stored.graph.to_stored().1.into() {
+            folder.describe(&stored)?;
+        }
         run.provenance = stored.provenance;
         let length = read_trials(path, run)?;
         read_result(path, run)?;

@@ -5,4 +5,5 @@ mod graphs;
 mod loops;
 mod processes;
 mod schedules;
+mod turns;
 mod union;

@@ -6,7 +6,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 /// What every process promises, checked on random playouts.
-fn conforms(process: &impl Process, seed: u64, playouts: usize) -> Vec<Schedule> {
+pub fn conforms(process: &impl Process, seed: u64, playouts: usize) -> Vec<Schedule> {
     let mut rng = SmallRng::seed_from_u64(seed);
     let playout = |_| {
         let (mut state, mut path) = (process.initial(), Vec::new());
@@ -29,7 +29,7 @@ fn conforms(process: &impl Process, seed: u64, playouts: usize) -> Vec<Schedule>
     (0..playouts).map(playout).collect()
 }
 
-fn assert_no_spare_sync(graph: &Graph, schedule: &Schedule) {
+pub fn assert_no_spare_sync(graph: &Graph, schedule: &Schedule) {
     for index in (0..schedule.actions.len()).filter(|&index| schedule.actions[index].op().is_none()) {
         let mut without = schedule.clone();
         without.actions.remove(index);

@@ -3,11 +3,11 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
-fn spec(ops: Value) -> Spec {
+pub fn spec(ops: Value) -> Spec {
     serde_json::from_value(json!({"name": "test", "op": ops})).unwrap()
 }
 
-fn unite(ranks: &[Spec]) -> Result<Graph, GraphError> {
+pub fn unite(ranks: &[Spec]) -> Result<Graph, GraphError> {
     let mut united = ranks[0].clone();
     for rank in ranks {
         united.absorb(rank)?;
@@ -20,7 +20,7 @@ fn unite(ranks: &[Spec]) -> Result<Graph, GraphError> {
     Graph::new(serde_json::from_str(&serde_json::to_string(&united).unwrap()).unwrap())
 }
 
-fn edges(graph: &Graph) -> Vec<String> {
+pub fn edges(graph: &Graph) -> Vec<String> {
     graph.outline().iter().filter_map(|line| Some(line.strip_prefix("edge ")?.replace(['"', ' '], ""))).collect()
 }
 

@@ -166,3 +166,24 @@ fn a_run_of_format_1_that_overlaps_a_collective_with_communication_loads_and_res
         assert!(stored.summary.is_some());
     });
 }
+
+#[test]
+fn a_run_of_format_1_goes_on_to_reorder_communication_and_then_says_so() {
+    within(120, || {
+        let mut program = Program::new("nccl", &Comm::alone());
+        program.device("halo").communicates("halo").run(|_| ());
+        program.device("sum").communicates("sum").run(|_| ());
+        let (mut step, folder) = (program.build().unwrap(), tempfile::tempdir().unwrap());
+        let mut tune = |trials: usize| {
+            Tuner::on(&mut step).streams(1).trials(trials).race_rounds(2).resume(folder.path()).tune().unwrap().unwrap()
+        };
+        tune(1);
+        let header = folder.path().join("run.json");
+        let now = std::fs::read_to_string(&header).unwrap();
+        assert!(now.contains(r#""format": 2"#));
+        std::fs::write(&header, now.replace(r#""format": 2"#, r#""format": 1"#)).unwrap();
+
+        assert!(tune(4).trials.iter().any(|trial| trial.schedule.order()[0].op == 1));
+        assert!(std::fs::read_to_string(&header).unwrap().contains(r#""format": 2"#));
+    });
+}

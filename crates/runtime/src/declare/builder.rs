@@ -208,6 +208,9 @@ impl<'a> OpBuilder<'a, DeviceOp> {
     }
 
     /// Says that it communicates, as a call to NCCL does. It then overlaps no other communication.
+    ///
+    /// The search may change the order of such ops, alike on all ranks. If the messages of one end in another,
+    /// order them with [`after`](Self::after).
     pub fn communicates(mut self, channel: &str) -> Self {
         self.spec.channel = Some(channel.into());
         self
