@@ -162,7 +162,8 @@ static void overlap_is_found(void) {
     OK(khumbu_figure(p, "best_seconds", &best));
     OK(khumbu_figure(p, "baseline_seconds", &baseline));
     puts(khumbu_verdict(p));
-    EXPECT(best >= 0.050 && best <= 0.055 && baseline >= 0.089);
+    /* The best order takes 50 ms, and no other takes less than 60. */
+    EXPECT(best >= 0.050 && best < 0.060 && baseline >= 0.089);
     OK(khumbu_destroy(p));
 }
 

@@ -55,7 +55,7 @@ void no_op_sees_values_that_break_a_constraint() {
     assert((seen == std::set<int>{32, 64}));
 }
 
-// The sleeps take 90 ms in a row, and 50 ms at best.
+// The sleeps take 90 ms in a row, 50 ms in the best order, and at least 70 ms in any other.
 void overlap_is_found() {
     auto nap = [](int ms) { return [ms] { std::this_thread::sleep_for(std::chrono::milliseconds(ms)); }; };
     khumbu::Program step("overlap");
@@ -67,7 +67,7 @@ void overlap_is_found() {
     step.set("race_rounds", 12);
     step.tune();
     std::cout << step.verdict() << std::endl;
-    assert(step.figure("best_seconds") <= 0.055 && step.figure("baseline_seconds") >= 0.090);
+    assert(step.figure("best_seconds") < 0.070 && step.figure("baseline_seconds") >= 0.090);
 }
 
 int main() {

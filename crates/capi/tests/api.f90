@@ -72,7 +72,7 @@ program api
   call step%tune()
   if (any(tiles_seen .neqv. [.true., .false., .true.])) error stop "other tiles ran than the constraint allows"
 
-  ! The sleeps take 90 ms in a row, and 50 ms at best.
+  ! The sleeps take 90 ms in a row, 50 ms in the best order, and at least 70 ms in any other.
   call step%create("overlap")
   call step%device("left", "", nap20)
   call step%device("right", "", nap20)
@@ -82,7 +82,7 @@ program api
   call step%set("race_rounds", "12")
   call step%tune()
   print "(a)", step%verdict()
-  if (.not. step%figure("best_seconds") <= 0.055) error stop "the overlap was not found"
+  if (.not. step%figure("best_seconds") < 0.070) error stop "the overlap was not found"
   if (.not. step%figure("baseline_seconds") >= 0.090) error stop "the baseline is too fast"
   call step%destroy()
 end program

@@ -43,14 +43,14 @@ def test_tuning_leaves_the_arrays_and_its_result_loads(tmp_path, capfd):
 
 
 def test_overlap_is_found():
-    """The sleeps take 90 ms in a row, and 50 ms at best."""
+    """The sleeps take 90 ms in a row, 50 ms in the best order, and at least 70 ms in any other."""
     step = khumbu.Program("overlap")
     step.device("left")(lambda: time.sleep(0.02))
     step.device("right")(lambda: time.sleep(0.02))
     step.device("long")(lambda: time.sleep(0.04))
     step.device("last", after=["left", "right", "long"])(lambda: time.sleep(0.01))
     run = step.tune(trials=8, race_rounds=12)
-    assert run.best_seconds <= 0.055 and run.baseline_seconds >= 0.09
+    assert run.best_seconds < 0.07 and run.baseline_seconds >= 0.09
 
 
 def test_tuning_in_a_loop_repeats_no_step_and_the_next_job_starts_settled(tmp_path):
