@@ -1,10 +1,9 @@
 // A stand-in for NVRTC, for tests only. It compiles kernels for the CPU with g++, into the folder BUILT.
+// They report every access to the driver: see driver/hooks.h.
 #include <nvrtc.h>
 
 #include <cstring>
-#include <filesystem>
 #include <fstream>
-#include <regex>
 #include <string>
 #include <unistd.h>
 
@@ -13,21 +12,30 @@ struct _nvrtcProgram {
 };
 
 extern "C" {
+nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = 12, *minor = 9, NVRTC_SUCCESS; }
+nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return *count = 2, NVRTC_SUCCESS; }
+nvrtcResult nvrtcGetSupportedArchs(int *architectures) { return architectures[0] = 80, architectures[1] = 90, NVRTC_SUCCESS; }
+const char *nvrtcGetErrorString(nvrtcResult) { return "g++ cannot compile the kernels"; }
+
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *, int, const char *const *, const char *const *) {
     return *program = new _nvrtcProgram{source, ""}, NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char *const *) {
     const std::string &source = program->source, stem = BUILT "/" + std::to_string(std::hash<std::string>{}(source));
-    if (std::filesystem::exists(program->library = stem + ".so")) return NVRTC_SUCCESS;
+    program->library = stem + ".so";
+    if (access(program->library.c_str(), F_OK) == 0) return NVRTC_SUCCESS;
     const std::string own = stem + "-" + std::to_string(gettid());
     std::ofstream file(own + ".cpp");
     file << "#include \"kernels.h\"\n" << source << "\n";
-    const std::regex kernel(R"(__global__ void (\w+))");
-    for (std::sregex_iterator match(source.begin(), source.end(), kernel), end; match != end; ++match)
-        file << match->format("extern \"C\" void launch_$1(Shape s, void **a) { launch_kernel($1, s, a); }\n");
+    const std::string kernel = "__global__ void ";
+    for (size_t at = source.find(kernel); at != source.npos; at = source.find(kernel, at)) {
+        at += kernel.size();
+        const std::string name = source.substr(at, source.find('(', at) - at);
+        file << "extern \"C\" int launch_" << name << "(Shape s, void **a) { return launch_kernel(" << name << ", s, a); }\n";
+    }
     file.close();
-    const std::string command = "g++ -std=c++17 -O1 -g -shared -fPIC -Wl,-Bsymbolic -I'" SOURCES "' '" + own + ".cpp' -L'" BUILT "' -lcuda -o '" + own + "'";
+    const std::string command = "g++ -std=c++17 -O1 -Wp,-fsanitize=thread -shared -fPIC -Wl,-Bsymbolic -I'" SOURCES "' '" + own + ".cpp' -L'" BUILT "' -lcuda -o '" + own + "'";
     return system(command.c_str()) || rename(own.c_str(), program->library.c_str()) ? NVRTC_ERROR_COMPILATION : NVRTC_SUCCESS;
 }
 

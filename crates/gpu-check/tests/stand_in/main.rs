@@ -1,5 +1,7 @@
 //! The calls that the CUDA device makes, as a stand-in for the driver records them.
 
+mod races;
+
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::sync::Mutex;
@@ -25,7 +27,7 @@ fn calls() -> Vec<Vec<String>> {
     text.lines().map(|line| line.split(' ').map(String::from).collect()).collect()
 }
 
-/// Runs `test` with the driver to itself, and checks that it leaves nothing behind.
+/// Runs `test` with the driver to itself, and checks that it has no race and leaves nothing behind.
 fn alone<R: Send + 'static>(
     ranks: usize,
     test: impl Fn(Comm) -> Result<R, Error> + Send + Sync + 'static,
@@ -33,7 +35,7 @@ fn alone<R: Send + 'static>(
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
     let result = within(300, move || khumbu::launch(ranks, test));
-    assert_eq!(control::<i64>("resources", 0), 0);
+    assert_eq!(["resources", "races"].map(|count| control::<i64>(count, 0)), [0, 0]);
     result
 }
 
@@ -47,7 +49,9 @@ fn the_calls_of_a_step_are_exactly_its_actions() {
                 trial.step.load(&schedule)?;
                 calls();
                 trial.step.run()?;
-                let (made, mut streams, mut events) = (calls(), BTreeMap::new(), BTreeMap::new());
+                let (mut made, mut streams, mut events) = (calls(), BTreeMap::new(), BTreeMap::new());
+                // A step first asks whether it must wait for the default stream.
+                assert_eq!(made.remove(0), ["cuStreamQuery", "0"]);
                 let actions: Vec<_> =
                     schedule.actions.iter().filter(|action| !matches!(action, Action::Host { .. })).collect();
                 assert_eq!((made.len(), control::<i64>("queued", 0)), (actions.len(), 0), "{made:?}");
@@ -146,7 +150,7 @@ fn a_step_uses_an_adopted_stream_and_starts_after_the_callers_work() {
         calls();
         step.run()?;
         assert_eq!(
-            calls().iter().take(2).map(|call| call[..2].join(" ")).collect::<Vec<_>>(),
+            calls().iter().skip(1).take(2).map(|call| call[..2].join(" ")).collect::<Vec<_>>(),
             ["cuStreamWaitEvent", "cuMemcpyAsync"].map(|name| format!("{name} {}", own[0].addr()))
         );
         assert_eq!(step.buffers().get(to), [7]);
