@@ -67,7 +67,7 @@ pub(crate) struct ReportArguments {
 pub(crate) fn report(arguments: &ReportArguments) -> Result<Output, Error> {
     let (path, is_sweep) = (arguments.run.join("report.html"), arguments.run.join(Table::FILE).exists());
     let page = match is_sweep {
-        true => crate::sweep::report(&crate::sweep::read_table(&arguments.run)?),
+        true => crate::sweep::rewrite_reports(&arguments.run)?,
         false => explain::report(&store::load_run(&arguments.run).map_err(file_error)?),
     };
     store::write_whole(&path, &page).map_err(file_error)?;

@@ -20,7 +20,7 @@ pub use explanation::Explanation;
 pub use export::{to_csv, to_perfetto};
 pub use report::report;
 #[doc(hidden)]
-pub use report::{Curve, sweep_report};
+pub use report::{SweptSize, block_size, sweep_report};
 pub use rules::{Class, Rule, Rules};
 #[doc(hidden)]
 pub use words::changes;

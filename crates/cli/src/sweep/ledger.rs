@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use khumbu::collectives::{Row, Table};
 use khumbu::{Error, store};
 
-use super::results::{read_table, report};
+use super::pages::report;
+use super::results::read_table;
 use crate::file_error;
 
 pub(super) struct Ledger {
@@ -69,7 +70,7 @@ impl Ledger {
         let table = self.table();
         let json = format!("{:#}\n", serde_json::json!(table));
         store::write_whole(&self.folder.join(Table::FILE), &json).map_err(file_error)?;
-        store::write_whole(&self.folder.join("report.html"), &report(&table)).map_err(file_error)
+        store::write_whole(&self.folder.join("report.html"), &report(&self.folder, &table)).map_err(file_error)
     }
 
     pub fn table(&self) -> Table {

@@ -5,6 +5,7 @@
 //! library again, on new buffers and communicators, and gets its size only if it wins that too.
 
 mod ledger;
+mod pages;
 mod results;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use khumbu::collectives::{Collective, Row, Table};
+use khumbu::explain::block_size;
 use khumbu::graph::{Graph, Process, Run, Schedule, Space, StopReason, Walk};
 use khumbu::search::Solver;
 use khumbu::{Comm, Error, Program, Tuner, Watchdog};
@@ -21,8 +23,9 @@ use serde_json::{Value, json};
 use crate::output::Output;
 use crate::{ranks, summary};
 use ledger::Ledger;
-use results::size;
-pub(crate) use results::{openmpi_rules, read_table, report};
+pub(crate) use pages::rewrite_reports;
+pub(crate) use results::openmpi_rules;
+use results::read_table;
 
 /// A second race is bounded by its two trials. This replaces the user's `--time`, which could end it sooner.
 const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -106,7 +109,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn folder_of(&self, bytes: usize) -> PathBuf {
-        self.sweep.folder.join(format!("{bytes}-bytes"))
+        self.sweep.folder.join(pages::size_folder(bytes))
     }
 
     fn watch(&mut self) {
@@ -157,7 +160,7 @@ impl Job<'_> {
         let workload = json!({"collective": self.sweep.collective, "ranks": self.comm.size(), "bytes": bytes});
         self.results.extend(summary::result(&run, &folder, Some(workload)).json);
         let Some(row) = row(bytes, &run) else { return Ok(()) };
-        khumbu::say(format_args!("{:>8}: {}, {:.2}×", size(bytes), row.winner, row.speedup));
+        khumbu::say(format_args!("{:>8}: {}, {:.2}×", block_size(bytes), row.winner, row.speedup));
 
         let baseline = method(&run.graph, &run.trials[0].schedule);
         let was_raced = run.summary.as_ref().is_some_and(|summary| summary.verdict.is_some());
@@ -175,13 +178,14 @@ impl Job<'_> {
     fn second_race(&mut self, bytes: usize) -> Result<(), Error> {
         let first = self.challengers.iter().find(|row| row.bytes == bytes).cloned();
         let name = first.as_ref().map(|row| row.winner.clone()).unwrap_or_default();
-        let folder = self.folder_of(bytes).join(format!("second-race-{name}"));
-        let only_challenger =
-            |tuner: Tuner<Program>| tuner.solver(move |space| Only::method(space, &name)).trials(2).time(UNLIMITED);
+        let folder = self.folder_of(bytes).join(format!("{}{name}", pages::SECOND_RACE));
+        let only_challenger = |tuner: Tuner<Program>| {
+            tuner.note("second race", &name).solver(move |space| Only::method(space, &name)).trials(2).time(UNLIMITED)
+        };
         let second = self.tune(bytes, &folder, only_challenger)?.and_then(|run| row(bytes, &run));
         let (Some(first), Some(second), Some(ledger)) = (first, second, &mut self.ledger) else { return Ok(()) };
         if second.winner != first.winner {
-            khumbu::say(format_args!("{:>8}: {} did not win its second race", size(bytes), first.winner));
+            khumbu::say(format_args!("{:>8}: {} did not win its second race", block_size(bytes), first.winner));
         }
         ledger.enter(Row::new(bytes, second.winner, second.speedup, first.seconds))
     }

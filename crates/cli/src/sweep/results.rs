@@ -1,22 +1,14 @@
 //! What a sweep prints, and what is made from its table later.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
+use khumbu::Error;
 use khumbu::collectives::Table;
+use khumbu::explain::block_size;
 use khumbu::graph::StopReason;
-use khumbu::{Error, explain};
 use serde_json::{Value, json};
 
 use crate::output::Output;
-
-pub(super) fn size(bytes: usize) -> String {
-    let (shift, unit) = [(20, "MiB"), (10, "KiB")]
-        .into_iter()
-        .find(|unit| bytes > 0 && bytes.is_multiple_of(1 << unit.0))
-        .unwrap_or((0, "B"));
-    format!("{} {unit}", bytes >> shift)
-}
 
 /// `results` has the JSON of each size's tuning. The keys of a single tuning describe the largest
 /// size, but for the counts of trials.
@@ -33,7 +25,7 @@ pub(super) fn summary(folder: &Path, table: &Table, results: Vec<Value>, interru
     for range in table.rows.chunk_by(|a, b| a.winner == b.winner) {
         let [low, high] =
             [f64::min, f64::max].map(|pick| range.iter().map(|row| row.speedup).fold(range[0].speedup, pick));
-        let (first, last) = (size(range[0].bytes), size(range[range.len() - 1].bytes));
+        let (first, last) = (block_size(range[0].bytes), block_size(range[range.len() - 1].bytes));
         text += &format!("  {first:>8} to {last:8}  {:28} {low:.2} to {high:.2}×\n", range[0].winner);
     }
     text += &format!("\n{} trials, {} failed.\n", json["trials"], json["failed"]);
@@ -51,17 +43,6 @@ pub(super) fn summary(folder: &Path, table: &Table, results: Vec<Value>, interru
 
 pub(crate) fn read_table(folder: &Path) -> Result<Table, Error> {
     Table::read(folder).map_err(|cause| Error::Input(cause.to_string()))
-}
-
-pub(crate) fn report(table: &Table) -> String {
-    let sizes: Vec<_> = table.rows.iter().map(|row| (size(row.bytes), row.winner.clone(), row.speedup)).collect();
-    let mut methods = Vec::from_iter(table.rows.iter().flat_map(|row| row.seconds.keys()).collect::<BTreeSet<_>>());
-    methods.sort_by_key(|method| *method != "library");
-    let curves: Vec<_> = methods
-        .into_iter()
-        .map(|method| (method.clone(), table.rows.iter().map(|row| row.seconds.get(method).copied()).collect()))
-        .collect();
-    explain::sweep_report(&format!("{} on {} ranks, {}", table.collective, table.ranks, table.library), &sizes, &curves)
 }
 
 pub(crate) fn openmpi_rules(folder: &Path, commutative: bool) -> Result<Output, Error> {

@@ -1,16 +1,41 @@
 //! The graph, drawn in columns from left to right, with the best schedule's choices.
 
-use khumbu_core::{Edge, Run};
+use khumbu_core::{Edge, Kind, Run};
 use maud::{Markup, html};
-
-use super::lanes::colour;
-use super::{fit, round};
 
 const ROW: f64 = 36.0;
 const HEIGHT: f64 = 26.0;
 const GAP: f64 = 46.0;
+/// A longer name is cut, and shown in full when it is pointed at.
+const MOST_LETTERS: usize = 28;
 
-pub(super) fn draw(run: &Run) -> Markup {
+pub(super) fn section(run: &Run) -> Markup {
+    html! {
+        p.soft {
+            "The ops, with the best schedule's choices. An arrow leads to an op that must come later; point at it "
+            "for the reason."
+        }
+        div.scroll tabindex="0" { (draw(run)) }
+    }
+}
+
+fn colour(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Device => "device",
+        Kind::Post | Kind::Wait => "post",
+        _ => "host",
+    }
+}
+
+fn shortened(text: String) -> String {
+    if text.chars().count() <= MOST_LETTERS {
+        text
+    } else {
+        text.chars().take(MOST_LETTERS - 1).chain(['…']).collect()
+    }
+}
+
+fn draw(run: &Run) -> Markup {
     let graph = &run.graph;
     let dag =
         graph.dag(&run.best().map_or_else(|| graph.choose(|_| 0), |best| run.trials[best].schedule.choices.clone()));
@@ -34,9 +59,10 @@ pub(super) fn draw(run: &Run) -> Markup {
         };
 
         let longest = column.iter().map(|&op| graph.label(op).chars().count()).max().unwrap_or(0);
-        let (width, mut free) = (20.0 + 7.0 * longest.clamp(4, 28) as f64, 2.0);
+        let (width, mut free) = (20.0 + 7.0 * longest.clamp(4, MOST_LETTERS) as f64, 2.0);
         for &op in column {
-            let top = Some(wish(op, &boxes)).filter(|wish| wish.is_finite()).map_or(free, |wish| round(wish).max(free));
+            let top =
+                Some(wish(op, &boxes)).filter(|wish| wish.is_finite()).map_or(free, |wish| wish.round().max(free));
             (boxes[op], free) = ((left, top, width), top + ROW);
         }
         left += width + GAP;
@@ -46,14 +72,19 @@ pub(super) fn draw(run: &Run) -> Markup {
         let (x0, y0, y1) = (x0 + width, y0 + HEIGHT / 2.0, y1 + HEIGHT / 2.0);
         format!("M{x0} {y0}C{} {y0} {} {y1} {x1} {y1}", x0 + GAP / 2.0, x1 - GAP / 2.0)
     };
+    let height = boxes.iter().map(|place| place.1).fold(0.0, f64::max) + ROW;
     let name = |op: usize| &graph.ops()[op].name;
     html! {
-        svg width=(left - GAP + 2.0) height=(boxes.iter().map(|place| place.1).fold(0.0, f64::max) + ROW) role="img" aria-label="the graph" {
-            @for edge in dag.edges().iter().take(5000) { path.edge d=(curve(edge)) { title { (name(edge.from)) " → " (name(edge.to)) ": " (edge.cause) } } }
+        svg width=(left - GAP + 2.0) height=(height) role="img" aria-label="the graph" {
+            @for edge in dag.edges().iter().take(5000) {
+                path.edge d=(curve(edge)) { title { (name(edge.from)) " → " (name(edge.to)) ": " (edge.cause) } }
+            }
             @for &op in dag.ops() {
                 @let ((x, y, width), kind) = (boxes[op], graph.ops()[op].kind);
-                rect.(colour(kind)) x=(x) y=(y) width=(width) height=(HEIGHT) rx="5" { title { (kind) " op " (graph.label(op)) } }
-                text x=(x + width / 2.0) y=(y + 17.0) text-anchor="middle" { (fit(&graph.label(op), width - 8.0)) }
+                rect.(colour(kind)) x=(x) y=(y) width=(width) height=(HEIGHT) rx="5" {
+                    title { (kind) " op " (graph.label(op)) }
+                }
+                text.middle x=(x + width / 2.0) y=(y + 17.0) { (shortened(graph.label(op))) }
             }
         }
     }

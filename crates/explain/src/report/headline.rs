@@ -1,0 +1,133 @@
+//! The top of the report: the verdict, then the advice, then what is left to gain.
+
+use khumbu_core::{Run, format_seconds};
+use maud::{Markup, html};
+
+use super::page::{Origin, percent};
+use crate::{Explanation, changes};
+
+pub(super) fn section(run: &Run) -> Markup {
+    let explanation = Explanation::of(run);
+    let columns = [advice(run, &explanation), headroom(run, &explanation)];
+    html! {
+        p.verdict { (explanation.finding) }
+        @for warning in &explanation.warnings { p.warning { (warning) } }
+        (tiles(run, &explanation))
+        @if let Some(baseline) = run.provenance.options.get("baseline") { p.note { "The baseline is " (baseline) "." } }
+        div.columns { @for column in columns.iter().flatten() { div { (column) } } }
+    }
+}
+
+/// Where the times of the baseline and the winner are from.
+fn origin(run: &Run) -> Origin {
+    if crate::has_gain(run).is_some() { Origin::Race } else { Origin::of_trials(run) }
+}
+
+fn tiles(run: &Run, explanation: &Explanation) -> Markup {
+    let tile = |figure: String, name: &str, origin: Origin| html! { div.tile { b { (figure) } (name) " " (origin) } };
+    let is_kept = run.best() == run.baseline();
+    let mut times: Vec<f64> = run.timed().map(|timed| timed.2).collect();
+    times.sort_by(f64::total_cmp);
+    html! {
+        div.tiles {
+            @match (crate::has_gain(run), run.speedup()) {
+                (Some(true), Some(speedup)) => div.tile.good {
+                    b { (format!("{speedup:.2}×")) } "speed-up " (Origin::Race)
+                },
+                (Some(false), _) => (tile("none".into(), "gain", Origin::Race)),
+                _ => {}
+            }
+            @if let Some(seconds) = run.baseline_seconds() {
+                (tile(format_seconds(seconds), "baseline per step", origin(run)))
+            }
+            @if let Some(seconds) = run.best_seconds().filter(|_| !is_kept) {
+                (tile(format_seconds(seconds), &format!("{} per step", super::trials::best_name(run)), origin(run)))
+            }
+            @if run.baseline().is_none() && times.len() > 2 {
+                (tile(format_seconds(times[times.len() / 2]), "median trial", Origin::of_trials(run)))
+                (tile(format_seconds(times[times.len() - 1]), "slowest trial", Origin::of_trials(run)))
+            }
+            @if let Some(seconds) = explanation.bound_seconds {
+                (tile(format_seconds(seconds), "lower bound", Origin::Profile))
+            }
+        }
+    }
+}
+
+/// Every difference between the baseline and the winner, with its worth where that was measured.
+fn differences(run: &Run) -> Vec<String> {
+    if let Some(attribution) = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref()) {
+        let sentence = |change: &khumbu_core::Change| match change.seconds {
+            Some(seconds) if change.significant => format!("{}: saves {}.", change.what, format_seconds(seconds)),
+            Some(_) => format!("{}: alone, its worth is within noise.", change.what),
+            None => format!("{}: its worth was not measured.", change.what),
+        };
+        return attribution.changes.iter().map(sentence).collect();
+    }
+    let pair = run.baseline().zip(run.best());
+    pair.map(|(from, to)| changes(&run.graph, &run.trials[from].schedule, &run.trials[to].schedule)).unwrap_or_default()
+}
+
+fn advice(run: &Run, explanation: &Explanation) -> Option<Markup> {
+    let best = &run.trials[run.best()?].schedule;
+    let cuts = if best.original { Vec::new() } else { run.graph.describe_loops(&best.choices) };
+    let differences = differences(run);
+    let attribution = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref());
+    let has_measured_worths = attribution.is_some_and(|gain| gain.changes.iter().any(|change| change.significant));
+    let has_advice = !explanation.advice.is_empty();
+    let has_more = differences.iter().any(|sentence| !explanation.advice.contains(sentence));
+    let heading = match (has_advice, crate::has_gain(run)) {
+        (true, _) => "What to do",
+        (false, Some(true)) => "What the winner does",
+        (false, _) => "What the fastest trial does",
+    };
+    (has_advice || has_more || !cuts.is_empty()).then(|| {
+        html! {
+            h2 {
+                (heading) @if has_advice {
+                    " " (if has_measured_worths { Origin::Race } else { Origin::of_trials(run) })
+                }
+            }
+            @if has_advice { ol.advice { @for sentence in &explanation.advice { li { (sentence) } } } }
+            @if let Some(split) = &explanation.split { p { (split) } }
+            @if !cuts.is_empty() {
+                details open[!has_advice] {
+                    summary { "How the loops are cut" }
+                    ul { @for sentence in &cuts { li { (sentence) "." } } }
+                }
+            }
+            @if has_more {
+                details open[!has_advice && differences.len() <= MOST_DIFFERENCES_OPEN] {
+                    summary { "Every change from the baseline (" (differences.len()) ")" }
+                    ul { @for sentence in &differences { li { (sentence) } } }
+                }
+            }
+        }
+    })
+}
+
+/// A longer list of changes is folded away, so that it does not push the timelines off the screen.
+const MOST_DIFFERENCES_OPEN: usize = 8;
+
+fn headroom(run: &Run, explanation: &Explanation) -> Option<Markup> {
+    let sentences = explanation.bound.as_ref()?;
+    let winner = run.best_seconds().filter(|_| run.best() != run.baseline());
+    let bars = [
+        ("baseline", "slate", run.baseline_seconds()),
+        (super::trials::best_name(run), "green", winner),
+        ("lower bound", "outline", explanation.bound_seconds),
+    ];
+    let longest = bars.iter().filter_map(|bar| bar.2).fold(0.0, f64::max);
+    Some(html! {
+        h2 { "What is left to gain " (Origin::Profile) }
+        p { (sentences) }
+        // The tiles above have these figures, so the bars only show their proportions.
+        div.meters aria-hidden="true" {
+            @for (name, colour, seconds) in bars {
+                @if let Some(seconds) = seconds {
+                    span { (name) } span.meter.(colour) style={ "width:" (percent(seconds / longest)) } {}
+                }
+            }
+        }
+    })
+}

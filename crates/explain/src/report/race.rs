@@ -1,0 +1,122 @@
+//! The race's entrants, each with all of its times, and why those differ.
+
+use khumbu_core::{Measurement, Run, format_seconds};
+use maud::{Markup, html};
+
+use super::page::{Origin, count, percent};
+use super::trials;
+use crate::timeline::length;
+
+/// The share of all rounds that the strips' scale reaches. One disturbed round would otherwise squeeze the rest.
+const ON_SCALE: f64 = 0.95;
+/// A strip of a longer race shows evenly spaced rounds.
+const MOST_DOTS: usize = 100;
+
+/// A trial that raced.
+pub(super) struct Entrant<'a> {
+    pub trial: usize,
+    rounds: &'a [f64],
+    /// The median of its speed-ups over the baseline within rounds.
+    speedup: f64,
+    /// The baseline's median time, divided by that.
+    pub seconds: f64,
+}
+
+fn entrants(rounds: &[(usize, Vec<f64>)]) -> Vec<Entrant<'_>> {
+    let Some((_, baseline)) = rounds.first().filter(|first| !first.1.is_empty()) else { return Vec::new() };
+    let mut entrants = Vec::new();
+    for (trial, rounds) in rounds.iter().filter(|entrant| !entrant.1.is_empty()) {
+        let ratios: Vec<f64> = baseline.iter().zip(rounds).map(|(baseline, own)| baseline / own).collect();
+        let speedup = Measurement::of(&ratios).median();
+        entrants.push(Entrant {
+            trial: *trial,
+            rounds,
+            speedup,
+            seconds: Measurement::of(baseline).median() / speedup,
+        });
+    }
+    entrants[1..].sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    entrants
+}
+
+/// The entrants of each of a run's races, the baseline first. The race that the verdict is from comes first.
+pub(super) fn races(run: &Run) -> Vec<Vec<Entrant<'_>>> {
+    let Some(summary) = &run.summary else { return Vec::new() };
+    let last = summary.verdict.as_ref().map_or(&summary.unfinished_race, |verdict| &verdict.rounds);
+    let first = summary.attribution.iter().map(|attribution| &attribution.first_race);
+    let is_sound =
+        |race: &Vec<Entrant>| !race.is_empty() && race.iter().all(|entrant| entrant.trial < run.trials.len());
+    [last].into_iter().chain(first).map(|rounds| entrants(rounds)).filter(is_sound).collect()
+}
+
+pub(super) fn section(run: &Run) -> Option<Markup> {
+    let races = races(run);
+    let (last, earlier) = races.split_first()?;
+    let has_profiles = last.iter().any(|entrant| profiled(run, entrant.trial).is_some());
+    Some(html! {
+        p.soft {
+            "The baseline and the finalists, which are the search's fastest trials, took turns for "
+            (count(last[0].rounds.len(), "round")) ". "
+            @match crate::has_gain(run) {
+                Some(true) => "The verdict rests on these times alone.",
+                Some(false) => "No finalist was faster by more than noise.",
+                None => "The race was cut short, so it gives no verdict.",
+            }
+        }
+        (table(run, last))
+        dl.origins {
+            @for origin in [Origin::Race, Origin::Search].into_iter().chain(has_profiles.then_some(Origin::Profile)) {
+                dt { (origin) } dd { (origin.meaning()) }
+            }
+        }
+        @for race in earlier {
+            details { summary { "The first race, before its winner was simplified" } (table(run, race)) }
+        }
+    })
+}
+
+/// The length of a trial's profiled step on its slowest rank.
+fn profiled(run: &Run, trial: usize) -> Option<f64> {
+    run.summary.as_ref()?.profiles.get(&trial)?.iter().map(length).reduce(f64::max)
+}
+
+fn table(run: &Run, entrants: &[Entrant]) -> Markup {
+    let mut all: Vec<f64> = entrants.iter().flat_map(|entrant| entrant.rounds).copied().collect();
+    all.sort_by(f64::total_cmp);
+    let medians = entrants.iter().map(|entrant| entrant.seconds);
+    let low = medians.clone().fold(all[0], f64::min);
+    let high = medians.fold(all[(ON_SCALE * all.len() as f64) as usize], f64::max);
+    let x = |seconds: f64| percent((seconds - low) / (high - low));
+    let time = |seconds: Option<f64>| seconds.map_or("–".into(), format_seconds);
+    html! {
+        table.stacks.entrants {
+            thead { tr {
+                td {}
+                th.scale {
+                    div { span { (format_seconds(low)) } span { "each round" } span { (format_seconds(high)) } }
+                }
+                th.number { "speed-up" }
+                @for origin in [Origin::Race, Origin::Search, Origin::Profile] { th.number { (origin) } }
+            } }
+            tbody { @for entrant in entrants {
+                @let beyond = entrant.rounds.iter().filter(|&&seconds| seconds > high).count();
+                tr.winner[Some(entrant.trial) == run.best()] {
+                    th { (trials::link(run, entrant.trial)) }
+                    td.strip { svg height="20" role="img" aria-label="its time in each round" {
+                        @for &seconds in entrant.rounds.iter().step_by(entrant.rounds.len().div_ceil(MOST_DOTS)) {
+                            @if seconds <= high { circle cx=(x(seconds)) cy="10" r="3" {} }
+                        }
+                        line x1=(x(entrant.seconds)) x2=(x(entrant.seconds)) y2="20" {}
+                        @if beyond > 0 {
+                            text.soft x="100%" dx="8" y="14" { "+" (beyond) title { (count(beyond, "slower round")) } }
+                        }
+                    } }
+                    td.number data-name="speed-up" { (format!("{:.3}×", entrant.speedup)) }
+                    td.number data-name="race" { b { (format_seconds(entrant.seconds)) } }
+                    td.number data-name="search" { (time(run.trials[entrant.trial].seconds())) }
+                    td.number data-name="profile" { (time(profiled(run, entrant.trial))) }
+                }
+            } }
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! The section of timelines: their frame, their data, and the tables that say the same without the script.
+
+use std::collections::BTreeSet;
+
+use khumbu_core::{Action, Profile, Run, format_seconds};
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::page::{self, Origin, percent};
+use crate::timeline::{Bar, Role, Shares, Timeline, Timelines, length, syncs};
+
+/// A timeline, and what the page calls it.
+struct Shown<'a> {
+    name: String,
+    timeline: Timeline<'a>,
+    /// The bars of each of its profiles.
+    bars: Vec<Vec<Bar>>,
+}
+
+impl Shown<'_> {
+    /// A modelled timeline has one profile for all ranks.
+    fn profile(&self, rank: usize) -> &Profile {
+        self.timeline.profiles.get(rank).unwrap_or(&self.timeline.profiles[0])
+    }
+
+    fn origin(&self) -> Origin {
+        if self.timeline.measured { Origin::Profile } else { Origin::Model }
+    }
+
+    fn data(&self) -> Value {
+        let Timeline { graph, schedule, .. } = self.timeline;
+        let action = |(action, (_, text)): (&Action, (String, String))| {
+            let op = action.op().map(|op| &graph.ops()[op].name);
+            json!({"text": text, "op": op})
+        };
+        let bar = |bar: &Bar| {
+            let [start, end] = [bar.span.start, bar.span.end].map(|seconds| (seconds * 1e9).round() as i64);
+            json!([bar.action, bar.lane, bar.role as u8, start, end, u8::from(bar.is_critical)])
+        };
+        json!({
+            "name": self.name,
+            "actions": schedule.actions.iter().zip(graph.describe(schedule)).map(action).collect::<Value>(),
+            "syncs": syncs(schedule),
+            "lanes": schedule.streams() + 1,
+            "ranks": self.bars.iter().map(|bars| bars.iter().map(bar).collect::<Value>()).collect::<Value>(),
+        })
+    }
+}
+
+/// The trials whose timelines are shown, with their names.
+fn chosen(run: &Run) -> Option<Vec<(String, usize)>> {
+    let best = run.best()?;
+    let contrast = match run.baseline() {
+        Some(baseline) if run.trials[baseline].schedule.original => {
+            ("The declared ops, in their first order", baseline)
+        }
+        Some(baseline) if baseline == best => ("Baseline, which is kept", baseline),
+        Some(baseline) => ("Baseline", baseline),
+        // A replay has no baseline, so a typical trial stands in for it.
+        None => {
+            let mut timed: Vec<_> = run.timed().collect();
+            timed.sort_by(|a, b| a.2.total_cmp(&b.2));
+            ("Median trial", timed.get(timed.len() / 2)?.0)
+        }
+    };
+    let mut chosen = vec![(contrast.0.to_owned(), contrast.1)];
+    if contrast.1 != best {
+        let name = super::trials::best_name(run);
+        chosen.push((name[..1].to_uppercase() + &name[1..], best));
+    }
+    Some(chosen)
+}
+
+pub(super) fn section(run: &Run) -> Option<Markup> {
+    let all = Timelines::new(run);
+    let show = |(name, trial)| {
+        let timeline = all.of(trial)?;
+        Some(Shown { name, bars: timeline.profiles.iter().map(|profile| timeline.bars(profile)).collect(), timeline })
+    };
+    let shown: Vec<Shown> = chosen(run)?.into_iter().filter_map(show).collect();
+    let ranks = shown.iter().map(|shown| shown.timeline.profiles.len()).max()?;
+    // The page opens on the rank that the best schedule's step waits for.
+    let best = shown.last()?;
+    let slowest = (0..ranks).max_by(|&a, &b| length(best.profile(a)).total_cmp(&length(best.profile(b))))?;
+    Some(html! {
+        (introduction(&shown, slowest))
+        noscript { p { "The drawings need JavaScript. The tables below have the same times." } }
+        div.needs-script {
+            (controls(&shown, ranks, slowest))
+            div #lanes tabindex="0" role="application" aria-label="Timelines" aria-describedby="timeline-help" {
+                @for shown in &shown {
+                    figure {
+                        figcaption {
+                            b { (shown.name) }
+                            span.soft {
+                                " · trial " (shown.timeline.trial) " · " @if shown.timeline.measured {
+                                    "rank " span.rank {} " · "
+                                }
+                            }
+                            span.length {} " " (shown.origin())
+                        }
+                        svg {}
+                    }
+                }
+                div #overview { span {} }
+            }
+            (legend(&shown, slowest))
+            div.panel.beside {
+                div #bar-details aria-live="polite" {
+                    p.soft { "Point at a bar, or select it, to see its start and its duration in each schedule." }
+                }
+                (help())
+            }
+        }
+        (shares(&shown, ranks, slowest))
+        @for shown in &shown { (actions(shown, slowest)) }
+        (page::data("timeline-data", &shown.iter().map(Shown::data).collect()))
+    })
+}
+
+fn introduction(shown: &[Shown], rank: usize) -> Markup {
+    let has_cpu_streams = shown.iter().any(|shown| shown.timeline.on_cpu && shown.timeline.schedule.streams() > 0);
+    let takes_turns = shown.iter().all(|shown| shown.timeline.runs_in_turn(shown.profile(rank)));
+    let sharing = match shown[0].profile(rank).cores {
+        Some(1) if takes_turns => {
+            ". The host and the streams take turns on the rank's one core, so an empty lane is not spare capacity."
+                .into()
+        }
+        Some(1) => ". The host and the streams share the rank's one core, so only ops that sleep can overlap.".into(),
+        Some(cores) => format!(": the streams are threads, which share the rank's {cores} cores with the host."),
+        None => ": the streams are threads, which share the rank's cores with the host.".into(),
+    };
+    html! {
+        p.soft {
+            @if shown.iter().any(|shown| shown.timeline.measured) {
+                "These times are measured: one profiled step of each schedule. "
+            }
+            @if shown.iter().any(|shown| !shown.timeline.measured) {
+                "A schedule with no profile is modelled: its ops' times are estimated from the trials' total times. "
+            }
+            @if has_cpu_streams {
+                strong { "The device is the CPU" } (sharing)
+            }
+        }
+    }
+}
+
+fn controls(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {
+    let ops: BTreeSet<&str> = shown
+        .iter()
+        .flat_map(|shown| {
+            shown.timeline.schedule.order().into_iter().map(|issue| &*shown.timeline.graph.ops()[issue.op].name)
+        })
+        .collect();
+    html! {
+        div.controls {
+            label hidden[shown.iter().all(|shown| !shown.timeline.measured)] {
+                "Rank "
+                select #rank autocomplete="off" { @for rank in 0..ranks {
+                    option value=(rank) selected[rank == slowest] {
+                        (rank) @if rank == slowest && ranks > 1 { " (slowest)" }
+                    }
+                } }
+            }
+            label {
+                "Go to "
+                select #find-op autocomplete="off" {
+                    option value="" { "an op…" }
+                    @for op in ops { option value=(op) { (op) } }
+                }
+            }
+            span.buttons {
+                button data-key="-" aria-label="Zoom out" { "−" }
+                button data-key="+" aria-label="Zoom in" { "+" }
+                button data-key="0" { "Fit" }
+            }
+            span.soft { "Showing " span #window {} }
+        }
+    }
+}
+
+fn help() -> Markup {
+    let keys = |keys: &str| html! { @for key in keys.split(' ') { kbd { (key) } } };
+    html! {
+        dl #timeline-help .note {
+            dt { "select" } dd { "click, or " (keys("← → ↑ ↓")) }
+            dt { "zoom" } dd { "click and scroll, or " (keys("+ − 0")) }
+            dt { "zoom to a bar" } dd { "double-click, or " (keys("Enter")) }
+            dt { "pan" } dd { "drag, or " (keys("A D")) }
+            dt { "change rank" } dd { (keys("[ ]")) }
+        }
+    }
+}
+
+/// It names only what some rank has.
+fn legend(shown: &[Shown], rank: usize) -> Markup {
+    let keys = [
+        (Role::Device, "device", "device op"),
+        (Role::Helping, "helping", "host runs a device op"),
+        (Role::Host, "host", "host op"),
+        (Role::Post, "post", "post"),
+        (Role::MessageWait, "message-wait", "waits for messages"),
+        (Role::StreamWait, "stream-wait", "waits for a stream"),
+        (Role::Launch, "launch", "launch"),
+    ];
+    let has = |role| shown.iter().flat_map(|shown| shown.bars.iter().flatten()).any(|bar| bar.role == role);
+    let runs_in_turn = shown.iter().all(|shown| shown.timeline.runs_in_turn(shown.profile(rank)));
+    html! {
+        div.legend {
+            @for (role, class, meaning) in keys { @if has(role) { span { span.key.(class) {} (meaning) } } }
+            @if has(Role::Device) { span { "↑ sync" } }
+            span { span.key.critical {} "critical path" @if runs_in_turn { ": the longest chain of dependent ops" } }
+        }
+    }
+}
+
+/// A table with a group of rows for each rank. All but one group are hidden until they are asked for.
+fn shares(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {
+    const PARTS: [(&str, &str); 4] =
+        [("device", "device ops"), ("host", "host ops"), ("post", "messages"), ("launch", "launches, syncs")];
+    let longest = shown.iter().flat_map(|shown| &shown.timeline.profiles).map(length).fold(0.0, f64::max);
+    let row = |shown: &Shown, rank: usize| {
+        let Shares { device_ops, host_ops, messages, overhead } = shown.timeline.shares(shown.profile(rank));
+        let parts = PARTS.iter().zip([device_ops, host_ops, messages, overhead]);
+        html! {
+            tr {
+                th { (shown.name) @if shown.timeline.measured { span.soft { ", rank " (rank) } } }
+                td.stack {
+                    div {
+                        @for ((class, _), seconds) in parts.clone() {
+                            span.(class) style={ "width:" (percent(seconds / longest)) } {}
+                        }
+                    }
+                }
+                @for ((_, name), seconds) in parts {
+                    td.number data-name=(name) { @if seconds >= 1e-9 { (format_seconds(seconds)) } @else { "–" } }
+                }
+            }
+        }
+    };
+    html! {
+        div.heading {
+            h3 { "Where the time went " (shown[shown.len() - 1].origin()) }
+            label.needs-script hidden[ranks == 1] {
+                input #all-ranks type="checkbox" autocomplete="off"; " all " (ranks) " ranks"
+            }
+        }
+        table #shares .stacks {
+            thead { tr { td {} td {} @for (class, name) in PARTS { th.number { span.key.(class) {} (name) } } } }
+            @for rank in 0..ranks {
+                tbody data-rank=(rank) hidden[rank != slowest] { @for shown in shown { (row(shown, rank)) } }
+            }
+        }
+        p.note {
+            "Each moment counts once. Host ops and messages count only while no device op runs, so what is "
+            "overlapped is left out."
+        }
+    }
+}
+
+fn actions(shown: &Shown, rank: usize) -> Markup {
+    let Timeline { graph, schedule, measured, .. } = shown.timeline;
+    let profile = shown.profile(rank);
+    // What the host ran in the middle of an action is not that action's time.
+    let mut seconds = vec![0.0; schedule.actions.len()];
+    for bar in shown.bars.get(rank).unwrap_or(&shown.bars[0]) {
+        if bar.role == Role::Device || (bar.role != Role::Helping && profile.device[bar.action].is_none()) {
+            seconds[bar.action] += bar.span.end - bar.span.start;
+        }
+    }
+    html! {
+        details {
+            summary { (shown.name) ": each action" @if measured { " on rank " (rank) } " " (shown.origin()) }
+            div.scroll tabindex="0" { table {
+                tr { th { "lane" } th { "action" } th.number { "start" } th.number { "duration" } }
+                @for (index, (lane, action)) in graph.describe(schedule).iter().enumerate().take(seconds.len()) {
+                    tr {
+                        th { (lane) } td { (action) }
+                        td.number { (format_seconds(profile.device[index].unwrap_or(profile.host[index]).start)) }
+                        td.number { (format_seconds(seconds[index])) }
+                    }
+                }
+            } }
+        }
+    }
+}
