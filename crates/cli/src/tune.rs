@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use khumbu::collectives::Collective;
-use khumbu::graph::{MAX_STREAMS, Process, Provenance, Walk, did_you_mean};
+use khumbu::graph::{MAX_STREAMS, Process, Provenance, Source, Walk, did_you_mean};
 use khumbu::search::{Goal, Search, SolverKind, StrategyKind};
 use khumbu::{Error, Options, Program, Tuner, store};
 
@@ -116,6 +116,16 @@ fn stored(folder: &Path) -> Option<Provenance> {
     let written = |folder: PathBuf| Some((folder.join("run.json").metadata().ok()?.modified().ok()?, folder));
     let latest = || store::sweep_runs(folder).filter_map(written).max();
     Some(store::read_header(&written(folder.into()).or_else(latest)?.1).ok()?.provenance)
+}
+
+/// The machine that a recording's times were measured on. Only a run folder says that.
+fn recorded_on(recording: &Path) -> Option<String> {
+    let mut made = store::read_header(recording).ok()?.provenance;
+    if made.source == Source::Replayed {
+        return made.options.remove("recorded on");
+    }
+    let facts: Vec<_> = made.hardware.iter().map(|(key, value)| format!("{key}: {value}")).collect();
+    (!facts.is_empty()).then(|| facts.join("; "))
 }
 
 /// The solver that the flags ask for, or else `stored`.
@@ -282,10 +292,11 @@ impl<'a> Plan<'a> {
                     recording.graph().spec().name,
                     times.iter().sum::<f64>()
                 );
-                self.configure(Tuner::replay(recording), &self.folder)
-                    .about("recording", about)
-                    .note("recording file", path.display())
-                    .tune()
+                let mut tuner = self.configure(Tuner::replay(recording), &self.folder);
+                if let Some(machine) = recorded_on(path) {
+                    tuner = tuner.note("recorded on", machine);
+                }
+                tuner.about("recording", about).note("recording file", path.display()).tune()
             }
             (None, command) => {
                 let command = command.clone().unwrap_or_default();

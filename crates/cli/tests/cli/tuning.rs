@@ -64,6 +64,10 @@ fn a_command_is_tuned_and_its_run_replays() {
             (&json!(40), &json!(0.7), &Value::Null)
         );
     }
+    desk.json("tune spmv.toml --replay run --trials 2 --out again", &[]);
+    let (of_file, of_folder) = (desk.read("tree/report.html"), desk.read("again/report.html"));
+    assert!(of_file.contains("replayed from run.csv") && !of_file.contains(std::env::consts::ARCH));
+    assert!(of_folder.contains("recorded on") && of_folder.contains(std::env::consts::ARCH));
     assert!(desk.read("tree/tree.dot").contains("40 visits"));
     assert_eq!(desk.run("export run --to csv", &[]).stdout.lines().count(), 41);
 }
@@ -119,6 +123,12 @@ fn every_collective_is_swept_into_a_table() {
         assert!(table.rows.iter().all(|row| row.seconds.len() >= 4 && row.seconds.contains_key(&row.winner)));
         assert!(desk.read(&format!("{collective}/report.html")).contains("<polyline"));
     }
+    let (sweep, size) = (desk.read("bcast/report.html"), desk.read("bcast/8-bytes/report.html"));
+    assert!(sweep.contains(r#"href="8-bytes/report.html""#) && sweep.contains(r#"id="bytes-80000""#));
+    assert!(size.contains("<title>bcast of 8 B") && size.contains(r#"href="../report.html#bytes-80000""#));
+    std::fs::remove_file(desk.path("bcast/8-bytes/report.html")).unwrap();
+    desk.json("report bcast", &[]);
+    assert!(desk.read("bcast/report.html") == sweep && desk.read("bcast/8-bytes/report.html").contains("bcast of 8 B"));
     let offered = khumbu::launch(3, |comm| {
         Ok(khumbu::collectives::Runner::all(&comm, khumbu::collectives::Collective::Allgather)?.len())
     });
