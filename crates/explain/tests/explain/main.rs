@@ -1,6 +1,8 @@
 //! Tests of rules, the report and exports.
 
+mod browser;
 mod outputs;
+mod page;
 mod rules;
 
 use khumbu_core::{Graph, Measurement, Provenance, Run, Schedule, Space, Trial};
