@@ -107,8 +107,8 @@ impl Shared {
         let left = BOUND.get().filter(|&(bound, _)| bound == context);
         match left {
             Some((_, same)) => device = same,
-            // SAFETY: it writes an integer to a local.
             None if context.is_null() => {
+                // SAFETY: it writes an integer to a local.
                 unsafe { call!(self, cuDeviceGet(&mut device, (local_rank % count as usize) as c_int)) }?
             }
             // SAFETY: likewise.
