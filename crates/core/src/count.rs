@@ -93,6 +93,7 @@ fn interchangeable(graph: &Graph, choice: usize) -> bool {
     let choice = &graph.choices()[choice];
     ops.len() == choice.values.len()
         && graph.spec().conflicts.is_empty()
+        && graph.late_choice().is_none()
         && ops.iter().all(|op| {
             let first = ops[0];
             op.name == choice.name

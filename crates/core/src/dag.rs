@@ -2,10 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
+use crate::ahead::carry::Carried;
+use crate::ahead::ties::Cycle;
 use crate::edges::{Incoming, incoming_edges};
 use crate::tables::{Guard, Tables, holds};
 use crate::{Cause, GraphError, Kind};
@@ -23,6 +26,9 @@ pub struct Edge {
 }
 
 /// The ops of one variant of a graph, and the edges that no other edges imply.
+///
+/// If steps run ahead, the edges are those within one pass through a schedule, whose [late](Dag::is_late) ops belong
+/// to the step before.
 #[derive(Debug)]
 pub struct Dag {
     ops: Vec<usize>,
@@ -34,6 +40,10 @@ pub struct Dag {
     pub(crate) awaited: Vec<Vec<usize>>,
     /// The ops that [take turns](crate::turns).
     pub(crate) turn_takers: FixedBitSet,
+    /// If steps [run ahead](crate::ahead): all that orders their ops, of which the edges hold what lies within a pass.
+    pub(crate) cycle: Option<Arc<Cycle>>,
+    /// Then also, for each op, the device ops of earlier passes that it comes after.
+    pub(crate) carried: Vec<Vec<Carried>>,
 }
 
 impl Dag {
@@ -65,18 +75,56 @@ impl Dag {
         self.ancestors[later].contains(earlier)
     }
 
-    /// With no `choices`, takes all alternatives at once, so that any cycle shows.
+    /// Whether steps run ahead, and `op` is issued only along with the next step's ops.
+    #[inline]
+    pub fn is_late(&self, op: usize) -> bool {
+        self.cycle.as_ref().is_some_and(|cycle| cycle.late[op])
+    }
+
+    pub(crate) fn ancestors(&self, op: usize) -> &FixedBitSet {
+        &self.ancestors[op]
+    }
+
+    /// The edges within one step. With no `choices`, takes all alternatives at once, so that any cycle shows.
     pub(crate) fn build(tables: &Tables, choices: Option<&[Option<usize>]>) -> Result<Self, GraphError> {
-        let count = tables.ops.len();
-        let taken = |guard: Guard| choices.is_none_or(|made| holds(guard, made));
-        let present: Vec<usize> = (0..count).filter(|&op| taken(tables.ops[op].alternative)).collect();
-        let incoming = incoming_edges(tables, &present, taken);
+        let (present, incoming) = edges_of_step(tables, choices);
         let sorted = sort(&incoming, &tables.positions).map_err(|cycle| cycle_error(tables, &incoming, &cycle))?;
+        Ok(Self::of_sorted(tables, &present, &incoming, &sorted))
+    }
+
+    /// The edges within one pass of steps that run ahead.
+    pub(crate) fn of_pass(tables: &Tables, choices: &[Option<usize>]) -> Self {
+        let (present, incoming) = edges_of_step(tables, Some(choices));
+        let sorted = sort(&incoming, &tables.positions).expect("all alternatives together are acyclic");
+        let cycle =
+            Cycle::new(tables, choices, &Self::of_sorted(tables, &present, &incoming, &sorted), &incoming, &sorted);
+
+        let (mut incoming, mut carried) = (vec![Vec::new(); tables.ops.len()], vec![Vec::new(); tables.ops.len()]);
+        for tie in &cycle.ties {
+            match cycle.passes(tie) {
+                0 => incoming[tie.to].push((tie.from, tie.cause.clone())),
+                passes if tables.ops[tie.from].kind == Kind::Device => {
+                    carried[tie.to].push(Carried { op: tie.from, passes })
+                }
+                _ => {}
+            }
+        }
+        let sorted =
+            sort(&incoming, &tables.positions).expect("within a pass, no edge leads from an early op to a late one");
+        let mut pass = Self::of_sorted(tables, &present, &incoming, &sorted);
+        // Nothing has to be done by the end of a pass.
+        pass.awaited[tables.ops.len()].clear();
+        Self { cycle: Some(Arc::new(cycle)), carried, ..pass }
+    }
+
+    /// `sorted` lists the nodes of `incoming` in topological order.
+    fn of_sorted(tables: &Tables, present: &[usize], incoming: &Incoming, sorted: &[usize]) -> Self {
+        let count = tables.ops.len();
 
         // An op's ancestors are all ops before it. Those that are before another of them are implied.
         let mut ancestors = vec![FixedBitSet::with_capacity(count); incoming.len()];
         let mut implied = ancestors.clone();
-        for &node in &sorted {
+        for &node in sorted {
             let (mut all, mut indirect) = (std::mem::take(&mut ancestors[node]), std::mem::take(&mut implied[node]));
             for &(from, _) in &incoming[node] {
                 all.union_with(&ancestors[from]);
@@ -88,7 +136,7 @@ impl Dag {
 
         let mut edges = Vec::new();
         let (mut predecessors, mut successors) = (vec![Vec::new(); count], vec![Vec::new(); count]);
-        for &to in &present {
+        for &to in present {
             let causes: FxHashMap<_, _> = incoming[to].iter().rev().map(|(from, cause)| (*from, cause)).collect();
             for from in ancestors[to].difference(&implied[to]) {
                 edges.push(Edge { from, to, cause: causes.get(&from).map_or(Cause::After, |&cause| cause.clone()) });
@@ -101,10 +149,18 @@ impl Dag {
         let on_device =
             |ops: &Vec<usize>| ops.iter().copied().filter(|&op| tables.ops[op].kind == Kind::Device).collect();
         let awaited = predecessors.iter().chain([&sinks]).map(on_device).collect();
-        let ops = sorted.into_iter().filter(|op| present.binary_search(op).is_ok()).collect();
         let turn_takers = present.iter().copied().filter(|&op| tables.ops[op].takes_turns()).collect();
-        Ok(Self { ops, edges, predecessors, successors, ancestors, awaited, turn_takers })
+        let ops = sorted.iter().copied().filter(|op| present.binary_search(op).is_ok()).collect();
+        Self { ops, edges, predecessors, successors, ancestors, awaited, turn_takers, cycle: None, carried: Vec::new() }
     }
+}
+
+/// The ops that `choices` leave, and all edges between them.
+fn edges_of_step(tables: &Tables, choices: Option<&[Option<usize>]>) -> (Vec<usize>, Incoming) {
+    let taken = |guard: Guard| choices.is_none_or(|made| holds(guard, made));
+    let present: Vec<usize> = (0..tables.ops.len()).filter(|&op| taken(tables.ops[op].alternative)).collect();
+    let incoming = incoming_edges(tables, &present, taken);
+    (present, incoming)
 }
 
 /// The nodes in topological order, earliest declared first, or else a cycle.

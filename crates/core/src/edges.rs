@@ -119,7 +119,7 @@ fn channel_edges(tables: &Tables, present: &[usize], incoming: &mut Incoming) {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
+pub(crate) enum Mode {
     Read,
     Write,
     Accumulate,

@@ -6,11 +6,14 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::ahead::{self, ties::Tie};
 use crate::constraints::{self, Constraint};
 use crate::keys::{check_keys, lacks_wait};
 use crate::loops::{self, Map};
 use crate::tables::{Guard, Node, Tables};
-use crate::{Access, Choice, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec, did_you_mean};
+use crate::{
+    Access, Cause, Choice, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec, did_you_mean,
+};
 
 type Result<T> = std::result::Result<T, GraphError>;
 
@@ -56,6 +59,9 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
         if !graph.maps.is_empty() || !graph.cuts.is_empty() {
             return Err(GraphError::new(&place, "declare every map and cut at the top level".into()));
         }
+        if graph.run_ahead || !graph.swaps.is_empty() {
+            return Err(GraphError::new(&place, "declare `run_ahead` and `swaps` at the top level".into()));
+        }
         if !graph.graphs.is_empty() {
             return Err(GraphError::at(&place, "graph", "declare every reusable graph at the top level".into()));
         }
@@ -72,14 +78,15 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
     if expander.tables.ops.is_empty() {
         return Err(GraphError::new(&[], format!("graph {:?} has no ops; add one", root.name)));
     }
+    ahead::add_to_tables(root, &mut expander.tables)?;
     loops::add_cuts(&mut expander.tables, &root.cuts)?;
-    expander.tables.conflicts = listed_conflicts(root, &expander.tables)?;
+    add_listed_conflicts(root, &mut expander.tables)?;
     Ok(expander.tables)
 }
 
-fn listed_conflicts(root: &Spec, tables: &Tables) -> Result<Vec<(usize, usize, Arc<str>)>> {
+fn add_listed_conflicts(root: &Spec, tables: &mut Tables) -> Result<()> {
     let paths: FxHashMap<&str, usize> = tables.ops.iter().map(|op| op.path.as_str()).zip(0..).collect();
-    let mut conflicts = Vec::new();
+    let (mut conflicts, mut ties) = (Vec::new(), Vec::new());
     for (index, conflict) in root.conflicts.iter().enumerate() {
         let find = |path: &str| {
             paths.get(path).copied().ok_or_else(|| {
@@ -89,11 +96,15 @@ fn listed_conflicts(root: &Spec, tables: &Tables) -> Result<Vec<(usize, usize, A
             })
         };
         let (first, second) = (find(&conflict.first)?, find(&conflict.second)?);
-        if tables.together(first, second) {
-            conflicts.push((first, second, conflict.buffer.as_str().into()));
+        let buffer = conflict.buffer.as_str().into();
+        match conflict.steps_later.into() {
+            _ if !tables.together(first, second) => {}
+            0 => conflicts.push((first, second, buffer)),
+            steps => ties.push(Tie { from: first, to: second, steps, cause: Cause::Buffer(buffer) }),
         }
     }
-    Ok(conflicts)
+    (tables.conflicts, tables.listed_ties) = (conflicts, ties);
+    Ok(())
 }
 
 fn item(place: &[Key], list: &'static str, index: usize) -> Vec<Key> {

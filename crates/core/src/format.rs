@@ -33,6 +33,8 @@ impl Spec {
     pub(crate) fn fits_format_1(&self) -> bool {
         self.constraints.is_empty()
             && !self.communicates_in_order
+            && !self.run_ahead
+            && self.swaps.is_empty()
             && self.conflicts.is_empty()
             && self.maps.is_empty()
             && self.cuts.is_empty()

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
+use crate::ahead::ties::Cycle;
 use crate::tables::{Tables, holds};
 use crate::{Choice, Dag, GraphError, Kind, Op, Spec, Value, expand};
 
@@ -102,9 +103,17 @@ impl Graph {
         if dags.len() * self.ops().len() > CACHED_OPS {
             dags.clear();
         }
-        let build =
-            |key: &Vec<_>| Dag::build(&self.0.tables, Some(key)).expect("all alternatives together are acyclic");
+        let build = |key: &Vec<_>| match self.0.tables.runs_ahead {
+            true => Dag::of_pass(&self.0.tables, key),
+            false => Dag::build(&self.0.tables, Some(key)).expect("all alternatives together are acyclic"),
+        };
         Arc::clone(dags.entry(key).or_insert_with_key(|key| Arc::new(build(key))))
+    }
+
+    /// What orders the ops under `choices` if steps run ahead, whether the graph says so or not.
+    pub(crate) fn cycle(&self, choices: &[Option<usize>]) -> Arc<Cycle> {
+        let known = self.dag(choices).cycle.clone();
+        known.or_else(|| Dag::of_pass(&self.0.tables, choices).cycle).expect("a pass has its cycle")
     }
 
     /// The edges of all alternatives at once.
@@ -137,7 +146,9 @@ impl Graph {
             all.edges().iter().map(|edge| format!("edge {:?} -> {:?}", self.label(edge.from), self.label(edge.to)));
         let constraints =
             self.tables().constraints.iter().map(|constraint| format!("constraint {:?}", constraint.text));
-        ops.chain(choices).chain(constraints).chain(edges).collect()
+        let ahead = self.spec().run_ahead.then(|| "steps that run ahead".to_owned());
+        let swaps = self.spec().swaps.iter().map(|[a, b]| format!("swap of {a:?} and {b:?}"));
+        ops.chain(ahead).chain(swaps).chain(choices).chain(constraints).chain(edges).collect()
     }
 
     /// The first line of the [outlines](Graph::outline) that differs: this graph's, and the other's.

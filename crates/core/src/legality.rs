@@ -16,6 +16,9 @@ impl Graph {
     /// Checks that `schedule` meets the constraints, issues each op once, records each event once and before its waits,
     /// orders by happens-before every edge and all device ops that communicate, and ends with the host after every op.
     ///
+    /// A schedule that [runs ahead](Graph::runs_ahead) need not end so, and may wait for an event of the step before.
+    /// It must order each op after what it depends on in earlier steps too.
+    ///
     /// # Errors
     /// With the first fault, such as the edge that is not covered.
     pub fn check(&self, schedule: &Schedule) -> Result<(), Illegal> {
@@ -24,7 +27,7 @@ impl Graph {
             let values = constraint.describe(self.choices(), &schedule.choices);
             refuse!("the schedule breaks constraint {:?} with {values}", constraint.text);
         }
-        let dag = self.dag(&schedule.choices);
+        let (dag, runs_ahead) = (self.dag(&schedule.choices), self.runs_ahead(schedule));
         let name = |op: usize| &self.ops()[op].name;
         let none = FixedBitSet::with_capacity(self.ops().len());
         let (mut host, mut issued, mut wanted) = (none.clone(), none.clone(), none.clone());
@@ -52,6 +55,7 @@ impl Graph {
                 }
                 Action::StreamWait { event, .. } | Action::HostWait { event } => match events.get(&event) {
                     Some(seen) => done.union_with(seen),
+                    None if runs_ahead && schedule.actions.iter().any(|action| action.recorded() == Some(event)) => {}
                     None => refuse!("action {index} waits for event {event} before it is recorded"),
                 },
                 Action::Host { op } | Action::Device { op, .. } => {
@@ -95,6 +99,9 @@ impl Graph {
         }
         if let Some(op) = wanted.difference(&issued).next() {
             refuse!("op {:?} is never issued", name(op));
+        }
+        if runs_ahead {
+            return self.check_cycle(schedule);
         }
         if let Some(op) = schedule.actions.iter().rev().filter_map(|action| action.op()).find(|&op| !host.contains(op))
         {

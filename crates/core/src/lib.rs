@@ -24,6 +24,7 @@
 //! ```
 
 mod access;
+mod ahead;
 mod choice;
 mod clocks;
 mod constraints;

@@ -27,7 +27,7 @@ pub struct NamedSchedule {
 enum Format {
     #[default]
     First = 1,
-    /// It adds `original`, which a reader of the first format would pass over.
+    /// It adds `original`, which a reader of the first format would pass over, and waits for the step before.
     Second = 2,
 }
 
@@ -84,7 +84,7 @@ impl Graph {
         };
         let high_priority = (0..MAX_STREAMS).filter(|&stream| schedule.is_urgent(stream)).collect();
         NamedSchedule {
-            format: if schedule.original { Format::Second } else { Format::First },
+            format: if schedule.original || self.spec().run_ahead { Format::Second } else { Format::First },
             original: schedule.original,
             choices,
             high_priority,

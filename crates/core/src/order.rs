@@ -1,5 +1,6 @@
 //! From an order to a schedule in one pass, for callers that do not search the placement of syncs.
 
+use crate::ahead::carry::Carrier;
 use crate::{Action, Clocks, Dag, Graph, Issue, Kind, Schedule};
 
 /// Adds the syncs that an order needs, each as tight as can be: recorded right after the op that
@@ -13,6 +14,7 @@ pub struct Placer {
     waits: Vec<(usize, usize)>,
     /// For each place in the order that is waited for, the event that is recorded after it.
     events: Vec<Option<usize>>,
+    carrier: Carrier,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,11 +46,12 @@ impl Placer {
             }
         }
         actions.pop();
+        self.carrier.carry(dag, actions);
     }
 
     /// Makes each op wait for its latest device predecessor that it is not yet after, until there is none.
     fn find_waits(&mut self, dag: &Dag, order: &[Issue], end: Issue) {
-        let Self { clocks, issued, waits, events } = self;
+        let Self { clocks, issued, waits, events, .. } = self;
         let streams = order.iter().filter_map(|issue| issue.stream).max().map_or(0, |stream| stream + 1);
         clocks.reset(streams, 2 * order.len());
         issued.resize(dag.awaited.len(), Issued::default());

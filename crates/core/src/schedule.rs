@@ -50,6 +50,15 @@ impl Action {
         }
     }
 
+    /// The event that this records.
+    #[inline]
+    pub(crate) fn recorded(self) -> Option<usize> {
+        match self {
+            Self::Record { event, .. } => Some(event),
+            _ => None,
+        }
+    }
+
     /// The event that this waits for.
     #[inline]
     pub fn awaited(self) -> Option<usize> {
@@ -66,7 +75,8 @@ impl Action {
 pub struct Schedule {
     /// For each of [`Graph::choices`], the index of its value; `None` where it does not arise.
     pub choices: Vec<Option<usize>>,
-    /// What the host does, in order.
+    /// What the host does, in order. If steps [run ahead](Graph::runs_ahead), a wait may stand before its event's
+    /// record, and then waits for the record that the host made the time before.
     pub actions: Vec<Action>,
     /// A bit for each stream of high priority, whose work a GPU starts before that of the others.
     pub high_priority: u64,
@@ -106,8 +116,10 @@ impl Schedule {
         }
         let (mut streams, mut events) = (FxHashMap::default(), FxHashMap::default());
         for action in &self.actions {
-            if let Action::Device { stream, .. } = *action {
-                number(&mut streams, stream);
+            match *action {
+                Action::Device { stream, .. } => drop(number(&mut streams, stream)),
+                Action::Record { event, .. } => drop(number(&mut events, event)),
+                _ => {}
             }
         }
         let rename = |action: &Action| match *action {
@@ -152,13 +164,19 @@ impl Schedule {
 impl Graph {
     /// For each action of a legal schedule: who acts, and what it does, in words.
     pub fn describe(&self, schedule: &Schedule) -> Vec<(String, String)> {
+        let carried = if self.runs_ahead(schedule) { ", as it was last recorded" } else { "" };
         let (mut latest, mut marks) = (FxHashMap::default(), FxHashMap::default());
+        let dag = self.late_choice().map(|_| self.dag(&schedule.choices));
+        let label = |op: usize| match dag.as_ref().is_some_and(|dag| dag.is_late(op)) {
+            true => self.label(op) + ", of the step before",
+            false => self.label(op),
+        };
         let describe = |action: &Action| {
             let text = match *action {
-                Action::Host { op } => self.label(op),
+                Action::Host { op } => label(op),
                 Action::Device { op, stream } => {
                     latest.insert(stream, &self.ops()[op].name);
-                    self.label(op) + if schedule.is_urgent(stream) { ", at high priority" } else { "" }
+                    label(op) + if schedule.is_urgent(stream) { ", at high priority" } else { "" }
                 }
                 Action::Record { event, stream } => {
                     marks
@@ -166,7 +184,7 @@ impl Graph {
                     format!("record event {event}")
                 }
                 Action::StreamWait { event, .. } | Action::HostWait { event } => {
-                    format!("wait for event {event}{}", marks.get(&event).map_or("", String::as_str))
+                    format!("wait for event {event}{}", marks.get(&event).map_or(carried, String::as_str))
                 }
             };
             (action.stream().map_or_else(|| "host".into(), |stream| format!("stream {stream}")), text)

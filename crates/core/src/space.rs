@@ -10,10 +10,13 @@
 //! is no dead end, because recording right after the witness and waiting right before the op is
 //! always allowed. New streams are taken in order, so renamings do not arise.
 //!
+//! If steps [run ahead](crate::ahead), this orders one pass, and the syncs between passes follow from that.
+//!
 //! If the space has priorities, each stream gets one at the end. All high would be the same as none.
 
 use std::sync::Arc;
 
+use crate::ahead::carry::Carrier;
 use crate::partial::{Partial, Verb};
 use crate::{Action, Dag, Graph, GraphError, Kind, MAX_STREAMS, Process, Schedule};
 
@@ -234,7 +237,8 @@ impl Space {
 
     /// Takes the decisions that match a canonical `target`, until none does.
     fn follow(&self, target: &Schedule) -> (Vec<Decision>, State) {
-        let actions = &target.actions;
+        let bare = self.graph.spec().run_ahead.then(|| target.without_carried().canonical());
+        let actions = &bare.as_ref().unwrap_or(target).actions;
         let (mut state, mut path, mut open) = (self.initial(), Vec::new(), Vec::new());
         let records: Vec<usize> =
             (0..actions.len()).filter(|&at| matches!(actions[at], Action::Record { .. })).collect();
@@ -398,12 +402,11 @@ impl Process for Space {
     }
 
     fn schedule(&self, state: &State) -> Schedule {
-        Schedule {
-            choices: state.choices.clone(),
-            actions: state.partial.actions(),
-            high_priority: state.high_priority,
-            original: false,
+        let mut actions = state.partial.actions();
+        if let (Phase::Complete, Some(dag)) = (state.phase, &state.dag) {
+            Carrier::default().carry(dag, &mut actions);
         }
+        Schedule { choices: state.choices.clone(), actions, high_priority: state.high_priority, original: false }
     }
 
     fn path(&self, schedule: &Schedule) -> Vec<Decision> {

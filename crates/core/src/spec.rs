@@ -20,6 +20,12 @@ pub struct Spec {
     /// Whether device ops that communicate keep their declared order, because the messages of one may end in another.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub communicates_in_order: bool,
+    /// Whether the host may issue a step while those before it still run. Only the outermost graph says so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub run_ahead: bool,
+    /// The pairs of buffers that exchange their memory after each step, in that order. Only the outermost graph has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub swaps: Vec<[String; 2]>,
     /// Its parameters.
     #[serde(rename = "parameter", default, skip_serializing_if = "Vec::is_empty")]
     pub parameters: Vec<Parameter>,
@@ -51,6 +57,9 @@ pub struct Conflict {
     pub second: String,
     /// The buffer.
     pub buffer: String,
+    /// How many steps after the first op the second uses it.
+    #[serde(default, skip_serializing_if = "num_traits::Zero::is_zero")]
+    pub steps_later: u8,
 }
 
 impl Spec {

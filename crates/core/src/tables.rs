@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::ahead::Lateness;
+use crate::ahead::ties::Tie;
 pub(crate) use crate::choice::Guard;
 use crate::constraints::Constraint;
 use crate::loops::Loop;
@@ -71,6 +73,11 @@ pub(crate) struct Tables {
     pub links: Vec<(Node, Node, Guard)>,
     /// The spec's [conflicts](crate::Conflict): the earlier op, the later op and their buffer.
     pub conflicts: Vec<(usize, usize, Arc<str>)>,
+    /// Those of its conflicts that lie between steps.
+    pub listed_ties: Vec<Tie>,
+    pub runs_ahead: bool,
+    pub swaps: Vec<[String; 2]>,
+    pub lateness: Option<Lateness>,
     /// For each declared op, its loop if the spec writes one.
     pub loops: Vec<Option<Loop>>,
     /// Where the spec's cuts are among the ops and choices.

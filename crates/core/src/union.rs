@@ -2,12 +2,13 @@
 //!
 //! The union has every rank's ops and every rank's edges. It is made in two steps. First it
 //! [absorbs](Spec::absorb) the ops, parameters and explicit edges of each rank. Its ops keep the
-//! accesses of the first rank alone: a region means something else on each rank, so regions of
+//! accesses and the swaps of the first rank alone: a region means something else on each rank, so regions of
 //! different ranks must never be compared. Then each rank says which of its own
 //! [conflicts](Graph::lacking_conflicts) the union still lacks, and those are listed in it.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::ahead::ties::{self, Tie};
 use crate::edges::{conflicts, releaser};
 use crate::expand::expand;
 use crate::keys::lacks_wait;
@@ -48,6 +49,11 @@ impl Spec {
             if here != there {
                 return Err(contradiction(&format!("parameter {:?}", parameter.name), here, there));
             }
+        }
+        if self.run_ahead != other.run_ahead {
+            let [here, there] =
+                [other, self].map(|spec| if spec.run_ahead { "runs ahead" } else { "does not run ahead" });
+            return Err(contradiction("the step", here, there));
         }
         extend_distinct(&mut self.constraints, &other.constraints);
         self.communicates_in_order |= self.fixes_turns_with(other);
@@ -113,14 +119,23 @@ fn without_accesses(mut op: OpSpec) -> OpSpec {
     op
 }
 
-/// The conflicts over buffers, enough to give the edges under any choices.
+/// The conflicts over buffers, enough to give the edges under any choices, and the ties between steps that run ahead.
 fn buffer_conflicts(tables: &Tables) -> impl Iterator<Item = Conflict> {
     let all = Vec::from_iter(0..tables.ops.len());
-    conflicts(tables, &all, |op| op.alternative.is_none()).into_iter().filter_map(|(first, second, cause)| {
+    let within = conflicts(tables, &all, |op| op.alternative.is_none());
+    let within = within.into_iter().map(|(from, to, cause)| Tie { from, to, steps: 0, cause });
+    let across = if tables.runs_ahead { ties::conflicts(tables, &all) } else { Vec::new() };
+    within.chain(across).filter_map(|Tie { from, to, steps, cause }| {
         let Cause::Buffer(buffer) = cause else { return None };
-        let [first, second] = [first, second].map(|op| tables.ops[op].path.clone());
-        Some(Conflict { first, second, buffer: buffer.to_string() })
+        let [first, second] = [from, to].map(|op| tables.ops[op].path.clone());
+        let steps_later = steps.try_into().expect("swaps are limited so that this fits");
+        Some(Conflict { first, second, buffer: buffer.to_string(), steps_later })
     })
+}
+
+/// What a conflict demands, whatever its buffer.
+fn demand(conflict: &Conflict) -> (String, String, u8) {
+    (conflict.first.clone(), conflict.second.clone(), conflict.steps_later)
 }
 
 /// Gives `ops` the accesses of their namesakes in `own`, and none if they have no namesake.
@@ -168,9 +183,7 @@ impl Graph {
 
         let tables = self.tables();
         let index: FxHashMap<&str, usize> = tables.ops.iter().map(|op| op.path.as_str()).zip(0..).collect();
-        let listed = self.spec().conflicts.iter().cloned();
-        let known: FxHashSet<_> =
-            buffer_conflicts(tables).chain(listed).map(|pair| (pair.first, pair.second)).collect();
+        let known = self.demands();
         // With alternatives, a path of edges may lead through an op that a schedule leaves out.
         let only_variant = self.choices().iter().all(|choice| choice.is_parameter).then(|| self.all_alternatives());
         let is_ordered = |conflict: &Conflict| {
@@ -179,7 +192,7 @@ impl Graph {
                 let from = releaser(tables, first, &Cause::After);
                 from == second || dag.precedes(from, second)
             });
-            is_implied || known.contains(&(conflict.first.clone(), conflict.second.clone()))
+            is_implied && conflict.steps_later == 0 || known.contains(&demand(conflict))
         };
         Ok(buffer_conflicts(&view).filter(|conflict| !is_ordered(conflict)).collect())
     }
@@ -190,19 +203,23 @@ impl Graph {
         let mut view = own.clone();
         view.absorb(self.spec()).ok()?;
         let index: FxHashMap<&str, usize> = self.ops().iter().map(|op| op.path.as_str()).zip(0..).collect();
-        let is_forward = |conflict: Conflict| index.get(conflict.first.as_str()) < index.get(conflict.second.as_str());
-        let mut spec = Spec { conflicts: Vec::new(), ..self.spec().clone() };
+        let is_forward = |conflict: Conflict| {
+            conflict.steps_later > 0 || index.get(conflict.first.as_str()) < index.get(conflict.second.as_str())
+        };
+        let mut spec = Spec { conflicts: Vec::new(), swaps: own.swaps.clone(), ..self.spec().clone() };
         take_accesses(&mut spec.ops, &own.ops);
         buffer_conflicts(&expand(&view).ok()?).all(is_forward).then(|| Self::new(spec).ok())?
     }
 
     /// The conflicts that this graph neither shows nor lists, of `own`, which has the same ops with other accesses.
     pub fn conflicts_only_in(&self, own: &Self) -> Vec<Conflict> {
+        let known = self.demands();
+        buffer_conflicts(own.tables()).filter(|conflict| !known.contains(&demand(conflict))).collect()
+    }
+
+    /// What the conflicts that this graph shows or lists demand.
+    fn demands(&self) -> FxHashSet<(String, String, u8)> {
         let listed = self.spec().conflicts.iter().cloned();
-        let known: FxHashSet<_> =
-            buffer_conflicts(self.tables()).chain(listed).map(|pair| (pair.first, pair.second)).collect();
-        buffer_conflicts(own.tables())
-            .filter(|pair| !known.contains(&(pair.first.clone(), pair.second.clone())))
-            .collect()
+        buffer_conflicts(self.tables()).chain(listed).map(|conflict| demand(&conflict)).collect()
     }
 }

@@ -161,7 +161,8 @@ impl Catalogue {
                 }
                 Action::Record { stream, .. } => events.push((place, stream)),
                 Action::StreamWait { event, .. } | Action::HostWait { event } => {
-                    let (recorded, stream) = events[event];
+                    // A wait for the step before covers no op of this one.
+                    let Some(&(recorded, stream)) = events.get(event) else { continue };
                     let covered = queued[stream].partition_point(|&(place, _)| place < recorded);
                     for (_, op) in queued[stream].drain(..covered) {
                         if let Some(op) = &mut ops[op] {

@@ -1,5 +1,6 @@
 //! Tests of graphs, schedules and decision processes.
 
+mod ahead;
 mod constraints;
 mod graphs;
 mod loops;
