@@ -7,6 +7,8 @@ pub(super) trait Arithmetic {
     type Time: Copy + Default;
     fn after(&mut self, time: Self::Time, cost: usize) -> Self::Time;
     fn later(&mut self, a: Self::Time, b: Self::Time) -> Self::Time;
+    /// Half of the time from `start` to `end`.
+    fn half_between(&mut self, start: Self::Time, end: Self::Time) -> Self::Time;
     fn note(&mut self, _host: [Self::Time; 2], _device: Option<[Self::Time; 2]>) {}
 }
 
@@ -34,6 +36,10 @@ impl Arithmetic for Plain<'_> {
     fn later(&mut self, a: f64, b: f64) -> f64 {
         soft_max(a, b, self.width).0
     }
+
+    fn half_between(&mut self, start: f64, end: f64) -> f64 {
+        0.5 * (end - start)
+    }
 }
 
 /// Records when each action ran.
@@ -50,6 +56,10 @@ impl Arithmetic for Noting<'_> {
         a.max(b)
     }
 
+    fn half_between(&mut self, start: f64, end: f64) -> f64 {
+        0.5 * (end - start)
+    }
+
     fn note(&mut self, host: [f64; 2], device: Option<[f64; 2]>) {
         let interval = |[start, end]: [f64; 2]| Interval { start, end };
         self.1.host.push(interval(host));
@@ -60,6 +70,7 @@ impl Arithmetic for Noting<'_> {
 enum Entry {
     After(usize, usize),
     Later(usize, usize, f64),
+    HalfBetween(usize, usize),
 }
 
 /// Reverse-mode differentiation. A time is its value and its entry, counted from 1.
@@ -89,6 +100,10 @@ impl<'a> Tape<'a> {
                     weights[a] += weight * share;
                     weights[b] += weight * (1.0 - share);
                 }
+                Entry::HalfBetween(start, end) => {
+                    weights[start] -= 0.5 * weight;
+                    weights[end] += 0.5 * weight;
+                }
             }
         }
     }
@@ -106,5 +121,10 @@ impl Arithmetic for Tape<'_> {
         let (value, share) = soft_max(a.0, b.0, self.plain.width);
         self.entries.push(Entry::Later(a.1, b.1, share));
         (value, self.entries.len())
+    }
+
+    fn half_between(&mut self, start: (f64, usize), end: (f64, usize)) -> (f64, usize) {
+        self.entries.push(Entry::HalfBetween(start.1, end.1));
+        (self.plain.half_between(start.0, end.0), self.entries.len())
     }
 }

@@ -8,6 +8,9 @@
 //! Streams share what they run on, so each device op also has a *load*: the time for which it would
 //! keep all of that busy. On a GPU or on several cores, no op ends before the loads issued so far are
 //! worked off. On a single core the host works them off itself, when it next has to wait.
+//!
+//! If steps run ahead, the clocks go on from one pass through the schedule to the next, and a step's
+//! time is what each pass adds once the first has filled the streams.
 
 use khumbu_core::{Action, Graph, Kind, Schedule};
 
@@ -74,6 +77,7 @@ pub(super) struct Timeline {
     channels: usize,
     /// Whether the host and the streams share a single core.
     pub one_core: bool,
+    runs_ahead: bool,
     /// A guess at each cost, up to a common factor.
     pub typical: Vec<f64>,
 }
@@ -102,7 +106,7 @@ impl Timeline {
             OpCosts { kind: op.kind, channel: op.channel, awaits, issue, work, load }
         };
         let ops = graph.ops().iter().map(costs).collect();
-        Self { ops, channels: graph.channels().len(), one_core, typical }
+        Self { ops, channels: graph.channels().len(), one_core, runs_ahead: graph.spec().run_ahead, typical }
     }
 
     /// The time of a step. Events must be numbered from 0 without gaps.
@@ -114,6 +118,28 @@ impl Timeline {
         clocks.recorded.resize(schedule.actions.len(), (0, 0));
         clocks.posted.clear();
         clocks.posted.resize(self.channels, None);
+        if !self.runs_ahead {
+            return self.pass(math, schedule, clocks, true);
+        }
+        // The first pass waits for events that were never recorded, which holds nothing up.
+        clocks.events.fill(start);
+        let [first, _, third] = [true, false, false].map(|is_first| {
+            clocks.host = self.pass(math, schedule, clocks, is_first);
+            clocks.streams.iter().fold(clocks.host, |end, &stream| math.later(end, stream))
+        });
+        math.half_between(first, third)
+    }
+
+    /// Goes through the schedule once, and returns when the host is done with it.
+    #[inline]
+    fn pass<A: Arithmetic>(
+        &self,
+        math: &mut A,
+        schedule: &Schedule,
+        clocks: &mut Clocks<A::Time>,
+        takes_notes: bool,
+    ) -> A::Time {
+        let start = A::Time::default();
         for (place, &action) in schedule.actions.iter().enumerate() {
             let (before, mut ran) = (clocks.host, None);
             if let Some(stream) = action.stream().filter(|&stream| stream >= clocks.streams.len()) {
@@ -143,7 +169,13 @@ impl Timeline {
                     clocks.host = math.later(waiting, woken);
                 }
             }
-            math.note([before, clocks.host], ran);
+            if takes_notes {
+                math.note([before, clocks.host], ran);
+            }
+        }
+        // On one core, all that an event stands for is now worked off, so a wait in the next pass has nothing to run.
+        if self.runs_ahead {
+            clocks.recorded.fill((0, 0));
         }
         clocks.work_off(math, |_| true);
         math.after(clocks.host, STEP)

@@ -4,6 +4,7 @@
 //! idle for it, by a simulated clock. Of the ready ops that are not blocked, the pass issues the one
 //! with the most message time still ahead of it. So whatever leads to a message goes first, and other
 //! work fills the time that the message takes. If all are blocked, it takes the one freed soonest.
+//! In steps that run ahead, the late ops are left until nothing else is ready, as that is what they are late for.
 
 use khumbu_core::{Dag, Graph, Issue, Kind};
 
@@ -121,7 +122,7 @@ pub(super) fn order(graph: &Graph, dag: &Dag, durations: &Durations, style: Styl
         let rank = |op: usize| {
             let is_wait = pass.kind(op) == Kind::Wait;
             let path = if style.serial { 0.0 } else { ahead[op].total };
-            (style.patient && is_wait, pass.delay(op), -ahead[op].messages, is_wait, -path, op)
+            (dag.is_late(op), style.patient && is_wait, pass.delay(op), -ahead[op].messages, is_wait, -path, op)
         };
         let next = (1..ready.len()).fold(0, |best, at| if rank(ready[at]) < rank(ready[best]) { at } else { best });
         let op = ready.swap_remove(next);
