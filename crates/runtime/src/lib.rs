@@ -22,6 +22,8 @@ pub use declare::foreign;
 pub use declare::loops::LoopBuilder;
 pub use declare::program::Program;
 pub use device::cuda;
+#[doc(hidden)]
+pub use device::delayed::simulate_latencies;
 pub use execute::step::Step;
 #[doc(hidden)]
 pub use execute::step::ranks;

@@ -87,7 +87,7 @@ impl Lead {
         let verified = Verified::new(graph, equivalent, &baseline.schedule, stored.as_ref());
         // Only a barrier's timing waits for the work that an original step leaves on a GPU.
         let must_meet = step.gpu().is_some() && step.has_original();
-        let mut meter = Meter::new(budget, must_meet);
+        let mut meter = Meter::new(budget, must_meet, graph.spec().run_ahead);
         if let Some(run) = stored {
             provenance::warn(&run, &setup.hardware);
             let has_ended = run.summary.as_ref().is_some_and(|summary| summary.stop != StopReason::Interrupted);

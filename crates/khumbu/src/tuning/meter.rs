@@ -26,6 +26,8 @@ const SLOWEST_FINALIST: f64 = 1.02;
 const SLOW_MEETING: f64 = 0.05;
 const BUDGET_FOR_A_LONGER_SERIES: usize = 100;
 const LONGEST_SERIES: usize = 3;
+/// Steps that run ahead gain only in a series, and the longer it is, the less its two ends count.
+const SERIES_AHEAD: (usize, usize) = (2, 8);
 
 /// The search may cost this share of the time that the budget's steps would take untuned. With the
 /// race and the run folder, a job in which there is nothing to find then loses less than a tenth.
@@ -55,14 +57,28 @@ pub(super) struct Meter {
     meeting: f64,
     /// Whether they have to meet around every step, however long that takes.
     must_meet: bool,
+    runs_ahead: bool,
     /// The steps in one sample.
     series: usize,
 }
 
 impl Meter {
-    pub fn new(budget: usize, must_meet: bool) -> Self {
+    pub fn new(budget: usize, must_meet: bool, runs_ahead: bool) -> Self {
         let (held, stepping, meeting) = (0.0, 0.0, f64::INFINITY);
-        Self { budget, must_meet, earlier_steps: 0, earlier_trials: 0, taken: 0, held, stepping, meeting, series: 1 }
+        let (shortest, longest) = SERIES_AHEAD;
+        let series = if runs_ahead { (shortest + budget / BUDGET_FOR_A_LONGER_SERIES).min(longest) } else { 1 };
+        Self {
+            budget,
+            must_meet,
+            runs_ahead,
+            earlier_steps: 0,
+            earlier_trials: 0,
+            taken: 0,
+            held,
+            stepping,
+            meeting,
+            series,
+        }
     }
 
     pub fn resume(&mut self, earlier_steps: usize, earlier_trials: usize) {
@@ -72,7 +88,7 @@ impl Meter {
 
     /// Counts a step, with the seconds for which the ranks met around it, if they did.
     pub fn count(&mut self, seconds: f64, meeting: Option<f64>) {
-        if self.is_warming_up() {
+        if self.is_warming_up() && !self.runs_ahead {
             self.meeting = self.meeting.min(meeting.unwrap_or(f64::INFINITY));
             let is_slow = !self.must_meet && self.meeting > SLOW_MEETING * seconds;
             self.series = if is_slow { (1 + self.budget / BUDGET_FOR_A_LONGER_SERIES).min(LONGEST_SERIES) } else { 1 };

@@ -131,17 +131,30 @@ impl Online {
     /// If `step` is not the one that the tuning began with.
     #[inline]
     pub fn step(&mut self, step: &mut Step) -> Result<(), Error> {
-        if self.is_settled() { step.run() } else { self.sample(step) }
+        if self.is_settled() { step.run() } else { self.sample(step, false) }
     }
 
-    fn sample(&mut self, step: &mut Step) -> Result<(), Error> {
+    /// Collective: as [`Online::step`], for a program that [runs ahead](crate::Program::run_ahead). Until the tuning has
+    /// settled, it finishes the steps whenever it has a sample. From then on this is [`Step::launch`].
+    ///
+    /// # Errors
+    /// As [`Step::launch`], or if the run folder cannot be written.
+    ///
+    /// # Panics
+    /// As [`Online::step`].
+    #[inline]
+    pub fn launch(&mut self, step: &mut Step) -> Result<(), Error> {
+        if self.is_settled() { step.launch() } else { step.check_can_launch().and_then(|()| self.sample(step, true)) }
+    }
+
+    fn sample(&mut self, step: &mut Step, runs_ahead: bool) -> Result<(), Error> {
         assert!(Rc::ptr_eq(&self.ranks, &khumbu_runtime::ranks(step)), "this tuning is of another step");
         if let Some(lead) = &mut self.lead {
             lead.entered = Instant::now();
         }
         let watchdog = self.watchdog.take();
         let mut run = || match self.next {
-            Order::Time(steps @ 2..) => self.step_of_series(step, steps),
+            Order::Time(steps @ 2..) => self.step_of_series(step, steps, runs_ahead),
             _ => self.single_step(step),
         };
         let ran = match &watchdog {
@@ -179,10 +192,13 @@ impl Online {
     }
 
     /// Runs one of `steps` that make up a sample. The first does not count, because the ranks enter it at
-    /// different times after having met.
-    fn step_of_series(&mut self, step: &mut Step, steps: usize) -> Result<Stepped, Error> {
+    /// different times after having met. Steps that run ahead all count, as the time of one may fall into any later call.
+    fn step_of_series(&mut self, step: &mut Step, steps: usize, runs_ahead: bool) -> Result<Stepped, Error> {
         let start = Instant::now();
-        let stepped = step.run();
+        let mut stepped = if runs_ahead { step.launch() } else { step.run() };
+        if self.series.seconds.len() + 1 == steps {
+            stepped = stepped.and(step.finish());
+        }
         let seconds = start.elapsed().as_secs_f64();
         self.series.seconds.push(seconds);
         self.series.failure = self.series.failure.take().or(stepped.as_ref().err().map(Error::to_string));
@@ -197,6 +213,7 @@ impl Online {
         let own = match failure {
             Some(_) => FAILED,
             None if self.stop.load(Relaxed) => STOPPED,
+            None if runs_ahead => seconds.iter().sum::<f64>() / steps as f64,
             None => seconds[1..].iter().sum::<f64>() / (steps - 1) as f64,
         };
         let slowest = self.ranks.max(own)?;

@@ -15,7 +15,7 @@ const GHOSTS: usize = 3;
 const FIELDS: usize = 4;
 
 /// Mixes a value into a hash, so that any stale or early operand changes the result.
-fn mix(hash: u64, value: u64) -> u64 {
+pub(crate) fn mix(hash: u64, value: u64) -> u64 {
     (hash.rotate_left(23) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
@@ -251,6 +251,34 @@ fn every_sampled_schedule_of_random_loops_runs_each_iteration_once_and_gives_the
         let through_several = seen.iter().filter(|seen| seen.0 == part && seen.1 > 1).count();
         assert!(through_several >= 2, "only {through_several} pieces were a {part:?} of several loops");
     }
+}
+
+#[test]
+fn random_loops_give_the_declared_bits_when_their_steps_run_ahead() {
+    let agrees = |comm: &Comm, seed: u64| {
+        let Random { mut program, mut shared, mut fields, total, .. } = Random::new(comm, seed);
+        let corner = |field: usize| fields[field].region([0..1, 0..1, 0..1]);
+        program.device("use").reads(corner(0)).reads(corner(1)).run(|_| ());
+        program.swap_each_step(fields[0], fields[1]);
+        program.run_ahead();
+        fields.push(total);
+        let mut step = program.build()?;
+        let state = |step: &mut Step| Vec::from_iter(fields.iter().map(|&field| step.buffers().get(field).to_vec()));
+        let start = state(&mut step);
+        (0..3).try_for_each(|_| step.run())?;
+        let (expected, space) = (state(&mut step), Space::new(step.graph(), 2)?);
+        for _ in 0..3 {
+            fields.iter().zip(&start).for_each(|(&field, start)| step.buffers().get_mut(field).copy_from_slice(start));
+            step.load(&space.sample(&mut |count| shared.random_range(0..count)))?;
+            (0..3).try_for_each(|_| step.launch())?;
+            step.finish()?;
+            assert!(state(&mut step) == expected, "seed {seed}, rank {}: other bits", comm.rank());
+        }
+        Ok(())
+    };
+    within(600, move || {
+        (0..15).for_each(|seed| drop(khumbu::launch(1 + seed % 3, |comm| agrees(&comm, seed as u64)).unwrap()))
+    });
 }
 
 /// Two loops whose bodies are slow unless the second follows the first within a few rows, as with a small cache.

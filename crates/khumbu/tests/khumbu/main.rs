@@ -1,5 +1,6 @@
 //! Tests of running and tuning programs, through the public API.
 
+mod ahead;
 mod check;
 mod execution;
 mod irregular;

@@ -1,17 +1,18 @@
 //! What an op's body can reach: only what it declared.
 //!
 //! This is why safe code cannot race. The graph has an edge between any two ops whose declared
-//! accesses conflict, and only legal schedules run. Within one op, the context refuses to lend
+//! accesses conflict, in one step or in steps that overlap, and only legal schedules run. Within one op, the context refuses to lend
 //! memory for writing that it has lent already.
 
 use std::any::Any;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use khumbu_teams::{Atomic, Pool, Scalar};
 
+use crate::body::addresses;
 use crate::body::grant::{Grant, Mode};
 use crate::memory::buffer::Area;
 use crate::{Element, Region, View, ViewMut};
@@ -42,14 +43,25 @@ pub(crate) struct Setting {
 
 /// What the handles of buffers and parameters stand for during a step.
 ///
-/// It changes only between steps. Relaxed ordering is enough, as issuing an op orders that before the op.
+/// What an op reads of it does not change until the op is done. Relaxed ordering is enough, as issuing an op orders that before the op.
 pub(crate) struct Bindings {
     /// The number that the program's handles carry.
     pub program: u32,
-    /// Each buffer's name and address.
+    /// Each buffer's name.
     pub names: Vec<String>,
+    /// For each slot in turn, each buffer's address. Steps that run ahead take turns with several slots.
     pub addresses: Vec<AtomicPtr<u8>>,
+    pub slots: usize,
+    /// Whether a callback has asked for an [address](crate::body::addresses) since the schedule was loaded.
+    pub was_asked: AtomicBool,
     pub parameters: Vec<Setting>,
+}
+
+impl Bindings {
+    #[inline]
+    pub fn slot(&self, slot: usize) -> &[AtomicPtr<u8>] {
+        &self.addresses[slot * self.names.len()..][..self.names.len()]
+    }
 }
 
 /// What a body gets. Each method panics, and so fails the step, if the op did not declare the
@@ -101,6 +113,8 @@ pub(crate) struct Bindings {
 /// ```
 pub struct Context<'a> {
     pub(crate) bindings: &'a Bindings,
+    /// Where each buffer is in the op's own step.
+    pub(crate) addresses: &'a [AtomicPtr<u8>],
     pub(crate) grants: &'a [Grant],
     /// The indices of the parameters that the op uses.
     pub(crate) parameters: &'a [usize],
@@ -125,9 +139,15 @@ impl Context<'_> {
         index
     }
 
+    /// Runs the op's callback in another language.
+    #[inline]
+    pub(crate) fn call<T>(&self, callback: impl FnOnce() -> T) -> T {
+        addresses::during(self.bindings, self.addresses, callback)
+    }
+
     #[inline]
     pub(crate) fn base(&self, buffer: usize) -> *mut u8 {
-        self.bindings.addresses[buffer].load(Relaxed)
+        self.addresses[buffer].load(Relaxed)
     }
 
     /// The start of the area's buffer, which is in host memory.

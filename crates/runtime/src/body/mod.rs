@@ -1,5 +1,6 @@
 //! The code of an op, and what that code can reach while it runs.
 
+pub(crate) mod addresses;
 pub(crate) mod code;
 pub(crate) mod context;
 pub(crate) mod grant;

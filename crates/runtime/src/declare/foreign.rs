@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use khumbu_core::{Kind, Notation, OpSpec, Span, Value, did_you_mean};
+use khumbu_core::{Kind, Notation, OpSpec, Span, Value};
 
 use crate::body::grant::Mode;
 use crate::body::messages::Pending;
@@ -14,9 +14,10 @@ use crate::cuda::Gpu;
 use crate::declare::op::{Body, Communication};
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
-use crate::memory::storage::Storage;
+use crate::memory::storage::{self, Storage};
 use crate::{Buffers, Context, Coordinator, Error, HostContext, Number, Program, Request};
 
+pub use crate::body::addresses::address;
 pub use crate::body::messages::Completion;
 pub use crate::declare::loops::LoopCallback;
 pub use crate::device::threads::threads;
@@ -123,6 +124,12 @@ impl Foreign {
         Ok(())
     }
 
+    /// As [`Program::swap_each_step`].
+    pub fn swap_each_step(&mut self, a: &str, b: &str) -> Result<(), Error> {
+        self.program.add_swap([find(&self.program.buffers, a)?, find(&self.program.buffers, b)?]);
+        Ok(())
+    }
+
     /// Adds a parameter. `set` gets the index of the value whenever a schedule is loaded.
     pub fn parameter(&mut self, name: &str, values: Vec<Value>, set: impl FnMut(usize) + 'static) {
         let index = self.program.parameter(name, values).index;
@@ -157,9 +164,9 @@ impl Foreign {
             (None, kind) if polls || kind == Kind::Wait => Body::None,
             (None, _) => return Err(Error::Input(format!("op {:?} has no callback", spec.name))),
             (Some(call), Kind::Device) if self.program.gpu.is_some() => {
-                Body::cuda(move |op| call(op.stream(), tag(&op.context)))
+                Body::cuda(move |op| op.context.call(|| call(op.stream(), tag(&op.context))))
             }
-            (Some(call), Kind::Device) => Body::stream(move |op| call(std::ptr::null_mut(), tag(op))),
+            (Some(call), Kind::Device) => Body::stream(move |op| op.call(|| call(std::ptr::null_mut(), tag(op)))),
             (Some(call), _) => Body::host(move |op| Running::during(op, || call(std::ptr::null_mut(), tag(op)))),
         };
         self.program.add(spec, &accesses, body, communication);
@@ -194,7 +201,7 @@ impl Running {
     #[inline]
     fn during<T>(op: &HostContext, callback: impl FnOnce() -> T) -> T {
         let _outer = Self(RUNNING.replace(std::ptr::from_ref(op).cast()));
-        callback()
+        op.call(callback)
     }
 
     /// Runs `work` on the context of the op in hand, if `allows` says that it is the right kind. Else the error is `refusal`.
@@ -249,13 +256,12 @@ pub fn end_step() -> Result<(), Error> {
 }
 
 fn find(buffers: &Buffers, name: &str) -> Result<usize, Error> {
-    let unknown = || {
-        Error::Input(format!(
-            "there is no buffer {name:?}{}",
-            did_you_mean(name, buffers.names.iter().map(String::as_str))
-        ))
-    };
-    buffers.names.iter().position(|other| other == name).ok_or_else(unknown)
+    storage::find(&buffers.names, name)
+}
+
+/// Where a buffer is, between steps.
+pub fn address_in(buffers: &Buffers, name: &str) -> Result<*mut c_void, Error> {
+    Ok(buffers.storage[find(buffers, name)?].start.cast())
 }
 
 /// Exchanges the memory of two buffers.

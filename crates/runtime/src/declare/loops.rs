@@ -193,10 +193,12 @@ impl Foreign {
     pub fn add_loop(&mut self, spec: OpSpec, declared: Loop, call: LoopCallback) -> Result<(), Error> {
         let program = self.program();
         let body = if program.gpu.is_some() {
-            LoopBody::Cuda(Rc::new(RefCell::new(move |op: &CudaContext, tile: &Tile| call(op.stream(), tile).err())))
+            LoopBody::Cuda(Rc::new(RefCell::new(move |op: &CudaContext, tile: &Tile| {
+                op.context.call(|| call(op.stream(), tile).err())
+            })))
         } else {
-            LoopBody::Stream(Arc::new(Mutex::new(move |_: &Context, tile: &Tile| {
-                call(std::ptr::null_mut(), tile).err()
+            LoopBody::Stream(Arc::new(Mutex::new(move |op: &Context, tile: &Tile| {
+                op.call(|| call(std::ptr::null_mut(), tile).err())
             })))
         };
         program.add_loop(spec, declared, body);

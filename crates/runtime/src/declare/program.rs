@@ -14,6 +14,8 @@ use crate::body::grant::{Grant, MAX_GRANTS, Mode};
 use crate::body::looped::{Calls, Looped};
 use crate::cuda::Gpu;
 use crate::declare::op::{Body, Communication, Group, Node, Op};
+use crate::device::delayed::Latencies;
+use crate::execute::ahead::Swaps;
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::storage::Storage;
@@ -42,6 +44,8 @@ pub(crate) struct Hooks {
     pub equivalent: Vec<String>,
     /// For parameters, by index: who is told each schedule's value.
     pub setters: Vec<(usize, Setter)>,
+    pub swaps: Swaps,
+    pub latencies: Option<Latencies>,
 }
 
 /// A program's loops and maps.
@@ -288,6 +292,7 @@ impl Program {
         if let Some(Group { spec, .. }) = self.open.pop() {
             self.require(false, || format!("the {} {:?} is never ended", spec.kind, spec.name));
         }
+        self.check_swaps();
         if let Some(mistake) = self.mistake.take() {
             return Err(Error::Input(mistake));
         }

@@ -6,18 +6,22 @@
 //! ops stay queued, and the host runs them itself before it does anything that may take long. So an
 //! order overlaps at least as much as the same calls would in a plain loop.
 
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use khumbu_core::{MAX_STREAMS, Schedule};
 use khumbu_teams::Pool;
 
 use crate::declare::op::StreamCode;
+use crate::device::delayed::spin_until;
 use crate::device::kernels::{Habit, Kernels};
 use crate::device::queues::{Entry, Mark, Queues, Work};
 use crate::device::{Device, threads};
+use crate::execute::ahead::{PASSES_IN_FLIGHT, SLOTS};
 use crate::{Error, lock};
 
 /// A queue's room for each op of the graph: enough for the op and its syncs in any usual schedule.
@@ -32,6 +36,14 @@ struct Ops {
     pools: [Mutex<Vec<Pool>>; MAX_STREAMS],
     /// The threads that a body in another language may use under the loaded schedule.
     share: AtomicUsize,
+    /// If latencies are simulated: for each job, when it may start.
+    not_before: OnceLock<Vec<Mutex<Instant>>>,
+}
+
+/// An op of one step, as a number for the queues: the op, and the slot of that step's addresses.
+#[inline]
+fn job(op: usize, slot: usize) -> usize {
+    op * SLOTS + slot
 }
 
 /// Gives a thread back its own allowance of threads when it leaves a stream.
@@ -49,10 +61,15 @@ impl Work for Ops {
     fn enter(&self, stream: usize) -> impl FnMut(usize) {
         let pools = lock(&self.pools[stream]);
         let outer = Allowance(threads::allow(Some(self.share.load(Relaxed))));
-        move |op| {
+        move |job| {
+            if let Some(times) = self.not_before.get() {
+                spin_until(*lock(&times[job]));
+            }
+            let (op, slot) = (job / SLOTS, job % SLOTS);
             let (kernels, _held_by_the_closure) = (&self.kernels, &outer);
             let Some(body) = self.bodies[op].as_ref().filter(|_| !kernels.has_failed()) else { return };
-            if let Some(cause) = kernels.observe(op, || lock(body).run(&kernels.context(op, &pools[0]))) {
+            let context = kernels.context_with(op, kernels.bindings.slot(slot), &pools[0]);
+            if let Some(cause) = kernels.observe(op, || lock(body).run(&context)) {
                 kernels.fail(cause);
             }
         }
@@ -77,6 +94,8 @@ pub(crate) struct HostDevice {
     /// How many streams the schedule uses.
     used: usize,
     events: Vec<Mark>,
+    /// For each pass that may be unfinished, oldest first, where each stream ended.
+    passes: VecDeque<Mark>,
 }
 
 impl HostDevice {
@@ -86,10 +105,31 @@ impl HostDevice {
             bodies: bodies.into_iter().map(|body| body.map(Mutex::new)).collect(),
             pools: [const { Mutex::new(Vec::new()) }; MAX_STREAMS],
             share: AtomicUsize::new(1),
+            not_before: OnceLock::new(),
         };
         let team = threads::of_rank(resources.cores);
         threads::allow(Some(team));
-        Self { queues: Arc::new(Queues::new(ops)), threads: Vec::new(), resources, team, used: 0, events: Vec::new() }
+        let queues = Arc::new(Queues::new(ops));
+        Self { queues, threads: Vec::new(), resources, team, used: 0, events: Vec::new(), passes: VecDeque::new() }
+    }
+
+    /// The job of an op that is being issued.
+    #[inline]
+    fn job(&self, op: usize) -> usize {
+        job(op, self.queues.work.kernels.slot_of(op))
+    }
+
+    /// Queues an op for its stream's own thread, which starts it no sooner than `start`.
+    pub(super) fn issue_for(&mut self, op: usize, stream: usize, start: Instant) {
+        let ops = &self.queues.work;
+        let times = ops.not_before.get_or_init(|| (0..ops.bodies.len() * SLOTS).map(|_| Mutex::new(start)).collect());
+        *lock(&times[self.job(op)]) = start;
+        self.queues.push(stream, Entry::Op(self.job(op)));
+        self.queues.wake(stream);
+    }
+
+    pub(super) fn has_happened(&self, event: usize) -> bool {
+        self.queues.is_reached(self.events[event])
     }
 
     #[inline]
@@ -102,7 +142,7 @@ impl HostDevice {
         (0..self.used).filter(|&stream| self.queues.is_unattended(stream))
     }
 
-    fn wake_unattended(&self) {
+    pub(super) fn wake_unattended(&self) {
         self.unattended().for_each(|stream| self.queues.wake(stream));
     }
 }
@@ -114,7 +154,7 @@ impl Device for HostDevice {
         let refused =
             |cause: &dyn std::fmt::Display| Error::Failed(format!("cannot start a stream's threads: {cause}"));
         for stream in self.threads.len()..streams {
-            self.queues.open(stream, ENTRIES_PER_OP * ops.bodies.len());
+            self.queues.open(stream, ENTRIES_PER_OP * ops.bodies.len() * ops.kernels.bindings.slots);
             let queues = Arc::clone(&self.queues);
             let thread = std::thread::Builder::new()
                 .name(format!("stream-{stream}"))
@@ -145,7 +185,7 @@ impl Device for HostDevice {
 
     #[inline]
     fn issue(&mut self, op: usize, stream: usize) -> Result<(), Error> {
-        self.queues.push(stream, Entry::Op(op));
+        self.queues.push(stream, Entry::Op(self.job(op)));
         let gains = match self.habit(op) {
             Habit::Blocks => true,
             // A lone stream's first step stays on this thread, where the caller's OpenMP team already is.
@@ -211,8 +251,16 @@ impl Device for HostDevice {
         helped
     }
 
+    fn end_pass(&mut self) -> Result<(), Error> {
+        self.passes.extend((0..self.used).map(|stream| self.queues.record(stream)));
+        let excess = self.passes.len().saturating_sub(PASSES_IN_FLIGHT * self.used);
+        self.passes.drain(..excess).for_each(|end| self.queues.reach(end));
+        Ok(())
+    }
+
     #[inline]
     fn drain(&mut self, _failed: bool) {
+        self.passes.clear();
         (0..self.used).for_each(|stream| self.queues.reach(self.queues.end(stream)));
     }
 }

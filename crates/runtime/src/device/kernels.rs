@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use khumbu_core::Graph;
@@ -43,6 +43,8 @@ pub(crate) struct OpState {
     /// When it last started and ended, if profiling.
     pub ran: Mutex<Option<(Instant, Instant)>>,
     pub running: AtomicBool,
+    /// Whether the loaded schedule issues it along with the next step.
+    pub is_late: AtomicBool,
 }
 
 impl OpState {
@@ -68,6 +70,9 @@ pub(crate) struct Kernels {
     pub bindings: Bindings,
     pub ops: Vec<OpState>,
     pub profiling: AtomicBool,
+    /// The slots of the addresses for the pass that is being issued: for its late ops, and for the others.
+    pub late_slot: AtomicUsize,
+    pub early_slot: AtomicUsize,
     failed: AtomicBool,
     failure: Mutex<Option<String>>,
 }
@@ -81,14 +86,35 @@ fn cpu_time() -> Duration {
 
 impl Kernels {
     pub fn new(graph: Graph, bindings: Bindings, ops: Vec<OpState>) -> Self {
-        Self { graph, bindings, ops, profiling: false.into(), failed: false.into(), failure: Mutex::new(None) }
+        Self {
+            graph,
+            bindings,
+            ops,
+            profiling: false.into(),
+            late_slot: 0.into(),
+            early_slot: 0.into(),
+            failed: false.into(),
+            failure: Mutex::new(None),
+        }
+    }
+
+    /// The slot of an op's addresses in the pass that is being issued.
+    #[inline]
+    pub fn slot_of(&self, op: usize) -> usize {
+        if self.ops[op].is_late.load(Relaxed) { &self.late_slot } else { &self.early_slot }.load(Relaxed)
+    }
+
+    /// An op's context in the pass that is being issued.
+    #[inline]
+    pub fn context<'a>(&'a self, op: usize, pool: &'a Pool) -> Context<'a> {
+        self.context_with(op, self.bindings.slot(self.slot_of(op)), pool)
     }
 
     #[inline]
-    pub fn context<'a>(&'a self, op: usize, pool: &'a Pool) -> Context<'a> {
+    pub fn context_with<'a>(&'a self, op: usize, addresses: &'a [AtomicPtr<u8>], pool: &'a Pool) -> Context<'a> {
         let OpState { grants, parameters, .. } = &self.ops[op];
         let channel = self.graph.ops()[op].channel;
-        Context { bindings: &self.bindings, grants, parameters, channel, pool, lent: Cell::new(0) }
+        Context { bindings: &self.bindings, addresses, grants, parameters, channel, pool, lent: Cell::new(0) }
     }
 
     /// Runs an op's body, and returns why it failed.

@@ -1,6 +1,7 @@
 //! What the executor needs of a device: streams and events.
 
 pub mod cuda;
+pub(crate) mod delayed;
 pub(crate) mod host;
 pub(crate) mod kernels;
 mod queues;
@@ -76,6 +77,20 @@ pub(crate) trait Device {
         Ok(())
     }
 
-    /// Ends a step, whether it `failed` part of the way or not. Then nothing is queued or running.
+    /// Comes before each pass through a schedule that runs ahead. One that is not whole leaves out some of the ops.
+    fn begin_pass(&mut self, _is_whole: bool) {}
+
+    /// Comes after each such pass. A device that runs bodies later than they are issued must then have finished all but
+    /// the last [`PASSES_IN_FLIGHT`](crate::execute::ahead::PASSES_IN_FLIGHT).
+    fn end_pass(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// After steps that ran ahead, waits for whatever [`Device::drain`] would take to be done already.
+    fn finish(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Ends a step, or all that ran ahead, whether it `failed` part of the way or not. Then nothing is queued or running.
     fn drain(&mut self, failed: bool);
 }

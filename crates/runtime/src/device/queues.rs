@@ -153,12 +153,16 @@ impl<W: Work> Queues<W> {
         mark
     }
 
+    #[inline]
+    pub fn is_reached(&self, mark: Mark) -> bool {
+        self.queue(mark.stream).done.load(Acquire) >= mark.count
+    }
+
     /// Returns once the mark is reached, running the entries before it if nobody else is.
     #[inline]
     pub fn reach(&self, mark: Mark) {
-        let queue = self.queue(mark.stream);
-        if queue.done.load(Acquire) < mark.count {
-            self.work_towards(queue, mark);
+        if !self.is_reached(mark) {
+            self.work_towards(self.queue(mark.stream), mark);
         }
     }
 

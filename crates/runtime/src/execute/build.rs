@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 
-use khumbu_core::{Graph, MAX_STREAMS, Schedule, Spec, did_you_mean};
+use khumbu_core::{Graph, MAX_STREAMS, Notation, Schedule, Spec, did_you_mean};
 use khumbu_teams::Pool;
 
 use crate::body::context::Bindings;
@@ -15,8 +15,10 @@ use crate::declare::op::{Body, CudaCode, Op, StreamCode};
 use crate::declare::program::Hooks;
 use crate::declare::ranks::{unite_edges, unite_ops};
 use crate::device::Device;
+use crate::device::delayed::Delayed;
 use crate::device::host::{HostDevice, Resources};
 use crate::device::kernels::{Kernels, OpState};
+use crate::execute::ahead::{SLOTS, Stretch};
 use crate::execute::baseline::share_baseline;
 use crate::execute::cuts::Cuts;
 use crate::execute::executor::Control;
@@ -54,14 +56,18 @@ impl Program {
         ranks.agree(check_hooks(&graph, &self.hooks, any_original))?;
         share_baseline(&*ranks, &graph, &ops, &mut self.hooks)?;
 
-        let Self { comm, spec, buffers, parameters: settings, hooks, gpu, foreign, .. } = self;
+        let Self { comm, spec, buffers, parameters: settings, hooks, gpu, foreign, notation, .. } = self;
         let parameters = find_parameters(&graph, &spec);
         let Parts { states, controls, on_streams, on_gpu } = Parts::of(&graph, ops, &parameters);
         let traffic = Traffic::new(&graph, own, comm.duplicate()?);
+        let must_ask = notation == Notation::Clauses && !spec.swaps.is_empty();
+        let slots = if spec.run_ahead { SLOTS } else { 1 };
         let bindings = Bindings {
             program: buffers.program,
             names: buffers.names.clone(),
-            addresses: buffers.names.iter().map(|_| AtomicPtr::default()).collect(),
+            addresses: (0..slots * buffers.names.len()).map(|_| AtomicPtr::default()).collect(),
+            slots,
+            was_asked: false.into(),
             parameters: settings,
         };
         let kernels = Arc::new(Kernels::new(graph, bindings, states));
@@ -72,7 +78,11 @@ impl Program {
                 Some(_) => Resources { cores: cores(ranks.on_node()?.1), pooled: 1, stack: FOREIGN_STACK },
                 None => Resources { cores: comm.cores(), pooled: comm.cores(), stack: STACK },
             };
-            Box::new(HostDevice::new(Arc::clone(&kernels), on_streams, resources))
+            let host = HostDevice::new(Arc::clone(&kernels), on_streams, resources);
+            match hooks.latencies {
+                Some(latencies) => Box::new(Delayed { host, latencies }),
+                None => Box::new(host),
+            }
         };
         let mut step = Step {
             device,
@@ -88,6 +98,7 @@ impl Program {
             one_thread: Pool::new(1).expect("a pool of one starts no thread"),
             ranks,
             gpu,
+            stretch: Stretch::new(must_ask),
             ended_early: false,
             broken: None,
         };

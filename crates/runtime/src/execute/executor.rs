@@ -10,7 +10,7 @@ use crate::body::messages::Traffic;
 use crate::declare::op::{Communication, HostCode};
 use crate::device::Device;
 use crate::device::kernels::Kernels;
-use crate::execute::plan::{Instruction, Plan};
+use crate::execute::plan::{Instruction, Plan, Stage};
 use crate::{Coordinator, Error, lock};
 
 /// What the control thread keeps of one of this rank's ops.
@@ -27,8 +27,29 @@ enum Role {
     Wait,
 }
 
+/// The steps that one pass through a plan issues ops of, each by the slot of its addresses.
+#[derive(Clone, Copy)]
+pub(super) struct Pass {
+    /// There is none in the pass that finishes steps which ran ahead.
+    pub early: Option<usize>,
+    /// There is none in a first pass.
+    pub late: Option<usize>,
+}
+
+impl Pass {
+    #[inline]
+    fn has(self, stage: Stage) -> bool {
+        match stage {
+            Stage::Sync => true,
+            Stage::Early => self.early.is_some(),
+            Stage::Late => self.late.is_some(),
+        }
+    }
+}
+
 /// A step that is under way. However it is left, even by a panic, it drains the streams and the messages,
-/// which until then hold pointers into the buffers.
+/// which until then hold pointers into the buffers. Only a step that runs ahead, and has been issued whole, leaves
+/// that to its [`Step`](crate::Step).
 pub(super) struct Launch<'a> {
     pub device: &'a mut dyn Device,
     pub traffic: &'a mut Traffic,
@@ -43,6 +64,7 @@ pub(super) struct Launch<'a> {
     pub is_admitted: bool,
     /// Whether every instruction has been issued.
     pub is_issued: bool,
+    pub runs_ahead: bool,
 }
 
 impl Drop for Launch<'_> {
@@ -58,6 +80,9 @@ impl Drop for Launch<'_> {
             }
         }
 
+        if self.is_issued && self.runs_ahead {
+            return;
+        }
         let _drain = Drain(self.device, !self.is_issued);
         if !self.is_issued {
             let error = self.broken.get_or_insert_with(|| Error::Failed("a panic cut a step short".into()));
@@ -71,25 +96,30 @@ impl Drop for Launch<'_> {
 impl Launch<'_> {
     /// Issues the plan, calls `after` as each instruction ends, and returns whether an op ended the step early.
     /// An error leaves the ranks out of step, and so ends them all.
-    pub fn issue(&mut self, plan: &Plan, mut after: impl FnMut()) -> Result<bool, Error> {
+    pub fn issue(&mut self, plan: &Plan, pass: Pass, mut after: impl FnMut()) -> Result<bool, Error> {
         self.traffic.begin_step();
         self.device.begin_step().map_err(|error| self.broken.insert(error).clone())?;
+        if self.runs_ahead {
+            self.kernels.early_slot.store(pass.early.unwrap_or(0), Relaxed);
+            self.kernels.late_slot.store(pass.late.unwrap_or(0), Relaxed);
+            self.device.begin_pass(!plan.has_late_ops() || pass.early.and(pass.late).is_some());
+        }
         let (mut instructions, mut has_ended) = (&plan.instructions, false);
         for index in 0..instructions.len() {
-            match self.carry_out(instructions[index]) {
+            let is_due = plan.stages.get(index).is_none_or(|&stage| pass.has(stage));
+            match self.carry_out(if is_due { instructions[index] } else { Instruction::Nothing }) {
                 Ok(None) => {}
                 Ok(Some(ending)) => (instructions, has_ended) = (&plan.endings[ending], true),
                 Err(error) => return Err(self.broken.insert(error).clone()),
             }
             after();
         }
+        if self.runs_ahead {
+            self.device.end_pass().map_err(|error| self.broken.insert(error).clone())?;
+        }
         self.is_issued = true;
         Ok(has_ended)
     }
-
-    /// Returns once nothing of the step is queued or running.
-    #[inline]
-    pub fn finish(self) {}
 
     /// Returns the ending to go on by, if the instruction ends the step.
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! Running a program under a schedule.
 
+pub(crate) mod ahead;
 pub(crate) mod baseline;
 mod build;
 pub(crate) mod cuts;

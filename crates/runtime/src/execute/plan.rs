@@ -44,15 +44,31 @@ pub(super) enum Instruction {
     },
 }
 
+/// Which step an action belongs to, in a pass of steps that run ahead.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// A sync belongs to every pass.
+    Sync,
+    Early,
+    Late,
+}
+
 #[derive(Default)]
 pub(super) struct Plan {
     /// One for each action.
     pub instructions: Vec<Instruction>,
     /// For each op that may end the step, the instructions that apply once it has.
     pub endings: Vec<Vec<Instruction>>,
+    pub runs_ahead: bool,
+    /// One for each action, or none if no op is late.
+    pub stages: Vec<Stage>,
 }
 
 impl Plan {
+    pub fn has_late_ops(&self) -> bool {
+        !self.stages.is_empty()
+    }
+
     /// `own` gives an op's communication, or `None` if this rank lacks the op. The schedule must be legal.
     pub fn compile(graph: &Graph, schedule: &Schedule, own: impl Fn(usize) -> Option<Communication>) -> Self {
         let ops = schedule.actions.iter().filter_map(|action| action.op());
@@ -85,8 +101,20 @@ impl Plan {
             };
             schedule.actions.iter().zip(&instructions).map(keep).collect()
         };
-        Self { endings: enders.iter().map(ending).collect(), instructions }
+        let (runs_ahead, stages) = (graph.runs_ahead(schedule), stages(graph, schedule));
+        Self { endings: enders.iter().map(ending).collect(), instructions, runs_ahead, stages }
     }
+}
+
+fn stages(graph: &Graph, schedule: &Schedule) -> Vec<Stage> {
+    let dag = graph.dag(&schedule.choices);
+    let stage = |action: &Action| match action.op() {
+        Some(op) if dag.is_late(op) => Stage::Late,
+        Some(_) => Stage::Early,
+        None => Stage::Sync,
+    };
+    let stages: Vec<Stage> = schedule.actions.iter().map(stage).collect();
+    if stages.contains(&Stage::Late) { stages } else { Vec::new() }
 }
 
 /// For each op, whether it runs in a step that `ender` ends. That depends on the graph alone, and not on

@@ -9,14 +9,16 @@ use khumbu_comm::Comm;
 use khumbu_core::{Graph, Schedule};
 use khumbu_teams::Pool;
 
+use crate::body::addresses;
 use crate::body::code::guarded;
 use crate::body::messages::Traffic;
 use crate::cuda::Gpu;
 use crate::declare::program::Hooks;
 use crate::device::Device;
 use crate::device::kernels::Kernels;
+use crate::execute::ahead::Stretch;
 use crate::execute::cuts::Cuts;
-use crate::execute::executor::{Control, Launch};
+use crate::execute::executor::{Control, Launch, Pass};
 use crate::execute::plan::Plan;
 use crate::{Buffers, Coordinator, Error};
 
@@ -37,6 +39,7 @@ pub struct Step {
     pub(super) one_thread: Pool,
     pub(crate) ranks: Rc<dyn Coordinator>,
     pub(crate) gpu: Option<Gpu>,
+    pub(super) stretch: Stretch,
     pub(super) ended_early: bool,
     /// Set once communication or the device has failed, after which ranks are no longer in step.
     pub(super) broken: Option<Error>,
@@ -87,7 +90,11 @@ impl Step {
     }
 
     /// The buffers.
+    ///
+    /// # Panics
+    /// If steps have been [launched](Self::launch) and not finished.
     pub fn buffers(&mut self) -> &mut Buffers {
+        assert!(!self.is_launched(), "steps are still using the buffers; call `finish` first, on all ranks");
         &mut self.buffers
     }
 
@@ -97,6 +104,8 @@ impl Step {
     /// If it is not legal for the graph. Then the loaded schedule stays.
     pub fn load(&mut self, schedule: &Schedule) -> Result<(), Error> {
         self.graph().check(schedule)?;
+        self.complete()?;
+        self.kernels.bindings.was_asked.store(false, Relaxed);
         self.cuts.load(&schedule.choices)?;
         let mut schedule = schedule.canonical();
         schedule.original &= self.has_original();
@@ -107,6 +116,10 @@ impl Step {
         }
         for (parameter, set) in &mut self.hooks.setters {
             set(chosen(*parameter));
+        }
+        let dag = self.graph().dag(&schedule.choices);
+        for (op, state) in self.kernels.ops.iter().enumerate() {
+            state.is_late.store(dag.is_late(op), Relaxed);
         }
         self.fatally(|step| step.device.reserve(&schedule))?;
         for op in schedule.actions.iter().filter_map(|action| action.op()) {
@@ -128,6 +141,12 @@ impl Step {
     #[inline]
     pub fn run(&mut self) -> Result<(), Error> {
         self.execute(|_| ())?;
+        self.hooks.swaps.apply(&mut self.buffers);
+        self.outcome()
+    }
+
+    #[inline]
+    pub(super) fn outcome(&mut self) -> Result<(), Error> {
         self.take_failure().map_or(Ok(()), |cause| Err(Error::Failed(cause)))
     }
 
@@ -156,21 +175,47 @@ impl Step {
         crate::declare::ranks::uneven_names(&*self.ranks, &lacking)
     }
 
-    /// Runs a step, and calls `after` as each action ends. Only fatal failures are returned.
+    /// Runs a step to its end, without its swaps, and calls `after` as each action of its first pass ends. Only fatal
+    /// failures are returned.
     #[inline]
-    pub(crate) fn execute(&mut self, mut after: impl FnMut(&Buffers)) -> Result<(), Error> {
-        if let Some(error) = &self.broken {
-            return Err(error.clone());
+    pub(crate) fn execute(&mut self, after: impl FnMut(&Buffers)) -> Result<(), Error> {
+        self.start(after)?;
+        self.complete()
+    }
+
+    /// Issues a step. Unless its schedule runs ahead, it is then done.
+    #[inline]
+    pub(super) fn start(&mut self, after: impl FnMut(&Buffers)) -> Result<(), Error> {
+        self.check_unbroken()?;
+        self.ended_early = false;
+        self.stretch.note_step();
+        if self.schedule.original {
+            self.run_original()
+        } else if self.plan.runs_ahead {
+            self.issue_ahead(after)
+        } else {
+            self.bind(0);
+            self.issue(Pass { early: Some(0), late: None }, false, after)
         }
+    }
+
+    #[inline]
+    pub(super) fn check_unbroken(&self) -> Result<(), Error> {
+        self.broken.clone().map_or(Ok(()), Err)
+    }
+
+    /// Notes where the buffers are now, for the ops of the step that is about to be issued.
+    #[inline]
+    pub(super) fn bind(&self, slot: usize) {
         let bindings = &self.kernels.bindings;
         assert_eq!(self.buffers.program, bindings.program, "the step has another program's buffers");
-        for (address, storage) in bindings.addresses.iter().zip(&self.buffers.storage) {
+        for (address, storage) in bindings.slot(slot).iter().zip(&self.buffers.storage) {
             address.store(storage.start, Relaxed);
         }
-        self.ended_early = false;
-        if self.schedule.original {
-            return self.run_original();
-        }
+    }
+
+    #[inline]
+    pub(super) fn issue(&mut self, pass: Pass, runs_ahead: bool, mut after: impl FnMut(&Buffers)) -> Result<(), Error> {
         let mut launch = Launch {
             device: &mut *self.device,
             traffic: &mut self.traffic,
@@ -181,16 +226,32 @@ impl Step {
             broken: &mut self.broken,
             is_admitted: false,
             is_issued: false,
+            runs_ahead,
         };
-        self.ended_early = launch.issue(&self.plan, || after(&self.buffers))?;
-        launch.finish();
+        self.ended_early = launch.issue(&self.plan, pass, || after(&self.buffers))?;
         Ok(())
+    }
+
+    /// Drops what steps that ran ahead have left queued or in flight, once the ranks are out of step.
+    pub(super) fn give_up(&mut self) {
+        self.kernels.fail("the steps were given up".into());
+        self.traffic.cancel();
+        self.device.drain(true);
+    }
+
+    /// Calls the user's code on all buffers, between steps, and returns why it failed.
+    pub(crate) fn call_hook(
+        &mut self,
+        hook: impl FnOnce(&mut Hooks, &mut Buffers) -> Option<String>,
+    ) -> Option<String> {
+        self.bind(0);
+        let Self { hooks, buffers, kernels, .. } = self;
+        addresses::during(&kernels.bindings, kernels.bindings.slot(0), || guarded(|| hook(hooks, buffers)))
     }
 
     fn run_original(&mut self) -> Result<(), Error> {
         self.fatally(|step| step.device.admit_host())?;
-        let Self { hooks, buffers, .. } = self;
-        let Some(cause) = guarded(|| hooks.original.as_mut()?(buffers)) else { return Ok(()) };
+        let Some(cause) = self.call_hook(|hooks, buffers| hooks.original.as_mut()?(buffers)) else { return Ok(()) };
         let cause = format!("the original step failed: {cause}");
         if self.ranks.size() > 1 {
             // It may have left out messages that other ranks now wait for.

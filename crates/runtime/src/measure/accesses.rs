@@ -53,6 +53,11 @@ pub(crate) fn marked(step: &Step) -> BTreeSet<usize> {
     step.hooks.outputs.iter().map(|&(buffer, _)| buffer).collect()
 }
 
+/// The buffers that exchange their memory after each step.
+pub(crate) fn swapped(step: &Step) -> BTreeSet<usize> {
+    step.hooks.swaps.pairs.iter().flatten().copied().collect()
+}
+
 /// The outputs that were marked as rewritten whole by each step.
 pub(crate) fn rewritten(step: &Step) -> BTreeSet<usize> {
     step.hooks.outputs.iter().filter(|&&(_, is_rewritten)| is_rewritten).map(|&(buffer, _)| buffer).collect()

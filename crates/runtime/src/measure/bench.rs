@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use khumbu_core::{Profile, Schedule};
 
-use crate::measure::accesses;
 use crate::measure::late::{self, Patience};
 use crate::measure::reference::{self, Reference};
 use crate::measure::rig::{AS_GIVEN, Contents, IS_DISTURBED, Rig};
 use crate::measure::states::States;
 use crate::measure::tally::{self, Tally};
 use crate::measure::variation::{self, Variant};
+use crate::measure::{accesses, ahead};
 use crate::{Error, Fault, Step, stopwatch};
 
 /// How long the baseline's outputs are watched after its first step, for work that has outlived an op.
@@ -23,6 +23,9 @@ const BRIEF_WATCH: Duration = Duration::from_millis(1);
 const LONG_WATCH: Duration = Duration::from_millis(50);
 /// At most this many wrong results are searched for late work, as each search may take half a second.
 const MOST_SEARCHES: usize = 6;
+/// Steps that run ahead are timed in rows of at least this many, so that the first step's start and the last one's end,
+/// which nothing overlaps, count for little.
+const SHORTEST_STRETCH: usize = 8;
 
 /// Holds a step while it is tuned. The first schedule that is checked is the baseline.
 pub struct Bench<'a> {
@@ -60,7 +63,8 @@ pub fn running(step: &Step) -> impl Fn() -> Vec<String> + Send + use<> {
 impl<'a> Bench<'a> {
     /// Saves the buffers. Without a `tolerance`, each kind of float has its default.
     pub fn new(step: &'a mut Step, tolerance: Option<f64>) -> Result<Self, Error> {
-        let changing = &accesses::written(step, &accesses::all_ops(step)) | &accesses::marked(step);
+        let mut changing = &accesses::written(step, &accesses::all_ops(step)) | &accesses::marked(step);
+        changing.extend(accesses::swapped(step));
         let mut rig = Rig::new(step, tolerance, changing)?;
         rig.poisoned = accesses::rewritten(rig.step);
         Ok(Self {
@@ -133,10 +137,17 @@ impl<'a> Bench<'a> {
         if self.rig.step.schedule != schedule {
             self.rig.step.load(&schedule)?;
         }
-        if fault.is_some() {
+        let checks_ahead = fault.is_none() && self.late_baseline.is_none() && self.runs_ahead();
+        let fault = if checks_ahead { ahead::fault(&mut self.rig)? } else { fault };
+        if fault.is_some() || checks_ahead {
             self.reset()?;
         }
         Ok(fault.map_or(Ok(()), Err))
+    }
+
+    /// Whether the loaded schedule is one of ops that run ahead.
+    fn runs_ahead(&self) -> bool {
+        self.rig.step.graph().spec().run_ahead && !self.rig.step.schedule.original
     }
 
     /// Runs the baseline twice, and keeps its result.
@@ -358,16 +369,20 @@ impl<'a> Bench<'a> {
         Ok(outcome)
     }
 
-    /// As [`stopwatch::time`], for up to `steps`.
+    /// As [`stopwatch::time`], for about `steps`.
     pub fn time(&mut self, steps: usize) -> Result<Result<f64, Fault>, Error> {
-        let steps = self.make_room(steps)?;
+        let fewest = if self.rig.step.graph().spec().run_ahead { SHORTEST_STRETCH } else { 1 };
+        let steps = self.make_room(steps.max(fewest))?;
         let outcome = stopwatch::time(self.rig.step, steps)?;
         self.after_timing(outcome)
     }
 
     /// As [`stopwatch::profile`].
     pub fn profile(&mut self) -> Result<Result<(f64, Vec<Profile>), Fault>, Error> {
-        self.make_room(1)?;
+        // A pass has its late ops only if a step came before it.
+        if self.make_room(1 + usize::from(self.runs_ahead()))? > 1 {
+            self.rig.step.advance(|_| ())?;
+        }
         let outcome = stopwatch::profile(self.rig.step)?;
         self.after_timing(outcome)
     }

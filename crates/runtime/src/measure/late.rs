@@ -122,7 +122,7 @@ fn search_once(
     patience: Patience,
 ) -> Result<Search, Error> {
     let graph = rig.step.graph().clone();
-    let order = graph.dag(choices).ops().to_vec();
+    let order = graph.dag(&graph.without_late_ops(choices)).ops().to_vec();
     // It is the purpose of a post that its work goes on, and other ranks may write where an op communicates.
     let is_watched = |op: usize| {
         let declared = &graph.ops()[op];

@@ -3,6 +3,7 @@
 //! `bench` judges the schedules of a tuning, and `check` a program's declarations. Both run the step on a `rig`.
 
 mod accesses;
+mod ahead;
 pub(crate) mod bench;
 pub(crate) mod check;
 mod compare;

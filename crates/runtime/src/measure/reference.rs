@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use khumbu_core::Schedule;
 
-use crate::body::code::guarded;
 use crate::measure::accesses;
 use crate::measure::compare::Expected;
 use crate::measure::rig::{POISON, Rig};
-use crate::{Error, Fault, Step};
+use crate::{Error, Fault};
 
 /// The baseline, and its outputs.
 pub(crate) struct Reference {
@@ -53,8 +52,7 @@ impl Reference {
 
 /// What the program's own check says of the step that has just run. It may communicate, so it runs on all ranks.
 pub(crate) fn verify(rig: &mut Rig) -> Result<Option<Fault>, Error> {
-    let Step { hooks, buffers, .. } = &mut *rig.step;
-    let cause = guarded(|| hooks.verify.as_mut()?(buffers));
+    let cause = rig.step.call_hook(|hooks, buffers| hooks.verify.as_mut()?(buffers));
     rig.agree(cause.map(|cause| format!("the result is wrong: {cause}")))
 }
 

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu_core::{Action, Kind, Schedule};
 
-use crate::body::code::guarded;
 use crate::measure::compare::Expected;
 use crate::{Buffers, Error, Step};
 
@@ -44,6 +43,8 @@ pub(crate) struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     pub fn new(step: &'a mut Step, tolerance: Option<f64>, changing: BTreeSet<usize>) -> Result<Self, Error> {
+        step.complete()?;
+        step.hooks.swaps.mark(&step.buffers);
         let mut rig = Self { step, tolerance, saved: Contents::new(), poisoned: BTreeSet::new() };
         rig.saved = rig.read(changing)?;
         Ok(rig)
@@ -73,6 +74,7 @@ impl<'a> Rig<'a> {
     /// Returns the program to the state that it came in.
     pub fn reset(&mut self) -> Result<(), Error> {
         IS_DISTURBED.store(false, Relaxed);
+        self.step.hooks.swaps.undo(&mut self.step.buffers);
         write(self.step, &self.saved)?;
         self.call_reset_hook()
     }
@@ -80,6 +82,7 @@ impl<'a> Rig<'a> {
     /// Prepares a step that is to be compared: it starts from the program's state, with `changes` to it.
     pub fn start(&mut self, changes: &Contents) -> Result<(), Error> {
         IS_DISTURBED.store(!changes.is_empty(), Relaxed);
+        self.step.hooks.swaps.undo(&mut self.step.buffers);
         // A buffer that is changed for the first time still holds what it was given.
         let unsaved = Vec::from_iter(changes.keys().copied().filter(|buffer| !self.saved.contains_key(buffer)));
         let unsaved = self.read(unsaved)?;
@@ -99,7 +102,7 @@ impl<'a> Rig<'a> {
     }
 
     fn call_reset_hook(&mut self) -> Result<(), Error> {
-        self.step.fatally(|Step { buffers, hooks, .. }| match guarded(|| hooks.reset.as_mut()?(buffers)) {
+        self.step.fatally(|step| match step.call_hook(|hooks, buffers| hooks.reset.as_mut()?(buffers)) {
             Some(cause) => Err(Error::Failed(format!("resetting the program failed: {cause}"))),
             None => Ok(()),
         })
@@ -171,7 +174,7 @@ impl<'a> Rig<'a> {
             done.resize(actions.len() - 1, None);
             done.push(Some(op));
         }
-        self.step.load(&Schedule::new(choices.to_vec(), actions))?;
+        self.step.load(&Schedule::new(graph.without_late_ops(choices), actions))?;
 
         let (mut done, mut observed) = (done.into_iter(), Ok(()));
         self.step.execute(|buffers| {

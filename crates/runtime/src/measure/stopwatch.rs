@@ -20,27 +20,40 @@ fn conclude(step: &mut Step, seconds: f64) -> Result<Result<f64, Fault>, Error> 
 
 /// Runs a batch of `steps` from a barrier, and returns the slowest rank's seconds a step.
 pub fn time(step: &mut Step, steps: usize) -> Result<Result<f64, Fault>, Error> {
+    step.complete()?;
     step.fatally(|step| step.device.admit_host())?;
     step.ranks.barrier()?;
     let start = Instant::now();
-    (0..steps).try_for_each(|_| step.execute(|_| ()))?;
+    // Only a program that is declared to run ahead has its addresses kept for several steps.
+    let is_one_at_a_time = !step.graph().spec().run_ahead;
+    for _ in 0..steps {
+        step.advance(|_| ())?;
+        if is_one_at_a_time {
+            step.complete()?;
+        }
+    }
+    step.complete()?;
     step.await_original()?;
     conclude(step, start.elapsed().as_secs_f64().max(1e-9) / steps as f64)
 }
 
 /// Runs one step from a barrier, and returns the slowest rank's seconds, and on rank 0 each rank's profile.
+/// If steps run ahead, it is of one pass, with the late ops of the step before if that is still under way.
 /// The original step has no actions to time, and so no profiles.
 pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Error> {
     if step.schedule.original {
         return Ok(time(step, 1)?.map(|seconds| (seconds, Vec::new())));
     }
     let mut marks = Vec::with_capacity(step.schedule.actions.len() + 1);
+    step.await_device()?;
+    step.kernels.ops.iter().for_each(|op| *lock(&op.ran) = None);
     step.fatally(|step| step.device.admit_host().and_then(|()| step.device.prepare_clock(&step.schedule)))?;
     step.kernels.profiling.store(true, Relaxed);
     step.ranks.barrier()?;
     step.fatally(|step| step.device.start_clock())?;
     marks.push(Instant::now());
-    step.execute(|_| marks.push(Instant::now()))?;
+    step.advance(|_| marks.push(Instant::now()))?;
+    step.await_device()?;
     step.kernels.profiling.store(false, Relaxed);
     step.fatally(|step| step.device.read_clock())?;
     let interval = |start: Instant, end: Instant| Interval {
@@ -56,7 +69,10 @@ pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Er
     let sleeps = |action: &Action| action.op().is_some_and(|op| step.kernels.ops[op].habit() == Habit::Blocks);
     profile.sleeping =
         (0..step.schedule.actions.len()).filter(|&index| sleeps(&step.schedule.actions[index])).collect();
+    let ends = profile.host.iter().chain(profile.device.iter().flatten()).map(|interval| interval.end);
+    let seconds = ends.fold(1e-9, f64::max);
+    step.complete()?;
     let all = step.ranks.collect(&serde_json::to_string(&profile).expect("plain data"))?;
     let all = all.iter().filter_map(|profile| serde_json::from_str(profile).ok()).collect();
-    Ok(conclude(step, profile.host.last().map_or(1e-9, |last| last.end))?.map(|seconds| (seconds, all)))
+    Ok(conclude(step, seconds)?.map(|seconds| (seconds, all)))
 }

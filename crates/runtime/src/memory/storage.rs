@@ -77,6 +77,14 @@ impl Storage {
     }
 }
 
+/// The index of the buffer with that name.
+pub(crate) fn find(names: &[String], name: &str) -> Result<usize, Error> {
+    names.iter().position(|other| other == name).ok_or_else(|| {
+        let hint = khumbu_core::did_you_mean(name, names.iter().map(String::as_str));
+        Error::Input(format!("there is no buffer {name:?}{hint}"))
+    })
+}
+
 /// A program's buffers, between steps.
 ///
 /// Each method panics if a handle is from another program.

@@ -192,6 +192,11 @@ impl Device for CudaDevice {
         Ok(())
     }
 
+    fn finish(&mut self) -> Result<(), Error> {
+        // SAFETY: the streams are ours or adopted.
+        self.streams.iter().try_for_each(|&(stream, _)| unsafe { call!(self.gpu.0, cuStreamSynchronize(stream)) })
+    }
+
     #[inline]
     fn drain(&mut self, failed: bool) {
         // A schedule that ran to its end has left the host after every op.

@@ -115,7 +115,10 @@ impl Checker<'_> {
                 return Ok(());
             }
         }
-        for choices in variants(&Space::new(self.rig.step.graph(), 1)?) {
+        // The ops run one at a time here, so it makes no difference which are late.
+        let late_choice = self.rig.step.graph().late_choice();
+        let space = Space::new(self.rig.step.graph(), 1)?.restricted(|choice, _| Some(choice) != late_choice);
+        for choices in variants(&space) {
             let changes = self.first_state_that_works(&choices, states)?;
             let case = Case { choices: &choices, changes };
             if case.declared_order(&self.rig).iter().any(|op| self.late_ops.contains(op)) {

@@ -1,0 +1,72 @@
+//! The host device with a GPU's latencies, simulated by spinning. It is for benchmarks on machines that have no GPU.
+//!
+//! An op starts no sooner than the launch latency after it was issued. A host that has to wait for an event goes on
+//! only the wake-up latency after it. As on a GPU, the host never runs an op itself, so each rank needs two cores.
+
+use std::time::{Duration, Instant};
+
+use khumbu_core::Schedule;
+
+use crate::device::Device;
+use crate::device::host::HostDevice;
+use crate::{Error, Program};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Latencies {
+    launch: Duration,
+    wake_up: Duration,
+}
+
+/// Gives a program on the host device the latencies of a GPU.
+pub fn simulate_latencies(program: &mut Program, launch: Duration, wake_up: Duration) {
+    program.hooks.latencies = Some(Latencies { launch, wake_up });
+}
+
+pub(super) fn spin_until(time: Instant) {
+    while Instant::now() < time {
+        std::hint::spin_loop();
+    }
+}
+
+pub(crate) struct Delayed {
+    pub host: HostDevice,
+    pub latencies: Latencies,
+}
+
+impl Device for Delayed {
+    fn reserve(&mut self, schedule: &Schedule) -> Result<(), Error> {
+        self.host.reserve(schedule)
+    }
+
+    fn issue(&mut self, op: usize, stream: usize) -> Result<(), Error> {
+        self.host.issue_for(op, stream, Instant::now() + self.latencies.launch);
+        Ok(())
+    }
+
+    fn record(&mut self, event: usize, stream: usize) -> Result<(), Error> {
+        self.host.record(event, stream)
+    }
+
+    fn stream_wait(&mut self, event: usize, stream: usize) -> Result<(), Error> {
+        self.host.stream_wait(event, stream)
+    }
+
+    fn host_wait(&mut self, event: usize) -> Result<(), Error> {
+        if !self.host.has_happened(event) {
+            self.host.wake_unattended();
+            while !self.host.has_happened(event) {
+                std::thread::yield_now();
+            }
+            spin_until(Instant::now() + self.latencies.wake_up);
+        }
+        Ok(())
+    }
+
+    fn end_pass(&mut self) -> Result<(), Error> {
+        self.host.end_pass()
+    }
+
+    fn drain(&mut self, failed: bool) {
+        self.host.drain(failed);
+    }
+}

@@ -1,0 +1,239 @@
+//! Steps that return once they are issued, and the swaps between steps.
+//!
+//! The steps from a first launch to the next finish are a *stretch*. Each launch issues one pass through the plan.
+//! If the plan has late ops, the first pass has none to issue, and finishing takes one more pass for them alone.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::execute::executor::Pass;
+use crate::{Buffer, Buffers, Element, Error, Program, Step};
+
+/// The host device lets this many passes be unfinished while the host issues the next. One would do to hide the
+/// latencies; the second absorbs jitter.
+pub(crate) const PASSES_IN_FLIGHT: usize = 2;
+/// Each step keeps its buffers' addresses in a *slot* of its own until its ops have run. Besides the passes in flight,
+/// there is the one being issued, and the late ops of the oldest belong to the step before it.
+pub(crate) const SLOTS: usize = PASSES_IN_FLIGHT + 2;
+
+const NOT_DECLARED: &str = "only a program that is declared to run ahead can launch steps; call `run_ahead` before it is \
+                            built";
+const NEVER_ASKED: &str = "the program has its buffers swapped after each step, but none of its callbacks has asked \
+                           where they are; get their memory from `khumbu_address` in each call";
+
+/// How far a step is with running ahead.
+pub(crate) struct Stretch {
+    /// Whether the caller has launched a step and not finished it, whatever the schedule made of that.
+    is_open: bool,
+    /// The passes that have been issued.
+    passes: usize,
+    /// Whether the callbacks can follow the swaps only by asking for addresses, as in C and Fortran.
+    must_ask: bool,
+    /// Whether a step has been issued since they were last seen to.
+    is_answer_due: bool,
+}
+
+impl Stretch {
+    pub(super) fn new(must_ask: bool) -> Self {
+        Self { is_open: false, passes: 0, must_ask, is_answer_due: false }
+    }
+
+    #[inline]
+    pub(super) fn note_step(&mut self) {
+        self.is_answer_due = self.must_ask;
+    }
+}
+
+/// The swaps that follow each step.
+#[derive(Default)]
+pub(crate) struct Swaps {
+    /// By the buffers' indices.
+    pub pairs: Vec<[usize; 2]>,
+    /// For each buffer, the one that had its memory at the latest [`Swaps::mark`].
+    origins: Vec<usize>,
+}
+
+impl Swaps {
+    #[inline]
+    pub(super) fn apply(&mut self, buffers: &mut Buffers) {
+        for &[a, b] in &self.pairs {
+            buffers.storage.swap(a, b);
+            self.origins.swap(a, b);
+        }
+    }
+
+    /// Makes the buffers' present memory the one that [`Swaps::undo`] gives back.
+    pub fn mark(&mut self, buffers: &Buffers) {
+        self.origins = Vec::from_iter(0..buffers.storage.len());
+    }
+
+    pub fn undo(&mut self, buffers: &mut Buffers) {
+        for buffer in 0..self.origins.len() {
+            while self.origins[buffer] != buffer {
+                let origin = self.origins[buffer];
+                buffers.storage.swap(buffer, origin);
+                self.origins.swap(buffer, origin);
+            }
+        }
+    }
+}
+
+impl Program {
+    /// Lets steps [launch](Step::launch) while those before them still run. They are then tuned for that, by their time
+    /// in a long row of steps. All ranks must declare it.
+    ///
+    /// What orders the ops of different steps follows from what they declare, as it does within a step. So whatever a
+    /// body shares with other bodies must be in a buffer, or be ordered by `after`.
+    ///
+    /// ```
+    /// # use khumbu_runtime::Program;
+    /// let mut program = Program::new("double", &khumbu_comm::Comm::alone());
+    /// let [old, new] = ["old", "new"].map(|name| program.buffer(name, vec![1]));
+    /// program.device("double").reads(old).writes(new).run(move |op| op.write(new)[0] = 2 * op.read(old)[0]);
+    /// program.swap_each_step(old, new);
+    /// program.run_ahead();
+    ///
+    /// let mut step = program.build()?;
+    /// for _ in 0..10 {
+    ///     step.launch()?;
+    /// }
+    /// step.finish()?;
+    /// assert_eq!(step.buffers().get(old), [1024]);
+    /// # Ok::<(), khumbu_runtime::Error>(())
+    /// ```
+    pub fn run_ahead(&mut self) {
+        self.spec.run_ahead = true;
+    }
+
+    /// Makes two buffers of one shape exchange their memory after each step, the [original](Self::original) one too.
+    /// Several swaps take place in the order of their declaration, so two of them rotate three buffers.
+    pub fn swap_each_step<T: Element>(&mut self, a: Buffer<T>, b: Buffer<T>) {
+        let is_own = a.program == self.buffers.program && b.program == self.buffers.program;
+        self.require(is_own, || "a buffer that is swapped belongs to another program".into());
+        if is_own {
+            self.add_swap([a.index as usize, b.index as usize]);
+        }
+    }
+
+    pub(crate) fn add_swap(&mut self, pair: [usize; 2]) {
+        self.spec.swaps.push(pair.map(|buffer| self.buffers.names[buffer].clone()));
+        self.hooks.swaps.pairs.push(pair);
+    }
+
+    /// Notes a mistake if the two buffers of a swap are not alike. Their regions could not be compared then.
+    pub(crate) fn check_swaps(&mut self) {
+        let Buffers { names, areas, types, storage, .. } = &self.buffers;
+        let kind = |buffer: usize| (areas[buffer].shape, &types[buffer], storage[buffer].gpu.is_some());
+        if let Some(&[a, b]) = self.hooks.swaps.pairs.iter().find(|&&[a, b]| kind(a) != kind(b)) {
+            let (a, b) = (&names[a], &names[b]);
+            let mistake =
+                format!("buffers {a:?} and {b:?} are swapped, but differ in shape, in type or in where they are");
+            self.require(false, || mistake);
+        }
+        self.hooks.swaps.mark(&self.buffers);
+    }
+}
+
+impl Step {
+    /// Collective: issues one step of a program that [runs ahead](Program::run_ahead), and returns without waiting for
+    /// it. Some of its ops may run only during the next call, host ops among them.
+    ///
+    /// Until [`finish`](Self::finish) is called, the buffers are out of reach.
+    ///
+    /// # Errors
+    /// If the program does not run ahead. Otherwise as [`run`](Self::run), though an op's failure may be
+    /// returned only by a later call.
+    #[inline]
+    pub fn launch(&mut self) -> Result<(), Error> {
+        self.check_can_launch()?;
+        self.stretch.is_open = true;
+        self.advance(|_| ())?;
+        self.outcome()
+    }
+
+    /// Returns an error unless the program [runs ahead](Program::run_ahead).
+    #[doc(hidden)]
+    #[inline]
+    pub fn check_can_launch(&self) -> Result<(), Error> {
+        if self.graph().spec().run_ahead { Ok(()) } else { Err(Error::Input(NOT_DECLARED.into())) }
+    }
+
+    /// Collective: returns once all steps that were [launched](Self::launch) are done. Running a step, loading a schedule
+    /// and tuning finish them too.
+    ///
+    /// # Errors
+    /// As [`run`](Self::run).
+    pub fn finish(&mut self) -> Result<(), Error> {
+        self.complete()?;
+        self.await_original()?;
+        self.outcome()
+    }
+
+    /// Whether steps have been [launched](Self::launch) and not finished.
+    pub fn is_launched(&self) -> bool {
+        self.stretch.is_open
+    }
+
+    /// Takes the program one step on, swaps included. If the schedule runs ahead, the step may still be under way.
+    #[inline]
+    pub(crate) fn advance(&mut self, after: impl FnMut(&Buffers)) -> Result<(), Error> {
+        self.start(after)?;
+        self.hooks.swaps.apply(&mut self.buffers);
+        Ok(())
+    }
+
+    /// Issues the next pass of the stretch.
+    pub(super) fn issue_ahead(&mut self, after: impl FnMut(&Buffers)) -> Result<(), Error> {
+        let slots = self.kernels.bindings.slots;
+        let slot = self.stretch.passes % slots;
+        let pass = Pass { early: Some(slot), late: self.stretch.passes.checked_sub(1).map(|last| last % slots) };
+        self.bind(slot);
+        self.stretch.passes += 1;
+        self.issue(pass, true, after)
+    }
+
+    /// Ends the stretch, if one is under way. Only fatal failures are returned.
+    #[inline]
+    pub(crate) fn complete(&mut self) -> Result<(), Error> {
+        self.stretch.is_open = false;
+        if let passes @ 1.. = std::mem::take(&mut self.stretch.passes) {
+            self.finish_stretch(passes)?;
+        }
+        if std::mem::take(&mut self.stretch.is_answer_due) && !self.kernels.bindings.was_asked.load(Relaxed) {
+            self.kernels.fail(NEVER_ASKED.into());
+        }
+        Ok(())
+    }
+
+    fn finish_stretch(&mut self, passes: usize) -> Result<(), Error> {
+        self.check_unbroken().inspect_err(|_| self.give_up())?;
+        if self.plan.has_late_ops() {
+            let late = Some((passes - 1) % self.kernels.bindings.slots);
+            self.issue(Pass { early: None, late }, true, |_| ())?;
+        }
+        self.drain()
+    }
+
+    /// Waits for the device ops of the passes so far, and leaves the stretch open.
+    pub(crate) fn await_device(&mut self) -> Result<(), Error> {
+        if self.stretch.passes > 0 { self.drain() } else { Ok(()) }
+    }
+
+    fn drain(&mut self) -> Result<(), Error> {
+        let finished = self.device.finish();
+        self.device.drain(finished.is_err());
+        self.fatally(|_| finished).inspect_err(|_| self.give_up())
+    }
+}
+
+/// Streams and messages hold pointers into the buffers, and other ranks may be waiting for this one's late ops.
+impl Drop for Step {
+    fn drop(&mut self) {
+        if self.stretch.passes == 0 {
+            return;
+        }
+        if std::thread::panicking() {
+            drop(self.fatally::<()>(|_| Err(Error::Failed("a panic cut steps short that ran ahead".into()))));
+        }
+        drop(self.complete());
+    }
+}
