@@ -76,6 +76,8 @@ module khumbu
     procedure :: begin_choice => do_begin_choice, begin_compound => do_begin_compound, set => do_set
     procedure :: swap => do_swap, equivalent => do_equivalent, baseline => do_baseline
     procedure :: constraint => do_constraint
+    procedure :: run_ahead => do_run_ahead, launch => do_launch, finish => do_finish
+    procedure :: swap_each_step => do_swap_each_step, address => do_address
     procedure :: load => do_load, end => do_end, tune => do_tune
     procedure :: check => do_check, step => do_step, longest_batch => do_longest_batch
     procedure :: tune_online => do_tune_online, adopt_stream => do_adopt_stream, start_after => do_start_after
@@ -514,6 +516,39 @@ contains
     integer, intent(out), optional :: stat
     call settle(c_step(self%handle), stat)
   end subroutine
+
+  subroutine do_run_ahead(self, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_run_ahead(self%handle), stat)
+  end subroutine
+
+  subroutine do_launch(self, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_launch(self%handle), stat)
+  end subroutine
+
+  subroutine do_finish(self, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_finish(self%handle), stat)
+  end subroutine
+
+  subroutine do_swap_each_step(self, a, b, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: a, b
+    integer, intent(out), optional :: stat
+    call settle(c_swap_each_step(self%handle, to_c(a), to_c(b)), stat)
+  end subroutine
+
+  ! The memory that a buffer has now, for `c_f_pointer`. In an op, that is in the op's own step. An error stops the program.
+  type(c_ptr) function do_address(self, name)
+    class(khumbu_program), intent(in) :: self
+    character(*), intent(in) :: name
+    do_address = c_address(self%handle, to_c(name))
+    if (.not. c_associated(do_address)) call settle(KHUMBU_BAD_INPUT)
+  end function
 
   subroutine do_longest_batch(self, steps, stat)
     class(khumbu_program), intent(inout) :: self

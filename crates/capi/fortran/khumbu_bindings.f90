@@ -56,6 +56,9 @@ module khumbu_bindings
   procedure(with_nothing), bind(c, name="khumbu_stop") :: c_stop
   procedure(with_nothing), bind(c, name="khumbu_check") :: c_check
   procedure(with_nothing), bind(c, name="khumbu_step") :: c_step
+  procedure(with_nothing), bind(c, name="khumbu_run_ahead") :: c_run_ahead
+  procedure(with_nothing), bind(c, name="khumbu_launch") :: c_launch
+  procedure(with_nothing), bind(c, name="khumbu_finish") :: c_finish
   procedure(with_nothing), bind(c, name="khumbu_is_settled") :: c_is_settled
   procedure(with_nothing), bind(c, name="khumbu_ended_early") :: c_ended_early
   procedure(with_text), bind(c, name="khumbu_constraint") :: c_constraint
@@ -66,6 +69,7 @@ module khumbu_bindings
   procedure(with_texts), bind(c, name="khumbu_begin_compound") :: c_begin_compound
   procedure(with_texts), bind(c, name="khumbu_set") :: c_set
   procedure(with_texts), bind(c, name="khumbu_swap") :: c_swap
+  procedure(with_texts), bind(c, name="khumbu_swap_each_step") :: c_swap_each_step
   procedure(with_count), bind(c, name="khumbu_longest_batch") :: c_longest_batch
   procedure(with_count), bind(c, name="khumbu_tune_online") :: c_tune_online
   procedure(with_stream), bind(c, name="khumbu_adopt_stream") :: c_adopt_stream
@@ -149,6 +153,11 @@ module khumbu_bindings
       type(c_ptr), value :: program
       character(kind=c_char), intent(in) :: name(*)
       real(c_double), intent(out) :: value
+    end function
+    type(c_ptr) function c_address(program, name) bind(c, name="khumbu_address")
+      import
+      type(c_ptr), value :: program
+      character(kind=c_char), intent(in) :: name(*)
     end function
     type(c_ptr) function c_verdict(program) bind(c, name="khumbu_verdict")
       import

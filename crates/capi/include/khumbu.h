@@ -106,6 +106,26 @@ typedef int (*khumbu_completion)(void *user, int block, int *done);
 extern "C" {
 #endif // __cplusplus
 
+// Lets `khumbu_launch` issue a step while those before it still run, and has the steps tuned for that. Whatever the
+// callbacks share must then be in a buffer, or be ordered by "after". All ranks must declare it.
+int khumbu_run_ahead(khumbu_program *program);
+
+// Makes two buffers of one shape exchange their memory after each step, the original one too. Callbacks must then
+// get that memory from `khumbu_address`. Several swaps take place in the order of their declaration.
+int khumbu_swap_each_step(khumbu_program *program, const char *a, const char *b);
+
+// The memory that a buffer has now, or null after an error. In a callback, that is in the callback's own step: ask on
+// its own thread, before any parallel region. Elsewhere it is an error if steps have been launched and not finished.
+void *khumbu_address(khumbu_program *program, const char *buffer);
+
+// Collective: issues one step of a program that runs ahead, and returns without waiting for it. Some of its ops may
+// run only during the next call, and an op's failure may be returned only then. Leave the buffers alone until
+// `khumbu_finish`.
+int khumbu_launch(khumbu_program *program);
+
+// Collective: returns once all steps that were launched are done.
+int khumbu_finish(khumbu_program *program);
+
 // The cause of this thread's latest error. It is good until the next one.
 const char *khumbu_error(void);
 

@@ -125,6 +125,8 @@ class Program {
         })));
     }
     void longest_batch(size_t steps) { ok(khumbu_longest_batch(get(), steps)); }
+    void run_ahead() { ok(khumbu_run_ahead(get())); }
+    void swap_each_step(Text a, Text b) { ok(khumbu_swap_each_step(get(), a.c_str(), b.c_str())); }
     void adopt_stream(CUstream_st *stream) { ok(khumbu_adopt_stream(get(), stream)); }
 
     template <class T> void set(Text key, const T &value) {
@@ -143,10 +145,18 @@ class Program {
     void load(Text path) { ok(khumbu_load(get(), path.c_str())); }
     void check() { ok(khumbu_check(get())); }
     void step() { ok(khumbu_step(get())); }
+    void launch() { ok(khumbu_launch(get())); }
+    void finish() { ok(khumbu_finish(get())); }
     void start_after(CUstream_st *stream) { ok(khumbu_start_after(get(), stream)); }
     void swap(Text a, Text b) { ok(khumbu_swap(get(), a.c_str(), b.c_str())); }
     void rebind(Text name, const void *data) { ok(khumbu_rebind(get(), name.c_str(), const_cast<void *>(data))); }
 
+    // The memory that a buffer has now, as in address<double>("u"). In an op, that is in the op's own step.
+    template <class T> T *address(Text name) const {
+        void *found = khumbu_address(get(), name.c_str());
+        if (!found) throw Error(KHUMBU_BAD_INPUT);
+        return static_cast<T *>(found);
+    }
     bool ended_early() const { return khumbu_ended_early(get()); }
     bool is_settled() const { return khumbu_is_settled(get()); }
     std::string verdict() const { return khumbu_verdict(get()); }

@@ -4,6 +4,7 @@
 #![expect(non_camel_case_types, reason = "the names are C's")]
 #![expect(clippy::missing_safety_doc, reason = "all functions have the one contract above")]
 
+mod ahead;
 mod boundary;
 mod declare;
 mod loops;
@@ -11,6 +12,7 @@ mod ranks;
 mod requests;
 mod run;
 
+pub use ahead::*;
 pub use boundary::*;
 pub use declare::*;
 pub use loops::*;

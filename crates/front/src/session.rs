@@ -200,9 +200,22 @@ impl Session {
     fn buffers(&mut self) -> Result<&mut Buffers, Error> {
         match &mut self.state {
             State::Declaring(program) => Ok(program.buffers()),
+            State::Built(step) if step.is_launched() => {
+                Err(Error::Input("steps are still using the buffers; call `finish` first, on all ranks".into()))
+            }
             State::Built(step) => Ok(step.buffers()),
             State::Refused(error) => Err(error.clone()),
         }
+    }
+
+    /// Makes two buffers exchange their memory after each step.
+    pub fn swap_each_step(&mut self, a: &str, b: &str) -> Result<(), Error> {
+        self.declare(|program, _| program.swap_each_step(a, b))
+    }
+
+    /// Where a buffer is, between steps.
+    pub fn address(&mut self, name: &str) -> Result<*mut c_void, Error> {
+        foreign::address_in(self.buffers()?, name)
     }
 
     /// Exchanges the memory of two buffers.
@@ -311,6 +324,21 @@ impl Session {
             (step, Some(online)) => online.step(step),
             (step, None) => step.run(),
         }
+    }
+
+    /// Collective: issues one step of a program that runs ahead.
+    #[inline]
+    pub fn launch(&mut self) -> Result<(), Error> {
+        self.check_rebound()?;
+        match self.parts()? {
+            (step, Some(online)) => online.launch(step),
+            (step, None) => step.launch(),
+        }
+    }
+
+    /// Collective: waits for the steps that were launched.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        self.built()?.finish()
     }
 
     /// Whether an op ended the latest step early.

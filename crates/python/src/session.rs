@@ -275,6 +275,30 @@ impl Session {
         self.with(py, front::Session::step)
     }
 
+    fn run_ahead(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |session| session.hook(khumbu::Program::run_ahead))
+    }
+
+    fn swap_each_step(&self, py: Python<'_>, a: &str, b: &str) -> PyResult<()> {
+        self.with(py, |session| session.swap_each_step(a, b))
+    }
+
+    /// In a callback, this is where the buffer is in that callback's step.
+    fn address(&self, py: Python<'_>, name: &str) -> PyResult<usize> {
+        match front::address(name) {
+            Some(found) => found.map(|address| address.addr()).map_err(raise),
+            None => self.with(py, |session| session.address(name).map(|address| address.addr())),
+        }
+    }
+
+    fn launch(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, front::Session::launch)
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, front::Session::finish)
+    }
+
     fn ended_early(&self, py: Python<'_>) -> PyResult<bool> {
         self.with(py, |session| Ok(session.ended_early()))
     }

@@ -17,6 +17,7 @@ from ._loops import LoopOp, LoopView, integers
 from ._native import Graph, InputError, Run, Schedule, Session
 from ._ops import Op, Shared, View
 from ._ranks import Ranks
+from ._swaps import SwappedArrays
 from ._tuning import Options, native_options
 from ._values import label
 
@@ -115,14 +116,39 @@ class Program:
 
     def rebind(self, name: str, array: Any) -> None:
         """Binds a buffer to another array of the same type and shape, between steps."""
-        self._session.rebind(name, self._check_fit(name, array))
-        self._shared.arrays[name] = array
+        address = self._check_fit(name, array)
+        self._rebind({name: array}, lambda: self._session.rebind(name, address))
 
     def swap(self, a: str, b: str) -> None:
         """Exchanges the arrays of two buffers, between steps."""
         self._check_fit(a, self[b])
-        self._session.swap(a, b)
-        self._shared.arrays.update({a: self[b], b: self[a]})
+        self._rebind({a: self[b], b: self[a]}, lambda: self._session.swap(a, b))
+
+    def _rebind(self, changes: dict[str, Any], tell_session: Callable[[], None]) -> None:
+        arrays = self._shared.arrays
+        if isinstance(arrays, SwappedArrays):
+            before = arrays.current()
+            tell_session()
+            arrays.rebound(before | changes)
+        else:
+            tell_session()
+            arrays.update(changes)
+
+    def swap_each_step(self, a: str, b: str) -> None:
+        """Makes two buffers exchange their arrays after each step. `program[a]` gives the one that `a` has now."""
+        self._check_fit(a, self[b])
+        self._session.swap_each_step(a, b)
+        if not isinstance(self._shared.arrays, SwappedArrays):
+            self._shared.arrays = SwappedArrays(self._shared.arrays, self._session.address)
+        self._shared.arrays.follow(a)
+        self._shared.arrays.follow(b)
+
+    def run_ahead(self) -> None:
+        """Lets `launch` issue a step while those before it still run, and has the steps tuned for that.
+
+        Whatever the ops share must then be in a buffer, or be ordered by `after`. All ranks must declare it.
+        """
+        self._session.run_ahead()
 
     def _op(self, kind: str, name: str | None, clauses: Clauses) -> Callable[[Function], Function]:
         def declare(own: str, function: Callable[..., object]) -> tuple[Op, list[View]]:
@@ -326,11 +352,25 @@ class Program:
 
     def step(self) -> None:
         """Runs one step. Until a tuning or a load, it runs the original, or the baseline if there is none."""
+        self._advance(self._session.step)
+
+    def launch(self) -> None:
+        """Issues one step of a program that runs ahead, and returns. Leave the arrays alone until `finish`.
+
+        Some of its ops may run only during the next call, and what an op raises may come out only then.
+        """
+        self._advance(self._session.launch)
+
+    def finish(self) -> None:
+        """Returns once all steps that were launched are done."""
+        self._shared.caught.call(self._session.finish)
+
+    def _advance(self, step: Callable[[], None]) -> None:
         caught = self._shared.caught
         if self._session.is_settled():
-            return caught.call(self._session.step)
+            return caught.call(step)
         with caught.interruptible():
-            caught.call(self._session.step)
+            caught.call(step)
 
     @property
     def is_settled(self) -> bool:
