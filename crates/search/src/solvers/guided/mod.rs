@@ -70,7 +70,8 @@ impl<P: Process + Clone> Guided<P> {
             fitters: [None, None],
             history: History::default(),
             progress: Progress::new(&terrain),
-            promises: [0.0; 2],
+            // Values promise much until they have been looked at, or a search could end without trying any.
+            promises: [0.0, f64::INFINITY],
             pending: None,
             terrain,
             random: Random::new(process, seed),
