@@ -3,7 +3,7 @@
 use khumbu_core::{Profile, Run, format_seconds};
 use khumbu_search::{Limit, lower_bound};
 
-/// A step whose bound is at least this share of its time is said to be limited by that.
+/// A step whose bound is at least this share of its time is limited by that. Below it, the rest needs explaining.
 const LIMITING: f64 = 0.8;
 
 /// A time that no order can beat with the winner's choices.
@@ -22,25 +22,30 @@ impl Headroom {
         let trial = summary.best + usize::from(is_original);
         let (profiles, schedule) = (summary.profiles.get(&trial)?, &run.trials[trial].schedule);
         let bound = lower_bound(&run.graph, schedule, profiles)?;
+        let profiled = profiles.iter().map(length).fold(0.0, f64::max);
+        let on_gpu = run.provenance.subject.get("device").is_some_and(|device| device == "cuda");
+        let on_device = profiles.iter().map(device_seconds).fold(0.0, f64::max);
+        let is_gpu_bound = on_gpu && on_device > bound.seconds;
 
         // Profiling slows a step, and one step may be unlucky. So the ops are taken to fill the same
-        // share of the race's steps as of the profiled one, unless that was the quicker.
-        let profiled = profiles.iter().map(length).fold(0.0, f64::max);
-        let share = (bound.seconds / profiled.max(summary.best_seconds)).min(1.0);
+        // share of the race's steps as of the profiled one, unless that was the quicker. Steps that run ahead are
+        // the exception: they overlap, and so take less than the one that was profiled alone.
+        let runs_ahead = run.graph.runs_ahead(schedule) && !is_original;
+        let step = if runs_ahead { summary.best_seconds } else { profiled.max(summary.best_seconds) };
+        let work = if is_gpu_bound { on_device } else { bound.seconds };
+        let share = (work / step).min(1.0);
         let seconds = share * summary.best_seconds;
 
-        let on_gpu = run.provenance.subject.get("device").is_some_and(|device| device == "cuda");
-        let has_device_ops = schedule.streams() > 0;
-        let mut sentences = String::new();
-        if has_device_ops && !on_gpu {
-            sentences += "The device is the CPU, so streams share the host's cores. ";
+        let mut sentences = Vec::new();
+        if schedule.streams() > 0 && !on_gpu {
+            sentences.push("The device is the CPU, so streams share the host's cores.".to_string());
         }
-        let busy = (100.0 * share).floor();
-        sentences += &match bound.limit {
-            Limit::Cores(1) => format!("The core is busy {busy}% of the time"),
-            Limit::Cores(cores) => format!("A rank's {cores} cores are busy {busy}% of the time"),
-            Limit::Host => format!("The host is busy {busy}% of the time"),
-            Limit::CriticalPath => format!("The longest chain of dependent ops takes {busy}% of the time"),
+        let limit = match bound.limit {
+            _ if is_gpu_bound => "The GPU is busy".into(),
+            Limit::Cores(1) => "The core is busy".into(),
+            Limit::Cores(cores) => format!("A rank's {cores} cores are busy"),
+            Limit::Host => "The host is busy".into(),
+            Limit::CriticalPath => "The longest chain of dependent ops takes".into(),
         };
         let scope = match (is_original, run.graph.choices().is_empty()) {
             (true, true) => " of the declared ops",
@@ -49,21 +54,21 @@ impl Headroom {
             (false, false) if run.baseline() == Some(summary.best) => " with the baseline's choices",
             (false, false) => " with the winner's choices",
         };
-        sentences += &format!(
-            ", so no order{scope} can gain more than {}% (a bound of {} per step).",
+        // A profile does not show how much of the GPU a kernel fills.
+        let proviso = if is_gpu_bound { ", unless more kernels can run side by side" } else { "" };
+        let busy = (100.0 * share).floor();
+        sentences.push(format!(
+            "{limit} {busy}% of the time, so no order{scope} can gain more than {}% (a bound of {} per step){proviso}.",
             100.0 - busy,
             format_seconds(seconds)
-        );
-
-        // Kernels may run side by side, so the GPU's work is no bound. It is still what an engineer must know.
-        let on_device = profiles.iter().map(device_seconds).fold(0.0, f64::max) / profiled;
-        if on_gpu && on_device > share.max(LIMITING) {
-            let busy = (100.0 * on_device.min(1.0)).floor();
-            sentences += &format!(" The GPU is busy {busy}% of the time, so most of that needs kernels that share it.");
+        ));
+        if profiled < LIMITING * summary.best_seconds {
+            let profiled = format_seconds(profiled);
+            sentences.push(format!("The profiled step took only {profiled}, so the true bound may be higher."));
         } else if share < LIMITING {
-            sentences += " The rest is waiting, for messages, syncs or other ranks.";
+            sentences.push("The rest is waiting, for messages, syncs or other ranks.".into());
         }
-        Some(Self { seconds, sentences })
+        Some(Self { seconds, sentences: sentences.join(" ") })
     }
 }
 

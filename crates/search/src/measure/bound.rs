@@ -24,6 +24,8 @@ pub struct Bound {
 
 /// The bound for the choices of `schedule`, if its ops take as long as in `profiles`, of which there
 /// is one for each rank. Messages count as free, since an order may hide them.
+///
+/// Steps that run ahead overlap, so the critical path of one is no bound for them. Only the work on each resource is.
 pub fn lower_bound(graph: &Graph, schedule: &Schedule, profiles: &[Profile]) -> Option<Bound> {
     let mut ranks: Vec<Vec<f64>> = profiles.iter().map(|profile| durations(graph, schedule, profile)).collect();
     // A host op may have spent its time waiting for another rank, so only the quickest rank shows its work.
@@ -62,15 +64,18 @@ fn lent_to_streams(profile: &Profile, busy: &Interval) -> f64 {
     inside.map(|ran| ran.end - ran.start).sum()
 }
 
-/// The greatest of the critical path, the host's own work, and the work for each core.
-fn of_rank(graph: &Graph, schedule: &Schedule, profile: &Profile, seconds: &[f64]) -> Bound {
+/// The seconds of the longest chain of ops that depend on each other.
+fn critical_path(graph: &Graph, schedule: &Schedule, seconds: &[f64]) -> f64 {
     let dag = graph.dag(&schedule.choices);
     let mut ends = vec![0.0; seconds.len()];
     for &op in dag.ops() {
         ends[op] = seconds[op] + dag.predecessors(op).iter().map(|&earlier| ends[earlier]).fold(0.0, f64::max);
     }
-    let critical_path = ends.into_iter().fold(0.0, f64::max);
+    ends.into_iter().fold(0.0, f64::max)
+}
 
+/// The greatest of the critical path, the host's own work, and the work for each core.
+fn of_rank(graph: &Graph, schedule: &Schedule, profile: &Profile, seconds: &[f64]) -> Bound {
     let (mut on_host, mut on_cores) = (0.0, 0.0);
     for (index, action) in schedule.actions.iter().enumerate() {
         let Some(op) = action.op() else { continue };
@@ -81,10 +86,11 @@ fn of_rank(graph: &Graph, schedule: &Schedule, profile: &Profile, seconds: &[f64
             on_cores += seconds[op];
         }
     }
-    let without_cores = greater(
-        Bound { seconds: on_host, limit: Limit::Host },
-        Bound { seconds: critical_path, limit: Limit::CriticalPath },
-    );
+    let mut without_cores = Bound { seconds: on_host, limit: Limit::Host };
+    if !graph.runs_ahead(schedule) {
+        let seconds = critical_path(graph, schedule, seconds);
+        without_cores = greater(without_cores, Bound { seconds, limit: Limit::CriticalPath });
+    }
     match profile.cores {
         Some(cores) => greater(Bound { seconds: on_cores / cores as f64, limit: Limit::Cores(cores) }, without_cores),
         None => without_cores,
