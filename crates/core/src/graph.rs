@@ -62,6 +62,20 @@ impl Graph {
         }
     }
 
+    /// A choice's value as something to do, with no full stop: "Set block to 128".
+    #[doc(hidden)]
+    pub fn choice_as_advice(&self, index: usize, value: usize) -> String {
+        let Choice { name, values, is_parameter, .. } = &self.choices()[index];
+        if self.late_choice() == Some(index) {
+            return match self.first_late_op(value) {
+                Some(op) => format!("Issue {op}, and what follows it, during the next step"),
+                None => "Issue every op in its own step".into(),
+            };
+        }
+        let value = &values[value];
+        if *is_parameter { format!("Set {name} to {value}") } else { format!("Use {value} for {name}") }
+    }
+
     /// The next choice that needs a value, given those made so far.
     ///
     /// Choices inside an alternative that was not taken need none, and nor do parameters whose

@@ -200,7 +200,8 @@ fn read_result(folder: &Path, run: &mut Run) -> Result<(), Error> {
     let current = trials == run.trials.len()
         && timed(summary.best)
         && summary.profiles.iter().all(fits)
-        && summary.verdict.iter().map(|verdict| &verdict.rounds).chain([&summary.unfinished_race]).all(raced);
+        && summary.verdict.iter().map(|verdict| &verdict.rounds).chain([&summary.unfinished_race]).all(raced)
+        && summary.attribution.iter().map(|attribution| &attribution.first_race).all(raced);
     let is_outgrown = trials < run.trials.len() && summary.verdict.is_some() && timed(summary.best);
     run.earlier_winner = is_outgrown.then_some(summary.best);
     run.summary = current.then_some(summary);

@@ -111,6 +111,12 @@ impl Graph {
         self.tables().lateness.as_ref().map(|lateness| lateness.choice)
     }
 
+    /// The name of the first op that is late under that value of the [choice](Graph::late_choice), if any is.
+    pub(crate) fn first_late_op(&self, value: usize) -> Option<&str> {
+        let op = self.tables().lateness.as_ref()?.first_ops[value.checked_sub(1)?];
+        Some(&self.ops()[op].name)
+    }
+
     /// `choices`, with no op late.
     #[doc(hidden)]
     pub fn without_late_ops(&self, choices: &[Option<usize>]) -> Vec<Option<usize>> {

@@ -15,9 +15,10 @@ const LATER: &str = ", later ";
 
 pub(super) struct Files {
     folder: RunFolder,
-    /// Says which schedule is running, until the search ends.
+    /// Says which new schedule is running. There is none during the race.
     note: Option<InFlight>,
     last_words: Option<LastWords>,
+    blames_crashes: bool,
     /// How many trials the journal has.
     written: usize,
 }
@@ -83,11 +84,12 @@ impl Files {
             folder.describe(&described)?;
         }
         let note = InFlight::open(&folder)?;
-        Ok(Self { folder, note: Some(note), last_words: None, written: run.trials.len() })
+        Ok(Self { folder, note: Some(note), last_words: None, blames_crashes: false, written: run.trials.len() })
     }
 
     /// From now on, a crash of the process is blamed on the schedule that is running.
     pub fn blame_crashes(&mut self) {
+        self.blames_crashes = true;
         self.last_words = self.note.as_ref().map(|note| LastWords::to(note.file()));
     }
 
@@ -98,6 +100,12 @@ impl Files {
 
     /// Notes that `schedule` is about to run.
     pub fn begin(&mut self, run: &Run, schedule: &Schedule) -> Result<(), Error> {
+        if self.note.is_none() {
+            self.note = Some(InFlight::open(&self.folder)?);
+            if self.blames_crashes {
+                self.blame_crashes();
+            }
+        }
         self.note.as_mut().map_or(Ok(()), |note| note.begin(run, schedule))
     }
 
@@ -121,17 +129,23 @@ impl Files {
         Ok(())
     }
 
-    /// Removes the note, and writes the solver's tree if it has one.
-    pub fn end_search(&mut self, tree: Option<String>) -> Result<(), Error> {
+    fn remove_note(&mut self) {
         self.last_words = None;
         if let Some(note) = self.note.take() {
             note.remove();
         }
+    }
+
+    /// Removes the note, and writes the solver's tree if it has one.
+    pub fn end_search(&mut self, tree: Option<String>) -> Result<(), Error> {
+        self.remove_note();
         tree.map_or(Ok(()), |tree| self.folder.write("tree.dot", &tree))
     }
 
     /// Writes the result and the report.
-    pub fn finish(self, run: &Run) -> Result<(), Error> {
+    pub fn finish(mut self, run: &Run) -> Result<(), Error> {
+        self.append(run)?;
+        self.remove_note();
         self.folder.finish(run)?;
         if khumbu_store::read_header(self.folder.path())?.provenance != run.provenance {
             self.folder.describe(run)?;

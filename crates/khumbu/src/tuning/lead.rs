@@ -128,6 +128,7 @@ impl Lead {
             let Self { machine: Some(machine), meter, verified, is_abandoned, .. } = self else {
                 return Ok(Decision::Settle(None));
             };
+            machine.limit_samples(meter.samples_left());
             let question = match self.request.take() {
                 Some(request) => Question::Measure(request),
                 None => machine.ask()?,
@@ -141,6 +142,9 @@ impl Lead {
                 Question::Measure(Request::Admit(schedule)) => machine.tell(verified.admit(&schedule))?,
                 Question::Measure(_) if *is_abandoned => machine.tell(Err(Failure::Interrupted))?,
                 Question::Measure(Request::Sample(_)) if meter.is_spent() => machine.run_out(StopReason::Steps)?,
+                Question::Measure(_) if meter.has_simplified_enough(machine.tuning()) => {
+                    machine.run_out(StopReason::Cost)?;
+                }
                 Question::Measure(_) if meter.left() == 0 => machine.tell(Ok(Answer::Profiles(Vec::new())))?,
                 Question::Measure(request) => return Ok(self.step_for(request)),
                 Question::Ended => {

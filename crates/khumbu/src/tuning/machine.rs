@@ -8,9 +8,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use khumbu_core::{Measurement, Run, Schedule, StopReason, Summary};
+use khumbu_core::{Measurement, Run, Schedule, Source, StopReason, Summary};
 use khumbu_runtime::Error;
-use khumbu_search::{Answer, Effort, Failure, Request, Tuning};
+use khumbu_search::{Answer, Effort, Failure, Goal, Request, SolverKind, Tuning};
 
 use super::files::Files;
 use super::setup::{Problem, Progress, Setup};
@@ -76,6 +76,7 @@ impl Machine {
         if let Some(rounds) = options.race_rounds {
             tuning.race_rounds(rounds);
         }
+        tuning.simplify_winner(0);
         let phase = Phase::BetweenTrials;
         Ok(Self {
             tuning,
@@ -102,6 +103,11 @@ impl Machine {
         &self.tuning
     }
 
+    /// Says how many more samples the caller can take.
+    pub fn limit_samples(&mut self, samples: usize) {
+        self.tuning.limit_samples(samples);
+    }
+
     fn is_stopped(&self) -> bool {
         self.is_interrupted || self.outage.is_some() || self.setup.stop.load(Relaxed)
     }
@@ -113,7 +119,13 @@ impl Machine {
                 Ok(Some(Request::Sample(_) | Request::Profile(_))) if self.is_stopped() => {
                     self.tell(Err(Failure::Interrupted))?;
                 }
-                Ok(Some(request)) => return Ok(Question::Measure(request)),
+                Ok(Some(Request::Admit(_))) if self.is_stopped() && self.tuning.is_simplifying() => {
+                    self.tell(Err(Failure::Interrupted))?;
+                }
+                Ok(Some(request)) => {
+                    self.note_simplification(&request)?;
+                    return Ok(Question::Measure(request));
+                }
                 Ok(None) if self.phase == Phase::InTrial => self.end_trial()?,
                 Ok(None) => return Ok(Question::Ended),
                 // Stopped before any trial has ended, a tuning has no result, but has not failed either.
@@ -124,6 +136,19 @@ impl Machine {
             }
         }
         Ok(Question::GoOn)
+    }
+
+    /// Stores the trials that simplifying the winner adds, and notes each new schedule before it runs.
+    fn note_simplification(&mut self, request: &Request) -> Result<(), Error> {
+        let Some(files) = self.files.as_mut().filter(|_| self.tuning.is_simplifying()) else { return Ok(()) };
+        let run = self.tuning.run();
+        files.append(run).map_err(file_error)?;
+        match request {
+            Request::Admit(schedule) if run.trials.iter().all(|trial| trial.schedule != *schedule) => {
+                files.begin(run, schedule).map_err(file_error)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Takes the answer to [`Question::Measure`].
@@ -174,12 +199,16 @@ impl Machine {
             return self.end_search(StopReason::Trials);
         } else if by_time >= 1.0 {
             return self.end_search(StopReason::Time);
-        } else if self.setup.stops_when_done && self.tuning.solver().is_done() == Some(true) {
+        }
+        let has_converged = self.setup.stops_when_done && self.tuning.solver().is_done() == Some(true);
+        let simpler = if self.unfinished.is_none() { self.propose_simpler(by_time, has_converged) } else { None };
+        if has_converged && simpler.is_none() {
             return self.end_search(StopReason::Converged);
         }
         self.report(false);
 
-        let Some((schedule, cause)) = self.unfinished.take().or_else(|| Some((self.tuning.propose()?, None))) else {
+        let propose = || Some((simpler.or_else(|| self.tuning.propose())?, None));
+        let Some((schedule, cause)) = self.unfinished.take().or_else(propose) else {
             return self.end_search(StopReason::Exhausted);
         };
         let illegal = |cause| Error::Failed(format!("the solver proposed an illegal schedule: {cause}"));
@@ -196,6 +225,29 @@ impl Machine {
         Ok(())
     }
 
+    /// How many more trials their budget allows, if there is one.
+    fn trials_left(&self) -> Option<usize> {
+        self.setup.options.trials.map(|most| most.saturating_sub(self.tuning.run().trials.len()))
+    }
+
+    /// Near the end of a search for speed, a trial that undoes changes of the leader, where that cannot wait
+    /// until after the race. Other solvers promise particular trials, and keep them all.
+    fn propose_simpler(&mut self, by_time: f64, has_converged: bool) -> Option<Schedule> {
+        let (search, run) = (self.setup.options.search, self.tuning.run());
+        let is_for_speed = (search.solver, search.goal) == (SolverKind::Guided, Goal::Speed);
+        let is_live = self.method.checks_results && run.provenance.source == Source::Measured;
+        if !is_for_speed || !is_live || self.setup.has_own_solver {
+            return None;
+        }
+        let is_costly = self.method.effort.samples.1 == 1;
+        if has_converged {
+            return is_costly.then(|| self.tuning.propose_simpler(None)).flatten();
+        }
+        let in_time = (is_costly && by_time > 0.0).then(|| (run.trials.len() as f64 * (1.0 / by_time - 1.0)) as usize);
+        let left = self.trials_left().into_iter().chain(in_time).min()?;
+        self.tuning.propose_simpler(Some(left))
+    }
+
     fn end_trial(&mut self) -> Result<(), Error> {
         self.phase = Phase::BetweenTrials;
         self.files.as_mut().map_or(Ok(()), |files| files.append(self.tuning.run())).map_err(file_error)
@@ -207,6 +259,16 @@ impl Machine {
             if reason != StopReason::Interrupted {
                 self.done = 1.0;
             }
+            // A schedule that killed the last job while its winner was simplified must not run again.
+            if reason != StopReason::Interrupted
+                && self.trials_left() != Some(0)
+                && let Some((schedule, Some(cause))) = self.unfinished.take()
+            {
+                self.tuning.record(schedule, Err(cause));
+                self.end_trial()?;
+            }
+            let may_add = reason != StopReason::Exhausted && !self.setup.has_own_solver;
+            self.tuning.simplify_winner(if may_add { self.trials_left().unwrap_or(usize::MAX) } else { 0 });
             self.report(true);
             if let Some(files) = &mut self.files {
                 files.end_search(self.tuning.solver().to_dot()).map_err(file_error)?;
@@ -227,11 +289,13 @@ impl Machine {
     /// Lets the caller `amend` the summary, and writes the result. There is none if the tuning was stopped
     /// before its first trial had ended.
     pub fn close(self, amend: impl FnOnce(&mut Summary)) -> Result<Option<Run>, Error> {
+        // A time loop is settled once it has a verdict. Any other tuning goes on simplifying when it is resumed.
+        let is_half_simplified = self.tuning.is_half_simplified() && self.method.checks_results;
         let mut run = self.tuning.into_run();
         if let Some(summary) = &mut run.summary {
             if self.has_run_out {
                 summary.unfinished_race.clear();
-            } else if !summary.unfinished_race.is_empty() {
+            } else if !summary.unfinished_race.is_empty() || is_half_simplified {
                 summary.stop = StopReason::Interrupted;
             }
             amend(summary);

@@ -60,6 +60,8 @@ pub(super) struct Meter {
     runs_ahead: bool,
     /// The steps in one sample.
     series: usize,
+    /// The seconds that the job may be behind an untuned one while its winner is simplified.
+    most_behind: Option<f64>,
 }
 
 impl Meter {
@@ -78,6 +80,7 @@ impl Meter {
             stepping,
             meeting,
             series,
+            most_behind: None,
         }
     }
 
@@ -120,6 +123,27 @@ impl Meter {
     /// Whether no more samples may be taken.
     pub fn is_spent(&self) -> bool {
         self.left() < LAST_STEPS + self.series
+    }
+
+    /// How many more samples may be taken.
+    pub fn samples_left(&self) -> usize {
+        self.left().saturating_sub(LAST_STEPS) / self.series
+    }
+
+    /// Whether the winner is being simplified, and that has begun to cost time. Its steps are mostly faster
+    /// than the baseline's, and it may spend only what they save, or what the search has left of its allowance.
+    pub fn has_simplified_enough(&mut self, tuning: &Tuning) -> bool {
+        let Some(baseline_seconds) = tuning.run().baseline_seconds().filter(|_| tuning.is_simplifying()) else {
+            return false;
+        };
+        let behind = self.held - self.taken as f64 * baseline_seconds;
+        let allowance = self.allowance(baseline_seconds);
+        behind > *self.most_behind.get_or_insert(behind.max(allowance))
+    }
+
+    /// The seconds that searching may cost.
+    fn allowance(&self, baseline_seconds: f64) -> f64 {
+        (ALLOWANCE * self.budget as f64).max(LEAST_ALLOWANCE) * baseline_seconds
     }
 
     pub fn is_warming_up(&self) -> bool {
@@ -172,8 +196,7 @@ impl Meter {
             cost += excess.max(0.0);
             saved -= excess.min(0.0);
         }
-        let allowance = (ALLOWANCE * self.budget as f64).max(LEAST_ALLOWANCE) * baseline_seconds;
-        (cost > allowance + REINVESTED * saved).then_some(StopReason::Cost)
+        (cost > self.allowance(baseline_seconds) + REINVESTED * saved).then_some(StopReason::Cost)
     }
 
     /// Notes from which step on this job is ahead of one that ran only the baseline.

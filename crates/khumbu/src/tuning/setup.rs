@@ -35,6 +35,8 @@ type MakeSolver = Box<dyn FnOnce(Space) -> Box<dyn Solver> + Send>;
 pub(crate) struct Setup {
     pub options: Options,
     pub own_solver: Option<MakeSolver>,
+    /// Whether the search is by a solver of the user's own, which may have its reasons to leave schedules out.
+    pub has_own_solver: bool,
     pub progress: Option<Box<dyn FnMut(Progress) + Send>>,
     pub stop: Arc<AtomicBool>,
     /// Whether the user gave no budget, so that the search ends when the solver is done, or at the default limit.
@@ -125,6 +127,7 @@ impl Setup {
         let mut run = self.describe(space.graph(), Source::Measured, Some(&baseline));
         let solver = match self.own_solver.take() {
             Some(make) => {
+                self.has_own_solver = true;
                 let recorded = &mut run.provenance.options;
                 recorded.retain(|key, _| !["strategy", "rollouts"].contains(&key.as_str()));
                 recorded.insert("solver".into(), "the program's own".into());

@@ -8,6 +8,7 @@ mod loops;
 mod online;
 mod original;
 mod resuming;
+mod simplifying;
 mod soundness;
 mod survival;
 mod tuning;

@@ -17,7 +17,7 @@ use rand::seq::SliceRandom;
 use super::verdict::{Gain, Rounds};
 
 /// The chance of claiming a gain where there is none.
-const LEVEL: f64 = 0.025;
+pub(crate) const LEVEL: f64 = 0.025;
 /// Each stage's share of that chance. Most races end with the first.
 const STAGES: [f64; 4] = [0.5, 0.25, 0.125, 0.125];
 /// A race is undecided while a finalist is ahead, and may yet turn out to be this many times as fast.

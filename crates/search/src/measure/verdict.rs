@@ -52,13 +52,18 @@ pub(crate) fn judge(rounds: &Rounds, level: f64, holder: Option<usize>) -> Optio
     };
     let (trial, gain) = gains.iter().copied().find(holds).unwrap_or(leader);
 
+    Some((if gain.is_real() { trial } else { *baseline }, with_gain(rounds, gain)))
+}
+
+/// The verdict of a race in which the leading finalist has that gain.
+pub(crate) fn with_gain(rounds: &Rounds, gain: Gain) -> Verdict {
     let mut verdict = Verdict::default();
-    verdict.baseline_seconds = Measurement::of(baseline_times).median();
+    verdict.baseline_seconds = Measurement::of(&rounds[0].1).median();
     verdict.significant = gain.is_real();
     verdict.speedup = if gain.is_real() { gain.median } else { 1.0 };
     verdict.speedup_interval = [gain.low, gain.high.max(1.0)];
     verdict.rounds = rounds.clone();
-    Some((if gain.is_real() { trial } else { *baseline }, verdict))
+    verdict
 }
 
 /// Whether both trials raced, and `trial` was faster than `other` beyond noise.

@@ -76,6 +76,10 @@ pub(super) enum Task {
         race: Option<Box<Race>>,
         was_cut_short: bool,
     },
+    /// Undoes the winner's needless changes. The flag says whether another schedule may take its place.
+    Simplify(bool),
+    /// Picks the trials to profile.
+    PickProfiles,
     Profile(usize),
     /// Notes where the time went.
     Account,
@@ -91,7 +95,8 @@ impl Task {
     pub(super) fn need(&mut self, run: &Run) -> Option<Need> {
         let schedule = |trial: usize| run.trials[trial].schedule.clone();
         match self {
-            Self::Review | Self::Enter | Self::Conclude { .. } | Self::Account => None,
+            Self::Review | Self::Enter | Self::Conclude { .. } => None,
+            Self::Simplify(_) | Self::PickProfiles | Self::Account => None,
             Self::Vet(trial) => Some((Request::Admit(schedule(*trial)), "checking")),
             Self::Race(race) => Some((Request::Sample(schedule(race.next_trial()?)), "racing")),
             Self::Inquire(..) => Some((Request::Sample(schedule(0)), "racing")),
@@ -106,6 +111,13 @@ impl Tuning {
             (Task::Review, _) => self.review(),
             (Task::Enter, _) => self.enter(),
             (Task::Conclude { race, was_cut_short }, _) => return self.conclude(race, was_cut_short),
+            (Task::Simplify(may_replace), _) => {
+                // If the finish must begin again, as after an outage, the race's result is not lost.
+                self.ending.confirmed = self.run.summary.clone().filter(|summary| summary.verdict.is_some());
+                self.ending.holder = self.ending.confirmed.as_ref().map(|confirmed| confirmed.best);
+                self.begin_simplifying(may_replace);
+            }
+            (Task::PickProfiles, _) => self.pick_profiles(),
             (Task::Account, _) => {
                 if let Some(summary) = &mut self.run.summary {
                     summary.spent = self.spent.clone();
@@ -176,7 +188,7 @@ impl Tuning {
         self.do_next(Task::Vet(0));
     }
 
-    fn has_baseline(&self) -> bool {
+    pub(super) fn has_baseline(&self) -> bool {
         self.baseline.is_some() && self.run.timed().next().is_some_and(|first| first.0 == 0)
     }
 
@@ -203,7 +215,17 @@ impl Tuning {
         }
         let is_unchanged = self.run.trials.len() == self.ending.earlier_trials && self.ending.unfinished.is_empty();
         if let Some(confirmed) = self.confirmed().filter(|confirmed| is_unchanged && self.is_long_enough(confirmed)) {
-            self.run.summary = Some(confirmed.clone());
+            let mut summary = confirmed.clone();
+            // With its race complete, a run can only have been interrupted while its winner was simplified.
+            let goes_on = summary.stop == StopReason::Interrupted && self.ending.stop != StopReason::Interrupted;
+            if goes_on {
+                summary.stop = self.ending.stop;
+            }
+            self.run.summary = Some(summary);
+            if goes_on && self.can_simplify() {
+                self.agenda.extend([Task::Simplify(true), Task::PickProfiles].map(Into::into));
+                self.do_next(reference::Task::Begin);
+            }
         } else if self.has_baseline() && self.effort.rounds.1 > 0 && self.ending.fixed_rounds != Some(0) {
             self.do_next(Task::Enter);
             self.do_next(reference::Task::Begin);
@@ -217,13 +239,22 @@ impl Tuning {
         let slowest = self.effort.slowest_finalist * self.run.trials[0].seconds().unwrap_or(f64::INFINITY);
         let mut ranking = self.ranking();
         ranking.retain(|&(trial, _)| trial != 0);
-        let fastest: Vec<_> = ranking.iter().copied().filter(|ranked| ranked.1 <= slowest).take(FINALISTS).collect();
+        let mut fastest: Vec<_> =
+            ranking.iter().copied().filter(|ranked| ranked.1 <= slowest).take(FINALISTS).collect();
 
         let cut = fastest.last().map_or(0.0, |last| last.1);
         let is_outsider = |trial: usize| ranking.iter().skip(fastest.len()).any(|ranked| ranked.0 == trial);
         let mut hopes = self.machine.hopes.clone();
         hopes.retain(|&(trial, seconds)| seconds < cut && is_outsider(trial));
         hopes.sort_by(|a, b| a.1.total_cmp(&b.1));
+
+        // The simplest trial that is as fast takes the last place.
+        if let Some((simplest, _)) = self.simplest_leader()
+            && let Some(&ranked) = ranking.iter().skip(FINALISTS).find(|ranked| ranked.0 == simplest)
+            && let Some(last) = fastest.get_mut(FINALISTS - 1)
+        {
+            *last = ranked;
+        }
 
         let mut entrants = vec![0];
         let others = fastest.iter().chain(hopes.iter().take(HOPEFULS)).map(|other| other.0);
@@ -276,6 +307,9 @@ impl Tuning {
         }
         let mut summary = Summary::new(winner, verdict.baseline_seconds / verdict.speedup, self.ending.stop);
         summary.verdict = Some(verdict);
+        if Some(winner) != self.holder() {
+            self.prefer_simplest_finalist(&mut summary, race.level());
+        }
         Some(summary)
     }
 
@@ -303,14 +337,22 @@ impl Tuning {
         };
         summary.stop = self.ending.stop;
         summary.unfinished_race = race.filter(|_| was_cut_short).map(|race| race.rounds).unwrap_or_default();
+        let is_new = summary.attribution.is_none() && !was_cut_short;
+        let may_replace = Some(summary.best) != self.holder();
+        self.run.summary = Some(summary);
+        self.do_next(Task::PickProfiles);
+        if is_new && self.can_simplify() {
+            self.do_next(Task::Simplify(may_replace));
+        }
+        Ok(())
+    }
 
+    fn pick_profiles(&mut self) {
         // The original step cannot be profiled, so the declared order, which is the next trial, stands in.
         let declared = self.run.timed().find(|timed| !timed.1.original).map(|timed| timed.0);
-        let best = Some(summary.best).filter(|&best| !self.run.trials[best].schedule.original);
+        let best = self.run.best().filter(|&best| !self.run.trials[best].schedule.original);
         let profiled = BTreeSet::from_iter(declared.filter(|_| self.has_baseline()).into_iter().chain(best));
         self.agenda.extend(profiled.into_iter().map(Task::Profile).chain([Task::Account]).map(Into::into));
-        self.run.summary = Some(summary);
-        Ok(())
     }
 
     fn no_result(&self) -> Failure {

@@ -3,7 +3,8 @@
 //! A tuning runs nothing itself. It keeps an *agenda* of tasks, each of which needs one measurement
 //! or more. [`Tuning::ask`] says what the first task needs, and [`Tuning::tell`] hands it the answer,
 //! upon which the task may put others in its place. `trial` has the tasks that measure one schedule,
-//! `reference` those that watch the machine, and `finish` those that pick the winner.
+//! `reference` those that watch the machine, `finish` those that pick the winner, and `simplify` those
+//! that undo its needless changes.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
@@ -14,6 +15,7 @@ use crate::{Answer, Effort, Evaluator, Failure, Request, Solver};
 
 mod finish;
 mod reference;
+mod simplify;
 mod trial;
 
 /// Something on the agenda.
@@ -21,6 +23,7 @@ enum Task {
     Trial(trial::Task),
     Reference(reference::Task),
     Finish(finish::Task),
+    Simplify(simplify::Task),
 }
 
 /// What a task needs to have measured, and the activity that the time for it counts as.
@@ -58,6 +61,7 @@ pub struct Tuning {
     is_hinted: bool,
     machine: reference::Machine,
     ending: finish::Ending,
+    simplifier: simplify::Simplifier,
 }
 
 impl Tuning {
@@ -83,6 +87,7 @@ impl Tuning {
             is_hinted: false,
             machine: reference::Machine::of(&run),
             ending: finish::Ending::taken_from(&mut run),
+            simplifier: simplify::Simplifier::default(),
             run,
         }
     }
@@ -224,6 +229,7 @@ impl Tuning {
                 Task::Trial(task) => task.need(&self.run),
                 Task::Reference(task) => task.need(&self.run),
                 Task::Finish(task) => task.need(&self.run),
+                Task::Simplify(task) => task.need(&self.run),
             };
             if let Some((request, activity)) = need {
                 self.agenda.push_front(task);
@@ -262,6 +268,10 @@ impl Tuning {
             Task::Trial(task) => self.advance_trial(task, told),
             Task::Reference(task) => self.advance_reference(task, told),
             Task::Finish(task) => self.advance_finish(task, told),
+            Task::Simplify(task) => {
+                self.advance_simplification(task, told);
+                Ok(())
+            }
         }
     }
 

@@ -21,6 +21,8 @@ pub(super) struct Machine {
     /// If the machine has slowed, the trials since the last look may seem unfairly slow. This holds each
     /// one's index and corrected time, so that it can still enter the race.
     pub hopes: Vec<(usize, f64)>,
+    /// The reference's samples in this job's looks, which show how noisy the machine is.
+    pub samples: Vec<f64>,
     /// Whether the baseline could not be timed, and nothing has been since.
     pub baseline_failed: bool,
 }
@@ -33,6 +35,7 @@ impl Machine {
             calmest: 1.0,
             looked_at: run.trials.is_empty().then_some(0),
             hopes: Vec::new(),
+            samples: Vec::new(),
             baseline_failed: false,
         }
     }
@@ -86,6 +89,7 @@ impl Tuning {
 
             (Task::Look(..), Some(Told::Failed(_))) => self.do_next(Task::RuleOutOutage),
             (Task::Look(mut check, since), Some(Told::Answered(Answer::Seconds(seconds)))) => {
+                self.machine.samples.push(seconds);
                 match check.add(seconds) {
                     Some(scale) => self.rescale(scale, since),
                     None => self.do_next(Task::Look(check, since)),
