@@ -35,6 +35,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         })
     };
     let mut json = json!({
+        "advice": rules.advice,
         "classes": rules.classes.iter().map(class).collect::<Vec<_>>(),
         "accuracy": rules.accuracy,
         "leaves": rules.classes.iter().map(|class| class.rules.len()).sum::<usize>(),

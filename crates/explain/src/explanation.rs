@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use khumbu_core::{Run, format_seconds};
+use khumbu_core::Run;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
 
+use crate::evidence::Evidence;
 use crate::headroom::Headroom;
-use crate::words;
+use crate::{advice, words, worth};
 
-/// More advice than this is not acted on.
-const MOST_ADVICE: usize = 5;
 /// An explanation says this much of how loops are cut. The schedule and the report say all.
 const CUTS_TOLD: usize = 3;
 
@@ -23,7 +24,7 @@ pub struct Explanation {
     pub cuts: Option<String>,
     /// The speed-up from choices and that from order, whose product is the whole. `None` without a baseline.
     pub gains: Option<[f64; 2]>,
-    /// The same in words, if there is a gain.
+    /// How the gain divides among the changes, and between choices and order, if there is a gain.
     pub split: Option<String>,
     /// The seconds per step that no order can beat with the winner's choices. `None` without a profile.
     pub bound_seconds: Option<f64>,
@@ -36,9 +37,13 @@ pub struct Explanation {
 impl Explanation {
     /// Explains a run, which need not have ended.
     pub fn of(run: &Run) -> Self {
-        let mut advice = advice(run);
-        advice.truncate(MOST_ADVICE);
+        let advice = advice::advice(run, || {
+            let evidence = Evidence::of(run, &mut SmallRng::seed_from_u64(0));
+            evidence.map(|evidence| worth::rank(run, &evidence)).unwrap_or_default()
+        });
         let (headroom, split) = (Headroom::of(run), Split::of(run));
+        let sentences = advice::caveat(run).into_iter().chain(split.as_ref().and_then(Split::sentence));
+        let split_in_words = sentences.reduce(|first, second| format!("{first} {second}"));
         let dropped =
             run.dropped.iter().map(|(trial, cause)| format!("Trial {trial} failed in the race, and is out: {cause}."));
         let warnings = run.summary.iter().flat_map(|summary| &summary.warnings);
@@ -47,7 +52,7 @@ impl Explanation {
             cuts: cuts(run, &advice),
             advice,
             gains: split.as_ref().map(|split| [split.choices, split.order]),
-            split: split.filter(|_| crate::has_gain(run) != Some(false)).and_then(|split| split.sentence()),
+            split: split_in_words,
             bound_seconds: headroom.as_ref().map(|headroom| headroom.seconds),
             bound: headroom.map(|headroom| headroom.sentences),
             warnings: dropped.chain(warnings.map(|warning| format!("Warning: {warning}."))).collect(),
@@ -61,12 +66,6 @@ impl fmt::Display for Explanation {
         let details = [&self.cuts, &self.split, &self.bound].into_iter().flatten();
         self.advice.iter().chain(details).chain(&self.warnings).try_for_each(|sentence| write!(f, " {sentence}"))
     }
-}
-
-fn advice(run: &Run) -> Vec<String> {
-    let changes = run.summary.iter().flat_map(|summary| &summary.attribution).flat_map(|gain| &gain.changes);
-    let measured = changes.filter(|change| change.significant);
-    measured.filter_map(|change| Some(format!("{}: saves {}.", change.what, format_seconds(change.seconds?)))).collect()
 }
 
 fn cuts(run: &Run, advice: &[String]) -> Option<String> {

@@ -68,6 +68,31 @@ impl Feature {
             }
         }
     }
+
+    /// The feature, or its absence, as something to do. `choices` are those of a schedule that does it.
+    pub fn command(self, graph: &Graph, holds: bool, choices: &[Option<usize>]) -> String {
+        let name = |op: usize| &graph.ops()[op].name;
+        match (self, holds) {
+            (Self::Choice(index, value), _) => {
+                let choice = &graph.choices()[index];
+                match choices[index] {
+                    Some(chosen) => graph.choice_as_advice(index, chosen),
+                    None => format!("Use something other than {} for {}", choice.values[value], choice.name),
+                }
+            }
+            (Self::Before(a, b), true) | (Self::Before(b, a), false) => format!("Issue {} before {}", name(a), name(b)),
+            (Self::Urgent(op), true) => format!("Give high priority to the stream of {}", name(op)),
+            (Self::Urgent(op), false) => format!("Run {} at normal priority", name(op)),
+            (Self::Together(a, b), true) => format!("Run {} and {} on the same stream", name(a), name(b)),
+            (Self::Together(a, b), false) => format!("Run {} and {} on different streams", name(a), name(b)),
+            (Self::HostWaits(a, b), true) => format!("Synchronize with {} before issuing {}", name(a), name(b)),
+            (Self::HostWaits(a, b), false) => format!("Issue {} before synchronizing with {}", name(b), name(a)),
+            (Self::Covers(a, b), true) => format!("Wait for {} and {} with one event", name(a), name(b)),
+            (Self::Covers(a, b), false) => format!("Wait for {} with an event that leaves out {}", name(a), name(b)),
+            (Self::Queues(a, b), true) => format!("Start {} once {} is done", name(b), name(a)),
+            (Self::Queues(a, b), false) => format!("Let {} start before {} is done", name(b), name(a)),
+        }
+    }
 }
 
 /// Conditions as clauses, with the values that a choice does not have gathered into one.

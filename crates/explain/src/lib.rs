@@ -1,11 +1,14 @@
 //! Why a schedule is fast: design rules, a report and exports, from a finished or unfinished run.
 
+mod advice;
 mod c_export;
 mod classes;
+mod evidence;
 mod explanation;
 mod export;
 mod features;
 mod headroom;
+mod regression;
 mod report;
 mod rules;
 mod table;

@@ -8,19 +8,18 @@ use fixedbitset::FixedBitSet;
 use khumbu_core::{Graph, Process, Run, Schedule, Space};
 use khumbu_search::Model;
 use rand::rngs::SmallRng;
-use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::features::{Catalogue, Facts, Feature};
+use crate::evidence::Evidence;
+use crate::features::{Catalogue, Feature};
 use crate::table::Table;
 use crate::tree::{self, Labels, Leaf};
-use crate::{Worth, classes, worth};
+use crate::{Worth, advice, worth};
 
 const MOST_LEAVES: usize = 15;
+/// Where nothing beat the baseline, there is little to act on, and so a rule has at most three clauses.
+const MOST_LEAVES_WITHOUT_GAIN: usize = 4;
 const FOLDS: usize = 5;
-/// Bounds on the work: the trials and the features that trees are fitted to.
-const MOST_TRIALS: usize = 4000;
-const MOST_FEATURES: usize = 2500;
 /// With more trials than this, the model's labels add nothing.
 const FEW_TRIALS: usize = 600;
 /// How many schedules the model labels, times the ops of each, and at most.
@@ -58,7 +57,7 @@ pub struct Class {
     pub max_seconds: f64,
     /// How many there are.
     pub trials: usize,
-    /// The rules that lead here, best supported first.
+    /// The rules that lead here, best supported first. Each has the support of a measured trial.
     pub rules: Vec<Rule>,
 }
 
@@ -74,10 +73,21 @@ pub struct Rules {
     pub model_labelled: bool,
     /// The decisions that the time depends on, most valuable first.
     pub decisions: Vec<Worth>,
+    /// What to do, in at most five sentences, as in the verdict.
+    pub advice: Vec<String>,
     /// Whether the race showed a gain, if there was one.
     pub(crate) has_gain: Option<bool>,
     catalogue: Catalogue,
-    leaves: Vec<(Vec<(Feature, bool)>, usize)>,
+    leaves: Vec<Branch>,
+}
+
+/// A leaf of the tree that was picked.
+#[derive(Clone, Debug)]
+struct Branch {
+    conditions: Vec<(Feature, bool)>,
+    /// The same in words, less those that the others imply.
+    clauses: Vec<String>,
+    class: usize,
 }
 
 /// The trials, followed in the table by the unmeasured schedules.
@@ -153,37 +163,15 @@ fn largest(trees: &[Vec<Leaf>], limit: usize) -> &[Leaf] {
     trees.iter().rfind(|tree| tree.len() <= limit).expect("growth starts from one leaf")
 }
 
-/// The features worth keeping, and how many distinct ones there were if some had to go.
-fn screen(catalogue: &Catalogue, facts: &[Facts], seconds: &[f64]) -> (Vec<Feature>, usize) {
-    let features = catalogue.features();
-    if features.len() <= MOST_FEATURES {
-        return (features, 0);
-    }
-    let step = facts.len().div_ceil((20_000_000 / features.len()).max(64));
-    let table = Table::new(&features, &facts.iter().step_by(step).collect::<Vec<_>>());
-    let logs: Vec<_> = seconds.iter().step_by(step).map(|seconds| Some(seconds.ln())).collect();
-    let mut ranked: Vec<_> = table.contrasts(&logs).map(|contrast| contrast.1).enumerate().collect();
-    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-    ranked.truncate(MOST_FEATURES);
-    ranked.sort_by_key(|ranked| ranked.0);
-    (ranked.iter().map(|ranked| table.columns[ranked.0].0).collect(), features.len())
-}
-
 impl Rules {
     /// The rules of a run's successful trials, or `None` if it has none.
     pub fn of(run: &Run) -> Option<Self> {
         let (graph, mut rng) = (&run.graph, SmallRng::seed_from_u64(0));
-        let mut all: Vec<(&Schedule, f64)> =
+        let evidence = Evidence::of(run, &mut rng)?;
+        let decisions = worth::rank(run, &evidence);
+        let Evidence { catalogue, trials, mut facts, features, boundaries, .. } = evidence;
+        let all: Vec<(&Schedule, f64)> =
             crate::scheduled(run).map(|(_, schedule, seconds)| (schedule, seconds)).collect();
-        all.first()?;
-        all.shuffle(&mut rng);
-        let trials: Vec<_> =
-            all.iter().take(MOST_TRIALS).map(|&(schedule, seconds)| (schedule.clone(), seconds)).collect();
-        let (catalogue, seconds) = (Catalogue::new(graph), trials.iter().map(|trial| trial.1).collect::<Vec<_>>());
-        let mut facts: Vec<Facts> = trials.iter().map(|trial| catalogue.facts(&trial.0)).collect();
-        let (features, considered) = screen(&catalogue, &facts, &seconds);
-        let measured = Table::new(&features, &facts.iter().collect::<Vec<_>>());
-        let boundaries = classes::boundaries(&seconds, &measured, considered.max(measured.columns.len()));
 
         let mut classes = vec![
             Class { min_seconds: f64::INFINITY, max_seconds: 0.0, trials: 0, rules: Vec::new() };
@@ -198,7 +186,8 @@ impl Rules {
             classes,
             accuracy: None,
             model_labelled: false,
-            decisions: Vec::new(),
+            advice: advice::advice(run, || decisions.clone()),
+            decisions,
             has_gain: crate::has_gain(run),
             catalogue,
             leaves: Vec::new(),
@@ -206,7 +195,6 @@ impl Rules {
         if boundaries.is_empty() {
             return Some(rules);
         }
-        rules.decisions = worth::rank(graph, &measured, &seconds);
 
         let space = Space::new(graph, trials.iter().map(|trial| trial.0.streams()).max()?.max(1)).ok()?;
         let space = space.with_priorities(trials.iter().any(|trial| trial.0.high_priority != 0));
@@ -222,7 +210,8 @@ impl Rules {
 
     fn fit(&mut self, problem: &Problem) {
         let count = problem.trials.len();
-        let best = |right: &[usize]| right.iter().copied().max().unwrap_or(0);
+        let most_leaves = if self.has_gain == Some(false) { MOST_LEAVES_WITHOUT_GAIN } else { MOST_LEAVES };
+        let best = |right: &[usize]| right[..most_leaves].iter().copied().max().unwrap_or(0);
         let plain = problem.validate(false);
         // Few trials cannot tell close scores apart, and then the tree that has seen more is the safer.
         let modelled = (!problem.unmeasured.is_empty())
@@ -233,32 +222,38 @@ impl Rules {
         // A model that is nearly always right knows cases that the trials missed, so its tree keeps them.
         let trusted = self.model_labelled && 20 * best(&right) >= 19 * count;
         let right = &right;
-        let within = |slack: usize| (0..MOST_LEAVES).filter(move |&limit| right[limit] + slack >= best(right));
+        let within = |slack: usize| (0..most_leaves).filter(move |&limit| right[limit] + slack >= best(right));
         let limit =
             if trusted { within(count / 50).next_back() } else { within(count / 400).next() }.unwrap_or(0).max(1);
         self.accuracy = Some(right[limit] as f64 / count as f64);
         let trees = problem.grow(|_| true, self.model_labelled);
         let tree = largest(&trees, limit + 1);
-        let exact = |leaf: &Leaf| {
-            (
-                leaf.conditions.iter().map(|&(column, holds)| (problem.table.columns[column].0, holds)).collect(),
-                leaf.class,
-            )
+        let feature = |&(column, holds): &(usize, bool)| (problem.table.columns[column].0, holds);
+        let branch = |leaf: &Leaf| Branch {
+            conditions: leaf.conditions.iter().map(feature).collect(),
+            clauses: crate::features::clauses(problem.graph, &problem.simplify(leaf)),
+            class: leaf.class,
         };
-        self.leaves = tree.iter().map(exact).collect();
-        for leaf in tree {
-            let conditions = crate::features::clauses(problem.graph, &problem.simplify(leaf));
-            self.classes[leaf.class].rules.push(Rule { conditions, support: 0, exceptions: 0 });
-        }
+        self.leaves = tree.iter().map(branch).collect();
     }
 
+    /// Makes a rule of each leaf that a trial reaches. The others rest on the model alone, and serve only to predict.
     fn count(&mut self, trials: &[(&Schedule, f64)], boundaries: &[f64]) {
+        let mut counts = vec![vec![0; self.classes.len()]; self.leaves.len()];
         for &(schedule, seconds) in trials {
-            let leaf = self.leaf(schedule);
-            let class = self.leaves[leaf].1;
-            let rule =
-                &mut self.classes[class].rules[self.leaves[..leaf].iter().filter(|other| other.1 == class).count()];
-            *if class == class_of(boundaries, seconds) { &mut rule.support } else { &mut rule.exceptions } += 1;
+            counts[self.leaf(schedule)][class_of(boundaries, seconds)] += 1;
+        }
+        for (leaf, by_class) in self.leaves.iter_mut().zip(counts) {
+            let reached: usize = by_class.iter().sum();
+            if reached == 0 {
+                continue;
+            }
+            // Where every trial contradicts the model, the trials are right.
+            if by_class[leaf.class] == 0 {
+                leaf.class = (0..by_class.len()).max_by_key(|&class| by_class[class]).unwrap_or(leaf.class);
+            }
+            let (conditions, support) = (leaf.clauses.clone(), by_class[leaf.class]);
+            self.classes[leaf.class].rules.push(Rule { conditions, support, exceptions: reached - support });
         }
         self.classes.iter_mut().for_each(|class| class.rules.sort_by_key(|rule| std::cmp::Reverse(rule.support)));
     }
@@ -267,13 +262,13 @@ impl Rules {
         let facts = self.catalogue.facts(schedule);
         self.leaves
             .iter()
-            .position(|leaf| leaf.0.iter().all(|&(feature, holds)| feature.holds(&facts) == holds))
+            .position(|leaf| leaf.conditions.iter().all(|&(feature, holds)| feature.holds(&facts) == holds))
             .unwrap_or(0)
     }
 
     /// The index of the class that the rules put a legal schedule in.
     pub fn predict(&self, schedule: &Schedule) -> usize {
-        self.leaves.get(self.leaf(schedule)).map_or(0, |leaf| leaf.1)
+        self.leaves.get(self.leaf(schedule)).map_or(0, |leaf| leaf.class)
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) fn finding(run: &Run) -> String {
     let Some(verdict) = summary.and_then(|summary| summary.verdict.as_ref()) else {
         let reason = match summary.map(|summary| summary.stop) {
             _ if run.provenance.source == Source::Replayed => {
-                return format!("The best replayed schedule takes {fastest} a step.");
+                return format!("The best replayed schedule takes {fastest} per step.");
             }
             None => "the run has not ended",
             Some(StopReason::Interrupted) => "the run was interrupted",
@@ -38,7 +38,7 @@ pub(crate) fn finding(run: &Run) -> String {
         if run.trials[best].schedule.original {
             return format!("The program's original step is kept. No race has shown a gain, because {reason}.");
         }
-        return format!("The fastest trial takes {fastest} a step. No race has confirmed it, because {reason}.");
+        return format!("The fastest trial takes {fastest} per step. No race has confirmed it, because {reason}.");
     };
     let [low, high] = verdict.speedup_interval;
     let (baseline, stop) = (baseline(run), summary.map(|summary| summary.stop));
@@ -153,6 +153,11 @@ impl Rules {
 
 impl fmt::Display for Rules {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.advice.is_empty() {
+            writeln!(f, "What to do:")?;
+            self.advice.iter().try_for_each(|sentence| writeln!(f, "  {sentence}"))?;
+            writeln!(f)?;
+        }
         if let Some(caveat) = self.caveat() {
             writeln!(f, "{caveat}\n")?;
         }
@@ -178,7 +183,7 @@ impl fmt::Display for Rules {
             )?;
         }
         if !self.decisions.is_empty() {
-            writeln!(f, "\nDecisions, by the time that they save a step:")?;
+            writeln!(f, "\nDecisions, by the time per step that they save on average:")?;
         }
         self.decisions
             .iter()

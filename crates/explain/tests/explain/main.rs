@@ -1,5 +1,6 @@
 //! Tests of rules, the report and exports.
 
+mod advice;
 mod browser;
 mod outputs;
 mod page;

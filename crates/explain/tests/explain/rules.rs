@@ -24,7 +24,7 @@ fn noise_of_any_shape_gives_one_class_and_no_rules() {
     }
 }
 
-fn before(schedule: &Schedule, a: usize, b: usize) -> bool {
+pub fn before(schedule: &Schedule, a: usize, b: usize) -> bool {
     schedule.order().iter().find(|issue| issue.op == a || issue.op == b).unwrap().op == a
 }
 
@@ -54,7 +54,7 @@ fn planted_causes_come_back_as_sentences() {
     assert_eq!(rules.classes.iter().flat_map(|class| &class.rules).map(|rule| rule.support).sum::<usize>(), 700);
 }
 
-fn perlmutter() -> Option<Recording> {
+pub fn perlmutter() -> Option<Recording> {
     Some(khumbu_store::read_recording(&spmv(), &data("perlmutter/spmv-150000.csv")?).unwrap())
 }
 

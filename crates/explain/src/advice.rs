@@ -1,0 +1,84 @@
+//! What to do, in a few sentences such as "Issue interior before recv_done: saves 118 µs."
+//!
+//! The best advice is a change of the winner whose worth was measured by undoing it. A replay, an unfinished
+//! run or one of an earlier release has none. Its advice is estimated from the search's trials, and says "on average".
+
+use khumbu_core::{Change, Run, format_seconds};
+
+use crate::Worth;
+use crate::features::Catalogue;
+
+/// More advice than this is not acted on.
+const MOST_ADVICE: usize = 5;
+
+/// The most valuable advice comes first. `decisions` gives those of the trials, and is called only if they are needed.
+pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Vec<String> {
+    if crate::has_gain(run) == Some(false) || run.best() == run.baseline() {
+        return Vec::new();
+    }
+    let changes = changes(run);
+    let saving = |change: &Change| Some(format!("{}: saves {}.", change.what, format_seconds(change.seconds?)));
+    let mut advice: Vec<String> = changes.iter().filter(|change| change.significant).filter_map(saving).collect();
+    if advice.is_empty() {
+        advice = estimated(run, &decisions());
+    }
+    // The race has still shown that the changes gain time together.
+    if advice.is_empty() && changes.len() <= MOST_ADVICE {
+        advice = changes.iter().map(unsure).collect();
+    }
+    advice.truncate(MOST_ADVICE);
+    advice
+}
+
+/// A change whose own worth is not known to be more than noise.
+fn unsure(change: &Change) -> String {
+    match change.seconds.filter(|&seconds| seconds > 0.0) {
+        Some(seconds) => format!("{}: may save {}, which is within noise.", change.what, format_seconds(seconds)),
+        None => format!("{}.", change.what),
+    }
+}
+
+/// What a reader must know before adding up the savings of the advice, if anything.
+pub(crate) fn caveat(run: &Run) -> Option<String> {
+    /// Savings that add up to this many times the whole gain do so through more than noise.
+    const OVERLAPPING: f64 = 1.25;
+    let changes = changes(run);
+    let told: Vec<_> = changes.iter().filter(|change| change.significant).take(MOST_ADVICE).collect();
+    let sum: f64 = told.iter().filter_map(|change| change.seconds).sum();
+    let mut sentences = Vec::new();
+    if told.len() > 1 && sum > OVERLAPPING * (run.baseline_seconds()? - run.best_seconds()?) {
+        sentences.push("These changes need each other, so their savings overlap.".to_string());
+    }
+    match changes.len() - told.len() {
+        _ if told.is_empty() => {}
+        0 => {}
+        1 => sentences.push("One more change is worth less, or was not measured.".into()),
+        others => sentences.push(format!("{others} more changes are worth less, or were not measured.")),
+    }
+    (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+fn changes(run: &Run) -> &[Change] {
+    run.summary.as_ref().and_then(|summary| summary.attribution.as_ref()).map_or(&[], |gain| &gain.changes)
+}
+
+/// The decisions that the best trial makes well, and the baseline does not.
+fn estimated(run: &Run, decisions: &[Worth]) -> Vec<String> {
+    let Some(best) = run.best().map(|best| &run.trials[best].schedule) else { return Vec::new() };
+    let catalogue = Catalogue::new(&run.graph);
+    let of_best = catalogue.facts(best);
+    let of_baseline = run.baseline().map(|baseline| catalogue.facts(&run.trials[baseline].schedule));
+    let mut advice: Vec<(String, &Worth)> = Vec::new();
+    for worth in decisions {
+        let (feature, holds) = worth.faster;
+        let is_new = of_baseline.as_ref().is_none_or(|facts| feature.holds(facts) != holds);
+        let command = feature.command(&run.graph, holds, &best.choices);
+        if feature.holds(&of_best) == holds && is_new && advice.iter().all(|earlier| earlier.0 != command) {
+            advice.push((command, worth));
+        }
+    }
+    let sentence = |(command, worth): (String, &Worth)| {
+        format!("{command}: saves {} on average{}.", format_seconds(worth.seconds), worth.condition)
+    };
+    advice.into_iter().map(sentence).collect()
+}
