@@ -95,7 +95,8 @@ typedef struct khumbu_box {
   ptrdiff_t to[3];
 } khumbu_box;
 
-// A loop's body, which is otherwise as a device op's `khumbu_callback`. Its calls never overlap each other.
+// A loop's body, which is otherwise as a device op's `khumbu_callback`. On the host device its calls never overlap
+// each other. On a GPU, the kernels that it enqueues for two boxes, such as a core and a rim, can run side by side.
 typedef int (*khumbu_loop_callback)(void *user, void *stream, const khumbu_box *iterations);
 
 // Moves a request along, as `MPI_Test` does, and sets `*done`. If `block` is not 0 it waits instead, as

@@ -18,7 +18,8 @@ pub struct khumbu_box {
     pub to: [isize; 3],
 }
 
-/// A loop's body, which is otherwise as a device op's `khumbu_callback`. Its calls never overlap each other.
+/// A loop's body, which is otherwise as a device op's `khumbu_callback`. On the host device its calls never overlap
+/// each other. On a GPU, the kernels that it enqueues for two boxes, such as a core and a rim, can run side by side.
 pub type khumbu_loop_callback =
     Option<unsafe extern "C" fn(user: *mut c_void, stream: *mut c_void, iterations: *const khumbu_box) -> c_int>;
 
