@@ -55,20 +55,27 @@ extern "C" __global__ void flat(ARGUMENTS) {
     to[out.at(p.plane, p.z, p.y, p.x)] = star(centre, in.y, centre, in.z);
 }
 
-// A thread for each DEPTH values along z, which keeps their neighbours along z in registers.
+// Does `count` values along z, and keeps their neighbours along z in registers. If `count` is known to be DEPTH,
+// the loops have no branch, so all loads can be in flight together.
+__device__ inline void march(const double *__restrict__ centre, Strides in, double *__restrict__ to, long long step, int count) {
+    double line[2 * RADIUS + DEPTH];
+#pragma unroll
+    for (int k = 0; k < 2 * RADIUS + DEPTH; ++k) line[k] = k < 2 * RADIUS + count ? centre[(k - RADIUS) * in.z] : 0;
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k)
+        if (k < count) to[k * step] = star(centre + k * in.z, in.y, line + RADIUS + k, 1);
+}
+
+// A thread for each DEPTH values along z. Only the last threads along z may have fewer.
 extern "C" __global__ void marching(ARGUMENTS) {
     const Box columns = {box.planes, (box.z + DEPTH - 1) / DEPTH, box.y, box.x};
     Point p;
     if (!locate(columns, p)) return;
     const Index z = p.z * DEPTH, left = box.z - z;
     const double *centre = from + in.at(p.plane, z + RADIUS, p.y + RADIUS, p.x + RADIUS * WIDTH);
-    double line[2 * RADIUS + DEPTH];
-#pragma unroll
-    for (int k = 0; k < 2 * RADIUS; ++k) line[k] = centre[(k - RADIUS) * in.z];
-#pragma unroll
-    for (Index k = 0; k < DEPTH; ++k) {
-        if (k >= left) break;
-        line[2 * RADIUS + k] = centre[(k + RADIUS) * in.z];
-        to[out.at(p.plane, z + k, p.y, p.x)] = star(centre + k * in.z, in.y, line + RADIUS + k, 1);
-    }
+    double *first = to + out.at(p.plane, z, p.y, p.x);
+    if (left >= DEPTH)
+        march(centre, in, first, out.z, DEPTH);
+    else
+        march(centre, in, first, out.z, left);
 }
