@@ -48,7 +48,8 @@ struct Jacobi {
     double *outgoing, *incoming, *own;  // pinned; the first two have a top row and a bottom one
     double total = 0;
     MPI_Request requests[4];
-    cudaStream_t own_stream;
+    cudaStream_t bulk, edges;  // the second has high priority
+    cudaEvent_t reached;
 
     explicit Jacobi(int size) : rows(size), n(size), row_bytes(n * sizeof(double)), bytes((rows + 2) * row_bytes) {
         int ranks, gpus;
@@ -71,14 +72,27 @@ struct Jacobi {
         ok(cudaMalloc((void **)&change, sizeof(double)));
         for (double **each : {&outgoing, &incoming}) ok(cudaMallocHost((void **)each, 2 * row_bytes));
         ok(cudaMallocHost((void **)&own, sizeof(double)));
-        ok(cudaStreamCreateWithPriority(&own_stream, cudaStreamNonBlocking, 0));
+        int low, high;
+        ok(cudaDeviceGetStreamPriorityRange(&low, &high));
+        ok(cudaStreamCreateWithPriority(&bulk, cudaStreamNonBlocking, low));
+        ok(cudaStreamCreateWithPriority(&edges, cudaStreamNonBlocking, high));
+        ok(cudaEventCreateWithFlags(&reached, cudaEventDisableTiming));
         ok(cudaDeviceSynchronize());
     }
 
     ~Jacobi() {
         for (double *each : {u, v, change}) cudaFree(each);
         for (double *each : {outgoing, incoming, own}) cudaFreeHost(each);
-        cudaStreamDestroy(own_stream);
+        for (cudaStream_t each : {bulk, edges}) cudaStreamDestroy(each);
+        cudaEventDestroy(reached);
+    }
+
+    // Makes each stream wait for what the other has been given so far.
+    void join() {
+        for (auto [first, second] : {std::pair(bulk, edges), std::pair(edges, bulk)}) {
+            ok(cudaEventRecord(reached, first));
+            ok(cudaStreamWaitEvent(second, reached, 0));
+        }
     }
 
     void clear(cudaStream_t stream) { ok(cudaMemsetAsync(change, 0, sizeof(double), stream)); }
@@ -115,19 +129,23 @@ struct Jacobi {
     void reduce() { MPI_Allreduce(own, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
 };
 
+// The two outer rows go first, and travel while the others are relaxed.
 void plain_step(Jacobi &s) {
     const int threads = 128;
-    s.clear(s.own_stream);
+    s.clear(s.bulk);
     for (auto [from, to] : {std::pair(s.u, s.v), std::pair(s.v, s.u)}) {
-        s.relax(from, to, 1, s.rows + 1, threads, s.own_stream);
-        s.copy_out(to, s.own_stream);
-        ok(cudaStreamSynchronize(s.own_stream));
+        s.join();
+        for (int row : {1, s.rows}) s.relax(from, to, row, row + 1, threads, s.edges);
+        s.relax(from, to, 2, s.rows, threads, s.bulk);
+        s.copy_out(to, s.edges);
+        ok(cudaStreamSynchronize(s.edges));
         s.start_exchange();
         s.finish_exchange();
-        s.copy_in(to, s.own_stream);
+        s.copy_in(to, s.edges);
     }
-    s.fetch(s.own_stream);
-    ok(cudaStreamSynchronize(s.own_stream));
+    s.join();
+    s.fetch(s.bulk);
+    ok(cudaStreamSynchronize(s.bulk));
     s.reduce();
 }
 

@@ -203,6 +203,7 @@ int khumbu_equivalent(khumbu_program *program, const char *name);
 int khumbu_output(khumbu_program *program, const char *name, int rewritten);
 
 // Sets the schedule to beat: all ops in order, each with its stream if not 0, as in "top@1, bulk, sum".
+// On a GPU, "top@1, bulk, sum; high_priority 1" also gives stream 1 high priority.
 // Without one it is the order of declaration, on one stream.
 int khumbu_baseline(khumbu_program *program, const char *order);
 

@@ -320,6 +320,7 @@ pub unsafe extern "C" fn khumbu_output(
 }
 
 /// Sets the schedule to beat: all ops in order, each with its stream if not 0, as in "top@1, bulk, sum".
+/// On a GPU, "top@1, bulk, sum; high_priority 1" also gives stream 1 high priority.
 /// Without one it is the order of declaration, on one stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_baseline(program: Option<&khumbu_program>, order: *const c_char) -> c_int {

@@ -129,15 +129,34 @@ impl Clauses {
     }
 }
 
-/// Reads a baseline such as `top@1, bottom@1, bulk`: ops in order, with their streams if not 0.
-pub(crate) fn baseline(text: &str) -> Result<Vec<(&str, usize)>, String> {
-    let issue = |item| {
-        let (op, stream) = str::split_once(item, '@').unwrap_or((item, "0"));
-        let stream = stream.trim().parse().ok().filter(|&stream| stream < khumbu::graph::MAX_STREAMS);
-        Ok((
-            op.trim(),
-            stream.ok_or_else(|| format!("the baseline has {item:?}, where `@` needs a stream from 0 to 63"))?,
-        ))
+/// The schedule to beat.
+pub(crate) struct Baseline<'a> {
+    /// Ops, each with its stream.
+    pub order: Vec<(&'a str, usize)>,
+    pub high_priority: Vec<usize>,
+}
+
+/// Reads a baseline such as `top@1, bottom@1, bulk; high_priority 1`: ops in order, with their streams if not 0.
+pub(crate) fn baseline(text: &str) -> Result<Baseline<'_>, String> {
+    let stream = |number: &str, item: &str, keyword: &str| {
+        let stream = number.trim().parse().ok().filter(|&stream| stream < khumbu::graph::MAX_STREAMS);
+        stream.ok_or_else(|| format!("the baseline has {item:?}, where `{keyword}` needs a stream from 0 to 63"))
     };
-    items(text).map(issue).collect()
+    let mut clauses = text.split(';').map(str::trim);
+    let mut baseline = Baseline { order: Vec::new(), high_priority: Vec::new() };
+    for item in items(clauses.next().unwrap_or_default()) {
+        let (op, number) = item.split_once('@').unwrap_or((item, "0"));
+        baseline.order.push((op.trim(), stream(number, item, "@")?));
+    }
+    for clause in clauses.filter(|clause| !clause.is_empty()) {
+        let Some(numbers) = clause.strip_prefix("high_priority") else {
+            return Err(format!(
+                "the baseline has {clause:?} after a `;`, where only `high_priority` and its streams can stand"
+            ));
+        };
+        for number in numbers.split(',') {
+            baseline.high_priority.push(stream(number, clause, "high_priority")?);
+        }
+    }
+    Ok(baseline)
 }

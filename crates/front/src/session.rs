@@ -181,10 +181,15 @@ impl Session {
         self.declare(|program, _| program.output(name, rewritten))
     }
 
-    /// Sets the schedule to beat, written as `top@1, bottom@1, bulk`.
+    /// Sets the schedule to beat, written as `top@1, bottom@1, bulk; high_priority 1`.
     pub fn baseline(&mut self, text: &str) -> Result<(), Error> {
         self.declare(|program, _| {
-            clauses::baseline(text).map(|order| program.program().baseline(order)).map_err(Error::Input)
+            let clauses::Baseline { order, high_priority } = clauses::baseline(text).map_err(Error::Input)?;
+            program.program().baseline(order);
+            for stream in high_priority {
+                program.program().high_priority(stream);
+            }
+            Ok(())
         })
     }
 

@@ -181,3 +181,21 @@ fn a_halo_run_with_an_interior_and_a_boundary_is_explained_run_and_resumed() {
     let resumed = desk.json(&format!("{tune} --trials 5 --resume --out old"), &[]);
     assert_eq!((&resumed["trials"], &resumed["failed"]), (&json!(5), &json!(0)));
 }
+
+#[test]
+fn a_graph_is_tuned_with_priorities_if_its_baseline_has_one() {
+    let desk = Desk::new();
+    let tune = "tune spmv.toml --solver random --trials 20 --race-rounds 0";
+    let is_urgent = |trial: &&serde_json::Value| trial["schedule"].get("high_priority").is_some();
+    desk.json(&format!("{tune} --out plain"), &["--command", "echo 1"]);
+    let plain = desk.trials("plain");
+    assert_eq!(plain.iter().filter(is_urgent).count(), 0);
+
+    let mut schedules = plain.iter().map(|trial| trial["schedule"].clone());
+    let mut baseline = schedules.find(|schedule| schedule.to_string().contains("\"stream\":1")).unwrap();
+    baseline["high_priority"] = serde_json::json!([1]);
+    desk.write("baseline.json", &baseline.to_string());
+    desk.json(&format!("{tune} --baseline baseline.json --out urgent"), &["--command", "echo 1"]);
+    let urgent = desk.trials("urgent");
+    assert!(is_urgent(&&urgent[0]) && urgent.iter().filter(is_urgent).count() > 1);
+}

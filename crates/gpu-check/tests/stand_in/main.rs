@@ -1,5 +1,6 @@
 //! The calls that the CUDA device makes, as a stand-in for the driver records them.
 
+mod baselines;
 mod races;
 
 use std::collections::BTreeMap;

@@ -99,7 +99,9 @@ pub(crate) fn replay(setup: Setup, mut recording: Recording) -> Result<Run, Erro
 /// Tunes a graph whose schedules `evaluator` runs.
 pub(crate) fn external(setup: Setup, graph: &Graph, evaluator: &mut impl Evaluator) -> Result<Run, Error> {
     let mut setup = setup.without_step();
-    let (space, baseline) = (Space::new(graph, setup.options.streams)?, setup.baseline(graph, None)?);
+    let baseline = setup.baseline(graph, None)?;
+    // Only a baseline with priorities shows that the evaluator heeds them.
+    let space = Space::new(graph, setup.options.streams)?.with_priorities(baseline.schedule.high_priority != 0);
     setup.options.about.insert("streams".into(), setup.options.streams.to_string());
     setup.hardware.extend(provenance::allocation().map(|nodes| (provenance::PLACEMENT.into(), nodes)));
     let problem = setup.problem(space, baseline)?;

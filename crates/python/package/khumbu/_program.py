@@ -287,7 +287,10 @@ class Program:
         self._session.output(name, rewritten)
 
     def baseline(self, order: Names) -> None:
-        """Sets the schedule to beat: all ops in order, each with its stream if not 0, as in "top@1, bulk, sum"."""
+        """Sets the schedule to beat: all ops in order, each with its stream if not 0, as in "top@1, bulk, sum".
+
+        On a GPU, "top@1, bulk, sum; high_priority 1" also gives stream 1 high priority.
+        """
         self._session.baseline(_join(order))
 
     def original(self, function: Function) -> Function:

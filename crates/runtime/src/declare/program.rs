@@ -36,6 +36,8 @@ pub(crate) struct Hooks {
     pub verify: Option<Verify>,
     pub longest_batch: Option<usize>,
     pub baseline: Vec<(String, usize)>,
+    /// The baseline's streams of high priority.
+    pub high_priority: Vec<usize>,
     /// The paths of the ops that copy to and from pinned memory, and of those that rank 0 lacks. The
     /// baseline need not list either.
     pub staging: Vec<String>,
@@ -351,7 +353,16 @@ impl Program {
 
     /// Sets the schedule to beat: each op's name, in order, with its stream, which only a device op
     /// heeds. Syncs are added, as are staging ops, and choices take their first values.
+    ///
+    /// A loop runs whole, unless its pieces are listed, as `relax.core` and `relax.rim`. If it is too small
+    /// to be split, it runs whole in the place of its rim.
     pub fn baseline<S: Into<String>>(&mut self, order: impl IntoIterator<Item = (S, usize)>) {
         self.hooks.baseline = order.into_iter().map(|(name, stream)| (name.into(), stream)).collect();
+        self.hooks.high_priority.clear();
+    }
+
+    /// Gives high priority to a stream of the [baseline](Self::baseline) that has been set. Only a GPU heeds that.
+    pub fn high_priority(&mut self, stream: usize) {
+        self.hooks.high_priority.push(stream);
     }
 }

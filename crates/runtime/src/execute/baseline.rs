@@ -1,8 +1,9 @@
 //! From the order that a program lists as its baseline to a schedule.
 
 use std::collections::HashSet;
+use std::mem::take;
 
-use khumbu_core::{Dag, Graph, Issue, Kind, Schedule, did_you_mean};
+use khumbu_core::{Dag, Graph, Issue, Kind, MAX_STREAMS, Part, Schedule, did_you_mean};
 
 use crate::declare::op::Op;
 use crate::declare::program::Hooks;
@@ -19,9 +20,34 @@ pub(super) fn share_baseline(
     let own: HashSet<&str> = own.iter().map(|op| op.id.as_str()).collect();
     let lacking: Vec<String> =
         graph.ops().iter().map(|op| op.path.clone()).filter(|path| !own.contains(&**path)).collect();
-    let listed = (std::mem::take(&mut hooks.baseline), std::mem::take(&mut hooks.staging), lacking);
-    (hooks.baseline, hooks.staging, hooks.elsewhere) = ranks.share_value(&listed, 0)?;
+    let listed = (take(&mut hooks.baseline), take(&mut hooks.high_priority), take(&mut hooks.staging), lacking);
+    (hooks.baseline, hooks.high_priority, hooks.staging, hooks.elsewhere) = ranks.share_value(&listed, 0)?;
     Ok(())
+}
+
+/// The choices that could give the pieces of loops that are listed, the likeliest first. All other loops run whole.
+fn fitting_choices(graph: &Graph, listed: &[(String, usize)]) -> Vec<Vec<Option<usize>>> {
+    let whole = graph.choose(|_| 0);
+    let is_listed = |op: &usize| listed.iter().any(|(name, _)| *name == graph.ops()[*op].name);
+    let is_part = |op: &usize| graph.piece(*op).is_some_and(|piece| piece.part != Part::Whole);
+    let pieces = (0..graph.ops().len()).filter(is_part).filter(is_listed);
+    let listed_ways: HashSet<(usize, usize)> = pieces.filter_map(|op| graph.ops()[op].alternative).collect();
+    let keep_listed = |cuts: Vec<Option<usize>>| {
+        graph.choose(|choice| cuts[choice].filter(|&way| listed_ways.contains(&(choice, way))).unwrap_or(0))
+    };
+    let cut: Vec<_> = graph.likely_cuts(&whole).into_iter().map(keep_listed).filter(|cuts| *cuts != whole).collect();
+    if cut.is_empty() { vec![whole] } else { cut }
+}
+
+/// The list, with each loop that is not split, as on a small grid, in the place of its rim and without its core.
+fn without_absent_pieces(graph: &Graph, dag: &Dag, listed: &[(String, usize)]) -> Vec<(String, usize)> {
+    let exists = |name: &str| dag.ops().iter().any(|&op| graph.ops()[op].name == name);
+    let present = |(name, stream): &(String, usize)| match name.rsplit_once('.') {
+        Some((whole, "core")) if !exists(name) && exists(whole) => None,
+        Some((whole, "rim")) if !exists(name) && exists(whole) => Some((whole.to_owned(), *stream)),
+        _ => Some((name.clone(), *stream)),
+    };
+    listed.iter().filter_map(present).collect()
 }
 
 /// An order that is being put together.
@@ -29,6 +55,7 @@ struct Order<'a> {
     graph: &'a Graph,
     dag: &'a Dag,
     hooks: &'a Hooks,
+    listed: &'a [(String, usize)],
     streams: usize,
     issues: Vec<Issue>,
     is_issued: Vec<bool>,
@@ -42,7 +69,7 @@ impl Order<'_> {
     }
 
     fn listed_stream(&self, op: usize) -> Option<usize> {
-        self.hooks.baseline.iter().find(|(name, _)| name == self.name(op)).map(|(_, stream)| *stream)
+        self.listed.iter().find(|(name, _)| name == self.name(op)).map(|(_, stream)| *stream)
     }
 
     fn lacking_predecessor(&self, op: usize) -> Option<usize> {
@@ -73,22 +100,38 @@ impl Order<'_> {
     }
 }
 
+fn refuse<T>(fault: String) -> Result<T, Error> {
+    Err(Error::Input(format!("the baseline {fault}")))
+}
+
 impl Step {
     /// The [baseline](crate::Program::baseline) that the program listed, folded onto at most `streams` streams.
     ///
     /// # Errors
     /// If the list is no legal order of the ops. Then the program could not have been built.
     pub fn baseline(&self, streams: usize) -> Result<Option<Schedule>, Error> {
-        let (graph, hooks) = (self.graph(), &self.hooks);
-        if hooks.baseline.is_empty() {
+        let Hooks { baseline: listed, high_priority, .. } = &self.hooks;
+        if let Some(stream) = high_priority.iter().find(|&&stream| listed.iter().all(|op| op.1 != stream)) {
+            return refuse(format!("gives stream {stream} high priority, but lists no op on it"));
+        }
+        if listed.is_empty() {
             return Ok(None);
         }
-        let choices = graph.choose(|_| 0);
+        // Several cuts can have pieces of the same names. The first in which the order is legal is meant.
+        let tries =
+            fitting_choices(self.graph(), listed).into_iter().map(|choices| self.listed_order(choices, streams));
+        tries.reduce(|first, next| if first.is_err() && next.is_ok() { next } else { first }).transpose()
+    }
+
+    fn listed_order(&self, choices: Vec<Option<usize>>, streams: usize) -> Result<Schedule, Error> {
+        let (graph, hooks) = (self.graph(), &self.hooks);
         let dag = graph.dag(&choices);
+        let listed = without_absent_pieces(graph, &dag, &hooks.baseline);
         let mut order = Order {
             graph,
             dag: &dag,
             hooks,
+            listed: &listed,
             streams: streams.max(1),
             issues: Vec::new(),
             is_issued: vec![false; graph.ops().len()],
@@ -99,8 +142,7 @@ impl Step {
         order.unlisted =
             dag.ops().iter().copied().filter(|&op| is_optional(op) && order.listed_stream(op).is_none()).collect();
 
-        let refuse = |fault: String| Err(Error::Input(format!("the baseline {fault}")));
-        for (wanted, stream) in &hooks.baseline {
+        for (wanted, stream) in &listed {
             let Some(&op) = dag.ops().iter().find(|&&op| order.name(op) == wanted) else {
                 let hint = did_you_mean(wanted, dag.ops().iter().map(|&op| order.name(op)));
                 return refuse(format!("names op {wanted:?}, which does not exist{hint}"));
@@ -117,7 +159,14 @@ impl Step {
         if let Some(&missing) = dag.ops().iter().find(|&&op| !order.is_issued[op]) {
             return refuse(format!("leaves out op {:?}", order.name(missing)));
         }
-        Ok(Some(graph.place(choices, &order.issues)))
+        let mut schedule = graph.place(choices, &order.issues);
+        // A stream that is folded onto another takes that one's priority. With a single stream, priority means nothing.
+        let used: HashSet<usize> = order.issues.iter().filter_map(|issue| issue.stream).collect();
+        if self.gpu().is_some() && used.len() > 1 {
+            let urgent = used.iter().filter(|&&stream| stream < MAX_STREAMS && hooks.high_priority.contains(&stream));
+            schedule.high_priority = urgent.map(|stream| 1 << stream).sum();
+        }
+        Ok(schedule)
     }
 
     /// Whether the program declared all values of one of the graph's choices [equivalent](crate::Program::equivalent).

@@ -225,13 +225,16 @@ impl Halo {
             ways.push(way);
         }
 
-        // The baseline has all faces under way before it waits for one.
+        // The baseline has all faces under way before it waits for one. On a GPU it does as an expert would:
+        // the interior runs meanwhile on stream 1, and all else has high priority.
         let stage = |stages: &'static [&str]| {
             ways.iter().flat_map(move |way| stages.iter().map(move |stage| (format!("{stage}_{way}"), 0)))
         };
         let mut order: Vec<(String, usize)> = stage(&["recv"]).chain(stage(&["pack"])).collect();
         if is_precut {
             order.push(("interior".into(), 1));
+        } else if gpu.is_some() {
+            order.push(("stencil.core".into(), 1));
         }
         order.extend(stage(&["send"]).chain(stage(&["wait_recv", "unpack"])));
         if is_precut {
@@ -239,10 +242,11 @@ impl Halo {
             order.push(("boundary".into(), 0));
         } else {
             kernels.stencil(&mut step, [old, new]);
-            order.push(("stencil".into(), 0));
+            order.push((if gpu.is_some() { "stencil.rim" } else { "stencil" }.into(), 0));
         }
         order.extend(stage(&["wait_send"]));
         step.baseline(order);
+        step.high_priority(0);
         Ok((step, Self { grid, own, new: new.buffer }))
     }
 

@@ -83,8 +83,17 @@ impl Spmv {
         product(&mut step, "yr", remote, incoming, yr)?;
         kernels.add(&mut step, [yl, yr, y])?;
 
-        // As an expert would write it: the exchange is under way before the local product begins.
-        step.baseline(["PostRecv", "Scatter", "PostSend", "yl", "WaitRecv", "yr", "y", "WaitSend"].map(|op| (op, 0)));
+        // As an expert would write it. On a GPU, the exchange runs beside the local product, on a stream of high
+        // priority. On the host, it is under way before that product begins.
+        if gpu.is_some() {
+            let order = ["PostRecv", "Scatter", "yl", "PostSend", "WaitRecv", "yr", "y", "WaitSend"];
+            step.baseline(order.map(|op| (op, usize::from(op == "yl"))));
+            step.high_priority(0);
+        } else {
+            step.baseline(
+                ["PostRecv", "Scatter", "PostSend", "yl", "WaitRecv", "yr", "y", "WaitSend"].map(|op| (op, 0)),
+            );
+        }
         Ok((step, Self { rows, y }))
     }
 
