@@ -7,7 +7,7 @@
 
 enum { N = 40, STEPS = 60 };
 static double u[N + 2][N], v[N + 2][N], change, total;
-static int above, below;
+static int ranks, above, below;
 static MPI_Request requests[4];
 
 static void relax(double from[][N], double to[][N], int begin, int end) {
@@ -38,19 +38,25 @@ OP(finish_exchange, MPI_Waitall(4, requests, MPI_STATUSES_IGNORE))
 OP(reduce, MPI_Allreduce(&change, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD))
 #include "pieces.h"
 
+static void fill(void *first_row) {
+    for (int i = 0; i < N + 2; i++)
+        for (int j = 0; j < N; j++) u[i][j] = v[i][j] = ((*(int *)first_row + i) % (ranks * N) * 7 + j * 13) % 32 / 32.0;
+}
+
 int main(void) {
-    int rank, ranks;
+    int rank;
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     above = (rank + ranks - 1) % ranks, below = (rank + 1) % ranks;
-    for (int i = 0; i < N + 2; i++)
-        for (int j = 0; j < N; j++) u[i][j] = v[i][j] = (((rank + ranks) * N + i - 1) % (ranks * N) * 7 + j * 13) % 32 / 32.0;
 
     const jacobi_ops ops = {.run_clear = clear, .run_send_v = send_v, .run_wait_v = finish_exchange, .run_send_u = send_u,
                             .run_wait_u = finish_exchange, .run_reduce = reduce, PIECES};
     jacobi_streams streams;
     if (cudaSetDevice(0) || jacobi_create(&streams)) return 1;
+    // The grid is filled on the default stream, which the first step must not overtake.
+    int first_row = (rank + ranks) * N - 1;
+    if (cudaLaunchHostFunc(0, fill, &first_row)) return 1;
     for (int t = 0; t < STEPS; t++)
         if (jacobi_step(&streams, &ops, NULL)) return 1;
     jacobi_destroy(&streams);

@@ -78,6 +78,7 @@ fn resources(schedule: &Schedule, name: &str) -> String {
         "typedef struct {{
     cudaStream_t streams[{streams}];
     cudaEvent_t events[{events}];
+    cudaEvent_t start; /* marks the caller's work on the default stream */
 }} {name}_streams;
 
 /* Makes the streams and events, on the current GPU. Destroy them after a failure too. */
@@ -85,17 +86,43 @@ static inline int {name}_create({name}_streams *on) {{
     int normal = 0, high = 0, status = cudaDeviceGetStreamPriorityRange(&normal, &high);
     for (int i = 0; i < {streams}; i++) on->streams[i] = 0;
     for (int i = 0; i < {events}; i++) on->events[i] = 0;
+    on->start = 0;
 {create}    for (int i = 0; i < {events} && !status; i++) status = cudaEventCreateWithFlags(&on->events[i], cudaEventDisableTiming);
+    if (!status) status = cudaEventCreateWithFlags(&on->start, cudaEventDisableTiming);
     return status;
 }}
 
 static inline void {name}_destroy({name}_streams *on) {{
+    if (on->start) cudaEventDestroy(on->start);
     for (int i = 0; i < {events}; i++) if (on->events[i]) cudaEventDestroy(on->events[i]);
     for (int i = 0; i < {streams}; i++) if (on->streams[i]) cudaStreamDestroy(on->streams[i]);
 }}
 
 "
     )
+}
+
+/// For each action, the calls before it that order the step after the default stream, which its own streams ignore.
+///
+/// Once the host has waited for anything, all that it issues comes after the default stream anyway.
+fn after_default_stream(schedule: &Schedule) -> Vec<Vec<String>> {
+    let (mut calls, mut held) = (vec![Vec::new(); schedule.actions.len()], BTreeSet::new());
+    for (action, calls) in schedule.actions.iter().zip(&mut calls).filter(|_| schedule.streams() > 0) {
+        match *action {
+            Action::Device { stream, .. } if !held.contains(&stream) => {
+                calls.extend(held.is_empty().then(|| "cudaEventRecord(on->start, 0)".to_owned()));
+                calls.push(format!("cudaStreamWaitEvent(on->streams[{stream}], on->start, 0)"));
+                held.insert(stream);
+            }
+            Action::Host { .. } => {
+                calls.push("cudaStreamSynchronize(0)".into());
+                break;
+            }
+            Action::HostWait { .. } if !held.is_empty() => break,
+            _ => {}
+        }
+    }
+    calls
 }
 
 /// A C header with a function that issues the best schedule's ops, and the CUDA calls between them.
@@ -130,8 +157,9 @@ pub fn to_c(run: &Run) -> Option<String> {
         }
         Action::HostWait { event } => format!("cudaEventSynchronize(on->events[{event}])"),
     };
-    let calls: String =
-        schedule.actions.iter().map(|action| format!("    if (!status) status = {};\n", call(action))).collect();
+    let calls = schedule.actions.iter().zip(after_default_stream(&schedule));
+    let calls = calls.flat_map(|(action, before)| before.into_iter().chain([call(action)]));
+    let calls: String = calls.map(|call| format!("    if (!status) status = {call};\n")).collect();
     let (include, resources, on) = match schedule.streams() {
         0 => Default::default(),
         _ => ("#include <cuda_runtime_api.h>\n\n", resources(&schedule, &name), format!("const {name}_streams *on, ")),
@@ -154,8 +182,8 @@ typedef int (*{name}_op)(void *user, void *stream, int tag);
 typedef struct {{
 {members}}} {name}_ops;
 
-{resources}/* Runs one step to its end. It stops at the first call that does not return 0, and returns that;
-   work may then still be in flight. */
+{resources}/* Runs one step to its end. On a GPU it comes after the work that is on the default stream.
+   It stops at the first call that does not return 0, and returns that; work may then still be in flight. */
 static inline int {name}_step({on}const {name}_ops *ops, void *user) {{
     int status = 0;
 {calls}    return status;
