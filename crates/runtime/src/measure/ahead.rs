@@ -36,7 +36,7 @@ pub(crate) fn fault(rig: &mut Rig) -> Result<Option<Fault>, Error> {
 }
 
 fn run(rig: &mut Rig, steps: usize, runs_ahead: bool) -> Result<Option<Fault>, Error> {
-    rig.start(&AS_GIVEN)?;
+    rig.start(AS_GIVEN)?;
     for _ in 0..steps {
         rig.step.advance(|_| ())?;
         if !runs_ahead {

@@ -2,6 +2,7 @@
 //! ranks come to the same conclusions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use khumbu_core::{Profile, Schedule};
 
 use crate::measure::late::{self, Patience};
 use crate::measure::reference::{self, Reference};
-use crate::measure::rig::{AS_GIVEN, Contents, IS_DISTURBED, Rig};
+use crate::measure::rig::{AS_GIVEN, IS_DISTURBED, Rig, Snapshots};
 use crate::measure::states::States;
 use crate::measure::tally::{self, Tally};
 use crate::measure::variation::{self, Variant};
@@ -32,7 +33,7 @@ pub struct Bench<'a> {
     rig: Rig<'a>,
     reference: Option<Reference>,
     /// They are found when the first alternative or value comes up.
-    states: Option<Arc<States>>,
+    states: Option<Rc<States>>,
     /// The variants that have passed, each with the reason why that proves little, if there is one.
     passed: BTreeMap<Variant, Option<String>>,
     /// The variants that have failed from a further state, which no other order can mend.
@@ -152,13 +153,13 @@ impl<'a> Bench<'a> {
 
     /// Runs the baseline twice, and keeps its result.
     fn check_baseline(&mut self, baseline: &Schedule) -> Result<Option<Fault>, Error> {
-        if let Some(failure) = self.rig.run(&AS_GIVEN)? {
+        if let Some(failure) = self.rig.run(AS_GIVEN)? {
             return Ok(Some(failure));
         }
         let ops = self.rig.step.graph().dag(&baseline.choices).ops().to_vec();
         if let Some(change) = self.change_after_step(&ops)? {
             let reference = Reference::capture(&mut self.rig)?;
-            self.late_baseline = Some(self.search_late(&AS_GIVEN, baseline, &ops)?.unwrap_or(change));
+            self.late_baseline = Some(self.search_late(AS_GIVEN, baseline, &ops)?.unwrap_or(change));
             self.reference = Some(reference);
             return Ok(None);
         }
@@ -167,7 +168,7 @@ impl<'a> Bench<'a> {
         }
         let reference = Reference::capture(&mut self.rig)?;
         if let Some(difference) = self.repeat(&reference)? {
-            self.late_baseline = self.search_late(&AS_GIVEN, baseline, &ops)?;
+            self.late_baseline = self.search_late(AS_GIVEN, baseline, &ops)?;
             if self.late_baseline.is_none() {
                 self.stop = Some(tally::not_repeatable(&difference));
                 return Ok(self.stop.clone());
@@ -197,7 +198,7 @@ impl<'a> Bench<'a> {
     /// Runs the baseline again, and returns how it fails or differs from its first run.
     fn repeat(&mut self, reference: &Reference) -> Result<Option<String>, Error> {
         self.rig.step.load(&reference.schedule)?;
-        match self.rig.run(&AS_GIVEN)? {
+        match self.rig.run(AS_GIVEN)? {
             Some(failure) => Ok(Some(failure)),
             None => reference.difference(&mut self.rig, "the first run"),
         }
@@ -212,7 +213,7 @@ impl<'a> Bench<'a> {
         if let Some(fault) = self.failed.get(&variant).filter(|_| !is_baseline) {
             return Ok(Some(fault.clone()));
         }
-        if let Some(failure) = self.rig.run(&AS_GIVEN)? {
+        if let Some(failure) = self.rig.run(AS_GIVEN)? {
             return self.blame(reference, failure);
         }
         let verified = reference::verify(&mut self.rig)?;
@@ -226,7 +227,7 @@ impl<'a> Bench<'a> {
         };
 
         if let Some(wrong) = verified.or(difference) {
-            let fault = self.search_late(&AS_GIVEN, schedule, &own_ops)?.unwrap_or(wrong);
+            let fault = self.search_late(AS_GIVEN, schedule, &own_ops)?.unwrap_or(wrong);
             let fault = self.blame(reference, fault)?;
             if self.stop.is_none() {
                 self.stop = self.tally.add_wrong(is_known, fault.as_deref().unwrap_or_default());
@@ -267,10 +268,10 @@ impl<'a> Bench<'a> {
         own_ops: &[usize],
     ) -> Result<Result<Option<String>, Fault>, Error> {
         let states = match &self.states {
-            Some(states) => Arc::clone(states),
-            None => Arc::new(self.find_states(reference)?),
+            Some(states) => Rc::clone(states),
+            None => Rc::new(self.find_states(reference)?),
         };
-        self.states = Some(Arc::clone(&states));
+        self.states = Some(Rc::clone(&states));
         if let Some(fault) = self.check_from(&states, schedule, own_ops)? {
             return Ok(Err(fault));
         }
@@ -297,7 +298,7 @@ impl<'a> Bench<'a> {
         declared.original = false;
         self.rig.step.load(&declared)?;
         if reference.schedule.original
-            && (self.rig.run(&AS_GIVEN)?.is_some() || reference.difference(&mut self.rig, "it")?.is_some())
+            && (self.rig.run(AS_GIVEN)?.is_some() || reference.difference(&mut self.rig, "it")?.is_some())
         {
             self.rig.step.load(&reference.schedule)?;
         }
@@ -318,14 +319,14 @@ impl<'a> Bench<'a> {
         if !self.rig.anywhere(!accesses::written(self.rig.step, &suspects).is_empty())? {
             return Ok(None);
         }
-        let changes = states.all.first().map_or(&AS_GIVEN, |state| &state.changes);
+        let changes = states.all.first().map_or(AS_GIVEN, |state| &state.changes);
         let late = late::search(&mut self.rig, changes, &schedule.choices, &suspects, Patience::BRIEF)?.late;
         self.late_ops.extend(late.as_ref().map(|late| late.op));
         Ok(late.map(|late| late.sentence))
     }
 
     /// After a wrong result from the state with `changes`: the one of `ops` whose work outlives it, if any.
-    fn search_late(&mut self, changes: &Contents, schedule: &Schedule, ops: &[usize]) -> Result<Option<Fault>, Error> {
+    fn search_late(&mut self, changes: &Snapshots, schedule: &Schedule, ops: &[usize]) -> Result<Option<Fault>, Error> {
         let is_known_late = ops.iter().any(|op| self.late_ops.contains(op));
         let is_new = ops.iter().any(|op| !self.searched.contains(op)) && self.searches < MOST_SEARCHES;
         if !is_known_late && !is_new {

@@ -4,8 +4,12 @@
 //! [scale](super::scale) of its field. The second allows for sums that cancel. It may always differ by what rounding
 //! leaves of its inputs.
 
+use std::ops::Range;
+
+use crate::cuda::Test;
 use crate::measure::scale::{self, Scale};
 use crate::memory::element::Field;
+use crate::memory::snapshot::Snapshot;
 use crate::{Error, Number, Step};
 
 /// Added where bytes of unknown meaning differ, if they are enough to hold more than one integer.
@@ -14,11 +18,11 @@ const OPAQUE_ADVICE: &str = "; if its elements hold floats or padding, describe 
 /// What a buffer should hold.
 pub(crate) struct Expected {
     pub buffer: usize,
-    bytes: Vec<u8>,
+    snapshot: Snapshot,
     /// For each field, its scale over all ranks.
     scales: Vec<Scale>,
-    /// For each element, whether it may hold anything. It is empty if none may.
-    ignored: Vec<bool>,
+    /// For each element, a byte that is 1 if it may hold anything.
+    ignored: Option<Snapshot>,
     /// The steps that led to it, each of which may add the tolerance.
     steps: f64,
     /// Whether it comes from data that the program did not give.
@@ -28,26 +32,30 @@ pub(crate) struct Expected {
 impl Expected {
     /// Collective: what each of `buffers` holds now. Ranks may list different buffers.
     pub fn capture(step: &mut Step, buffers: &[usize]) -> Result<Vec<Self>, Error> {
-        let read = |step: &mut Step| {
-            buffers.iter().map(|&buffer| Ok((buffer, step.buffers.storage[buffer].read()?.into_owned()))).collect()
-        };
-        let contents: Vec<(usize, Vec<u8>)> = step.fatally(read)?;
-        let scales = scale::of_fields(step, &contents)?;
-        let expect = |((buffer, bytes), scales)| Self {
+        let take =
+            |step: &mut Step| buffers.iter().map(|&buffer| Snapshot::of(&step.buffers.storage[buffer])).collect();
+        let snapshots: Vec<Snapshot> = step.fatally(take)?;
+        let scales = scale::of_fields(step, buffers)?;
+        let expect = |((&buffer, snapshot), scales)| Self {
             buffer,
-            bytes,
+            snapshot,
             scales,
-            ignored: Vec::new(),
+            ignored: None,
             steps: 1.0,
             is_from_changed_data: false,
         };
-        Ok(contents.into_iter().zip(scales).map(expect).collect())
+        Ok(buffers.iter().zip(snapshots).zip(scales).map(expect).collect())
     }
 
     /// Leaves out of comparisons the elements that held the same `before` the step.
-    pub fn ignore_unchanged(&mut self, step: &Step, before: &[u8]) {
+    pub fn ignore_unchanged(&mut self, step: &mut Step, before: &Snapshot) -> Result<(), Error> {
         let size = step.buffers.types[self.buffer].size.max(1);
-        self.ignored = self.bytes.chunks(size).zip(before.chunks(size)).map(|(now, before)| now == before).collect();
+        self.ignored = Some(step.fatally(|step| {
+            let (now, before) = (self.snapshot.read()?, before.read()?);
+            let marks = now.chunks(size).zip(before.chunks(size)).map(|(now, before)| u8::from(now == before));
+            Snapshot::beside(&step.buffers.storage[self.buffer], marks.collect())
+        })?);
+        Ok(())
     }
 
     /// Widens the tolerance for the result of some steps from changed data. That may leave a field with nothing but
@@ -59,37 +67,66 @@ impl Expected {
 
     /// How the buffer differs from what `origin` gave. Without a `tolerance`, each kind of float has its default.
     pub fn difference(&self, step: &Step, tolerance: Option<f64>, origin: &str) -> Result<Option<String>, Error> {
-        let (name, element) = (&step.buffers.names[self.buffer], &step.buffers.types[self.buffer]);
-        let bytes = step.buffers.storage[self.buffer].read()?;
-        if *bytes == self.bytes {
+        let (storage, element) = (&step.buffers.storage[self.buffer], &step.buffers.types[self.buffer]);
+        if self.snapshot.matches(storage)? {
             return Ok(None);
         }
         for (field, scale) in element.fields.iter().zip(&self.scales) {
-            let (number, length) = (field.number, field.number.significant_bytes());
-            let tolerance = self.steps * tolerance.unwrap_or(number.default_tolerance());
+            let tolerance = self.steps * tolerance.unwrap_or(field.number.default_tolerance());
             // Noise is never more than the tolerance of the mean, or a field of small values would not be compared.
             let noise = if self.is_from_changed_data { scale.noise } else { scale.noise.min(tolerance * scale.mean) };
-            let margin = noise.max(tolerance * scale.ordinary);
-            let pair = |place: usize| [&bytes[place..][..length], &self.bytes[place..][..length]];
-            let counts = |place: usize| {
-                let is_undefined =
-                    self.is_from_changed_data && number.is_float() && !number.read(pair(place)[1]).is_finite();
-                !is_undefined && self.ignored.get(place / element.size) != Some(&true)
+            let test = Test {
+                stride: element.size,
+                offset: field.offset,
+                count: field.count,
+                number: field.number,
+                tolerance,
+                margin: noise.max(tolerance * scale.ordinary),
+                ignores_undefined: self.is_from_changed_data,
             };
-            let differs = |&place: &usize| !is_close(number, pair(place), tolerance, margin) && counts(place);
-            let Some(place) = element.places(field, bytes.len()).find(differs) else { continue };
-            let what = format!("{} of buffer {name:?}", name_of(place, field, element.size));
-            let [own, wanted] = pair(place);
-            return Ok(Some(match number {
-                Number::Bytes(size) => {
-                    let advice = if size > size_of::<u64>() { OPAQUE_ADVICE } else { "" };
-                    let byte = place + own.iter().zip(wanted).take_while(|(own, wanted)| own == wanted).count();
-                    format!("buffer {name:?} differs from {origin}'s at byte {byte}{advice}")
+            for range in self.snapshot.suspects(storage, &test, self.ignored.as_ref())? {
+                if let Some(difference) = self.difference_within(step, field, &test, range, origin)? {
+                    return Ok(Some(difference));
                 }
-                _ => format!("{what} is {}, where {origin} gives {}", show(number, own), show(number, wanted)),
-            }));
+            }
         }
         Ok(None)
+    }
+
+    /// The same for one field, in a range of bytes that holds whole elements.
+    fn difference_within(
+        &self,
+        step: &Step,
+        field: &Field,
+        test: &Test,
+        range: Range<usize>,
+        origin: &str,
+    ) -> Result<Option<String>, Error> {
+        let (name, element) = (&step.buffers.names[self.buffer], &step.buffers.types[self.buffer]);
+        let own = step.buffers.storage[self.buffer].read_part(range.clone())?;
+        let wanted = self.snapshot.read_part(range.clone())?;
+        let elements = range.start / element.size..range.end / element.size;
+        let ignored = self.ignored.as_ref().map(|marks| marks.read_part(elements)).transpose()?.unwrap_or_default();
+
+        let (number, length) = (field.number, field.number.significant_bytes());
+        let pair = |place: usize| [&own[place..][..length], &wanted[place..][..length]];
+        let counts = |place: usize| {
+            let is_undefined = test.ignores_undefined && number.is_float() && !number.read(pair(place)[1]).is_finite();
+            !is_undefined && ignored.get(place / element.size) != Some(&1)
+        };
+        let differs = |&place: &usize| !is_close(number, pair(place), test.tolerance, test.margin) && counts(place);
+        let Some(place) = element.places(field, range.len()).find(differs) else { return Ok(None) };
+
+        let ([own, wanted], place) = (pair(place), range.start + place);
+        let what = format!("{} of buffer {name:?}", name_of(place, field, element.size));
+        Ok(Some(match number {
+            Number::Bytes(size) => {
+                let advice = if size > size_of::<u64>() { OPAQUE_ADVICE } else { "" };
+                let byte = place + own.iter().zip(wanted).take_while(|(own, wanted)| own == wanted).count();
+                format!("buffer {name:?} differs from {origin}'s at byte {byte}{advice}")
+            }
+            _ => format!("{what} is {}, where {origin} gives {}", show(number, own), show(number, wanted)),
+        }))
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use khumbu_core::Kind;
 
 use crate::measure::accesses;
-use crate::measure::rig::{Contents, Rig, copy};
+use crate::measure::rig::{Rig, Snapshots, snapshots};
 use crate::memory::buffer::Area;
 use crate::{Buffers, Error, Fault};
 
@@ -50,28 +50,27 @@ pub(crate) struct Search {
 }
 
 /// The first element within `areas` that no longer holds what it did `before`, with its buffer.
-fn first_change(buffers: &Buffers, areas: &[Area], before: &Contents) -> Result<Option<(usize, usize)>, Error> {
+fn first_change(buffers: &Buffers, areas: &[Area], before: &Snapshots) -> Result<Option<(usize, usize)>, Error> {
     for (&buffer, before) in before {
-        let (now, size) = (buffers.storage[buffer].read()?, buffers.areas[buffer].element.max(1));
-        if *now == **before {
-            continue;
-        }
-        let mut pairs = now.chunks(size).zip(before.chunks(size)).enumerate();
-        let changed = pairs.find(|&(element, (now, before))| now != before && accesses::hold(areas, buffer, element));
-        if let Some((element, _)) = changed {
+        let (now, size) = (&buffers.storage[buffer], buffers.areas[buffer].element);
+        if let Some(element) = before.first_change(now, size, |element| accesses::hold(areas, buffer, element))? {
             return Ok(Some((buffer, element)));
         }
     }
     Ok(None)
 }
 
-fn contents_of(buffers: &Buffers, areas: &[Area]) -> Result<Contents, Error> {
-    copy(buffers, std::collections::BTreeSet::from_iter(areas.iter().map(|area| area.buffer as usize)))
+fn contents_of(buffers: &Buffers, areas: &[Area]) -> Result<Snapshots, Error> {
+    snapshots(buffers, std::collections::BTreeSet::from_iter(areas.iter().map(|area| area.buffer as usize)))
 }
 
 /// Watches `areas` for up to `time`. If they change, it waits until they stop, and returns the first element that did.
 pub(crate) fn watch(buffers: &Buffers, areas: &[Area], time: Duration) -> Result<Option<(usize, usize)>, Error> {
     let before = contents_of(buffers, areas)?;
+    // What a host op has left on a GPU's stream may not even have started.
+    if let Some(gpu) = areas.iter().find_map(|area| buffers.storage[area.buffer as usize].gpu.as_ref()) {
+        gpu.synchronize()?;
+    }
     let mut waited = Duration::ZERO;
     while waited < time && !areas.is_empty() {
         let pause = waited.max(FIRST_LOOK).min(time - waited);
@@ -100,7 +99,7 @@ pub(crate) fn settle(buffers: &Buffers, areas: &[Area]) -> Result<(), Error> {
 /// writes for a while after it has returned.
 pub(crate) fn search(
     rig: &mut Rig,
-    changes: &Contents,
+    changes: &Snapshots,
     choices: &[Option<usize>],
     suspects: &[usize],
     patience: Patience,
@@ -116,7 +115,7 @@ pub(crate) fn search(
 
 fn search_once(
     rig: &mut Rig,
-    changes: &Contents,
+    changes: &Snapshots,
     choices: &[Option<usize>],
     suspects: &[usize],
     patience: Patience,

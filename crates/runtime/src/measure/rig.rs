@@ -1,11 +1,13 @@
 //! Runs a step again and again from one state, or from changes to it. All of it is collective.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu_core::{Action, Kind, Schedule};
 
 use crate::measure::compare::Expected;
+use crate::memory::snapshot::Snapshot;
 use crate::{Buffers, Error, Step};
 
 /// As a float of any size, this is a NaN that no arithmetic makes.
@@ -16,11 +18,14 @@ const BARRIERS: usize = 3;
 /// What is wrong with a schedule. All ranks agree on it, and can go on to another.
 pub type Fault = String;
 
-/// The bytes of some buffers, by their indices.
+/// The bytes of some buffers, by their indices, on the host: to look at or to change.
 pub(crate) type Contents = BTreeMap<usize, Vec<u8>>;
 
+/// The same, kept beside the buffers: to restore them from or to compare them with.
+pub(crate) type Snapshots = BTreeMap<usize, Rc<Snapshot>>;
+
 /// The state that the program came in: no buffer is changed.
-pub(crate) static AS_GIVEN: Contents = Contents::new();
+pub(crate) const AS_GIVEN: &Snapshots = &Snapshots::new();
 
 /// Whether the latest step in this process was started from changed data. It is only for the report of a crash.
 pub(crate) static IS_DISTURBED: AtomicBool = AtomicBool::new(false);
@@ -30,13 +35,18 @@ pub(crate) fn copy(buffers: &Buffers, wanted: impl IntoIterator<Item = usize>) -
     wanted.into_iter().map(|buffer| Ok((buffer, buffers.storage[buffer].read()?.into_owned()))).collect()
 }
 
+/// Snapshots of `wanted` of the buffers.
+pub(crate) fn snapshots(buffers: &Buffers, wanted: impl IntoIterator<Item = usize>) -> Result<Snapshots, Error> {
+    wanted.into_iter().map(|buffer| Ok((buffer, Rc::new(Snapshot::of(&buffers.storage[buffer])?)))).collect()
+}
+
 /// A step, and the state to return it to.
 pub(crate) struct Rig<'a> {
     pub step: &'a mut Step,
     /// How far floats may differ, if not by the default of their kind.
     pub tolerance: Option<f64>,
     /// The first contents of each buffer that may change.
-    pub saved: Contents,
+    pub saved: Snapshots,
     /// The buffers that are filled with poison before a step that is to be compared.
     pub poisoned: BTreeSet<usize>,
 }
@@ -45,25 +55,42 @@ impl<'a> Rig<'a> {
     pub fn new(step: &'a mut Step, tolerance: Option<f64>, changing: BTreeSet<usize>) -> Result<Self, Error> {
         step.complete()?;
         step.hooks.swaps.mark(&step.buffers);
-        let mut rig = Self { step, tolerance, saved: Contents::new(), poisoned: BTreeSet::new() };
-        rig.saved = rig.read(changing)?;
+        let mut rig = Self { step, tolerance, saved: Snapshots::new(), poisoned: BTreeSet::new() };
+        rig.saved = rig.snapshot(changing)?;
         Ok(rig)
+    }
+
+    /// Waits for all work on the GPU. The user's own, as in a hook, is on streams that nothing else here waits for.
+    fn await_gpu(&mut self) -> Result<(), Error> {
+        self.step.fatally(|step| step.gpu().map_or(Ok(()), crate::cuda::Gpu::synchronize))
     }
 
     /// What some buffers hold, once the GPU has finished.
     pub fn read(&mut self, buffers: impl IntoIterator<Item = usize>) -> Result<Contents, Error> {
+        self.await_gpu()?;
+        self.step.fatally(|step| copy(&step.buffers, buffers))
+    }
+
+    /// The same, without bringing it to the host.
+    pub fn snapshot(&mut self, buffers: impl IntoIterator<Item = usize>) -> Result<Snapshots, Error> {
+        self.await_gpu()?;
+        self.step.fatally(|step| snapshots(&step.buffers, buffers))
+    }
+
+    /// Puts contents that were made on the host beside their buffers.
+    pub fn keep(&mut self, contents: Contents) -> Result<Snapshots, Error> {
         self.step.fatally(|step| {
-            step.gpu().map(crate::cuda::Gpu::synchronize).transpose()?;
-            copy(&step.buffers, buffers)
+            let keep = |(buffer, bytes)| Ok((buffer, Rc::new(Snapshot::beside(&step.buffers.storage[buffer], bytes)?)));
+            contents.into_iter().map(keep).collect()
         })
     }
 
     /// The buffers that still hold what they did in `before`.
-    pub fn unchanged(&mut self, before: Option<&Contents>) -> Result<BTreeSet<usize>, Error> {
+    pub fn unchanged(&mut self, before: Option<&Snapshots>) -> Result<BTreeSet<usize>, Error> {
         let (before, mut unchanged) = (before.unwrap_or(&self.saved), BTreeSet::new());
         self.step.fatally(|step| {
-            for (&buffer, bytes) in before {
-                if *step.buffers.storage[buffer].read()? == **bytes {
+            for (&buffer, snapshot) in before {
+                if snapshot.matches(&step.buffers.storage[buffer])? {
                     unchanged.insert(buffer);
                 }
             }
@@ -74,18 +101,19 @@ impl<'a> Rig<'a> {
     /// Returns the program to the state that it came in.
     pub fn reset(&mut self) -> Result<(), Error> {
         IS_DISTURBED.store(false, Relaxed);
+        self.await_gpu()?;
         self.step.hooks.swaps.undo(&mut self.step.buffers);
         write(self.step, &self.saved)?;
         self.call_reset_hook()
     }
 
     /// Prepares a step that is to be compared: it starts from the program's state, with `changes` to it.
-    pub fn start(&mut self, changes: &Contents) -> Result<(), Error> {
+    pub fn start(&mut self, changes: &Snapshots) -> Result<(), Error> {
         IS_DISTURBED.store(!changes.is_empty(), Relaxed);
         self.step.hooks.swaps.undo(&mut self.step.buffers);
         // A buffer that is changed for the first time still holds what it was given.
         let unsaved = Vec::from_iter(changes.keys().copied().filter(|buffer| !self.saved.contains_key(buffer)));
-        let unsaved = self.read(unsaved)?;
+        let unsaved = self.snapshot(unsaved)?;
         self.saved.extend(unsaved);
         write(self.step, self.saved.iter().filter(|(buffer, _)| !changes.contains_key(buffer)))?;
         write(self.step, changes)?;
@@ -95,8 +123,7 @@ impl<'a> Rig<'a> {
             write(self.step, changes)?;
         }
         for &buffer in &self.poisoned {
-            let poison = vec![POISON; self.step.buffers.storage[buffer].len()];
-            write(self.step, [(&buffer, &poison)])?;
+            self.step.fatally(|step| step.buffers.storage[buffer].fill(POISON))?;
         }
         Ok(())
     }
@@ -105,7 +132,8 @@ impl<'a> Rig<'a> {
         self.step.fatally(|step| match step.call_hook(|hooks, buffers| hooks.reset.as_mut()?(buffers)) {
             Some(cause) => Err(Error::Failed(format!("resetting the program failed: {cause}"))),
             None => Ok(()),
-        })
+        })?;
+        self.await_gpu()
     }
 
     /// Runs one step of the loaded schedule, and returns why it failed, if it did on any rank.
@@ -116,7 +144,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Starts from the state with `changes`, and advances.
-    pub fn run(&mut self, changes: &Contents) -> Result<Option<Fault>, Error> {
+    pub fn run(&mut self, changes: &Snapshots) -> Result<Option<Fault>, Error> {
         self.start(changes)?;
         self.advance()
     }
@@ -192,6 +220,8 @@ impl<'a> Rig<'a> {
     }
 }
 
-fn write<'a>(step: &mut Step, contents: impl IntoIterator<Item = (&'a usize, &'a Vec<u8>)>) -> Result<(), Error> {
-    step.fatally(|step| contents.into_iter().try_for_each(|(&buffer, bytes)| step.buffers.storage[buffer].write(bytes)))
+fn write<'a>(step: &mut Step, contents: impl IntoIterator<Item = (&'a usize, &'a Rc<Snapshot>)>) -> Result<(), Error> {
+    step.fatally(|step| {
+        contents.into_iter().try_for_each(|(&buffer, kept)| kept.restore(&mut step.buffers.storage[buffer]))
+    })
 }

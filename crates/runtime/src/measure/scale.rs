@@ -87,16 +87,15 @@ struct Summary {
     mean: f64,
 }
 
-/// Collective: for each of these contents of buffers, the scale of each field.
-pub(crate) fn of_fields(step: &mut Step, contents: &[(usize, Vec<u8>)]) -> Result<Vec<Vec<Scale>>, Error> {
-    let inputs = Vec::from_iter(contents.iter().map(|&(buffer, _)| inputs_of(step, buffer)));
-    let buffers =
-        BTreeSet::from_iter(contents.iter().map(|(buffer, _)| buffer).chain(inputs.iter().flatten()).copied());
+/// Collective: for each of `outputs`, the scale of each field.
+pub(crate) fn of_fields(step: &mut Step, outputs: &[usize]) -> Result<Vec<Vec<Scale>>, Error> {
+    let inputs = Vec::from_iter(outputs.iter().map(|&buffer| inputs_of(step, buffer)));
+    let buffers = BTreeSet::from_iter(outputs.iter().chain(inputs.iter().flatten()).copied());
     let summaries = summarise(step, &buffers)?;
     let summary = |buffer: usize, field: usize| summaries.get(&key(step, buffer, field)).copied().unwrap_or_default();
     let fields = |buffer: usize| step.buffers.types[buffer].fields.iter().enumerate();
 
-    let of_buffer = |(&(buffer, _), inputs): (&(usize, Vec<u8>), &BTreeSet<usize>)| {
+    let of_buffer = |(&buffer, inputs): (&usize, &BTreeSet<usize>)| {
         // The smallest input counts, as the others may be in other units.
         let sizes =
             inputs.iter().flat_map(|&input| fields(input).map(move |(index, _)| summary(input, index).as_input));
@@ -107,7 +106,7 @@ pub(crate) fn of_fields(step: &mut Step, contents: &[(usize, Vec<u8>)]) -> Resul
         });
         scales.collect()
     };
-    Ok(contents.iter().zip(&inputs).map(of_buffer).collect())
+    Ok(outputs.iter().zip(&inputs).map(of_buffer).collect())
 }
 
 /// The buffers that are read by the ops that write `output`. If there are none, it is its own input.
@@ -130,7 +129,9 @@ fn summarise(step: &mut Step, buffers: &BTreeSet<usize>) -> Result<BTreeMap<Stri
     let wanted = SAMPLE_OF_A_RANK.max(SAMPLE / step.ranks.size());
     let samples = step.fatally(|step| {
         let mut samples = BTreeMap::new();
-        for &buffer in buffers {
+        let has_floats =
+            |buffer: &&usize| step.buffers.types[**buffer].fields.iter().any(|field| field.number.is_float());
+        for &buffer in buffers.iter().filter(has_floats) {
             let (element, bytes) = (&step.buffers.types[buffer], step.buffers.storage[buffer].read()?);
             for (index, field) in element.fields.iter().enumerate().filter(|(_, field)| field.number.is_float()) {
                 let sample = Sample::of(&bytes, element.places(field, bytes.len()), field.number, wanted);

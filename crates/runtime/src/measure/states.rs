@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 
 use crate::measure::compare::Expected;
 use crate::measure::disturb::{self, Floats};
-use crate::measure::rig::{AS_GIVEN, Contents, Rig};
+use crate::measure::rig::{AS_GIVEN, Contents, Rig, Snapshots};
 use crate::measure::{accesses, variation, variety};
 use crate::memory::element::Field;
 use crate::{Error, Number, Step};
@@ -28,7 +28,7 @@ const SECOND_STEP: &str = "in a second step";
 pub(crate) struct State {
     /// How it differs from the program's own, for messages.
     description: &'static str,
-    pub changes: Contents,
+    pub changes: Snapshots,
     steps: usize,
     expected: Vec<Expected>,
 }
@@ -80,6 +80,7 @@ pub(crate) struct States {
 struct Plain {
     before: Contents,
     after: Contents,
+    kept_after: Snapshots,
     /// The outputs that come out bit for bit the same each time.
     stable: BTreeSet<usize>,
 }
@@ -92,16 +93,17 @@ impl States {
         let outputs = accesses::outputs(rig.step, &rig.step.schedule.choices);
         let changing = Vec::from_iter(rig.saved.keys().copied());
 
-        rig.start(&AS_GIVEN)?;
-        let before = rig.read(changing.iter().copied())?;
+        rig.start(AS_GIVEN)?;
+        let (before, kept_before) = (rig.read(changing.iter().copied())?, rig.snapshot(changing.iter().copied())?);
         if rig.advance()?.is_some() {
             return Ok(states);
         }
-        states.note_changes(rig, &before)?;
-        let after = rig.read(changing)?;
-        rig.run(&AS_GIVEN)?;
-        let stable = &rig.unchanged(Some(&after))? & &outputs;
-        let plain = Plain { before, after, stable };
+        states.note_changes(rig, &kept_before)?;
+        drop(kept_before);
+        let (after, kept_after) = (rig.read(changing.iter().copied())?, rig.snapshot(changing)?);
+        rig.run(AS_GIVEN)?;
+        let stable = &rig.unchanged(Some(&kept_after))? & &outputs;
+        let plain = Plain { before, after, kept_after, stable };
 
         let spoilt = spoil_outputs(rig, &plain, &variable)?;
         let mut at_rest = accesses::written(rig.step, &variable);
@@ -116,7 +118,7 @@ impl States {
             }
         }
         if rig.step.hooks.longest_batch != Some(1) && states.add(rig, SECOND_STEP, Contents::new(), 2)? {
-            let repeats_the_first = rig.unchanged(Some(&plain.after))?.is_superset(&outputs);
+            let repeats_the_first = rig.unchanged(Some(&plain.kept_after))?.is_superset(&outputs);
             if !rig.anywhere(!repeats_the_first)? {
                 states.all.pop();
             }
@@ -133,8 +135,9 @@ impl States {
         changes: Contents,
         steps: usize,
     ) -> Result<bool, Error> {
+        let changes = rig.keep(changes)?;
         rig.start(&changes)?;
-        let before = rig.read(Vec::from_iter(rig.saved.keys().copied()))?;
+        let before = rig.snapshot(Vec::from_iter(rig.saved.keys().copied()))?;
         if advance(rig, steps)?.is_some() {
             return Ok(false);
         }
@@ -143,14 +146,14 @@ impl States {
         let mut expected = Expected::capture(rig.step, &outputs)?;
         for expected in &mut expected {
             // Another kernel may well write again what the baseline leaves as it is, such as a boundary.
-            expected.ignore_unchanged(rig.step, &before[&expected.buffer]);
+            expected.ignore_unchanged(rig.step, &before[&expected.buffer])?;
             expected.allow_for_changed_data(steps);
         }
         self.all.push(State { description, changes, steps, expected });
         Ok(true)
     }
 
-    fn note_changes(&mut self, rig: &mut Rig, before: &Contents) -> Result<(), Error> {
+    fn note_changes(&mut self, rig: &mut Rig, before: &Snapshots) -> Result<(), Error> {
         let unchanged = rig.unchanged(Some(before))?;
         let news = before.keys().filter(|buffer| !unchanged.contains(buffer) && !self.telling.contains(buffer));
         for (buffer, bytes) in rig.read(Vec::from_iter(news.copied()))? {
@@ -225,7 +228,7 @@ fn spoil_outputs(rig: &mut Rig, plain: &Plain, variable: &[usize]) -> Result<Con
     for turn in 0..rig.step.ranks.max(probes.len() as f64)? as usize {
         let Some((buffer, field)) = probes.get(turn) else {
             // This rank has no more fields, but takes part in the others' steps.
-            rig.run(&AS_GIVEN)?;
+            rig.run(AS_GIVEN)?;
             continue;
         };
         let (buffer, element) = (*buffer, rig.step.buffers.types[*buffer].clone());
@@ -240,14 +243,14 @@ fn spoil_outputs(rig: &mut Rig, plain: &Plain, variable: &[usize]) -> Result<Con
             let places = Vec::from_iter(element.places(field, before.len()).filter(|&place| is_written(place)));
             disturb::rotate(&mut nudged, &places, field.number.size());
         }
-        let nudged = Contents::from([(buffer, nudged)]);
-        let failed = rig.run(&nudged)?.is_some();
-        let unchanged = rig.unchanged(Some(&plain.after))?;
+        let changes = rig.keep(Contents::from([(buffer, nudged.clone())]))?;
+        let failed = rig.run(&changes)?.is_some();
+        let unchanged = rig.unchanged(Some(&plain.kept_after))?;
         if failed || plain.stable.iter().any(|output| *output != buffer && !unchanged.contains(output)) {
             continue;
         }
 
-        let (nudged, now) = (&nudged[&buffer], &rig.read([buffer])?[&buffer]);
+        let now = &rig.read([buffer])?[&buffer];
         let at = |place: usize| place..place + field.number.significant_bytes();
         let is_put_back = |place: usize| nudged[at(place)] != before[at(place)] && now[at(place)] == after[at(place)];
         if !element.places(field, before.len()).any(is_put_back) {

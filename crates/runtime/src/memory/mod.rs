@@ -3,5 +3,6 @@
 pub(crate) mod buffer;
 pub(crate) mod element;
 pub(crate) mod number;
+pub(crate) mod snapshot;
 pub(crate) mod storage;
 pub(crate) mod view;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::borrow::Cow;
+use std::ops::Range;
 
 use crate::cuda::{Gpu, Memory};
 use crate::memory::buffer::Area;
@@ -54,14 +55,38 @@ impl Storage {
         self.bytes
     }
 
+    /// Whether kernels on its GPU can reach it at full speed, if that is known. A caller's memory may be of any kind.
+    pub fn is_in_gpu_memory(&self) -> Option<bool> {
+        match &self.gpu {
+            None => Some(false),
+            Some(_) if self.owner.is::<Memory>() => Some(true),
+            Some(gpu) => gpu.has_address(self.start),
+        }
+    }
+
     pub fn read(&self) -> Result<Cow<'_, [u8]>, Error> {
-        let Some(gpu) = &self.gpu else {
+        self.read_part(0..self.bytes)
+    }
+
+    pub fn read_part(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>, Error> {
+        assert!(range.end <= self.bytes);
+        match &self.gpu {
+            // SAFETY: the range lies within it.
+            Some(gpu) => unsafe { gpu.fetch(self.start, range) }.map(Cow::from),
             // SAFETY: it is host memory, which is borrowed.
-            return Ok(unsafe { std::slice::from_raw_parts(self.start, self.bytes) }.into());
-        };
-        let mut copy = vec![0; self.bytes];
-        // SAFETY: both have that length.
-        unsafe { gpu.copy(copy.as_mut_ptr(), self.start, self.bytes) }.map(|()| copy.into())
+            None => Ok(unsafe { std::slice::from_raw_parts(self.start, self.bytes) }[range].into()),
+        }
+    }
+
+    pub fn fill(&mut self, value: u8) -> Result<(), Error> {
+        // SAFETY: it has that length, and is borrowed exclusively.
+        unsafe {
+            match &self.gpu {
+                Some(gpu) => gpu.fill(self.start, self.bytes, value)?,
+                None => self.start.write_bytes(value, self.bytes),
+            }
+        }
+        Ok(())
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {

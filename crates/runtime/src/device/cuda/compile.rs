@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::rc::Rc;
 
 use super::Gpu;
-use super::driver::{CUfunction, CUmodule};
+use super::driver::{CUfunction, CUmodule, SUCCESS};
 use super::nvrtc::Nvrtc;
 use crate::Error;
 
@@ -52,6 +52,14 @@ impl Gpu {
         // SAFETY: the image is NVRTC's, and the handle is written to a local.
         unsafe { call!(self.0, cuModuleLoadData(&mut module, code.as_ptr().cast())) }?;
         Ok(Module(Rc::new(Loaded(self.clone(), module))))
+    }
+
+    /// Has the driver compile and load PTX, if it can.
+    pub(super) fn module_from_ptx(&self, ptx: &str) -> Option<Module> {
+        let (load, text, mut module) = (self.0.driver.cuModuleLoadDataEx?, c_string(ptx).ok()?, null_mut());
+        // SAFETY: the image is a C string, there are no options, and the handle is written to a local.
+        let code = unsafe { load(&mut module, text.as_ptr().cast(), 0, null_mut(), null_mut()) };
+        (code == SUCCESS).then(|| Module(Rc::new(Loaded(self.clone(), module))))
     }
 }
 

@@ -15,6 +15,7 @@ const LIBRARY: &str = "libcuda.so.1";
 
 /// What every function returns if it succeeds.
 pub(super) const SUCCESS: c_int = 0;
+pub(super) const OUT_OF_MEMORY: c_int = 2;
 /// What `cuInit` returns in the toolkit's stub.
 pub(super) const STUB_LIBRARY: c_int = 34;
 /// What a query returns while work is still queued. It is no failure.

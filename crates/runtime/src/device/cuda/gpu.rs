@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
@@ -13,6 +14,8 @@ use crate::{Coordinator, Error};
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 const STREAM_NON_BLOCKING: c_uint = 1;
+/// A fill uploads this many bytes, and copies the rest from those.
+const SEED_OF_A_FILL: usize = 1024;
 
 thread_local! {
     /// The primary context that a handle last made current on this thread, and its device.
@@ -26,7 +29,7 @@ pub struct Gpu(pub(super) Rc<Shared>);
 pub(super) struct Shared {
     pub driver: &'static Driver,
     /// The device whose primary context is retained.
-    retained: Option<CUdevice>,
+    pub retained: Option<CUdevice>,
     name: String,
     pub architecture: u32,
     /// The newest CUDA that the driver supports.
@@ -41,6 +44,7 @@ pub(super) struct Shared {
     pub adopted: RefCell<Vec<(CUstream, bool)>>,
     /// The caller's streams that each step comes after, besides the default stream.
     pub followed: RefCell<Vec<CUstream>>,
+    pub sieve: super::sieve::Slot,
     failed: Cell<bool>,
 }
 
@@ -57,6 +61,7 @@ impl Shared {
             service: null_mut(),
             adopted: RefCell::default(),
             followed: RefCell::default(),
+            sieve: Default::default(),
             failed: Cell::new(false),
         }
     }
@@ -266,6 +271,33 @@ impl Gpu {
             self.enqueue_copy(to, from, bytes, self.0.service)?;
             call!(self.0, cuStreamSynchronize(self.0.service))
         }
+    }
+
+    /// The bytes in `range` from `start` on, wherever they are.
+    ///
+    /// # Safety
+    /// They must exist.
+    pub(crate) unsafe fn fetch(&self, start: *const u8, range: Range<usize>) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; range.len()];
+        // SAFETY: the caller's promise, and the vector has that length.
+        unsafe { self.copy(bytes.as_mut_ptr(), start.wrapping_add(range.start), range.len()) }.map(|()| bytes)
+    }
+
+    /// Sets `bytes` bytes to `value`. Each copy doubles what is set, which unlike a memset works on any kind of memory.
+    ///
+    /// # Safety
+    /// They must exist.
+    pub(crate) unsafe fn fill(&self, start: *mut u8, bytes: usize, value: u8) -> Result<(), Error> {
+        let mut done = bytes.min(SEED_OF_A_FILL);
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(start, [value; SEED_OF_A_FILL].as_ptr(), done) }?;
+        while done < bytes {
+            let more = done.min(bytes - done);
+            // SAFETY: both parts lie within the bytes, and do not overlap.
+            unsafe { self.copy(start.wrapping_add(done), start, more) }?;
+            done += more;
+        }
+        Ok(())
     }
 
     /// # Safety

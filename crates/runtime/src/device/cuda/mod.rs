@@ -24,6 +24,7 @@ mod gate;
 mod gpu;
 mod nvrtc;
 mod resources;
+mod sieve;
 
 pub use compile::{Kernel, Module, compile};
 pub use context::CudaContext;
@@ -31,3 +32,4 @@ pub(crate) use device::CudaDevice;
 pub use gpu::Gpu;
 pub use resources::Array;
 pub(crate) use resources::Memory;
+pub(crate) use sieve::{Sieve, Test};

@@ -5,10 +5,12 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use super::Gpu;
-use super::driver::{CUevent, CUstream};
+use super::driver::{CUevent, CUstream, OUT_OF_MEMORY};
 use crate::{Element, Error};
 
 const EVENT_DISABLE_TIMING: c_uint = 2;
+/// Khumbu's own copies leave this share of the GPU's memory free, for what the ops allocate.
+const SHARE_LEFT_FREE: f64 = 0.25;
 
 /// GPU memory, or pinned host memory.
 pub(crate) struct Memory {
@@ -34,6 +36,27 @@ impl Memory {
         let memory = Self { gpu: gpu.clone(), start, pinned };
         // SAFETY: it was allocated with that size.
         unsafe { gpu.copy(start, elements.as_ptr().cast(), bytes) }.map(|()| memory)
+    }
+
+    /// GPU memory that holds anything, if the GPU can spare it.
+    pub fn if_spare(gpu: &Gpu, bytes: usize) -> Result<Option<Self>, Error> {
+        let (mut free, mut total, mut device) = (0, 0, 0);
+        // SAFETY: it writes two sizes to locals.
+        let is_known =
+            unsafe { call_if_present!(gpu.0, cuMemGetInfo_v2(&mut free, &mut total)) }.transpose()?.is_some();
+        if is_known && (free as f64) < bytes as f64 + SHARE_LEFT_FREE * total as f64 {
+            return Ok(None);
+        }
+        // SAFETY: it writes an address to a local.
+        match unsafe { (gpu.0.driver.cuMemAlloc_v2)(&mut device, bytes.max(1)) } {
+            OUT_OF_MEMORY => return Ok(None),
+            code => gpu.0.check("cuMemAlloc_v2", code)?,
+        }
+        Ok(Some(Self {
+            gpu: gpu.clone(),
+            start: std::ptr::with_exposed_provenance_mut(device as usize),
+            pinned: false,
+        }))
     }
 }
 

@@ -20,7 +20,7 @@ use crate::measure::accesses;
 use crate::measure::compare::Expected;
 use crate::measure::disturb::{self, Floats};
 use crate::measure::late::{self, Patience};
-use crate::measure::rig::{AS_GIVEN, Contents, Rig};
+use crate::measure::rig::{AS_GIVEN, Contents, Rig, Snapshots};
 use crate::{Error, Step};
 
 const ONLY_DISTURBED: &str = " (this shows only on data that the check has disturbed, which may be the cause)";
@@ -59,12 +59,12 @@ impl Mistakes {
 #[derive(Clone, Copy)]
 struct Case<'a> {
     choices: &'a [Option<usize>],
-    changes: &'a Contents,
+    changes: &'a Snapshots,
 }
 
 impl Case<'_> {
     fn undisturbed(self) -> Self {
-        Self { changes: &AS_GIVEN, ..self }
+        Self { changes: AS_GIVEN, ..self }
     }
 
     /// Runs the ops one at a time, and returns why that failed.
@@ -100,11 +100,11 @@ struct Checker<'a> {
 impl Checker<'_> {
     fn examine_all(&mut self) -> Result<(), Error> {
         let first = self.rig.step.graph().default_schedule().choices;
-        let disturbed = self.disturbed();
+        let disturbed = self.disturbed()?;
         let written = accesses::written(self.rig.step, &accesses::all_ops(self.rig.step));
         let mut less_disturbed = disturbed.clone();
         less_disturbed.retain(|buffer, _| written.contains(buffer));
-        let states = [&disturbed, &less_disturbed, &AS_GIVEN];
+        let states = [&disturbed, &less_disturbed, AS_GIVEN];
 
         if let Some(difference) = self.repeat(&first)? {
             // Late work makes results differ too, and is the better explanation.
@@ -141,20 +141,26 @@ impl Checker<'_> {
     }
 
     /// All buffers that have floats, with each changed slightly.
-    fn disturbed(&self) -> Contents {
-        let (step, mut disturbed) = (&*self.rig.step, Contents::new());
-        for (&buffer, bytes) in &self.rig.saved {
-            for field in step.buffers.types[buffer].fields.iter().filter(|field| field.number.is_float()) {
-                let bytes = disturbed.entry(buffer).or_insert_with(|| bytes.clone());
-                Floats::new(step, buffer, field, bytes, self.rig.tolerance).jitter();
+    fn disturbed(&mut self) -> Result<Snapshots, Error> {
+        let (mut disturbed, tolerance) = (Snapshots::new(), self.rig.tolerance);
+        for (buffer, saved) in self.rig.saved.clone() {
+            let mut fields = self.rig.step.buffers.types[buffer].fields.clone();
+            fields.retain(|field| field.number.is_float());
+            if fields.is_empty() {
+                continue;
             }
+            let mut bytes = self.rig.step.fatally(|_| saved.read())?.into_owned();
+            for field in &fields {
+                Floats::new(self.rig.step, buffer, field, &mut bytes, tolerance).jitter();
+            }
+            disturbed.extend(self.rig.keep(Contents::from([(buffer, bytes)]))?);
         }
-        disturbed
+        Ok(disturbed)
     }
 
     /// Runs the very first step twice, as state that is not declared may matter only there. Returns how they differ.
     fn repeat(&mut self, choices: &[Option<usize>]) -> Result<Option<String>, Error> {
-        let (rig, case) = (&mut self.rig, Case { choices, changes: &AS_GIVEN });
+        let (rig, case) = (&mut self.rig, Case { choices, changes: AS_GIVEN });
         let order = case.declared_order(rig);
         if let Some(failure) = case.run(rig, &order)? {
             return Err(Error::Failed(failure));
@@ -175,8 +181,8 @@ impl Checker<'_> {
     fn first_state_that_works<'s>(
         &mut self,
         choices: &[Option<usize>],
-        states: [&'s Contents; 3],
-    ) -> Result<&'s Contents, Error> {
+        states: [&'s Snapshots; 3],
+    ) -> Result<&'s Snapshots, Error> {
         let graph = self.rig.step.graph().clone();
         let mut suspects = graph.dag(choices).ops().to_vec();
         let has_new_ops = suspects.iter().any(|op| !self.watched.contains(op) || self.late_ops.contains(op));
@@ -242,7 +248,7 @@ fn not_repeatable(difference: &str) -> String {
     )
 }
 
-fn blame_disturbance(error: Error, changes: &Contents) -> Error {
+fn blame_disturbance(error: Error, changes: &Snapshots) -> Error {
     if changes.is_empty() {
         return error;
     }

@@ -3,7 +3,7 @@
 use super::{Case, Mistakes, ONLY_DISTURBED, not_repeatable};
 use crate::Error;
 use crate::measure::compare::Expected;
-use crate::measure::rig::{Contents, Rig};
+use crate::measure::rig::{Rig, Snapshots};
 use crate::measure::{accesses, variety};
 
 pub(super) fn compare(rig: &mut Rig, case: Case, mistakes: &mut Mistakes) -> Result<(), Error> {
@@ -40,7 +40,7 @@ fn load_original(rig: &mut Rig) -> Result<(), Error> {
 
 /// The outputs of the original step, which has just run from `before`, or from the program's own state. If none are
 /// marked, they are the buffers that it changed: the ops may have scratch of their own.
-fn results(rig: &mut Rig, before: Option<&Contents>) -> Result<Vec<Expected>, Error> {
+fn results(rig: &mut Rig, before: Option<&Snapshots>) -> Result<Vec<Expected>, Error> {
     let mut outputs = Vec::from_iter(accesses::marked(rig.step));
     if outputs.is_empty() {
         let unchanged = rig.unchanged(before)?;
@@ -62,15 +62,17 @@ fn disturbed_difference(rig: &mut Rig, case: Case) -> Result<Option<String>, Err
     // An input with variety hides nothing, and either side may rely on its being a mask, indices or symmetric.
     let written = accesses::written(rig.step, &case.declared_order(rig));
     let mut changes = case.changes.clone();
-    changes.retain(|buffer, _| {
-        written.contains(buffer)
-            || variety::is_mostly_one_element(&rig.saved[buffer], rig.step.buffers.types[*buffer].size)
-    });
+    for buffer in case.changes.keys().filter(|buffer| !written.contains(buffer)) {
+        let bytes = rig.step.fatally(|_| rig.saved[buffer].read())?;
+        if !variety::is_mostly_one_element(&bytes, rig.step.buffers.types[*buffer].size) {
+            changes.remove(buffer);
+        }
+    }
 
     load_original(rig)?;
     let buffers = Vec::from_iter(rig.saved.keys().copied());
     rig.start(&changes)?;
-    let before = rig.read(buffers.iter().copied())?;
+    let before = rig.snapshot(buffers.iter().copied())?;
     if rig.advance()?.is_some() {
         return Ok(None);
     }
@@ -79,14 +81,14 @@ fn disturbed_difference(rig: &mut Rig, case: Case) -> Result<Option<String>, Err
     changes.retain(|buffer, _| !scratch.contains(buffer));
 
     rig.start(&changes)?;
-    let before = rig.read(buffers)?;
+    let before = rig.snapshot(buffers)?;
     if rig.advance()?.is_some() {
         return Ok(None);
     }
     let mut expected = results(rig, Some(&before))?;
     for expected in &mut expected {
         if let Some(before) = before.get(&expected.buffer) {
-            expected.ignore_unchanged(rig.step, before);
+            expected.ignore_unchanged(rig.step, before)?;
         }
     }
     declared_difference(rig, Case { changes: &changes, ..case }, &expected)

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use khumbu_core::Kind;
 
 use super::{Case, Mistakes, ONLY_DISTURBED};
-use crate::Error;
 use crate::measure::accesses;
 use crate::measure::rig::Rig;
 use crate::memory::buffer::Area;
+use crate::memory::snapshot::Snapshot;
+use crate::{Buffers, Error};
 
 pub(super) fn find(rig: &mut Rig, case: Case, mistakes: &mut Mistakes) -> Result<(), Error> {
     let order = prompt_order(rig, case);
@@ -55,7 +56,10 @@ fn stray_writes(rig: &mut Rig, case: Case, order: &[usize]) -> Result<BTreeMap<u
     let graph = rig.step.graph().clone();
     let declared = Vec::from_iter(accesses::all_ops(rig.step).into_iter().map(|op| accesses::changed_by(rig.step, op)));
     rig.start(case.changes)?;
-    let mut known = rig.read(Vec::from_iter(rig.saved.keys().copied()))?;
+    let watched = Vec::from_iter(rig.saved.keys().copied());
+    let take = |buffers: &Buffers, buffer: usize| Ok((buffer, Snapshot::of(&buffers.storage[buffer])?));
+    let mut known: Vec<_> =
+        rig.step.fatally(|step| watched.iter().map(|&buffer| take(&step.buffers, buffer)).collect())?;
     // The regions that may have changed since their buffers were last looked at.
     let mut allowed: Vec<Area> = Vec::new();
     let (mut in_flight, mut found) = (Vec::<usize>::new(), BTreeMap::new());
@@ -67,18 +71,16 @@ fn stray_writes(rig: &mut Rig, case: Case, order: &[usize]) -> Result<BTreeMap<u
         in_flight.retain(|post| !is_completed(post));
         in_flight.extend(graph.ops()[op].wait.map(|_| op));
         allowed.extend(&declared[op]);
-        for (&buffer, before) in &mut known {
+        for &mut (buffer, ref mut before) in &mut known {
             if in_flight.iter().flat_map(|&post| &declared[post]).any(|area| area.buffer as usize == buffer) {
                 continue;
             }
-            let (now, size) = (buffers.storage[buffer].read()?, buffers.types[buffer].size);
-            if *now != **before {
-                let mut pairs = now.chunks(size).zip(before.chunks(size)).enumerate();
-                let stray = pairs.find(|&(at, (now, before))| now != before && !accesses::hold(&allowed, buffer, at));
-                if let Some((element, _)) = stray {
+            let (now, size) = (&buffers.storage[buffer], buffers.types[buffer].size);
+            if !before.matches(now)? {
+                if let Some(element) = before.first_change(now, size, |at| !accesses::hold(&allowed, buffer, at))? {
                     found.entry(culprit).or_insert((buffer, element));
                 }
-                before.copy_from_slice(&now);
+                before.retake(now)?;
             }
             allowed.retain(|area| area.buffer as usize != buffer);
         }
