@@ -62,6 +62,7 @@ impl Online {
         let (before, stop) = (step.schedule().clone(), Arc::clone(&setup.stop));
         let start = ranks.agree((ranks.rank() == 0).then(|| Lead::start(step, setup, budget, entered)).transpose())?;
 
+        step.watch_streams();
         let mut online = Self {
             ranks,
             lead: None,

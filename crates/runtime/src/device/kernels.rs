@@ -45,6 +45,8 @@ pub(crate) struct OpState {
     pub running: AtomicBool,
     /// Whether the loaded schedule issues it along with the next step.
     pub is_late: AtomicBool,
+    /// On a GPU, whether it keeps to its stream.
+    pub conduct: crate::cuda::stray::Conduct,
 }
 
 impl OpState {

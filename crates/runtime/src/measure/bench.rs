@@ -153,10 +153,12 @@ impl<'a> Bench<'a> {
 
     /// Runs the baseline twice, and keeps its result.
     fn check_baseline(&mut self, baseline: &Schedule) -> Result<Option<Fault>, Error> {
+        self.rig.examine_loaded();
         if let Some(failure) = self.rig.run(AS_GIVEN)? {
             return Ok(Some(failure));
         }
         let ops = self.rig.step.graph().dag(&baseline.choices).ops().to_vec();
+        self.rig.examine_loaded();
         if let Some(change) = self.change_after_step(&ops)? {
             let reference = Reference::capture(&mut self.rig)?;
             self.late_baseline = Some(self.search_late(AS_GIVEN, baseline, &ops)?.unwrap_or(change));
@@ -174,6 +176,7 @@ impl<'a> Bench<'a> {
                 return Ok(self.stop.clone());
             }
         }
+        self.late_baseline = self.rig.stray()?.or(self.late_baseline.take());
         if !baseline.original {
             self.passed.insert(variation::variant(self.rig.step, &baseline.choices), None);
         }
@@ -212,6 +215,12 @@ impl<'a> Bench<'a> {
         let variant = variation::variant(self.rig.step, &schedule.choices);
         if let Some(fault) = self.failed.get(&variant).filter(|_| !is_baseline) {
             return Ok(Some(fault.clone()));
+        }
+        if let Some(failure) = self.rig.examine_new_ops()? {
+            return self.blame(reference, failure);
+        }
+        if let Some(fault) = self.rig.stray()?.filter(|_| !is_baseline) {
+            return Ok(Some(fault));
         }
         if let Some(failure) = self.rig.run(AS_GIVEN)? {
             return self.blame(reference, failure);

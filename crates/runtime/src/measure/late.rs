@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use khumbu_core::Kind;
 
-use crate::measure::accesses;
 use crate::measure::rig::{Rig, Snapshots, snapshots};
+use crate::measure::{accesses, streams};
 use crate::memory::buffer::Area;
 use crate::{Buffers, Error, Fault};
 
@@ -134,6 +134,7 @@ fn search_once(
     areas.push(Vec::new());
 
     rig.start(changes)?;
+    streams::examine(rig.step, suspects);
     let mut before = rig.step.fatally(|step| contents_of(&step.buffers, &areas[0]))?;
     let (mut place, mut for_silent_ops, mut found) = (0, patience.for_silent_ops, None);
     let failure = rig.advance_serially(choices, &order, |op, buffers| {
@@ -156,6 +157,9 @@ fn search_once(
         Ok(())
     })?;
 
+    if let Some((op, sentence)) = streams::stray(rig.step, suspects) {
+        found = Some(LateOp { op, sentence });
+    }
     // The ranks agree on the last op that any found.
     let op = rig.step.ranks.max(found.as_ref().map_or(-1.0, |late| late.op as f64))?;
     let sentence = rig.agree(found.filter(|late| late.op as f64 == op).map(|late| late.sentence))?;

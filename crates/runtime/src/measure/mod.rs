@@ -15,6 +15,7 @@ mod scale;
 mod shapes;
 mod states;
 pub mod stopwatch;
+mod streams;
 mod tally;
 mod variation;
 mod variety;

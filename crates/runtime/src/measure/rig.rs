@@ -49,13 +49,16 @@ pub(crate) struct Rig<'a> {
     pub saved: Snapshots,
     /// The buffers that are filled with poison before a step that is to be compared.
     pub poisoned: BTreeSet<usize>,
+    /// The ops that have been examined for [ignoring their streams](super::streams).
+    pub examined: BTreeSet<usize>,
 }
 
 impl<'a> Rig<'a> {
     pub fn new(step: &'a mut Step, tolerance: Option<f64>, changing: BTreeSet<usize>) -> Result<Self, Error> {
         step.complete()?;
         step.hooks.swaps.mark(&step.buffers);
-        let mut rig = Self { step, tolerance, saved: Snapshots::new(), poisoned: BTreeSet::new() };
+        let mut rig =
+            Self { step, tolerance, saved: Snapshots::new(), poisoned: BTreeSet::new(), examined: BTreeSet::new() };
         rig.saved = rig.snapshot(changing)?;
         Ok(rig)
     }

@@ -1,5 +1,6 @@
 //! Streams and events on a GPU. Each of a schedule's syncs is one call to the driver, and a step
-//! makes no others but those of its [gate](super::gate), unless it is profiled or fails.
+//! makes no others but those of its [gate](super::gate), unless it is profiled, fails, or has an op that is
+//! [fenced](super::stray).
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use khumbu_teams::Pool;
 use super::driver::CUstream;
 use super::gate::Gate;
 use super::resources::Event;
-use super::{CudaContext, Gpu};
+use super::{CudaContext, Gpu, stray};
 use crate::declare::op::CudaCode;
 use crate::device::Device;
 use crate::device::kernels::Kernels;
@@ -108,7 +109,12 @@ impl Device for CudaDevice {
         self.mark(op, 0, stream)?;
         let context = CudaContext { context: self.kernels.context(op, &self.one_thread), gpu: &self.gpu, stream };
         let body = self.bodies[op].as_mut().expect("only this rank's ops are issued");
-        match self.kernels.observe(op, || body.run(&context)) {
+        let mut run = || self.kernels.observe(op, || body.run(&context));
+        let failure = match self.kernels.ops[op].conduct.needs_fence() {
+            true => stray::run_fenced(&self.kernels, op, &context, run)?,
+            false => run(),
+        };
+        match failure {
             Some(cause) if communicates => return Err(Error::Failed(cause)),
             Some(cause) => self.kernels.fail(cause),
             None => {}

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use khumbu_comm::Comm;
 
@@ -17,7 +18,12 @@ const STREAM_NON_BLOCKING: c_uint = 1;
 /// A fill uploads this many bytes, and copies the rest from those.
 const SEED_OF_A_FILL: usize = 1024;
 
+/// How many handles there are in the process.
+static HANDLES: AtomicUsize = AtomicUsize::new(0);
+
 thread_local! {
+    /// How many of those are this thread's.
+    static OWN_HANDLES: Cell<usize> = const { Cell::new(0) };
     /// The primary context that a handle last made current on this thread, and its device.
     static BOUND: Cell<Option<(CUcontext, CUdevice)>> = const { Cell::new(None) };
 }
@@ -50,6 +56,8 @@ pub(super) struct Shared {
 
 impl Shared {
     fn new(driver: &'static Driver) -> Self {
+        HANDLES.fetch_add(1, Relaxed);
+        OWN_HANDLES.set(OWN_HANDLES.get() + 1);
         Self {
             driver,
             retained: None,
@@ -175,6 +183,8 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        HANDLES.fetch_sub(1, Relaxed);
+        OWN_HANDLES.set(OWN_HANDLES.get() - 1);
         if !self.service.is_null() {
             // SAFETY: the stream is ours.
             self.release(|| unsafe { call!(self, cuStreamDestroy_v2(self.service)) });
@@ -252,6 +262,11 @@ impl Gpu {
         adopted.retain(|other| other.0 != stream);
         adopted.push((stream, priority < self.0.priorities[0]));
         Ok(())
+    }
+
+    /// Whether no other thread has a handle.
+    pub(super) fn is_only_thread(&self) -> bool {
+        HANDLES.load(Relaxed) == OWN_HANDLES.get()
     }
 
     /// Waits for all work in the context.

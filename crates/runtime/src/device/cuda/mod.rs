@@ -25,6 +25,7 @@ mod gpu;
 mod nvrtc;
 mod resources;
 mod sieve;
+pub(crate) mod stray;
 
 pub use compile::{Kernel, Module, compile};
 pub use context::CudaContext;

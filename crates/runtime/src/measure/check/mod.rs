@@ -16,11 +16,11 @@ use std::collections::BTreeSet;
 
 use khumbu_core::{Process, Space};
 
-use crate::measure::accesses;
 use crate::measure::compare::Expected;
 use crate::measure::disturb::{self, Floats};
 use crate::measure::late::{self, Patience};
 use crate::measure::rig::{AS_GIVEN, Contents, Rig, Snapshots};
+use crate::measure::{accesses, streams};
 use crate::{Error, Step};
 
 const ONLY_DISTURBED: &str = " (this shows only on data that the check has disturbed, which may be the cause)";
@@ -162,6 +162,7 @@ impl Checker<'_> {
     fn repeat(&mut self, choices: &[Option<usize>]) -> Result<Option<String>, Error> {
         let (rig, case) = (&mut self.rig, Case { choices, changes: AS_GIVEN });
         let order = case.declared_order(rig);
+        streams::examine(rig.step, &order);
         if let Some(failure) = case.run(rig, &order)? {
             return Err(Error::Failed(failure));
         }

@@ -1,0 +1,191 @@
+//! Finds ops that ignore their stream, and keeps their results right and their times honest.
+//!
+//! Such an op puts work on another stream, mostly the default one, where no sync of a schedule reaches it. The driver
+//! does not say where work went. So on request an op gets a *look*: it runs alone on an idle GPU, and once its own stream
+//! has finished, nothing else may happen. There are two kinds of look, which take turns.
+//!
+//! | look | the op is a stray if | it misses |
+//! | --- | --- | --- |
+//! | free | the default stream is still busy, or the op's outputs still change | short work |
+//! | held: the default stream cannot start until the op's own has finished | the outputs then change | work that changes nothing |
+//!
+//! From then on a stray is *fenced*: the host waits for the whole GPU before and after it.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use super::driver::DEFAULT_STREAM;
+use super::resources::Event;
+use super::{CudaContext, Gpu};
+use crate::Error;
+use crate::body::grant::Mode;
+use crate::device::kernels::Kernels;
+use crate::memory::buffer::Area;
+use crate::memory::snapshot::Snapshot;
+use crate::memory::storage::Storage;
+
+/// One look of each kind.
+pub(crate) const BOTH_LOOKS: usize = 2;
+/// An op may rightly wait for the default stream, as `cudaMemcpy` does, so a hold must end by itself.
+const LONGEST_HOLD: Duration = Duration::from_millis(50);
+/// Libraries leave events on the default stream, which are no work. They have passed after this long.
+const GRACE: Duration = Duration::from_micros(50);
+
+/// What is known of whether an op keeps to its stream. Only the control thread uses it.
+#[derive(Default)]
+pub(crate) struct Conduct {
+    /// How many of its next runs are looks, and how many it has had.
+    due: AtomicUsize,
+    looks: AtomicUsize,
+    is_stray: AtomicBool,
+    /// Set if nobody will ask for the outcome.
+    pub warns: AtomicBool,
+}
+
+impl Conduct {
+    /// Makes the op's next `runs` looks.
+    pub fn examine(&self, runs: usize) {
+        self.due.store(runs, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_stray(&self) -> bool {
+        self.is_stray.load(Relaxed)
+    }
+
+    /// Whether its next run must go through [`run_fenced`].
+    #[inline]
+    pub fn needs_fence(&self) -> bool {
+        self.is_stray() || self.due.load(Relaxed) > 0
+    }
+}
+
+/// What the user is told of a stray.
+pub(crate) fn complaint(label: &str) -> String {
+    format!(
+        "op {label:?} ignores its stream: it leaves work on another, such as the default stream, which no schedule \
+         waits for. Pass the stream that it is given to every kernel, copy and library that it calls"
+    )
+}
+
+/// Runs an op's `body` with nothing else on the GPU, until all its work is done. It takes a look if one is due.
+#[cold]
+pub(super) fn run_fenced<T>(
+    kernels: &Kernels,
+    op: usize,
+    context: &CudaContext,
+    body: impl FnOnce() -> T,
+) -> Result<T, Error> {
+    let conduct = &kernels.ops[op].conduct;
+    context.gpu.synchronize()?;
+    conduct.due.store(conduct.due.load(Relaxed).saturating_sub(1), Relaxed);
+    // The op is alone on the GPU, so a fault there is its own.
+    let blame = |cause: Error| Error::Failed(format!("waiting for op {:?}: {cause}", kernels.graph.label(op)));
+    // An op that is given the default stream is right to use it.
+    if conduct.is_stray() || context.stream == DEFAULT_STREAM {
+        let outcome = body();
+        return context.gpu.synchronize().map(|()| outcome).map_err(blame);
+    }
+    let is_held = conduct.looks.fetch_add(1, Relaxed) % BOTH_LOOKS == 1;
+    let (outcome, is_stray) = look(context, is_held, body).map_err(blame)?;
+    if is_stray {
+        mark_as_stray(kernels, op);
+        if conduct.warns.load(Relaxed) {
+            eprintln!("warning: {}", complaint(&kernels.graph.label(op)));
+        }
+    }
+    Ok(outcome)
+}
+
+/// The pieces of a loop run its body, so they are marked with it.
+fn mark_as_stray(kernels: &Kernels, stray: usize) {
+    for (op, state) in kernels.ops.iter().enumerate() {
+        if op == stray || kernels.graph.piece(op).is_some_and(|piece| piece.loops.contains(&stray)) {
+            state.conduct.is_stray.store(true, Relaxed);
+        }
+    }
+}
+
+/// Runs `body`, and returns its outcome and whether it has left work on another stream.
+fn look<T>(op: &CudaContext, is_held: bool, body: impl FnOnce() -> T) -> Result<(T, bool), Error> {
+    let gpu = op.gpu;
+    // Ranks that are threads share the default stream, where one's work would be blamed on another.
+    let has_default_stream = gpu.is_only_thread();
+    let (mut outputs, done) = (Output::all(op)?, Event::new(gpu, false)?);
+    let hold = if is_held && has_default_stream { hold_default_stream(gpu)? } else { None };
+
+    let outcome = body();
+    // SAFETY: the op's stream is alive while it runs.
+    unsafe { done.record(op.stream) }?;
+    done.wait()?;
+    if hold.is_none() && has_default_stream && stays_busy(gpu)? {
+        return gpu.synchronize().map(|()| (outcome, true));
+    }
+    for output in &mut outputs {
+        output.snapshot.retake(&output.storage)?;
+    }
+    drop(hold);
+    gpu.synchronize()?;
+    for Output { storage, snapshot, areas } in &outputs {
+        let is_declared = |element: usize| areas.iter().any(|area| area.holds(element));
+        if snapshot.first_change(storage, areas[0].element, is_declared)?.is_some() {
+            return Ok((outcome, true));
+        }
+    }
+    Ok((outcome, false))
+}
+
+fn stays_busy(gpu: &Gpu) -> Result<bool, Error> {
+    // A sleep would take far longer, and let real work finish too.
+    let start = Instant::now();
+    while start.elapsed() < GRACE {
+        std::hint::spin_loop();
+    }
+    // SAFETY: the default stream always exists.
+    Ok(unsafe { gpu.0.is_busy(DEFAULT_STREAM) }? == Some(true))
+}
+
+/// A buffer that an op may change.
+struct Output {
+    storage: Storage,
+    snapshot: Snapshot,
+    areas: Vec<Area>,
+}
+
+impl Output {
+    fn all(op: &CudaContext) -> Result<Vec<Self>, Error> {
+        let mut outputs: Vec<Self> = Vec::new();
+        for area in op.context.grants.iter().filter(|grant| grant.mode != Mode::Reads).map(|grant| grant.area) {
+            if let Some(known) = outputs.iter_mut().find(|output| output.areas[0].buffer == area.buffer) {
+                known.areas.push(area);
+                continue;
+            }
+            let (start, bytes) =
+                (op.context.base(area.buffer as usize), area.shape.iter().product::<usize>() * area.element);
+            // SAFETY: it is the buffer's memory, which is bound for this step, and only the driver reads it.
+            let storage = unsafe { Storage::borrowed(start, bytes, Some(op.gpu.clone())) };
+            outputs.push(Self { snapshot: Snapshot::of(&storage)?, storage, areas: vec![area] });
+        }
+        Ok(outputs)
+    }
+}
+
+/// Keeps later work on the default stream from starting until the result is dropped, if the driver can.
+fn hold_default_stream(gpu: &Gpu) -> Result<Option<Sender<()>>, Error> {
+    extern "C" fn wait(release: *mut c_void) {
+        // SAFETY: it is the box from below, and the driver calls this once.
+        let release = unsafe { Box::from_raw(release.cast::<Receiver<()>>()) };
+        // Nothing is ever sent: it ends when the sender is dropped, or the time is up.
+        release.recv_timeout(LONGEST_HOLD).unwrap_or_default();
+    }
+
+    let (hold, release) = channel::<()>();
+    // SAFETY: the function makes no call to the driver. If it is never run, the box only leaks.
+    let queued = unsafe {
+        call_if_present!(gpu.0, cuLaunchHostFunc(DEFAULT_STREAM, wait, Box::into_raw(Box::new(release)).cast()))
+    };
+    Ok(queued.transpose()?.map(|()| hold))
+}
