@@ -202,6 +202,15 @@ impl Session {
         self.declare(|program, _| program.program().gpu().map_or(Ok(()), |gpu| unsafe { gpu.adopt_stream(stream) }))
     }
 
+    /// The program's GPU, unless it is on the host device or was refused.
+    pub fn gpu(&mut self) -> Option<&khumbu::cuda::Gpu> {
+        match &mut self.state {
+            State::Declaring(program) => program.program().gpu(),
+            State::Built(step) => step.gpu(),
+            State::Refused(_) => None,
+        }
+    }
+
     fn buffers(&mut self) -> Result<&mut Buffers, Error> {
         match &mut self.state {
             State::Declaring(program) => Ok(program.buffers()),

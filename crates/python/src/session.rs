@@ -249,6 +249,21 @@ impl Session {
         self.with(py, |session| unsafe { session.built()?.start_after(pointer(stream)) })
     }
 
+    fn wait_for_stream(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
+        // SAFETY: an array has just named the stream.
+        self.with(py, |session| session.gpu().map_or(Ok(()), |gpu| unsafe { gpu.wait_for_stream(pointer(stream)) }))
+    }
+
+    fn follow_streams(&self, py: Python<'_>, streams: Vec<usize>) -> PyResult<()> {
+        self.with(py, |session| {
+            if let Some(gpu) = session.gpu() {
+                // SAFETY: the package brings the list up to date in each call that runs steps.
+                unsafe { gpu.follow_streams(&Vec::from_iter(streams.iter().copied().map(pointer))) };
+            }
+            Ok(())
+        })
+    }
+
     fn tune(&self, py: Python<'_>, options: &Options) -> PyResult<()> {
         self.with(py, |session| {
             session.settings = options.settings.clone();

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy
 
+from . import _dlpack
 from ._native import InputError
-from ._types import Field, fields
+from ._types import BFLOAT16, Field, fields
 
 
 class Layout(NamedTuple):
@@ -23,18 +25,34 @@ class Layout(NamedTuple):
         return f"{members or self.dtype} of shape {self.shape}{order}"
 
 
+class Memory(NamedTuple):
+    """What an array says of itself."""
+
+    address: int
+    layout: Layout
+    on_gpu: bool
+    # The array interface, or what stands for it. Under DLPack, keeping this keeps the memory.
+    interface: dict[str, Any]
+
+
 def _is_plain(dtype: numpy.dtype[Any]) -> bool:
     return dtype.isnative and not dtype.hasobject
 
 
-def describe(name: str, array: Any, cuda: bool) -> tuple[int, Layout]:
-    """The address and the layout of a NumPy array, or under CUDA of a CuPy or PyTorch one."""
+def describe(name: str, array: Any, cuda: bool) -> Memory:
+    """The memory of a NumPy array, of one with DLPack, or under CUDA of one with the CUDA array interface."""
     if isinstance(array, numpy.ndarray):
-        interface = array.__array_interface__
+        interface, on_gpu = array.__array_interface__, False
     elif cuda and hasattr(array, "__cuda_array_interface__"):
-        interface = array.__cuda_array_interface__
+        interface, on_gpu = array.__cuda_array_interface__, True
+    elif hasattr(array, "__dlpack__"):
+        interface = _dlpack.interface(name, array, cuda)
+        on_gpu = interface["on_gpu"]
     else:
-        raise InputError(f'buffer "{name}" is a {type(array).__name__}, not a NumPy array or, under CUDA, a GPU array')
+        raise InputError(
+            f'buffer "{name}" is a {type(array).__name__}, not a NumPy array, one with DLPack or, under CUDA, '
+            "a GPU array"
+        )
     dtype, shape = numpy.dtype(interface["typestr"]), tuple(interface["shape"])
     if not _is_plain(dtype) or isinstance(array, numpy.ndarray) and not _is_plain(array.dtype):
         raise InputError(f'buffer "{name}" must hold plain data, in the byte order of this machine')
@@ -50,20 +68,26 @@ def describe(name: str, array: Any, cuda: bool) -> tuple[int, Layout]:
     row_major = interface.get("strides") is None or packed(-1)
     if not row_major and not packed(1):
         raise InputError(f'buffer "{name}" has gaps; declare the whole array, and name regions of it')
-    return interface["data"][0], Layout(dtype, shape, not row_major, fields(array, dtype))
+    members = [BFLOAT16] if interface.get("is_bfloat16") else fields(array, dtype)
+    return Memory(interface["data"][0] or 0, Layout(dtype, shape, not row_major, members), on_gpu, interface)
 
 
 @dataclass(frozen=True)
 class Stream:
     """The CUDA stream of a device op. `ptr` is its `cudaStream_t`.
 
-    Adopt it with `cupy.cuda.ExternalStream(stream.ptr)` or `torch.cuda.ExternalStream(stream.ptr)`.
+    It is already the current stream of CuPy and of PyTorch, if they own some of the program's buffers.
     """
 
     ptr: int
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.ptr
+
+    @property
+    def numba(self) -> Any:
+        """The stream as Numba takes it: `kernel[blocks, threads, stream.numba](u, v)`."""
+        return import_module("numba.cuda").external_stream(self.ptr)
 
 
 def stream_address(stream: Any) -> int:

@@ -8,7 +8,7 @@ import numpy
 
 from ._arrays import Stream
 from ._native import InputError
-from ._ops import Op, View
+from ._ops import Op, View, part
 
 # One dimension of an access: ("single", element, 0, 0), ("fixed", start, end, step), or ("moving", index, low, high),
 # where the last two are added to the start and to the end of that index's range.
@@ -28,7 +28,7 @@ class LoopView(View):
         region = self._fixed.copy()
         for dimension, index, low, high in self._moving:
             region[dimension] = slice(start[index] + low, end[index] + high)
-        return self.of(array)[tuple(region)]
+        return part(self.of(array), tuple(region))
 
 
 class LoopOp(Op):
@@ -46,9 +46,9 @@ class LoopOp(Op):
             if self._keywords:
                 box = tuple(map(range, start[: self.indices], end))
                 offered = {**shared.values, "stream": Stream(stream), "box": box}
-                self._function(*arrays, **{keyword: offered[keyword] for keyword in self._keywords})
+                self._call(stream, arrays, {keyword: offered[keyword] for keyword in self._keywords})
             else:
-                self._function(*arrays)
+                self._call(stream, arrays, {})
         except BaseException as error:
             return shared.caught.note(error)
         return None

@@ -13,6 +13,7 @@ import numpy
 
 from ._arrays import Stream
 from ._exceptions import Caught
+from ._libraries import Libraries, owner
 from ._native import InputError, hand_over
 
 
@@ -23,6 +24,22 @@ class Shared:
     arrays: dict[str, Any] = field(default_factory=dict)
     values: dict[str, object] = field(default_factory=dict)
     caught: Caught = field(default_factory=Caught)
+    libraries: Libraries = field(default_factory=Libraries)
+
+
+def part(array: Any, index: tuple[Any, ...]) -> Any:
+    """A view of an array. The index ends in an ellipsis, which makes even one element a view."""
+    if isinstance(array, numpy.ndarray):
+        return array[index]
+    *places, _ = index
+    if not places:
+        return array
+    if owner(array) != "numba":
+        return array[index]
+    # Numba takes no ellipsis, and would fetch a lone element to the host. So that becomes an array of one.
+    if len(places) == array.ndim and all(isinstance(place, int) for place in places):
+        places[-1] = slice(places[-1], places[-1] + 1)
+    return array[tuple(places)]
 
 
 class View:
@@ -30,13 +47,12 @@ class View:
 
     def __init__(self, buffer: str, region: list[tuple[int, int, int, bool]], read_only: bool) -> None:
         self.buffer, self.read_only = buffer, read_only
-        # The ellipsis makes even one element a view.
         self._index = (*(start if single else slice(start, end, step) for start, end, step, single in region), ...)
         self._array = self._view = None
 
     def of(self, array: Any) -> Any:
         if array is not self._array:
-            view = array[self._index]
+            view = part(array, self._index)
             if self.read_only and isinstance(view, numpy.ndarray):
                 view.flags.writeable = False
             self._array, self._view = array, view
@@ -73,6 +89,7 @@ class Op:
         self._shared, self._function, self._is_post = shared, function, is_post
         self._views: list[View] = []
         self._keywords: list[str] = []
+        self._reaches_gpu = False
 
     def replace(self, function: Callable[..., object]) -> None:
         """Gives it another function, which then needs a `fit`."""
@@ -84,6 +101,7 @@ class Op:
             array = self._shared.arrays[view.buffer]
             if not view.read_only and isinstance(array, numpy.ndarray) and not array.flags.writeable:
                 raise InputError(f'op "{name}" writes buffer "{view.buffer}", which is a read-only array')
+        self._reaches_gpu = any(self._shared.libraries.is_on_gpu(view.buffer) for view in views)
         offered = ["stream", self.own_keyword, *uses]
         try:
             signature = inspect_signature(self._function)
@@ -112,13 +130,27 @@ class Op:
             f"({buffers}) or none, and then any of {', '.join(offered)}"
         )
 
+    def _call(self, stream: int, views: list[Any], keywords: dict[str, object]) -> object:
+        """Calls the function so that a GPU library's work goes to the op's stream, or if it has none, is waited for."""
+        libraries = self._shared.libraries
+        if libraries.in_use and stream:
+            with libraries.entered(stream, "stream" in keywords):
+                return self._function(*views, **keywords)
+        result = self._function(*views, **keywords)
+        # A post only hands its arrays to MPI, and a wait there would cost the overlap that it is for.
+        if self._reaches_gpu and not self._is_post:
+            libraries.synchronize()
+        return result
+
     def __call__(self, stream: int, tag: int) -> str | None:
         shared = self._shared
         try:
             views = [view.of(shared.arrays[view.buffer]) for view in self._views]
             if self._keywords:
                 offered = {**shared.values, "stream": Stream(stream), "tag": tag}
-                result = self._function(*views, **{keyword: offered[keyword] for keyword in self._keywords})
+                result = self._call(stream, views, {keyword: offered[keyword] for keyword in self._keywords})
+            elif shared.libraries.in_use:
+                result = self._call(stream, views, {})
             else:
                 result = self._function(*views)
             if self._is_post:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 import numpy
 
-from ._arrays import describe, stream_address
+from ._arrays import Layout, Memory, describe, stream_address
 from ._loops import LoopOp, LoopView, integers
 from ._native import Graph, InputError, Run, Schedule, Session
 from ._ops import Op, Shared, View
@@ -65,6 +65,7 @@ class Program:
 
     Making it is collective, as is all that runs it. An op is a function that takes a view for each of its reads,
     writes and accumulates, in that order, or none. It may also take `stream`, `tag`, and the parameters that it uses.
+    Under CUDA, the work that a device op gives to CuPy or PyTorch goes to the op's stream by itself.
     """
 
     def __init__(self, name: str, comm: Comm | None = None, *, device: Literal["host", "cuda"] = "host") -> None:
@@ -74,6 +75,7 @@ class Program:
         self._cuda = device == "cuda"
         self._session, self._shared = Session(name, ranks, self._cuda), Shared()
         self._streams: list[object] = []
+        self._followed: list[int] = []
         self._release = weakref.finalize(self, _release, self._session, ranks, threading.get_ident())
 
     def close(self) -> None:
@@ -89,13 +91,26 @@ class Program:
 
     def buffer(self, name: str, array: Any) -> None:
         """Declares a contiguous array of yours, of up to four dimensions. It is not copied."""
-        address, (dtype, shape, column_major, fields) = describe(name, array, self._cuda)
+        memory = describe(name, array, self._cuda)
+        dtype, shape, column_major, fields = memory.layout
         members = [field for field in fields if field.name]
         whole = fields[0][2:] if fields and not members else ("V", dtype.itemsize, 1)
-        self._session.buffer(name, address, whole, shape, column_major)
+        self._session.buffer(name, memory.address, whole, shape, column_major)
         for member in members:
             self._session.field(name, member.name, member.offset, member[2:])
         self._shared.arrays[name] = array
+        self._note_stream(name, array, memory)
+
+    def _note_stream(self, name: str, array: Any, memory: Memory) -> None:
+        # The stream may be gone by the next step, so it is waited for now.
+        if stream := self._shared.libraries.bind(name, array, memory):
+            self._session.wait_for_stream(stream)
+
+    def _follow_libraries(self) -> None:
+        """Comes before anything runs steps, which then follow the streams that the arrays' libraries are using."""
+        if self._cuda and (streams := self._shared.libraries.users_streams(self._shared.arrays)) != self._followed:
+            self._session.follow_streams(streams)
+            self._followed = streams
 
     def buffers(self, **arrays: Any) -> None:
         """Declares several arrays."""
@@ -104,25 +119,33 @@ class Program:
 
     def __getitem__(self, name: str) -> Any:
         """The array that a buffer is bound to."""
-        if name not in self._shared.arrays:
-            raise InputError(f'there is no buffer "{name}"; there are {", ".join(self._shared.arrays)}')
+        self._require(name)
         return self._shared.arrays[name]
 
-    def _check_fit(self, name: str, array: Any) -> int:
-        (address, new), (_, old) = describe(name, array, self._cuda), describe(name, self[name], self._cuda)
-        if new != old:
+    def _require(self, name: str) -> None:
+        if name not in self._shared.arrays:
+            raise InputError(f'there is no buffer "{name}"; there are {", ".join(self._shared.arrays)}')
+
+    def _layout(self, name: str) -> Layout:
+        self._require(name)
+        return self._shared.libraries.memories[name].layout
+
+    def _check_fit(self, name: str, new: Layout) -> None:
+        if new != (old := self._layout(name)):
             raise InputError(f'buffer "{name}" has {old}, and cannot change to {new}')
-        return address
 
     def rebind(self, name: str, array: Any) -> None:
         """Binds a buffer to another array of the same type and shape, between steps."""
-        address = self._check_fit(name, array)
-        self._rebind({name: array}, lambda: self._session.rebind(name, address))
+        memory = describe(name, array, self._cuda)
+        self._check_fit(name, memory.layout)
+        self._rebind({name: array}, lambda: self._session.rebind(name, memory.address))
+        self._note_stream(name, array, memory)
 
     def swap(self, a: str, b: str) -> None:
         """Exchanges the arrays of two buffers, between steps."""
-        self._check_fit(a, self[b])
+        self._check_fit(a, self._layout(b))
         self._rebind({a: self[b], b: self[a]}, lambda: self._session.swap(a, b))
+        self._shared.libraries.swap(a, b)
 
     def _rebind(self, changes: dict[str, Any], tell_session: Callable[[], None]) -> None:
         arrays = self._shared.arrays
@@ -136,7 +159,7 @@ class Program:
 
     def swap_each_step(self, a: str, b: str) -> None:
         """Makes two buffers exchange their arrays after each step. `program[a]` gives the one that `a` has now."""
-        self._check_fit(a, self[b])
+        self._check_fit(a, self._layout(b))
         self._session.swap_each_step(a, b)
         if not isinstance(self._shared.arrays, SwappedArrays):
             self._shared.arrays = SwappedArrays(self._shared.arrays, self._session.address)
@@ -335,6 +358,7 @@ class Program:
         """Tunes now, loads the winner, and leaves the buffers as they were. Rank 0 gets the run."""
         caught = self._shared.caught
         native = native_options(options, caught)
+        self._follow_libraries()
         with caught.interruptible():
             caught.call(lambda: self._session.tune(native))
         return self.run
@@ -350,6 +374,7 @@ class Program:
 
     def check(self) -> list[str]:
         """Looks for missing dependencies and undeclared writes, and returns a sentence for each."""
+        self._follow_libraries()
         with self._shared.caught.interruptible():
             return self._shared.caught.call(self._session.check)
 
@@ -370,6 +395,7 @@ class Program:
 
     def _advance(self, step: Callable[[], None]) -> None:
         caught = self._shared.caught
+        self._follow_libraries()
         if self._session.is_settled():
             return caught.call(step)
         with caught.interruptible():

@@ -20,11 +20,14 @@ class Field(NamedTuple):
     length: int
 
 
+BFLOAT16 = Field("", 0, "E", 2, 1)
+
+
 def fields(array: Any, dtype: numpy.dtype[Any]) -> list[Field]:
     """The fields of an array whose interface gives `dtype`, in which bfloat16 and records are only bytes."""
     own = getattr(array, "dtype", dtype)
     if str(own) == "torch.bfloat16":
-        return [Field("", 0, "E", 2, 1)]
+        return [BFLOAT16]
     return list(_flatten("", 0, own if isinstance(own, numpy.dtype) else dtype, 1))
 
 

@@ -1,0 +1,164 @@
+"""The GPU libraries that own a program's arrays, and their streams. None is imported unless it owns one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib import import_module
+from typing import Any, Protocol
+
+from ._arrays import Memory, Stream
+
+# The default stream goes by 0, and in the array interface by 1. Each step follows it in any case.
+_DEFAULT_STREAMS = (None, 0, 1)
+
+
+class Library(Protocol):
+    def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
+        """Sends the library's work to a stream. `is_passed` says whether the op takes the stream as an argument."""
+
+    def current(self) -> int:
+        """The stream that the library's work goes to now."""
+
+    def synchronize(self) -> None:
+        """Waits for that stream."""
+
+
+class CuPy:
+    def __init__(self) -> None:
+        self._cuda = sys.modules["cupy"].cuda
+        self._streams: dict[int, Any] = {}
+
+    @contextmanager
+    def entered(self, stream: int, is_passed: bool) -> Iterator[None]:
+        if stream not in self._streams:
+            # CuPy 14 brought this, and deprecated `ExternalStream`.
+            adopt = getattr(self._cuda.Stream, "from_external", None)
+            self._streams[stream] = adopt(Stream(stream)) if adopt else self._cuda.ExternalStream(stream)
+        previous = self._cuda.get_current_stream()
+        try:
+            with self._streams[stream]:
+                yield
+        finally:
+            # Leaving a block goes back to the stream of the block around it, and forgets one that `use` chose.
+            previous.use()
+
+    def current(self) -> int:
+        return int(self._cuda.get_current_stream().ptr)
+
+    def synchronize(self) -> None:
+        self._cuda.get_current_stream().synchronize()
+
+
+class PyTorch:
+    def __init__(self) -> None:
+        self._cuda = sys.modules["torch"].cuda
+        self._streams: dict[int, Any] = {}
+
+    def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
+        if stream not in self._streams:
+            self._streams[stream] = self._cuda.ExternalStream(stream)
+        context: AbstractContextManager[object] = self._cuda.stream(self._streams[stream])
+        return context
+
+    def current(self) -> int:
+        return int(self._cuda.current_stream().cuda_stream)
+
+    def synchronize(self) -> None:
+        self._cuda.current_stream().synchronize()
+
+
+class Numba:
+    """Numba has no current stream: a kernel goes to the default stream unless its launch names another."""
+
+    def __init__(self) -> None:
+        self._cuda = import_module("numba.cuda")
+        self._bridges: dict[int, tuple[Any, Any]] = {}
+
+    def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
+        return nullcontext() if is_passed else self._through_default_stream(stream)
+
+    @contextmanager
+    def _through_default_stream(self, stream: int) -> Iterator[None]:
+        """Makes the default stream wait for `stream` before the op, and `stream` for the default stream after it."""
+        if stream not in self._bridges:
+            self._bridges[stream] = self._cuda.external_stream(stream), self._cuda.event(timing=False)
+        own, event = self._bridges[stream]
+        event.record(own)
+        event.wait()
+        try:
+            yield
+        finally:
+            event.record()
+            event.wait(own)
+
+    def current(self) -> int:
+        return 0
+
+    def synchronize(self) -> None:
+        self._cuda.default_stream().synchronize()
+
+
+# By the package that defines the array's class, or one of its bases.
+_LIBRARIES: dict[str, Callable[[], Library]] = {"cupy": CuPy, "torch": PyTorch, "numba": Numba}
+
+
+def owner(array: Any) -> str | None:
+    """The library that an array is from, if it is one of those above."""
+    packages = (each.__module__.partition(".")[0] for each in type(array).__mro__)
+    return next((package for package in packages if package in _LIBRARIES), None)
+
+
+class Libraries:
+    """Those that have owned a GPU buffer of one program."""
+
+    def __init__(self) -> None:
+        self.in_use: dict[str, Library] = {}
+        self.memories: dict[str, Memory] = {}
+        # The buffers whose arrays each have a stream of their own, which is so asked for before every step.
+        self._naming_streams: set[str] = set()
+
+    def bind(self, name: str, array: Any, memory: Memory) -> int | None:
+        """Notes a buffer's new array, and returns any stream but the default that may still be writing it."""
+        self.memories[name] = memory
+        stream: int | None = memory.interface.get("stream")
+        package = owner(array) if memory.on_gpu else None
+        # CuPy's arrays all name its current stream, and it is quicker to ask for that once.
+        if "stream" in memory.interface and package != "cupy":
+            self._naming_streams.add(name)
+        else:
+            self._naming_streams.discard(name)
+        if package:
+            if package not in self.in_use:
+                self.in_use[package] = _LIBRARIES[package]()
+            # PyTorch's interface names no stream.
+            stream = stream or self.in_use[package].current()
+        return None if stream in _DEFAULT_STREAMS else stream
+
+    def swap(self, a: str, b: str) -> None:
+        self.memories.update({a: self.memories[b], b: self.memories[a]})
+        if (a in self._naming_streams) != (b in self._naming_streams):
+            self._naming_streams ^= {a, b}
+
+    def is_on_gpu(self, name: str) -> bool:
+        return self.memories[name].on_gpu
+
+    def users_streams(self, arrays: dict[str, Any]) -> list[int]:
+        """The streams, but for the default, on which the user may have work for these arrays."""
+        streams = {library.current() for library in self.in_use.values()}
+        streams.update(arrays[name].__cuda_array_interface__.get("stream") for name in self._naming_streams)
+        return sorted(streams.difference(_DEFAULT_STREAMS))
+
+    def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
+        """Sends the work of all of them to an op's stream."""
+        if len(self.in_use) == 1:
+            return next(iter(self.in_use.values())).entered(stream, is_passed)
+        with ExitStack() as stack:
+            for library in self.in_use.values():
+                stack.enter_context(library.entered(stream, is_passed))
+            return stack.pop_all()
+
+    def synchronize(self) -> None:
+        for library in self.in_use.values():
+            library.synchronize()

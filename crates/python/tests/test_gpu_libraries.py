@@ -1,0 +1,207 @@
+"""Plain ops of CuPy, PyTorch and Numba are right, and steps follow the streams that those libraries use."""
+
+import os
+import sys
+
+import gpu_fakes
+import khumbu
+import numpy
+import pytest
+
+needs_stand_in = pytest.mark.skipif("STAND_IN" not in os.environ, reason="it needs the stand-in of scripts/cuda-env")
+pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning")
+
+LIBRARIES = {
+    "cupy13": lambda: gpu_fakes.cupy(13),
+    "cupy14": lambda: gpu_fakes.cupy(14),
+    "torch": gpu_fakes.torch,
+    "numba": gpu_fakes.numba,
+}
+
+
+@pytest.fixture
+def install(monkeypatch):
+    def install(name):
+        library = LIBRARIES[name]()
+        for module in library.modules.items():
+            monkeypatch.setitem(sys.modules, *module)
+        return library
+
+    return install
+
+
+@pytest.fixture(params=LIBRARIES)
+def library(request, install):
+    return install(request.param)
+
+
+def zeros(library, count):
+    return [library.array(numpy.zeros(8)) for _ in range(count)]
+
+
+@needs_stand_in
+def test_plain_ops_pass_the_check_and_are_right_under_any_schedule(library):
+    x, y, z = zeros(library, 3)
+    with khumbu.Program("plain", device="cuda") as step:
+        step.buffers(x=x, y=y, z=z)
+        step.device("first", reads="x[0]", writes="y[0]")(lambda x, y: library.add(x, 1, y))
+        step.loop("rest", over="i in 1:8", reads="x[i]", writes="y[i]")(lambda x, y: library.add(x, 2, y))
+        step.device("last", reads="y", writes="z")(lambda y, z: library.add(y, 10, z))
+        library.add(x, 100, x)
+        step.step()
+        assert list(z.real) == [111] + [112] * 7
+        assert step.check() == []
+        trials = step.tune(trials=6, race_rounds=0).trials
+        assert len(trials) > 1 and [trial.error for trial in trials if trial.error] == []
+
+
+@needs_stand_in
+def test_a_step_follows_the_stream_that_the_user_works_on(library):
+    x, y = zeros(library, 2)
+    with khumbu.Program("own", device="cuda") as step, library.on_own_stream(x):
+        library.add(x, 5, x)
+        step.buffers(x=x, y=y)
+        step.device("add", reads="x", writes="y")(lambda x, y: library.add(x, 1, y))
+        for expected in (6, 11, 16):
+            step.step()
+            assert y.real[0] == expected
+            library.add(x, 5, x)
+
+
+@needs_stand_in
+def test_the_stream_that_filled_an_array_may_be_left_before_the_first_step(install):
+    library = install("cupy14")
+    x, y = zeros(library, 2)
+    with khumbu.Program("left", device="cuda") as step:
+        with library.on_own_stream():
+            library.add(x, 5, x)
+            step.buffers(x=x, y=y)
+        step.device("add", reads="x", writes="y")(lambda x, y: library.add(x, 1, y))
+        step.step()
+        assert y.real[0] == 6
+
+
+@needs_stand_in
+def test_the_gpu_work_of_a_host_op_is_awaited(library):
+    x, y = zeros(library, 2)
+    with khumbu.Program("host", device="cuda") as step:
+        step.buffers(x=x, y=y)
+        step.host("add", reads="x", writes="y")(lambda x, y: library.add(x, 1, y))
+        step.step()
+        assert y.real[0] == 1
+
+
+@needs_stand_in
+def test_cupy_keeps_the_stream_that_use_chose_even_if_an_op_raises(install):
+    library = install("cupy14")
+    chosen = library.cuda.Stream(non_blocking=True).use()
+    with khumbu.Program("use", device="cuda") as step:
+        step.buffers(x=zeros(library, 1)[0])
+        step.device("fail", writes="x")(lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            step.step()
+    assert library.cuda.get_current_stream() is chosen
+
+
+@needs_stand_in
+def test_two_libraries_share_an_op(install):
+    cupy, torch = install("cupy14"), install("torch")
+    (x, y), (z,) = zeros(cupy, 2), zeros(torch, 1)
+    with khumbu.Program("both", device="cuda") as step:
+        step.buffers(x=x, y=y, z=z)
+        step.device("add", reads="x", writes="y, z")(lambda x, y, z: (cupy.add(x, 1, y), torch.add(y, 1, z)))
+        step.step()
+        assert z.real[0] == 2
+
+
+@needs_stand_in
+def test_a_numba_op_that_takes_its_stream_must_use_it(install):
+    numba = install("numba")
+
+    def mistakes(function):
+        with khumbu.Program("passed", device="cuda") as step:
+            step.buffers(**dict(zip("xy", zeros(numba, 2), strict=True)))
+            step.device("add", reads="x", writes="y")(function)
+            return step.check()
+
+    assert mistakes(lambda x, y, stream: numba.add(x, 1, y, stream.numba)) == []
+    [mistake] = mistakes(lambda x, y, stream: numba.add(x, 1, y))
+    assert 'op "add" ignores its stream' in mistake
+
+
+@needs_stand_in
+def test_an_alternative_that_ignores_its_stream_cannot_win():
+    x, y = (gpu_fakes.GpuArray.of(numpy.zeros(8)) for _ in "xy")
+    with khumbu.Program("stray", device="cuda") as step:
+        step.buffers(x=x, y=y)
+        with step.choice("add"):
+            step.device("right", reads="x", writes="y")(lambda stream: gpu_fakes.add_on(stream.ptr, x, 1, y))
+            step.device("stray", reads="x", writes="y")(lambda: gpu_fakes.add_on(0, x, 1, y))
+        right, stray = step.tune(trials=2, streams=1, race_rounds=0).trials
+        assert right.error is None and 'op "add (stray)" ignores its stream' in stray.error
+
+
+@needs_stand_in
+def test_a_loop_that_ignores_its_stream_stays_right_while_tuning_online(capfd):
+    x, y = (gpu_fakes.GpuArray.of(numpy.zeros(66)) for _ in "xy")
+    with khumbu.Program("stray", device="cuda") as step:
+        step.buffers(x=x, y=y)
+        step.post("halo", writes="x[0]", channel="halo")(lambda: None)
+        step.wait("done", "halo")
+        step.loop("add", over="i in 1:65", reads="x[i-1]", writes="y[i]")(lambda x, y: gpu_fakes.add_on(0, x, 1, y))
+        step.tune_online(200)
+        for turn in range(200):
+            x.real[:] = turn
+            step.step()
+            assert (y.real[1:65] == turn + 1).all()
+    assert capfd.readouterr().err.count('op "add" ignores its stream') == 1
+
+
+@needs_stand_in
+def test_a_gpu_array_with_only_dlpack_is_read_after_its_own_stream():
+    x = gpu_fakes.OnlyDlpackOnGpu(gpu_fakes.GpuArray.of(numpy.zeros(8)).real)
+    y = gpu_fakes.GpuArray.of(numpy.zeros(8))
+    gpu_fakes.add_on(x.stream, x, 5, x)
+    with pytest.raises(khumbu.InputError, match='needs device="cuda"'):
+        khumbu.Program("host").buffer("x", x)
+    with khumbu.Program("dlpack", device="cuda") as step:
+        step.buffers(x=x, y=y)
+        step.device("add", reads="x", writes="y")(lambda x, y, stream: gpu_fakes.add_on(stream.ptr, x, 1, y))
+        step.step()
+        assert y.real[0] == 6 and step.check() == []
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "c16", "i2", "?"])
+@pytest.mark.parametrize("order", "CF")
+def test_dlpack_gives_the_address_and_the_layout_that_numpy_does(dtype, order):
+    grid = numpy.zeros((3, 4), dtype, order)
+    with khumbu.Program("dlpack") as step:
+        step.buffer("u", gpu_fakes.OnlyDlpack(grid))
+        with pytest.raises(khumbu.InputError, match="cannot change"):
+            step.rebind("u", grid.T)
+        step.rebind("u", grid)
+        with pytest.raises(khumbu.InputError, match="shares memory"):
+            step.buffer("v", gpu_fakes.OnlyDlpack(grid[-1, -1:]))
+
+
+def test_a_dlpack_array_with_gaps_is_refused():
+    with pytest.raises(khumbu.InputError, match="has gaps"):
+        khumbu.Program("gaps").buffer("u", gpu_fakes.OnlyDlpack(numpy.zeros(8)[::2]))
+
+
+@needs_stand_in
+@pytest.mark.parametrize("name", ["cupy14", "torch"])
+def test_launched_steps_follow_the_stream_that_the_user_works_on(install, name):
+    library = install(name)
+    old, new = zeros(library, 2)
+    with khumbu.Program("ahead", device="cuda") as step:
+        step.buffers(old=old, new=new)
+        step.device("add", reads="old", writes="new")(lambda old, new: library.add(old, 1, new))
+        step.swap_each_step("old", "new")
+        step.run_ahead()
+        with library.on_own_stream(old):
+            library.add(old, 100, old)
+            for _ in range(5):
+                step.launch()
+            step.finish()
+        assert step["old"] is new and new.real[0] == 105
