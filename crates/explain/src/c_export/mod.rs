@@ -1,5 +1,7 @@
 //! The best schedule as a C header that needs nothing but the CUDA runtime.
 
+mod ahead;
+
 use std::collections::BTreeSet;
 
 use khumbu_core::{Action, Graph, Run, Schedule, Value};
@@ -73,11 +75,13 @@ fn resources(schedule: &Schedule, name: &str) -> String {
             "    if (!status) status = cudaStreamCreateWithPriority(&on->streams[{stream}], cudaStreamNonBlocking, {priority});\n"
         )
     };
+    // C has no empty arrays, and steps that run ahead on one stream need no event.
+    let room = events.max(1);
     let create: String = (0..streams).map(create).collect();
     format!(
         "typedef struct {{
     cudaStream_t streams[{streams}];
-    cudaEvent_t events[{events}];
+    cudaEvent_t events[{room}];
     cudaEvent_t start; /* marks the caller's work on the default stream */
 }} {name}_streams;
 
@@ -125,6 +129,22 @@ fn after_default_stream(schedule: &Schedule) -> Vec<Vec<String>> {
     calls
 }
 
+/// `NAME_step`, for a schedule that ends with the host after every op. `on` is its parameter for the streams, if any.
+fn step_function(schedule: &Schedule, name: &str, on: &str, call: impl Fn(&Action) -> String) -> String {
+    let calls = schedule.actions.iter().zip(after_default_stream(schedule));
+    let calls = calls.flat_map(|(action, before)| before.into_iter().chain([call(action)]));
+    let calls: String = calls.map(|call| format!("    if (!status) status = {call};\n")).collect();
+    format!(
+        "/* Runs one step to its end. On a GPU it comes after the work that is on the default stream.
+   It stops at the first call that does not return 0, and returns that; work may then still be in flight. */
+static inline int {name}_step({on}const {name}_ops *ops, void *user) {{
+    int status = 0;
+{calls}    return status;
+}}
+"
+    )
+}
+
 /// A C header with a function that issues the best schedule's ops, and the CUDA calls between them.
 /// It is `None` if no trial succeeded.
 pub fn to_c(run: &Run) -> Option<String> {
@@ -148,21 +168,23 @@ pub fn to_c(run: &Run) -> Option<String> {
         members += &iterations(graph, index);
     }
     let tag = |op: usize| graph.ops()[op].channel.map_or(-1, |channel| channel as i32);
-    let call = |action: &Action| match *action {
-        Action::Host { op } => format!("ops->{}(user, 0, {})", fields[op], tag(op)),
-        Action::Device { op, stream } => format!("ops->{}(user, on->streams[{stream}], {})", fields[op], tag(op)),
+    let call = |action: &Action, user: &str| match *action {
+        Action::Host { op } => format!("ops->{}({user}, 0, {})", fields[op], tag(op)),
+        Action::Device { op, stream } => format!("ops->{}({user}, on->streams[{stream}], {})", fields[op], tag(op)),
         Action::Record { event, stream } => format!("cudaEventRecord(on->events[{event}], on->streams[{stream}])"),
         Action::StreamWait { event, stream } => {
             format!("cudaStreamWaitEvent(on->streams[{stream}], on->events[{event}], 0)")
         }
         Action::HostWait { event } => format!("cudaEventSynchronize(on->events[{event}])"),
     };
-    let calls = schedule.actions.iter().zip(after_default_stream(&schedule));
-    let calls = calls.flat_map(|(action, before)| before.into_iter().chain([call(action)]));
-    let calls: String = calls.map(|call| format!("    if (!status) status = {call};\n")).collect();
     let (include, resources, on) = match schedule.streams() {
         0 => Default::default(),
         _ => ("#include <cuda_runtime_api.h>\n\n", resources(&schedule, &name), format!("const {name}_streams *on, ")),
+    };
+    let functions = if graph.runs_ahead(&schedule) {
+        ahead::functions(graph, &schedule, &name, &on, call)
+    } else {
+        step_function(&schedule, &name, &on, |action| call(action, "user"))
     };
     let (title, constants, guard) =
         (literal(title), constants(graph, &schedule, &name), format!("KHUMBU_EXPORT_{}", name.to_uppercase()));
@@ -182,13 +204,7 @@ typedef int (*{name}_op)(void *user, void *stream, int tag);
 typedef struct {{
 {members}}} {name}_ops;
 
-{resources}/* Runs one step to its end. On a GPU it comes after the work that is on the default stream.
-   It stops at the first call that does not return 0, and returns that; work may then still be in flight. */
-static inline int {name}_step({on}const {name}_ops *ops, void *user) {{
-    int status = 0;
-{calls}    return status;
-}}
-
+{resources}{functions}
 #endif
 "
     ))
