@@ -66,7 +66,8 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
         (table(run, last))
         dl.origins {
             @for origin in [Origin::Race, Origin::Search].into_iter().chain(has_profiles.then_some(Origin::Profile)) {
-                dt { (origin) } dd { (origin.meaning()) }
+                dt { (origin) }
+                dd { (origin.meaning()) @if origin == Origin::Profile { " This table has the slowest rank's." } }
             }
         }
         @for race in earlier {
@@ -76,7 +77,7 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
 }
 
 /// The length of a trial's profiled step on its slowest rank.
-fn profiled(run: &Run, trial: usize) -> Option<f64> {
+pub(super) fn profiled(run: &Run, trial: usize) -> Option<f64> {
     run.summary.as_ref()?.profiles.get(&trial)?.iter().map(length).reduce(f64::max)
 }
 

@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::page::{self, Origin, percent};
+use super::race;
 use crate::timeline::{Bar, Role, Shares, Timeline, Timelines, length, syncs};
 
 /// A timeline, and what the page calls it.
@@ -84,6 +85,7 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
     let slowest = (0..ranks).max_by(|&a, &b| length(best.profile(a)).total_cmp(&length(best.profile(b))))?;
     Some(html! {
         (introduction(&shown, slowest))
+        @for shown in &shown { @if let Some(warning) = untypical(run, shown) { p.warning.note { (warning) } } }
         noscript { p { "The drawings need JavaScript. The tables below have the same times." } }
         div.needs-script {
             (controls(&shown, ranks, slowest))
@@ -143,6 +145,26 @@ fn introduction(shown: &[Shown], rank: usize) -> Markup {
             }
         }
     }
+}
+
+/// A warning if the profiled step was far from the schedule's usual time, and so would mislead.
+fn untypical(run: &Run, shown: &Shown) -> Option<Markup> {
+    /// Within this factor, the profile's proportions are still a fair guide.
+    const FAR: f64 = 2.0;
+    let trial = shown.timeline.trial;
+    let profiled = race::profiled(run, trial)?;
+    let raced = race::races(run).iter().flatten().find(|entrant| entrant.trial == trial).map(|entrant| entrant.seconds);
+    let (usual, origin) = match raced {
+        Some(seconds) => (seconds, Origin::Race),
+        None => (run.trials[trial].seconds()?, Origin::of_trials(run)),
+    };
+    (profiled > FAR * usual || profiled < usual / FAR).then(|| {
+        html! {
+            "The profiled step of trial " (trial) " is not typical. It took " (format_seconds(profiled))
+            " on its slowest rank, against " (format_seconds(usual)) " in the " (origin)
+            ". The clocks, a late rank or other work on the machine can cause that."
+        }
+    })
 }
 
 fn controls(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {

@@ -319,3 +319,14 @@ fn unfinished_runs_replays_and_sweeps_read_on_a_narrow_screen() {
         assert_eq!(ranked, ["method-29", "method-28", "method-27", "method-26", "method-25", "library"]);
     });
 }
+
+#[test]
+fn a_profile_that_is_far_from_the_usual_time_is_flagged() {
+    let mut run = tuned(&halo(2), 12, 2);
+    assert!(!report(&run).contains("is not typical"));
+    let best = run.best().unwrap();
+    let profiles = run.summary.as_mut().unwrap().profiles.get_mut(&best).unwrap();
+    profiles[1] = stretched(profiles[1].clone(), 20.0);
+    let page = report(&run);
+    assert!(page.contains(&format!("trial {best} is not typical")) && !page.contains("trial 0 is not typical"));
+}
