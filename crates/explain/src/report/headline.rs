@@ -9,11 +9,12 @@ use crate::{Explanation, changes};
 pub(super) fn section(run: &Run) -> Markup {
     let explanation = Explanation::of(run);
     let columns = [advice(run, &explanation), headroom(run, &explanation)];
+    let unnamed_baseline = run.provenance.options.get("baseline").filter(|name| !explanation.finding.contains(*name));
     html! {
         p.verdict { (explanation.finding) }
         @for warning in &explanation.warnings { p.warning { (warning) } }
         (tiles(run, &explanation))
-        @if let Some(baseline) = run.provenance.options.get("baseline") { p.note { "The baseline is " (baseline) "." } }
+        @if let Some(baseline) = unnamed_baseline { p.note { "The baseline is " (baseline) "." } }
         div.columns { @for column in columns.iter().flatten() { div { (column) } } }
     }
 }

@@ -53,8 +53,9 @@ pub(super) fn section(run: &Run, rules: Option<&Rules>) -> Option<Markup> {
     let last = run.trials.len().checked_sub(1)?;
     let mut timed: Vec<_> = run.timed().map(|(trial, _, seconds)| (trial, seconds)).collect();
     timed.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let fastest = timed.first().map_or(0, |fastest| fastest.0);
-    let inspected = run.best().filter(|&best| Some(best) != run.baseline()).unwrap_or(fastest);
+    // If the baseline is kept, the page opens on its nearest rival.
+    let mut candidates = run.best().into_iter().chain(timed.iter().map(|timed| timed.0));
+    let inspected = candidates.find(|&trial| Some(trial) != run.baseline()).unwrap_or(0);
     let compared = run.baseline().or(timed.get(timed.len() / 2).map(|median| median.0)).unwrap_or(0);
     let origin = Origin::of_trials(run);
     let classes = rules.map(|rules| rules.classes.len()).filter(|&classes| classes > 1).unwrap_or(0);
