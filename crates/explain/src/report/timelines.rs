@@ -28,6 +28,10 @@ impl Shown<'_> {
         if self.timeline.measured { Origin::Profile } else { Origin::Model }
     }
 
+    fn runs_ahead(&self) -> bool {
+        self.timeline.graph.runs_ahead(self.timeline.schedule)
+    }
+
     fn data(&self) -> Value {
         let Timeline { graph, schedule, .. } = self.timeline;
         let action = |(action, (_, text)): (&Action, (String, String))| {
@@ -42,6 +46,7 @@ impl Shown<'_> {
             "name": self.name,
             "actions": schedule.actions.iter().zip(graph.describe(schedule)).map(action).collect::<Value>(),
             "syncs": syncs(schedule),
+            "runsAhead": self.runs_ahead(),
             "lanes": schedule.streams() + 1,
             "ranks": self.bars.iter().map(|bars| bars.iter().map(bar).collect::<Value>()).collect::<Value>(),
         })
@@ -144,6 +149,14 @@ fn introduction(shown: &[Shown], rank: usize) -> Markup {
                 strong { "The device is the CPU" } (sharing)
             }
         }
+        @if shown.iter().any(Shown::runs_ahead) {
+            p.soft {
+                strong { "Steps run ahead." }
+                " A timeline shows one pass through the schedule, which starts on an idle device. At the dashed line "
+                "the host goes on to the next step, and what the streams have left overlaps with that step. So a "
+                "timeline's length is not the time per step."
+            }
+        }
     }
 }
 
@@ -152,7 +165,8 @@ fn untypical(run: &Run, shown: &Shown) -> Option<Markup> {
     /// Within this factor, the profile's proportions are still a fair guide.
     const FAR: f64 = 2.0;
     let trial = shown.timeline.trial;
-    let profiled = race::profiled(run, trial)?;
+    // The profile of steps that run ahead is expected to differ, and the introduction says why.
+    let profiled = race::profiled(run, trial).filter(|_| !shown.runs_ahead())?;
     let raced = race::races(run).iter().flatten().find(|entrant| entrant.trial == trial).map(|entrant| entrant.seconds);
     let (usual, origin) = match raced {
         Some(seconds) => (seconds, Origin::Race),

@@ -78,7 +78,7 @@ pub(crate) fn length(profile: &Profile) -> f64 {
 }
 
 /// A sync: the device op that it waits for, and the action that it holds back. That is the host's
-/// wait itself, or the stream's next op. Both index the schedule's actions.
+/// wait itself, or the stream's next op. Both index the schedule's actions. A wait for the step before is left out.
 pub(crate) fn syncs(schedule: &Schedule) -> Vec<(usize, usize)> {
     let (mut latest, mut events, mut held, mut syncs) =
         (FxHashMap::default(), FxHashMap::default(), Vec::new(), Vec::new());

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use khumbu_core::{
-    Graph, Kind, Measurement, OpSpec, Profile, Run, Source, Spec, StopReason, Summary, Trial, Verdict, format_seconds,
+    Graph, Interval, Kind, Measurement, OpSpec, Profile, Run, Source, Spec, StopReason, Summary, Trial, Verdict,
+    format_seconds,
 };
 use khumbu_explain::{SweptSize, report, sweep_report};
 use khumbu_testkit::{Machine, OneCore, halo, spmv};
@@ -50,7 +51,7 @@ fn tuned(graph: &Graph, trials: usize, ranks: usize) -> Run {
 }
 
 /// When an op ran on its stream, in a trial's profile of a rank.
-fn ran(run: &Run, trial: usize, rank: usize, name: &str) -> khumbu_core::Interval {
+fn ran(run: &Run, trial: usize, rank: usize, name: &str) -> Interval {
     let is_named = |action: &khumbu_core::Action| action.op().is_some_and(|op| run.graph.ops()[op].name == name);
     let index = run.trials[trial].schedule.actions.iter().position(is_named).unwrap();
     run.summary.as_ref().unwrap().profiles[&trial][rank].device[index].unwrap()
@@ -157,6 +158,23 @@ fn kept(profile: impl Fn(&khumbu_core::Schedule) -> Profile, stream_of_yl: usize
     run
 }
 
+/// A run whose one kernel is still at work long after the host has issued the step.
+fn running_ahead() -> Run {
+    let mut spec = Spec::new("ahead");
+    (spec.ops, spec.run_ahead) = (vec![OpSpec::new("relax", Kind::Device)], true);
+    let mut run = random_run(&Graph::new(spec).unwrap(), 0, 1, |_| 100e-6);
+    let mut profile = Profile::default();
+    for (index, action) in run.trials[0].schedule.actions.iter().enumerate() {
+        let start = index as f64 * 2e-6;
+        profile.host.push(Interval { start, end: start + 2e-6 });
+        profile.device.push(action.op().map(|_| Interval { start: start + 5e-6, end: start + 105e-6 }));
+    }
+    let mut summary = Summary::new(0, 100e-6, StopReason::Trials);
+    summary.profiles.insert(0, vec![profile]);
+    run.summary = Some(summary);
+    run
+}
+
 fn critical_ops(browser: &mut Browser) -> Vec<&'static str> {
     let is_critical = |op: &&str| {
         go_to(browser, op);
@@ -178,7 +196,7 @@ fn timelines_show_where_the_time_went() {
         run.provenance.subject.insert("device".into(), "cuda".into());
         report(&run)
     };
-    let pages = [report(&on_one_core), on_gpu(100.0), on_gpu(5000.0)];
+    let pages = [report(&on_one_core), on_gpu(100.0), on_gpu(5000.0), report(&running_ahead())];
     browse(move |browser| {
         browser.open(&pages[0], 1280);
         assert!(browser.text("#timelines").contains("The device is the CPU"));
@@ -194,6 +212,14 @@ fn timelines_show_where_the_time_went() {
         browser.open(&pages[2], 1280);
         assert_eq!(critical_ops(browser), ["Scatter", "WaitRecv", "yr", "y"]);
         assert!(seconds_in(&browser.text("#shares [data-name=messages]")) > 3e-3);
+        assert!(browser.evaluate("$('.next-step')").is_null());
+
+        browser.open(&pages[3], 1280);
+        assert!(browser.text("#timelines").contains("Steps run ahead"));
+        assert!(browser.texts("#lanes text").contains(&"next step →".into()));
+        go_to(browser, "relax");
+        assert_eq!(browser.text("#bar-details .duration"), "100 µs");
+        assert!(browser.text("#bar-details").contains("ends during the next step"));
     });
 }
 

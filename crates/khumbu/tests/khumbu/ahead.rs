@@ -186,6 +186,7 @@ fn tuning_makes_the_host_op_late_and_leaves_the_buffers_as_they_were() {
             place("add") < place("look, of the step before")
         };
         assert!(run.timed().any(|(_, schedule, _)| is_overlapped(run.graph.describe(schedule))));
+        assert!(khumbu::explain::report(&run).contains("Steps run ahead"));
         assert_eq!((step.buffers().get(old).as_ptr(), step.buffers().get(old)[0]), (address, 1));
         (0..5).for_each(|_| step.launch().unwrap());
         step.finish().unwrap();

@@ -32,9 +32,12 @@ function detailsRow(state, timeline, bars, title) {
   const seconds = bars.reduce((sum, bar) => sum + bar.end - bar.start, 0);
   const helping = bars[bars.length - 1].end - start - seconds;
   const { text } = state.timelines[timeline].actions[bars[0].action];
+  const hostEnd = state.lane(timeline, 0).at(-1)?.end ?? 0;
+  const isCarriedOver = state.timelines[timeline].runsAhead && bars.some((bar) => bar.end > hostEnd);
   const remarks = [
     ...(text === title ? [] : [`as ${text}`]),
     ...(bars.some((bar) => bar.isCritical) ? ["on the critical path"] : []),
+    ...(isCarriedOver ? ["ends during the next step"] : []),
     ...(bars.length > 1 ? [`not counting ${formatSeconds(helping)} in which the host ran device ops`] : []),
   ];
   return html("tr", {}, [

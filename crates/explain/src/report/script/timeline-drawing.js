@@ -101,6 +101,7 @@ export class TimelineDrawing {
       ...bars.map((bar) => this.box(bar, `bar ${bar.role}`)),
       ...bars.flatMap((bar) => this.label(bar)),
       ...bars.filter((bar) => bar.isCritical).map((bar) => this.box(bar, "critical", BAR + 1, 3)),
+      ...this.nextStep(),
       ...this.arrows(highlighted),
       ...highlighted.map((bar) => this.box(bar, "highlight")),
     ]);
@@ -149,6 +150,16 @@ export class TimelineDrawing {
     const x = this.x(seconds);
     if (x + (LETTER * label.length) / 2 > this.width) return [];
     return [svg("text", { class: "soft middle tick", x: LANE_NAMES + x, y: this.height + 13 }, [label])];
+  }
+
+  /** @returns {SVGElement[]} If steps run ahead, a line where the host starts on the next. */
+  nextStep() {
+    if (!this.timeline.runsAhead) return [];
+    const x = this.x(this.state.lane(this.index, 0).at(-1)?.end ?? 0);
+    const line = svg("path", { class: "next-step", d: `M${x} 0V${this.height}` });
+    const words = "next step →";
+    if (x + REACH + LETTER * words.length > this.width) return [line];
+    return [line, svg("text", { class: "soft", x: x + REACH, y: this.y(0) + 17 }, [words])];
   }
 
   /**

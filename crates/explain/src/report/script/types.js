@@ -18,6 +18,7 @@
  * @property {string} name
  * @property {Action[]} actions
  * @property {[number, number][]} syncs The device op that each sync waits for, and the action that it holds back.
+ * @property {boolean} runsAhead Whether the host goes on to the next step without waiting for the streams.
  * @property {number} lanes
  * @property {StoredBar[][]} ranks The bars of each rank. A modelled timeline has one list for all.
  */
