@@ -1,6 +1,6 @@
 //! The top of the report: the verdict, then the advice, then what is left to gain.
 
-use khumbu_core::{Run, format_seconds};
+use khumbu_core::{Change, Run, format_seconds};
 use maud::{Markup, html};
 
 use super::page::{Origin, percent};
@@ -58,7 +58,7 @@ fn tiles(run: &Run, explanation: &Explanation) -> Markup {
 /// Every difference between the baseline and the winner, with its worth where that was measured.
 fn differences(run: &Run) -> Vec<String> {
     if let Some(attribution) = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref()) {
-        let sentence = |change: &khumbu_core::Change| match change.seconds {
+        let sentence = |change: &Change| match change.seconds {
             Some(seconds) if change.significant => format!("{}: saves {}.", change.what, format_seconds(seconds)),
             Some(_) => format!("{}: alone, its worth is within noise.", change.what),
             None => format!("{}: its worth was not measured.", change.what),
@@ -69,14 +69,25 @@ fn differences(run: &Run) -> Vec<String> {
     pair.map(|(from, to)| changes(&run.graph, &run.trials[from].schedule, &run.trials[to].schedule)).unwrap_or_default()
 }
 
+/// Whether the advice gives this change with the worth that was measured, and not with an estimate from the trials.
+fn is_advised(change: &Change, explanation: &Explanation) -> bool {
+    let is_about_it = |sentence: &String| {
+        let rest = sentence.strip_prefix(&change.what);
+        rest.is_some_and(|rest| rest.starts_with([':', '.']) && !rest.contains("on average"))
+    };
+    explanation.advice.iter().any(is_about_it)
+}
+
 fn advice(run: &Run, explanation: &Explanation) -> Option<Markup> {
     let best = &run.trials[run.best()?].schedule;
     let cuts = if best.original { Vec::new() } else { run.graph.describe_loops(&best.choices) };
     let differences = differences(run);
     let attribution = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref());
-    let has_measured_worths = attribution.is_some_and(|gain| gain.changes.iter().any(|change| change.significant));
     let has_advice = !explanation.advice.is_empty();
-    let has_more = differences.iter().any(|sentence| !explanation.advice.contains(sentence));
+    let weighed = attribution.map_or(&[][..], |gain| &gain.changes);
+    let advised = weighed.iter().filter(|change| is_advised(change, explanation)).count();
+    let has_more = advised < differences.len();
+    let undone = attribution.map_or(0, |gain| gain.undone);
     let heading = match (has_advice, crate::has_gain(run)) {
         (true, _) => "What to do",
         (false, Some(true)) => "What the winner does",
@@ -86,11 +97,14 @@ fn advice(run: &Run, explanation: &Explanation) -> Option<Markup> {
         html! {
             h2 {
                 (heading) @if has_advice {
-                    " " (if has_measured_worths { Origin::Race } else { Origin::of_trials(run) })
+                    " " (if advised > 0 { Origin::Race } else { Origin::of_trials(run) })
                 }
             }
             @if has_advice { ol.advice { @for sentence in &explanation.advice { li { (sentence) } } } }
             @if let Some(split) = &explanation.split { p { (split) } }
+            @if undone > 0 {
+                p.note { "Simplifying the winner undid " (undone) " of its changes, as needless." }
+            }
             @if !cuts.is_empty() {
                 details open[!has_advice] {
                     summary { "How the loops are cut" }

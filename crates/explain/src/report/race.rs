@@ -53,6 +53,7 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
     let races = races(run);
     let (last, earlier) = races.split_first()?;
     let has_profiles = last.iter().any(|entrant| profiled(run, entrant.trial).is_some());
+    let is_outrun = crate::has_gain(run) == Some(true) && last.get(1).map(|fastest| fastest.trial) != run.best();
     Some(html! {
         p.soft {
             "The baseline and the finalists, which are the search's fastest trials, took turns for "
@@ -62,6 +63,7 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
                 Some(false) => "No finalist was faster by more than noise.",
                 None => "The race was cut short, so it gives no verdict.",
             }
+            @if is_outrun { " The winner is simpler or steadier than the finalists above it." }
         }
         (table(run, last))
         dl.origins {

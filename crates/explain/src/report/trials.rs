@@ -27,7 +27,7 @@ pub(super) fn link(run: &Run, trial: usize) -> Markup {
     html! {
         a href="#inspector" data-trial=(trial) { "Trial " (trial) }
         @if let ([choice], [Some(value)]) = (run.graph.choices(), &run.trials[trial].schedule.choices[..]) {
-            ", " (choice.values[*value])
+            " (" (choice.name) " = " (choice.values[*value]) ")"
         }
         @if Some(trial) == run.baseline() { ", baseline" } @else if Some(trial) == run.best() { ", " (best_name(run)) }
     }

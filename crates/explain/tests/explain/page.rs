@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use khumbu_core::{
-    Graph, Interval, Kind, Measurement, OpSpec, Profile, Run, Source, Spec, StopReason, Summary, Trial, Verdict,
-    format_seconds,
+    Attribution, Change, Graph, Interval, Kind, Measurement, OpSpec, Profile, Run, Source, Spec, StopReason, Summary,
+    Trial, Verdict, format_seconds,
 };
 use khumbu_explain::{SweptSize, report, sweep_report};
 use khumbu_testkit::{Machine, OneCore, halo, spmv};
@@ -279,6 +279,35 @@ fn any_trial_is_inspected_and_compared() {
         }
         assert!(browser.texts("button, #lanes").is_empty());
     });
+}
+
+#[test]
+fn the_advice_comes_first_with_each_changes_worth_and_then_the_bound() {
+    let change = |what: &str, seconds: f64, significant: bool| {
+        let mut change = Change::default();
+        (change.what, change.seconds, change.significant) = (what.into(), Some(seconds), significant);
+        change
+    };
+    let mut run = tuned(&halo(2), 12, 1);
+    let mut page_with = |changes: Vec<Change>| {
+        let mut attribution = Attribution::default();
+        (attribution.changes, attribution.undone) = (changes, 3);
+        run.summary.as_mut().unwrap().attribution = Some(attribution);
+        report(&run)
+    };
+    let (sure, unsure) = (change("Issue <b> first", 118e-6, true), change("Use two streams", 1e-6, false));
+    let page = page_with(vec![sure.clone(), unsure]);
+    let parts = [
+        r#"What to do <span class="source race""#,
+        "<li>Issue &lt;b&gt; first: saves 118 µs.</li>",
+        "undid 3 of its changes",
+        "Use two streams: alone, its worth is within noise.",
+        "What is left to gain <",
+        "a bound of",
+        "<h2>Timelines",
+    ];
+    assert!(parts.map(|part| page.find(part).expect(part)).is_sorted());
+    assert!(!page_with(vec![sure]).contains("Every change"), "it would only repeat the advice");
 }
 
 #[test]
