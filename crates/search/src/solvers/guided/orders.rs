@@ -24,6 +24,7 @@ const REPEAT: f64 = 0.2;
 /// On a plateau of nearly equal schedules the model's error shrinks, and with it both of those. The search
 /// would then spend all its trials on the streams and syncs of a few sequences of ops, and miss one that is
 /// fast only with several changes at once. So each trial of a sequence also makes it look this much slower.
+/// A further bonus for rare decisions does not help: it frees no more searches from a plateau, and slows the others.
 const VISIT: f64 = 0.01;
 /// The model's own optimum tends to be where it is most wrong, so most picks are held near a schedule
 /// that was measured to be fast. A stranger looks slower by one of these multiples of the model's error.
