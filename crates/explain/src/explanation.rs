@@ -92,7 +92,8 @@ impl Split {
         let measured = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref()?.gain_from_order);
         let (order, is_estimated) = match measured {
             _ if best.choices == baseline.schedule.choices => (speedup, false),
-            Some(order) => (order, false),
+            // An order that seems to lose time was kept only because noise hid what it is worth.
+            Some(order) => (order.max(1.0), false),
             None if best.actions == baseline.schedule.actions => (1.0, false),
             None => {
                 let reordered = run.timed().filter(|timed| timed.1.choices == baseline.schedule.choices);
