@@ -1,8 +1,8 @@
 //! Which decisions the time depends on most, estimated from the search's trials.
 //!
 //! A decision may matter only once others are made well: a late receive costs nothing while the send is later
-//! still. So there are three regressions. The first is on all trials. The second is on the *fast schedules*, which
-//! get the most valuable decisions right. The third looks among those for effects that depend on one condition.
+//! still. So a regression on all trials is repeated on the *fast schedules*, which get the most valuable decisions
+//! right. Last comes a search among those for effects that depend on one condition.
 
 use khumbu_core::Run;
 
@@ -13,8 +13,9 @@ use crate::regression::{Effect, Fit};
 /// The most decisions that are listed, and the most of them that have a condition.
 const MOST: usize = 8;
 const MOST_CONDITIONAL: usize = 2;
-/// The fast schedules are those that get this many of the most valuable decisions right.
-const LEADING: usize = 2;
+/// The fast schedules get the leading decisions right: at most this many, which each save this share of the best time.
+const MOST_LEADING: usize = 3;
+const LEADING_SAVING: f64 = 0.12;
 /// A decision that shows only among them must save this share of the fastest trial's time.
 const LEAST_SAVING: f64 = 0.01;
 /// It must also have been made each way in this many trials, so that one outlier cannot pass for an effect.
@@ -47,19 +48,23 @@ pub(crate) fn rank(run: &Run, evidence: &Evidence) -> Vec<Worth> {
     };
 
     let mut times: Vec<Option<f64>> = evidence.trials.iter().map(|trial| Some(trial.1)).collect();
-    let least_saving = LEAST_SAVING * times.iter().flatten().copied().fold(f64::INFINITY, f64::min);
-    let mut overall = Fit::new(table, &times, &[], 1).effects;
-    overall.sort_by(|a, b| b.seconds.abs().total_cmp(&a.seconds.abs()));
-    let mut ranked: Vec<Worth> = overall.iter().map(|&effect| worth(effect, "")).collect();
+    let fastest = times.iter().flatten().copied().fold(f64::INFINITY, f64::min);
+    let least_saving = LEAST_SAVING * fastest;
+    let mut fast = Fit::new(table, &times, &[], 1);
+    let mut ranked: Vec<Worth> = fast.effects.iter().map(|&effect| worth(effect, "")).collect();
 
-    for leading in overall.iter().take(LEADING) {
+    // Once all the trials that are left make a decision well, its effect among them is zero.
+    for _ in 0..MOST_LEADING {
+        let greatest = fast.effects.iter().max_by(|a, b| a.seconds.abs().total_cmp(&b.seconds.abs()));
+        let Some(leading) = greatest.filter(|effect| effect.seconds.abs() >= LEADING_SAVING * fastest) else { break };
         for (row, time) in times.iter_mut().enumerate() {
             time.take_if(|_| table.columns[leading.column].1.contains(row) != (leading.seconds < 0.0));
         }
+        let known = fast.effects.len();
+        fast = Fit::new(table, &times, &fast.effects, FEWEST_TRIALS);
+        let telling = fast.effects[known..].iter().filter(|effect| effect.seconds.abs() >= least_saving);
+        ranked.extend(telling.map(|&effect| worth(effect, ", among the fast schedules")));
     }
-    let mut fast = Fit::new(table, &times, &overall, FEWEST_TRIALS);
-    let telling = fast.effects[overall.len()..].iter().filter(|effect| effect.seconds.abs() >= least_saving);
-    ranked.extend(telling.map(|&effect| worth(effect, ", among the fast schedules")));
 
     let facts = evidence.catalogue.facts(&run.trials[best].schedule);
     let of_best: Vec<bool> = table.columns.iter().map(|column| column.0.holds(&facts)).collect();
