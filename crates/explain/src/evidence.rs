@@ -37,7 +37,8 @@ impl Evidence {
         let catalogue = Catalogue::new(&run.graph);
         let seconds: Vec<f64> = trials.iter().map(|trial| trial.1).collect();
         let facts: Vec<Facts> = trials.iter().map(|trial| catalogue.facts(&trial.0)).collect();
-        let (features, considered) = screen(&catalogue, &facts, &seconds);
+        let (mut features, considered) = screen(&catalogue, &facts, &seconds);
+        features.retain(|feature| !feature.is_a_choice_in_disguise(&facts));
         let table = Table::new(&features, &facts.iter().collect::<Vec<_>>());
         let mut boundaries = classes::boundaries(&seconds, &table, considered.max(table.columns.len()));
 

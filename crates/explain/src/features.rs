@@ -41,6 +41,20 @@ impl Feature {
         }
     }
 
+    /// Whether it is about an op that only some of these schedules have, and is the same in all that do. It then
+    /// stands for a choice, and advice to issue b before a would only mean to do without b.
+    pub fn is_a_choice_in_disguise(self, all: &[Facts]) -> bool {
+        let (a, b) = match self {
+            Self::Choice(..) => return false,
+            Self::Urgent(op) => (op, op),
+            Self::Before(a, b) | Self::Together(a, b) | Self::HostWaits(a, b) => (a, b),
+            Self::Covers(a, b) | Self::Queues(a, b) => (a, b),
+        };
+        let applies = |facts: &&Facts| facts.ops[a].is_some() && facts.ops[b].is_some();
+        let is_ever = |holds: bool| all.iter().filter(applies).any(|facts| self.holds(facts) == holds);
+        all.iter().any(|facts| !applies(&facts)) && !(is_ever(true) && is_ever(false))
+    }
+
     /// The feature, or its absence, as a clause.
     pub fn clause(self, graph: &Graph, holds: bool) -> String {
         let name = |op: usize| &graph.ops()[op].name;
@@ -54,7 +68,12 @@ impl Feature {
             Self::Before(a, b) if !holds && always(a) && always(b) => {
                 format!("{} is issued before {}", name(b), name(a))
             }
-            Self::Before(a, b) => format!("{} {} issued before {}", name(a), pick("is", "is not"), name(b)),
+            Self::Before(a, b) if !holds => {
+                // This is also so in a schedule that lacks one of the two.
+                let any = |op: usize| if always(op) { name(op).clone() } else { format!("any {}", name(op)) };
+                format!("{} is issued after {}", any(a), any(b))
+            }
+            Self::Before(a, b) => format!("{} is issued before {}", name(a), name(b)),
             Self::Urgent(op) => format!("{} {} high priority", name(op), pick("has", "does not have")),
             Self::Together(a, b) => format!("{} and {} {} a stream", name(a), name(b), pick("share", "do not share")),
             Self::HostWaits(a, b) => {

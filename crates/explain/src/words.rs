@@ -11,6 +11,11 @@ pub fn verdict(run: &Run) -> String {
     Explanation::of(run).to_string()
 }
 
+/// A number and its noun, such as "1 rank" or "8 ranks".
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// What the run's speed-up is against. Only the original step is the user's own code.
 fn baseline(run: &Run) -> String {
     match run.provenance.options.get("baseline") {
@@ -163,13 +168,12 @@ impl fmt::Display for Rules {
         }
         for (index, class) in self.classes.iter().enumerate() {
             let [fastest, slowest] = [class.min_seconds, class.max_seconds].map(format_seconds);
-            writeln!(f, "Class {index}: {fastest} to {slowest}, {} trials", class.trials)?;
+            writeln!(f, "Class {index}: {fastest} to {slowest}, {}", count(class.trials, "trial"))?;
             for rule in &class.rules {
+                let support = count(rule.support, "trial");
                 match rule.exceptions {
-                    0 => writeln!(f, "  {rule} ({} trials)", rule.support),
-                    others => {
-                        writeln!(f, "  {rule} ({} trials, and {others} that are not in this class)", rule.support)
-                    }
+                    0 => writeln!(f, "  {rule} ({support})"),
+                    others => writeln!(f, "  {rule} ({support}, and {others} not in this class)"),
                 }?;
             }
             writeln!(f)?;

@@ -160,11 +160,6 @@ impl Render for Origin {
     }
 }
 
-/// A number and its noun, such as "1 rank" or "8 ranks".
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// A share as a length for CSS or SVG.
 pub(super) fn percent(share: f64) -> String {
     format!("{:.2}%", if share.is_finite() { 100.0 * share } else { 0.0 })

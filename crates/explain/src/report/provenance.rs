@@ -3,8 +3,8 @@
 use khumbu_core::{Kind, Run, Source, StopReason, format_seconds};
 use maud::{Markup, html};
 
-use super::page::count;
 use crate::timeline::on_cpu;
+use crate::words::count;
 
 fn is_replay(run: &Run) -> bool {
     run.provenance.source == Source::Replayed

@@ -3,9 +3,10 @@
 use khumbu_core::{Measurement, Run, format_seconds};
 use maud::{Markup, html};
 
-use super::page::{Origin, count, percent};
+use super::page::{Origin, percent};
 use super::trials;
 use crate::timeline::length;
+use crate::words::count;
 
 /// The share of all rounds that the strips' scale reaches. One disturbed round would otherwise squeeze the rest.
 const ON_SCALE: f64 = 0.95;

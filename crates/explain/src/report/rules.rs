@@ -3,7 +3,8 @@
 use khumbu_core::{Run, format_seconds};
 use maud::{Markup, html};
 
-use super::page::{Origin, count};
+use super::page::Origin;
+use crate::words::count;
 use crate::{Class, Rules};
 
 pub(super) fn section(run: &Run, rules: &Rules) -> Markup {

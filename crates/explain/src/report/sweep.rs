@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use khumbu_core::{Run, format_seconds};
 use maud::{Markup, html};
 
-use super::page::{Origin, Page, Section, count, percent};
+use super::page::{Origin, Page, Section, percent};
+use crate::words::count;
 
 /// The method that the others are compared with.
 const LIBRARY: &str = "library";

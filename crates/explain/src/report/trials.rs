@@ -7,9 +7,10 @@ use maud::{Markup, html};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::page::{self, Origin, count};
+use super::page::{self, Origin};
 use super::race;
 use crate::Rules;
+use crate::words::count;
 
 const FASTEST_LISTED: usize = 20;
 const CAUSES_LISTED: usize = 100;

@@ -86,6 +86,21 @@ fn rules_are_short_where_there_is_no_gain_and_each_has_a_trial() {
 }
 
 #[test]
+fn an_op_that_only_some_alternatives_have_does_not_stand_in_for_the_choice() {
+    let op = |name: &str| serde_json::json!({"name": name, "kind": "device", "reads": ["halo"]});
+    let split = |name: &str| serde_json::json!({"name": name, "kind": "compound", "op": [op("rim")]});
+    let ops = serde_json::json!([
+        {"name": "pack", "kind": "device", "writes": ["halo"]},
+        op("other"),
+        {"name": "work", "kind": "choice", "alternative": [op("flat"), op("tiled"), split("thin"), split("wide")]},
+    ]);
+    let graph = Graph::new(serde_json::from_value(serde_json::json!({"name": "cut", "op": ops})).unwrap()).unwrap();
+    let run = random_run(&graph, 0, 60, |schedule| if schedule.choices[0] < Some(2) { 1e-3 } else { 2e-3 });
+    let advice = Explanation::of(&run).advice;
+    assert!(!advice.is_empty() && advice.iter().all(|sentence| sentence.starts_with("Use ")), "{advice:?}");
+}
+
+#[test]
 fn measured_changes_are_the_advice_however_alike_the_trials_are() {
     let mut run = raced(random_run(&spmv(), 0, 5, |_| 1e-3), 2e-3, 1);
     let mut attribution = Attribution::default();
