@@ -63,7 +63,8 @@ fn time(comm: &Comm, workload: &Workload, winner: &Winner, run: Option<&Run>, st
     let (facts, subject) = (workload.subject(), &winner.provenance.subject);
     ranks::require_same(comm, &facts)?;
     let device = if subject.contains_key("device") { Device::Cuda } else { Device::Host };
-    let (program, describe) = workload.program(comm, device, is_precut(&winner.schedule))?;
+    let gpu = device.open(comm, &Options::noted(&winner.provenance))?;
+    let (program, describe) = workload.program(comm, gpu.as_ref(), is_precut(&winner.schedule))?;
     let mut step = program.build()?;
     if let Some(run) = run {
         for (key, _) in facts.into_iter().filter(|(key, value)| subject.get(*key) != Some(value)) {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use khumbu::cuda::Gpu;
 use khumbu::graph::{NamedSchedule, Provenance};
 use khumbu::{Comm, Error, Program, Step, store};
 use khumbu_workloads::halo::{Grid, Halo};
@@ -18,6 +19,25 @@ pub(crate) enum Device {
     Host,
     /// An NVIDIA GPU; the ranks of a node take its GPUs in turn
     Cuda,
+}
+
+impl Device {
+    /// Collective: this rank's GPU, unless the device is the host.
+    pub fn open(self, comm: &Comm, options: &Options) -> Result<Option<Gpu>, Error> {
+        match self {
+            Self::Host if options.choose_transfers => {
+                Err(Error::Input("--choose-transfers is for messages in GPU memory; add --device cuda".into()))
+            }
+            Self::Host => Ok(None),
+            Self::Cuda => {
+                let gpu = Gpu::open(comm)?;
+                if options.choose_transfers {
+                    gpu.choose_transfers();
+                }
+                Ok(Some(gpu))
+            }
+        }
+    }
 }
 
 #[derive(Clone, Default, clap::Args)]
@@ -41,6 +61,9 @@ pub(crate) struct Options {
     /// For halo: whether the quantity varies fastest or slowest in memory [default: slowest]
     #[arg(long, conflicts_with_all = OTHERS, value_parser = ["fastest", "slowest"])]
     pub order: Option<String>,
+    /// With --device cuda and a CUDA-aware MPI: try each message through pinned memory too
+    #[arg(long, conflicts_with_all = ["replay", "command"])]
+    pub choose_transfers: bool,
 }
 
 /// A workload's input, loaded once in each process.
@@ -132,13 +155,12 @@ impl Workload {
     }
 
     /// Collective. `is_precut` says which of the halo's two graphs a stored run or schedule needs.
-    pub fn program(&self, comm: &Comm, device: Device, is_precut: bool) -> Result<(Program, Describe), Error> {
-        let gpu = (device == Device::Cuda).then(|| khumbu::cuda::Gpu::open(comm)).transpose()?;
+    pub fn program(&self, comm: &Comm, gpu: Option<&Gpu>, is_precut: bool) -> Result<(Program, Describe), Error> {
         let matrix = match *self {
             Self::Spmv(ref matrix) => matrix,
             Self::Halo(grid @ Grid { size, quantities, radius, .. }) => {
                 let declare = if is_precut { Halo::precut_program } else { Halo::program };
-                let (program, halo) = declare(comm, gpu.as_ref(), grid)?;
+                let (program, halo) = declare(comm, gpu, grid)?;
                 let describe = move |step: &mut Step| {
                     Ok(
                         json!({"size": size, "quantities": quantities, "radius": radius, "checksum": halo.checksum(step)?}),
@@ -148,7 +170,7 @@ impl Workload {
             }
         };
         let ((program, spmv), size) =
-            (Spmv::program(comm, gpu.as_ref(), matrix)?, [matrix.rows(), matrix.columns(), matrix.entries()]);
+            (Spmv::program(comm, gpu, matrix)?, [matrix.rows(), matrix.columns(), matrix.entries()]);
         Ok((
             program,
             Box::new(move |step| {
@@ -171,6 +193,7 @@ impl Options {
         notes
             .into_iter()
             .chain([("matrix file", matrix), ("order", self.order.clone())])
+            .chain([("choose-transfers", self.choose_transfers.then(|| "yes".into()))])
             .filter_map(|(key, value)| Some((key, value?)))
     }
 
@@ -178,6 +201,7 @@ impl Options {
         let note = |key: &str| provenance.options.get(key).cloned();
         let [rows, size, quantities, radius] =
             ["rows", "size", "quantities", "radius"].map(|key| note(key)?.parse().ok().filter(|&number| number > 0));
-        Self { matrix: note("matrix file").map(PathBuf::from), rows, size, quantities, radius, order: note("order") }
+        let (matrix, choose_transfers) = (note("matrix file").map(PathBuf::from), note("choose-transfers").is_some());
+        Self { matrix, rows, size, quantities, radius, order: note("order"), choose_transfers }
     }
 }

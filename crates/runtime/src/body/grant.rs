@@ -1,6 +1,7 @@
 //! What an op has declared that it reaches.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use crate::lock;
@@ -39,17 +40,30 @@ impl Grant {
         };
         accesses.iter().map(grant).collect()
     }
+
+    /// What the op itself may reach through it: its area, or the twin in its place, or both if the schedule chooses.
+    pub fn reached(&self) -> impl Iterator<Item = Area> {
+        let may_be_direct = self.twin.as_ref().is_none_or(|twin| twin.is_chosen.is_some());
+        may_be_direct.then_some(self.area).into_iter().chain(self.twin.as_ref().map(|twin| twin.area))
+    }
 }
 
-/// The pinned twin of a region on the GPU, for a communicator that cannot reach that.
+/// The pinned twin of a region on the GPU, through which its messages are staged.
 #[derive(Clone, Debug)]
 pub(crate) struct Twin {
     pub area: Area,
     /// The bytes that this step receives.
     pub received: Arc<Mutex<Vec<Range<usize>>>>,
+    /// If staging is a choice: whether the loaded schedule has made it.
+    pub is_chosen: Option<Arc<AtomicBool>>,
 }
 
 impl Twin {
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        self.is_chosen.as_ref().is_none_or(|is_chosen| is_chosen.load(Relaxed))
+    }
+
     pub fn receive(&self, bytes: Range<usize>) {
         let mut received = lock(&self.received);
         match received.last_mut() {

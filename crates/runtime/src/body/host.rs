@@ -46,7 +46,7 @@ impl<'a> HostContext<'a> {
         assert!(!self.op.buffered, "a buffered post does not hold its buffers, so it cannot send or receive them");
         let index = self.lend(area, mode, shared);
         let (grant, flat) = (&self.grants[index], area.flat().expect("a message cannot have gaps; pack it first"));
-        let start = match &grant.twin {
+        let start = match grant.twin.as_ref().filter(|twin| twin.is_in_use()) {
             None => self.base(area.buffer as usize).wrapping_add(flat.start * area.element),
             Some(twin) => {
                 let offset = flat.start.saturating_sub(grant.area.flat().map_or(0, |whole| whole.start)) * area.element;

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use khumbu_comm::Comm;
 use khumbu_core::loops::Map;
@@ -14,6 +14,7 @@ use crate::body::grant::{Grant, MAX_GRANTS, Mode};
 use crate::body::looped::{Calls, Looped};
 use crate::cuda::Gpu;
 use crate::declare::op::{Body, Communication, Group, Node, Op};
+use crate::declare::staging::Transfers;
 use crate::device::delayed::Latencies;
 use crate::execute::ahead::Swaps;
 use crate::memory::buffer::{Area, DIMENSIONS};
@@ -42,6 +43,8 @@ pub(crate) struct Hooks {
     /// baseline need not list either.
     pub staging: Vec<String>,
     pub elsewhere: Vec<String>,
+    /// This rank's copies that a schedule may leave out, each by its path, with the flag that tells its message.
+    pub optional_copies: Vec<(String, Arc<AtomicBool>)>,
     /// The choices and parameters whose values all give the same result.
     pub equivalent: Vec<String>,
     /// For parameters, by index: who is told each schedule's value.
@@ -80,8 +83,7 @@ pub struct Program {
     pub(crate) hooks: Hooks,
     pub(crate) mistake: Option<String>,
     pub(crate) gpu: Option<Gpu>,
-    /// Whether messages cannot reach GPU memory.
-    pub(crate) stages: bool,
+    pub(crate) transfers: Transfers,
     /// The ranks, if the program sends its own messages.
     pub(crate) foreign: Option<Rc<dyn Coordinator>>,
 }
@@ -105,16 +107,21 @@ impl Program {
             hooks: Hooks::default(),
             mistake: None,
             gpu: None,
-            stages: false,
+            transfers: Transfers::Direct,
             foreign: None,
         }
     }
 
     /// An empty program whose device ops and buffers are on `gpu`. Unless the communicator is CUDA-aware,
     /// an op `NAME` that sends or receives GPU memory gets device ops `stage_NAME` and `unstage_NAME`,
-    /// which copy it through pinned memory.
+    /// which copy it through pinned memory. See also [`Gpu::choose_transfers`].
     pub fn on_gpu(name: &str, comm: &Comm, gpu: &Gpu) -> Self {
-        Self { gpu: Some(gpu.clone()), stages: !comm.is_cuda_aware(), ..Self::new(name, comm) }
+        let transfers = match comm.is_cuda_aware() {
+            false => Transfers::Staged,
+            true if gpu.chooses_transfers() => Transfers::Chosen,
+            true => Transfers::Direct,
+        };
+        Self { gpu: Some(gpu.clone()), transfers, ..Self::new(name, comm) }
     }
 
     /// The program's GPU, unless it is on the host device.
@@ -264,8 +271,7 @@ impl Program {
             None => (matches!(body, Body::Stream(_)), "the host device; end it with `run`"),
         };
         self.require(runs || spec.kind != Kind::Device, || format!("op {:?} has no body for {wanted}", spec.name));
-        for grant in &grants {
-            let area = grant.twin.as_ref().map_or(grant.area, |twin| twin.area);
+        for (grant, area) in grants.iter().flat_map(|grant| grant.reached().map(move |area| (grant, area))) {
             let region = if area.whole { Vec::new() } else { area.spans[..area.dimensions.into()].to_vec() };
             let list = match grant.mode {
                 Mode::Reads => &mut spec.reads,

@@ -1,16 +1,33 @@
-//! Messages from and to GPU memory that the communicator cannot reach.
+//! Messages from and to GPU memory that pass through the host.
 //!
 //! The op `NAME` gets a pinned twin of each such region. A device op `stage_NAME` fills the twins
 //! of what it sends, and `unstage_NAME` copies what it received, and only that, to the GPU.
+//!
+//! If the communicator reaches the GPU too, each copy may be a choice, whose other alternative is empty. The op `NAME`
+//! then declares both its region and the twin, and uses the twin only in schedules that have the copy.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use khumbu_core::{Kind, OpSpec};
+use khumbu_core::{Kind, OpSpec, Schedule};
 
 use crate::body::grant::{Grant, Mode, Twin};
 use crate::declare::op::{Body, Communication};
 use crate::memory::buffer::Area;
-use crate::{Program, Region, lock};
+use crate::{Program, Region, Step, lock};
+
+/// The alternatives of a copy that is a choice.
+const DIRECT: &str = "direct";
+const STAGED: &str = "staged";
+
+/// How a program's messages get from and to GPU memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transfers {
+    Direct,
+    Staged,
+    /// Each in the way that the schedule chooses.
+    Chosen,
+}
 
 impl Program {
     /// As [`Program::add`], with the copies around the op if it needs any.
@@ -22,7 +39,8 @@ impl Program {
         communication: Communication,
     ) -> &mut OpSpec {
         let mut grants = self.grants(&spec.name, accesses);
-        if self.stages && matches!(spec.kind, Kind::Host | Kind::Post) && spec.channel.is_some() {
+        let has_messages = matches!(spec.kind, Kind::Host | Kind::Post) && spec.channel.is_some();
+        if has_messages && self.transfers != Transfers::Direct {
             for grant in grants.iter_mut().filter(|grant| grant.on_gpu) {
                 grant.twin = self.twin(&spec.name, &grant.area);
             }
@@ -37,15 +55,24 @@ impl Program {
 
     fn twin(&mut self, op: &str, area: &Area) -> Option<Twin> {
         let (name, flat) = (self.buffers.names[area.buffer as usize].clone(), area.flat());
+        let is_alternative = self.open.last().is_some_and(|group| group.spec.kind == Kind::Choice);
+        let is_optional = self.transfers == Transfers::Chosen;
+        if is_optional && (flat.is_none() || is_alternative) {
+            return None;
+        }
         self.require(flat.is_some(), || {
             format!("op {op:?} has a region of {name:?} with gaps, on the GPU; pack it first")
         });
-        self.require(self.open.last().is_none_or(|group| group.spec.kind != Kind::Choice), || {
+        self.require(!is_alternative, || {
             format!("op {op:?} needs staging copies, so it cannot be an alternative; put it in a compound")
         });
         let name = format!("{name}, staged {}", self.buffers.names.len());
         let twin = self.host_buffer(&name, vec![0u8; flat?.len() * area.element]);
-        Some(Twin { area: Region::from(twin).area, received: Arc::default() })
+        Some(Twin {
+            area: Region::from(twin).area,
+            received: Arc::default(),
+            is_chosen: is_optional.then(Arc::default),
+        })
     }
 
     /// Adds the op that copies for the grants of one mode, if any has a twin.
@@ -61,13 +88,44 @@ impl Program {
             let (from, to) = if is_sending { (*area, twin.area) } else { (twin.area, *area) };
             accesses.extend([(from, Mode::Reads), (to, Mode::Writes)]);
         }
+        let switches = Vec::from_iter(pairs.iter().filter_map(|(_, twin)| twin.is_chosen.clone()));
         let body = Body::cuda(move |op| {
             pairs.iter().try_for_each(|(area, twin)| match is_sending {
                 true => op.copy(area, &twin.area, 0..twin.area.shape[0]),
                 false => lock(&twin.received).iter().try_for_each(|bytes| op.copy(&twin.area, area, bytes.clone())),
             })
         });
-        self.hooks.staging.push(self.path_of(name));
-        self.add(OpSpec::new(name, Kind::Device), &accesses, body, Communication::None);
+        let add = |program: &mut Self, name: &str| {
+            let path = program.path_of(name);
+            program.hooks.staging.push(path.clone());
+            program.hooks.optional_copies.extend(switches.into_iter().map(|switch| (path.clone(), switch)));
+            program.add(OpSpec::new(name, Kind::Device), &accesses, body, Communication::None);
+        };
+        if self.transfers == Transfers::Chosen {
+            self.choice(name, |program| {
+                program.compound(DIRECT, |_| ());
+                add(program, STAGED);
+            });
+        } else {
+            add(self, name);
+        }
+    }
+}
+
+impl Step {
+    /// Tells each message whether `schedule` has its copy.
+    pub(crate) fn choose_transfers(&self, schedule: &Schedule) {
+        let ops = || schedule.actions.iter().filter_map(|action| action.op());
+        for (path, is_chosen) in &self.hooks.optional_copies {
+            is_chosen.store(ops().any(|op| self.graph().ops()[op].path == *path), Relaxed);
+        }
+    }
+
+    /// Whether one of the graph's choices is between a direct and a staged transfer.
+    pub(crate) fn is_transfer(&self, choice: usize) -> bool {
+        let graph = self.graph();
+        let mut alternatives = graph.ops().iter().filter(|op| op.alternative == Some((choice, 1)));
+        // A copy in a compound of the user's has another name than the choice.
+        alternatives.any(|op| op.name == graph.choices()[choice].name && self.hooks.staging.contains(&op.path))
     }
 }

@@ -110,6 +110,7 @@ impl Step {
         let mut schedule = schedule.canonical();
         schedule.original &= self.has_original();
         self.await_original()?;
+        self.choose_transfers(&schedule);
         let chosen = |parameter: usize| schedule.choices[self.parameters[parameter]].unwrap_or(0);
         for (parameter, setting) in self.kernels.bindings.parameters.iter().enumerate() {
             setting.chosen.store(chosen(parameter), Relaxed);

@@ -9,7 +9,7 @@ use crate::memory::buffer::Area;
 /// An op's accesses. A message that is staged reaches its pinned copy, and not the GPU's memory.
 pub(crate) fn of(step: &Step, op: usize) -> impl Iterator<Item = (Area, Mode)> {
     let grants = step.kernels.ops[op].grants.iter();
-    grants.map(|grant| (grant.twin.as_ref().map_or(grant.area, |twin| twin.area), grant.mode))
+    grants.flat_map(|grant| grant.reached().map(|area| (area, grant.mode)))
 }
 
 /// The regions that an op may change.
@@ -65,5 +65,10 @@ pub(crate) fn rewritten(step: &Step) -> BTreeSet<usize> {
 
 /// The buffers whose contents are the result of a step with these choices: those marked, or else all that it writes.
 pub(crate) fn outputs(step: &Step, choices: &[Option<usize>]) -> BTreeSet<usize> {
-    if step.hooks.outputs.is_empty() { written(step, step.graph().dag(choices).ops()) } else { marked(step) }
+    if !step.hooks.outputs.is_empty() {
+        return marked(step);
+    }
+    // The pinned copy of a message is no result, as a direct transfer leaves it alone.
+    let twins = step.kernels.ops.iter().flat_map(|op| &op.grants).flat_map(|grant| &grant.twin);
+    &written(step, step.graph().dag(choices).ops()) - &twins.map(|twin| twin.area.buffer as usize).collect()
 }

@@ -51,6 +51,7 @@ pub(super) struct Shared {
     /// The caller's streams that each step comes after, besides the default stream.
     pub followed: RefCell<Vec<CUstream>>,
     pub sieve: super::sieve::Slot,
+    chooses_transfers: Cell<bool>,
     failed: Cell<bool>,
 }
 
@@ -70,6 +71,7 @@ impl Shared {
             adopted: RefCell::default(),
             followed: RefCell::default(),
             sieve: Default::default(),
+            chooses_transfers: Cell::new(false),
             failed: Cell::new(false),
         }
     }
@@ -244,6 +246,19 @@ impl Gpu {
     pub unsafe fn wait_for_stream(&self, stream: *mut c_void) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe { call!(self.0, cuStreamSynchronize(stream.cast())) }
+    }
+
+    /// Lets the search choose how each message of a later program on this GPU travels, if MPI is CUDA-aware: straight
+    /// from and to GPU memory, or through pinned memory. All ranks must call it.
+    ///
+    /// An op `NAME` that sends gets the choice `stage_NAME`, and one that receives `unstage_NAME`. Each is `direct`, as
+    /// in the baseline, or `staged`.
+    pub fn choose_transfers(&self) {
+        self.0.chooses_transfers.set(true);
+    }
+
+    pub(crate) fn chooses_transfers(&self) -> bool {
+        self.0.chooses_transfers.get()
     }
 
     /// Makes programs on this GPU use a `cudaStream_t` of the caller's, before they make their own.
