@@ -80,6 +80,7 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
     }
     ahead::add_to_tables(root, &mut expander.tables)?;
     loops::add_cuts(&mut expander.tables, &root.cuts)?;
+    crate::replay::add_to_tables(&mut expander.tables)?;
     add_listed_conflicts(root, &mut expander.tables)?;
     Ok(expander.tables)
 }
@@ -377,6 +378,7 @@ impl<'a> Expander<'a> {
             collective: op.collective || op.may_end,
             buffered: op.buffered,
             may_end: op.may_end,
+            replayable: op.replayable,
             parameters,
             alternative: scope.guard,
             accesses,

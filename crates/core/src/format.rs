@@ -60,7 +60,7 @@ fn fit_format_1(ops: &[OpSpec]) -> bool {
         };
         let on_one_channel = || op.alternatives.iter().all(|post| post.channel == op.alternatives[0].channel);
         let is_choice_of_posts = op.alternatives.iter().all(|alternative| alternative.kind == Kind::Post);
-        !(op.collective || op.buffered || op.may_end || op.over.is_some())
+        !(op.collective || op.buffered || op.may_end || op.replayable || op.over.is_some())
             && (op.kind != Kind::Wait || is_plain_wait())
             && (!is_choice_of_posts || on_one_channel())
             && fit_format_1(&op.alternatives)

@@ -168,10 +168,15 @@ impl Graph {
     /// The first line of the [outlines](Graph::outline) that differs: this graph's, and the other's.
     ///
     /// A graph from a file of format 1 does not say which ops are collective, nor what other ranks need of the
-    /// order of communication, so these are not counted as differences.
+    /// order of communication, so these are not counted as differences. Nor is it one that only the other graph has
+    /// replayable ops, as it still has all schedules of this one.
     pub fn difference(&self, other: &Self) -> Option<[String; 2]> {
+        let gains_replay = self.replay_choice().is_none() && other.replay_choice().is_some();
+        let replay = format!("choice {:?} of", crate::replay::CHOICE);
+        let counts = |line: &String| !(gains_replay && line.starts_with(&replay));
         let compare = |graphs: [&Self; 2]| {
-            let [own, other] = graphs.map(|graph| graph.outline().into_iter().chain(["nothing more".into()]));
+            let [own, other] =
+                graphs.map(|graph| graph.outline().into_iter().filter(counts).chain(["nothing more".into()]));
             own.zip(other).find(|(own, other)| own != other)
         };
         let difference = compare([self, other])?;

@@ -17,6 +17,7 @@ pub(crate) fn check_keys(op: &OpSpec, name: &str, place: &[Key]) -> Result<(), G
         ("collective", op.collective, &[Host, Post]),
         ("buffered", op.buffered, &[Post]),
         ("may_end", op.may_end, &[Host]),
+        ("replayable", op.replayable, &[Device]),
         ("for", op.completes.is_some(), &[Wait]),
         ("alternative", !op.alternatives.is_empty(), &[Choice]),
         ("op", !op.ops.is_empty(), &[Compound]),

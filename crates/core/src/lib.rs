@@ -46,6 +46,8 @@ mod order;
 mod partial;
 mod process;
 mod recording;
+#[doc(hidden)]
+pub mod replay;
 mod run;
 mod schedule;
 mod space;

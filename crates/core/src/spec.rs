@@ -133,6 +133,10 @@ pub struct OpSpec {
     /// For a host op: whether it may end the step early. The ops that are declared after it then start after it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_end: bool,
+    /// For a device op: whether it enqueues the same work whenever its buffers and parameters are the same, so that a
+    /// CUDA graph can replay it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replayable: bool,
     /// For a wait: the post that it completes, or several with commas between them.
     #[serde(rename = "for", default, deserialize_with = "one_or_several", skip_serializing_if = "Option::is_none")]
     pub completes: Option<String>,
@@ -166,6 +170,7 @@ impl OpSpec {
             collective: false,
             buffered: false,
             may_end: false,
+            replayable: false,
             completes: None,
             alternatives: Vec::new(),
             ops: Vec::new(),

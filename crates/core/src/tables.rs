@@ -36,6 +36,8 @@ pub struct Op {
     pub buffered: bool,
     /// For a host op, whether it may end the step early.
     pub may_end: bool,
+    /// For a device op, whether a CUDA graph can replay it.
+    pub replayable: bool,
     /// The parameters that it reads, as indices into [`Graph::choices`](crate::Graph::choices).
     pub parameters: Vec<usize>,
     /// The innermost alternative that it belongs to, as a choice and one of its values.
@@ -78,6 +80,7 @@ pub(crate) struct Tables {
     pub runs_ahead: bool,
     pub swaps: Vec<[String; 2]>,
     pub lateness: Option<Lateness>,
+    pub replay_choice: Option<usize>,
     /// For each declared op, its loop if the spec writes one.
     pub loops: Vec<Option<Loop>>,
     /// Where the spec's cuts are among the ops and choices.

@@ -104,6 +104,7 @@ fn absorb_op(op: &mut OpSpec, other: &OpSpec) -> Result<()> {
     op.collective |= other.collective;
     op.may_end |= other.may_end;
     op.buffered &= other.buffered;
+    op.replayable &= other.replayable;
     extend_distinct(&mut op.after, &other.after);
     extend_distinct(&mut op.parameters, &other.parameters);
     for (alternative, other) in op.alternatives.iter_mut().zip(&other.alternatives) {

@@ -104,6 +104,7 @@ fn add_piece(
         path: format!("{}/{way}/{}", first.path, piece.name),
         parameters,
         alternative: Some(alternative),
+        replayable: piece.loops.iter().all(|&op| tables.ops[op].replayable),
         accesses: [&piece.reads, &piece.writes, &piece.accumulates].map(Vec::clone),
         ..first.clone()
     };
