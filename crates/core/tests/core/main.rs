@@ -5,6 +5,7 @@ mod constraints;
 mod graphs;
 mod loops;
 mod processes;
+mod replay;
 mod schedules;
 mod turns;
 mod union;
