@@ -11,7 +11,10 @@
 //!
 //! If steps run ahead, the clocks go on from one pass through the schedule to the next, and a step's
 //! time is what each pass adds once the first has filled the streams.
+//!
+//! If a schedule replays, the host pays once to launch each graph, and nothing for the ops and syncs in it.
 
+use khumbu_core::replay::{Move, Replay, Segment};
 use khumbu_core::{Action, Graph, Kind, Schedule};
 
 use super::arithmetic::Arithmetic;
@@ -25,6 +28,8 @@ const HOST_WAKE: usize = 5;
 const STEP: usize = 6;
 /// Typical sizes of the costs above, relative to issuing a kernel.
 const COMMON: [f64; 7] = [0.4, 0.4, 0.4, 1.0, 0.7, 1.0, 1.0];
+/// Likewise for launching a graph.
+const GRAPH_LAUNCH: f64 = 1.5;
 
 /// The clocks of one simulation. Reuse them to avoid allocating.
 #[derive(Default)]
@@ -40,6 +45,10 @@ pub(super) struct Clocks<T> {
     queued: Vec<Queued>,
     /// On a single core: for each event, its stream and the action that recorded it.
     recorded: Vec<(usize, usize)>,
+    /// The events inside the latest graph.
+    in_graph: Vec<T>,
+    /// For each device op, when it last started and ended.
+    ran: Vec<[T; 2]>,
 }
 
 struct Queued {
@@ -78,6 +87,8 @@ pub(super) struct Timeline {
     /// Whether the host and the streams share a single core.
     pub one_core: bool,
     runs_ahead: bool,
+    /// If ops can be replayed: their graph, and the cost of a launch.
+    replay: Option<(Graph, usize)>,
     /// A guess at each cost, up to a common factor.
     pub typical: Vec<f64>,
 }
@@ -106,7 +117,8 @@ impl Timeline {
             OpCosts { kind: op.kind, channel: op.channel, awaits, issue, work, load }
         };
         let ops = graph.ops().iter().map(costs).collect();
-        Self { ops, channels: graph.channels().len(), one_core, runs_ahead: graph.spec().run_ahead, typical }
+        let replay = graph.replay_choice().map(|_| (graph.clone(), add(GRAPH_LAUNCH)));
+        Self { ops, channels: graph.channels().len(), one_core, runs_ahead: graph.spec().run_ahead, replay, typical }
     }
 
     /// The time of a step. Events must be numbered from 0 without gaps.
@@ -114,17 +126,21 @@ impl Timeline {
         let start = A::Time::default();
         (clocks.host, clocks.shared) = (start, start);
         clocks.streams.clear();
-        clocks.events.resize(schedule.actions.len(), start);
-        clocks.recorded.resize(schedule.actions.len(), (0, 0));
+        clocks.streams.resize(schedule.streams(), start);
+        let replay = self.replay.as_ref().and_then(|(graph, _)| graph.replay(schedule));
+        let events = replay.as_ref().map_or(schedule.actions.len(), |replay| replay.events);
+        clocks.events.resize(events, start);
+        clocks.recorded.resize(events, (0, 0));
+        clocks.ran.resize(self.ops.len(), [start; 2]);
         clocks.posted.clear();
         clocks.posted.resize(self.channels, None);
         if !self.runs_ahead {
-            return self.pass(math, schedule, clocks, true);
+            return self.pass(math, schedule, replay.as_ref(), clocks, true);
         }
         // The first pass waits for events that were never recorded, which holds nothing up.
         clocks.events.fill(start);
         let [first, _, third] = [true, false, false].map(|is_first| {
-            clocks.host = self.pass(math, schedule, clocks, is_first);
+            clocks.host = self.pass(math, schedule, replay.as_ref(), clocks, is_first);
             clocks.streams.iter().fold(clocks.host, |end, &stream| math.later(end, stream))
         });
         math.half_between(first, third)
@@ -136,40 +152,20 @@ impl Timeline {
         &self,
         math: &mut A,
         schedule: &Schedule,
+        replay: Option<&Replay>,
         clocks: &mut Clocks<A::Time>,
         takes_notes: bool,
     ) -> A::Time {
-        let start = A::Time::default();
         for (place, &action) in schedule.actions.iter().enumerate() {
-            let (before, mut ran) = (clocks.host, None);
-            if let Some(stream) = action.stream().filter(|&stream| stream >= clocks.streams.len()) {
-                clocks.streams.resize(stream + 1, start);
-            }
-            match action {
-                Action::Host { op } => clocks.host_op(math, &self.ops[op]),
-                Action::Device { op, stream } => ran = Some(self.device_op(math, clocks, op, stream, place)),
-                Action::Record { event, stream } => {
-                    clocks.host = math.after(clocks.host, RECORD);
-                    clocks.events[event] = math.later(clocks.streams[stream], clocks.host);
-                    clocks.recorded[event] = (stream, place);
-                }
-                Action::StreamWait { event, stream } => {
-                    clocks.host = math.after(clocks.host, STREAM_WAIT);
-                    let woken = math.after(clocks.events[event], STREAM_WAKE);
-                    clocks.streams[stream] = math.later(clocks.streams[stream], woken);
-                    for queued in clocks.queued.iter_mut().filter(|queued| queued.precedes(clocks.recorded[event])) {
-                        queued.streams |= 1 << stream;
-                    }
-                }
-                Action::HostWait { event } => {
-                    let record = clocks.recorded[event];
-                    clocks.work_off(math, |queued| queued.precedes(record));
-                    let waiting = math.after(clocks.host, HOST_WAIT);
-                    let woken = math.after(clocks.events[event], HOST_WAKE);
-                    clocks.host = math.later(waiting, woken);
-                }
+            let before = clocks.host;
+            match replay.map(|replay| (replay.moves[place], &replay.segments)) {
+                None => self.act(math, clocks, action, place),
+                Some((Move::Nothing, _)) => {}
+                Some((Move::Direct(action), _)) => self.act(math, clocks, action, place),
+                Some((Move::Launch(segment), segments)) => self.launch(math, clocks, &segments[segment], place),
             }
             if takes_notes {
+                let ran = action.stream().and(action.op()).map(|op| clocks.ran[op]);
                 math.note([before, clocks.host], ran);
             }
         }
@@ -181,7 +177,58 @@ impl Timeline {
         math.after(clocks.host, STEP)
     }
 
-    /// Issues a device op, and returns when it starts and ends.
+    /// Has the host carry out one action.
+    #[inline(always)]
+    fn act<A: Arithmetic>(&self, math: &mut A, clocks: &mut Clocks<A::Time>, action: Action, place: usize) {
+        match action {
+            Action::Host { op } => clocks.host_op(math, &self.ops[op]),
+            Action::Device { op, stream } => {
+                clocks.host = math.after(clocks.host, self.ops[op].issue);
+                clocks.ran[op] = self.device_op(math, clocks, op, stream, place);
+            }
+            Action::Record { event, stream } => {
+                clocks.host = math.after(clocks.host, RECORD);
+                clocks.events[event] = math.later(clocks.streams[stream], clocks.host);
+                clocks.recorded[event] = (stream, place);
+            }
+            Action::StreamWait { event, stream } => {
+                clocks.host = math.after(clocks.host, STREAM_WAIT);
+                let woken = math.after(clocks.events[event], STREAM_WAKE);
+                clocks.streams[stream] = math.later(clocks.streams[stream], woken);
+                for queued in clocks.queued.iter_mut().filter(|queued| queued.precedes(clocks.recorded[event])) {
+                    queued.streams |= 1 << stream;
+                }
+            }
+            Action::HostWait { event } => {
+                let record = clocks.recorded[event];
+                clocks.work_off(math, |queued| queued.precedes(record));
+                let waiting = math.after(clocks.host, HOST_WAIT);
+                let woken = math.after(clocks.events[event], HOST_WAKE);
+                clocks.host = math.later(waiting, woken);
+            }
+        }
+    }
+
+    /// Has the host launch a graph.
+    fn launch<A: Arithmetic>(&self, math: &mut A, clocks: &mut Clocks<A::Time>, segment: &Segment, place: usize) {
+        let (_, cost) = self.replay.as_ref().expect("only replayable ops make a segment");
+        segment.before.iter().for_each(|&action| self.act(math, clocks, action, place));
+        clocks.host = math.after(clocks.host, *cost);
+        clocks.in_graph.resize(segment.inside.len(), A::Time::default());
+        for &action in &segment.inside {
+            match action {
+                Action::Device { op, stream } => clocks.ran[op] = self.device_op(math, clocks, op, stream, place),
+                Action::Record { event, stream } => clocks.in_graph[event] = clocks.streams[stream],
+                Action::StreamWait { event, stream } => {
+                    clocks.streams[stream] = math.later(clocks.streams[stream], clocks.in_graph[event]);
+                }
+                Action::Host { .. } | Action::HostWait { .. } => unreachable!("a graph has no action of the host's"),
+            }
+        }
+        segment.after.iter().for_each(|&action| self.act(math, clocks, action, place));
+    }
+
+    /// Queues a device op that the host has paid for, and returns when it starts and ends.
     #[inline]
     fn device_op<A: Arithmetic>(
         &self,
@@ -193,7 +240,6 @@ impl Timeline {
     ) -> [A::Time; 2] {
         let op = &self.ops[op];
         let load = op.load.expect("a legal schedule queues only device ops");
-        clocks.host = math.after(clocks.host, op.issue);
         let launched = math.after(clocks.host, LAUNCH);
         let start = math.later(clocks.streams[stream], launched);
         let mut end = math.after(start, op.work);

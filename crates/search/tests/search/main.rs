@@ -2,6 +2,7 @@
 
 mod earlier;
 mod parameters;
+mod replay;
 mod solvers;
 mod staged;
 mod statistics;
