@@ -23,7 +23,7 @@ enum Op {
     Pass([usize; 2]),
 }
 
-fn mix(a: u64, b: u64, to: u64) -> u64 {
+pub(crate) fn mix(a: u64, b: u64, to: u64) -> u64 {
     to.wrapping_mul(31).wrapping_add(a).wrapping_add(b.wrapping_mul(3)).wrapping_add(1)
 }
 

@@ -2,6 +2,7 @@
 //! panics or returns an error if it fails.
 
 pub mod conformance;
+pub mod replay;
 pub mod results;
 
 use khumbu::cuda::Gpu;

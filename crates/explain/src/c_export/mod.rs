@@ -6,6 +6,11 @@ use std::collections::BTreeSet;
 
 use khumbu_core::{Action, Graph, Run, Schedule, Value};
 
+const NOT_REPLAYED: &str = "\
+/* The library replays this schedule as CUDA graphs. This header makes the same calls one by one, which gives the same
+   result, but not the time that was measured. */
+";
+
 /// Gives out C identifiers that are like the names, and all different.
 #[derive(Default)]
 struct Identifiers(BTreeSet<String>);
@@ -191,6 +196,7 @@ pub fn to_c(run: &Run) -> Option<String> {
     let loops = loops(graph, &schedule);
     let caution = match schedule.original {
         true => "/* No schedule beat the program's original step, so keep that. This is the declared order. */\n",
+        false if graph.replays(&schedule) => NOT_REPLAYED,
         false => "",
     };
     Some(format!(

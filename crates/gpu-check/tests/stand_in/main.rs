@@ -2,6 +2,7 @@
 
 mod baselines;
 mod races;
+mod replay;
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};

@@ -83,7 +83,9 @@ impl Lead {
                 && has_original == step.has_original()
         };
         let stored = setup.options.out.as_deref().and_then(|folder| khumbu_store::load_run(folder).ok()).filter(fits);
-        let equivalent = (0..graph.choices().len()).map(|choice| step.is_equivalent(choice)).collect();
+        // A capture that failed would cost the application a step, so replay must have passed a tuning first.
+        let is_free = |choice: usize| step.is_equivalent(choice) && Some(choice) != graph.replay_choice();
+        let equivalent = (0..graph.choices().len()).map(is_free).collect();
         let verified = Verified::new(graph, equivalent, &baseline.schedule, stored.as_ref());
         // Only a barrier's timing waits for the work that an original step leaves on a GPU.
         let must_meet = step.gpu().is_some() && step.has_original();

@@ -42,7 +42,8 @@ impl Verified {
     }
 
     fn key(&self, schedule: &Schedule) -> Vec<usize> {
-        let made = schedule.choices.iter().zip(&self.equivalent);
+        // A run that was stored before any op was replayable lacks that choice, which is the last.
+        let made = schedule.choices.iter().chain([&None]).zip(&self.equivalent);
         made.map(|(value, &equivalent)| value.filter(|_| !equivalent).unwrap_or(0)).collect()
     }
 

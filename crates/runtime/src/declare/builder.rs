@@ -58,6 +58,7 @@ impl Program {
         self.require(from.len() == to.len() && from.area.flat().and(to.area.flat()).is_some(), || {
             format!("op {name:?} copies between regions that have gaps, or differ in length")
         });
+        self.hooks.plain_copies.push(self.path_of(name));
         self.device(name).reads(from).writes(to).run_or_launch(
             move |op| op.write(to).copy_from_slice(op.read(from)),
             move |op| op.copy(&from.area, &to.area, 0..from.len() * size_of::<T>()),

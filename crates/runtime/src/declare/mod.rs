@@ -6,4 +6,5 @@ pub(crate) mod loops;
 pub(crate) mod op;
 pub(crate) mod program;
 pub(crate) mod ranks;
+mod replay;
 pub(crate) mod staging;

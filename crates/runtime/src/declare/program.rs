@@ -45,6 +45,8 @@ pub(crate) struct Hooks {
     pub elsewhere: Vec<String>,
     /// This rank's copies that a schedule may leave out, each by its path, with the flag that tells its message.
     pub optional_copies: Vec<(String, Arc<AtomicBool>)>,
+    /// The paths of Khumbu's own copies that move the same bytes in every step.
+    pub plain_copies: Vec<String>,
     /// The choices and parameters whose values all give the same result.
     pub equivalent: Vec<String>,
     /// For parameters, by index: who is told each schedule's value.
@@ -301,6 +303,7 @@ impl Program {
             self.require(false, || format!("the {} {:?} is never ended", spec.kind, spec.name));
         }
         self.check_swaps();
+        self.settle_replay();
         if let Some(mistake) = self.mistake.take() {
             return Err(Error::Input(mistake));
         }

@@ -98,6 +98,7 @@ impl Program {
         let add = |program: &mut Self, name: &str| {
             let path = program.path_of(name);
             program.hooks.staging.push(path.clone());
+            program.hooks.plain_copies.extend(is_sending.then(|| path.clone()));
             program.hooks.optional_copies.extend(switches.into_iter().map(|switch| (path.clone(), switch)));
             program.add(OpSpec::new(name, Kind::Device), &accesses, body, Communication::None);
         };

@@ -10,6 +10,7 @@ pub(crate) mod threads;
 use std::ffi::c_void;
 
 use khumbu_core::Schedule;
+use khumbu_core::replay::Replay;
 
 use crate::Error;
 
@@ -27,6 +28,16 @@ pub(crate) trait Device {
     fn stream_wait(&mut self, event: usize, stream: usize) -> Result<(), Error>;
 
     fn host_wait(&mut self, event: usize) -> Result<(), Error>;
+
+    /// Follows [`Device::reserve`] for a schedule that replays, which only one on a GPU does.
+    fn reserve_replay(&mut self, _schedule: &Schedule, _replay: &Replay) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Queues one of its segments, or only the syncs around that if its ops are not due.
+    fn replay(&mut self, _segment: usize, _is_due: bool) -> Result<(), Error> {
+        unreachable!("only a GPU is given segments")
+    }
 
     /// Holds the next step until the work that is now on a stream of the caller's is done.
     ///

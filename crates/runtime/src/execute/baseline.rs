@@ -170,11 +170,12 @@ impl Step {
     }
 
     /// Whether the program declared all values of one of the graph's choices [equivalent](crate::Program::equivalent).
-    /// The ways to cut loops always are, as are which ops are late and how a message travels.
+    /// The ways to cut loops always are, as are which ops are late, whether ops are replayed, and how a message travels.
     pub fn is_equivalent(&self, choice: usize) -> bool {
         let is_declared = |own: &khumbu_core::Choice| self.hooks.equivalent.contains(&own.name);
-        let is_built_in =
-            self.graph().is_cut(choice) || self.graph().late_choice() == Some(choice) || self.is_transfer(choice);
+        let is_built_in = self.graph().is_cut(choice)
+            || [self.graph().late_choice(), self.graph().replay_choice()].contains(&Some(choice))
+            || self.is_transfer(choice);
         self.graph().choices().get(choice).is_some_and(|own| is_declared(own) || is_built_in)
     }
 }

@@ -107,7 +107,7 @@ impl Launch<'_> {
         let (mut instructions, mut has_ended) = (&plan.instructions, false);
         for index in 0..instructions.len() {
             let is_due = plan.stages.get(index).is_none_or(|&stage| pass.has(stage));
-            match self.carry_out(if is_due { instructions[index] } else { Instruction::Nothing }) {
+            match self.carry_out(if is_due { instructions[index] } else { instructions[index].left_out() }) {
                 Ok(None) => {}
                 Ok(Some(ending)) => (instructions, has_ended) = (&plan.endings[ending], true),
                 Err(error) => return Err(self.broken.insert(error).clone()),
@@ -150,6 +150,7 @@ impl Launch<'_> {
             Instruction::Record { event, stream } => self.device.record(event, stream)?,
             Instruction::StreamWait { event, stream } => self.device.stream_wait(event, stream)?,
             Instruction::HostWait { event } => self.device.host_wait(event)?,
+            Instruction::Replay { segment, is_due } => self.device.replay(segment, is_due)?,
         }
         Ok(None)
     }

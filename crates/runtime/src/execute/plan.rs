@@ -1,5 +1,6 @@
 //! A schedule, compiled for one rank: all that can be decided before a step is decided here.
 
+use khumbu_core::replay::{Move, Replay};
 use khumbu_core::{Action, Graph, Kind, Schedule};
 
 use crate::declare::op::Communication;
@@ -42,6 +43,22 @@ pub(super) enum Instruction {
     HostWait {
         event: usize,
     },
+    /// Stands for all actions of a segment, at the first of them.
+    Replay {
+        segment: usize,
+        is_due: bool,
+    },
+}
+
+impl Instruction {
+    /// What is left of the instruction for an op, where that op does not run.
+    #[inline]
+    pub fn left_out(self) -> Self {
+        match self {
+            Self::Replay { segment, .. } => Self::Replay { segment, is_due: false },
+            _ => Self::Nothing,
+        }
+    }
 }
 
 /// Which step an action belongs to, in a pass of steps that run ahead.
@@ -70,7 +87,12 @@ impl Plan {
     }
 
     /// `own` gives an op's communication, or `None` if this rank lacks the op. The schedule must be legal.
-    pub fn compile(graph: &Graph, schedule: &Schedule, own: impl Fn(usize) -> Option<Communication>) -> Self {
+    pub fn compile(
+        graph: &Graph,
+        schedule: &Schedule,
+        replay: Option<&Replay>,
+        own: impl Fn(usize) -> Option<Communication>,
+    ) -> Self {
         let ops = schedule.actions.iter().filter_map(|action| action.op());
         let enders: Vec<usize> = ops.filter(|&op| graph.ops()[op].may_end).collect();
         let instruction = |action: &Action| match *action {
@@ -91,13 +113,21 @@ impl Plan {
             Action::StreamWait { event, stream } => Instruction::StreamWait { event, stream },
             Action::HostWait { event } => Instruction::HostWait { event },
         };
-        let instructions: Vec<Instruction> = schedule.actions.iter().map(instruction).collect();
+        let replayed = |each: &Move| match *each {
+            Move::Nothing => Instruction::Nothing,
+            Move::Direct(action) => instruction(&action),
+            Move::Launch(segment) => Instruction::Replay { segment, is_due: true },
+        };
+        let instructions: Vec<Instruction> = match replay {
+            Some(replay) => replay.moves.iter().map(replayed).collect(),
+            None => schedule.actions.iter().map(instruction).collect(),
+        };
 
         // Syncs always stay, so the ops that still run are ordered as they were.
         let ending = |&ender: &usize| {
             let runs = survivors(graph, schedule, ender);
-            let keep = |(action, &instruction): (&Action, _)| {
-                if action.op().is_none_or(|op| runs[op]) { instruction } else { Instruction::Nothing }
+            let keep = |(action, &instruction): (&Action, &Instruction)| {
+                if action.op().is_none_or(|op| runs[op]) { instruction } else { instruction.left_out() }
             };
             schedule.actions.iter().zip(&instructions).map(keep).collect()
         };

@@ -104,10 +104,14 @@ impl Step {
     /// If it is not legal for the graph. Then the loaded schedule stays.
     pub fn load(&mut self, schedule: &Schedule) -> Result<(), Error> {
         self.graph().check(schedule)?;
+        let mut schedule = schedule.canonical();
+        let replay = self.gpu.as_ref().and_then(|_| self.graph().replay(&schedule));
+        if let Some(replay) = &replay {
+            self.graph().check_replay(&schedule, replay)?;
+        }
         self.complete()?;
         self.kernels.bindings.was_asked.store(false, Relaxed);
         self.cuts.load(&schedule.choices)?;
-        let mut schedule = schedule.canonical();
         schedule.original &= self.has_original();
         self.await_original()?;
         self.choose_transfers(&schedule);
@@ -123,13 +127,16 @@ impl Step {
             state.is_late.store(dag.is_late(op), Relaxed);
         }
         self.fatally(|step| step.device.reserve(&schedule))?;
+        if let Some(replay) = &replay {
+            self.fatally(|step| step.device.reserve_replay(&schedule, replay))?;
+        }
         for op in schedule.actions.iter().filter_map(|action| action.op()) {
             if let Some(Control { body: Some(body), .. }) = &mut self.controls[op] {
                 self.kernels.prepare(op, || body.prepare());
             }
         }
         let own = |op: usize| self.controls[op].as_ref().map(|control| control.communication);
-        self.plan = Plan::compile(self.graph(), &schedule, own);
+        self.plan = Plan::compile(self.graph(), &schedule, replay.as_ref(), own);
         self.schedule = schedule;
         Ok(())
     }

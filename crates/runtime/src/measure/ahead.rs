@@ -13,17 +13,12 @@ const STEPS: usize = 4;
 
 /// How some steps of the loaded schedule go wrong if they run ahead.
 pub(crate) fn fault(rig: &mut Rig) -> Result<Option<Fault>, Error> {
-    let steps = STEPS.min(rig.step.hooks.longest_batch.unwrap_or(STEPS));
-    // A step that fails when it is repeated is left for the timing to report.
-    if steps < 2 || run(rig, steps, false)?.is_some() {
+    let steps = row_length(rig);
+    if steps < 2 {
         return Ok(None);
     }
-    let mut outputs = accesses::outputs(rig.step, &rig.step.schedule.choices);
-    outputs.extend(accesses::swapped(rig.step));
-    let mut expected = Expected::capture(rig.step, &Vec::from_iter(outputs))?;
-    expected.iter_mut().for_each(|expected| expected.allow_for_changed_data(steps));
-
-    let fault = match run(rig, steps, true)? {
+    let Some(expected) = expected_after_row(rig, steps)? else { return Ok(None) };
+    let fault = match run_row(rig, steps, true)? {
         Some(failure) => Some(failure),
         None => rig.difference(&expected, |_| true, "one step at a time")?,
     };
@@ -35,7 +30,26 @@ pub(crate) fn fault(rig: &mut Rig) -> Result<Option<Fault>, Error> {
     }))
 }
 
-fn run(rig: &mut Rig, steps: usize, runs_ahead: bool) -> Result<Option<Fault>, Error> {
+/// How many steps in a row are compared.
+pub(super) fn row_length(rig: &Rig) -> usize {
+    STEPS.min(rig.step.hooks.longest_batch.unwrap_or(STEPS))
+}
+
+/// What the loaded schedule gives in `steps` steps, one at a time. A step that fails when it is repeated gives nothing,
+/// and is left for the timing to report.
+pub(super) fn expected_after_row(rig: &mut Rig, steps: usize) -> Result<Option<Vec<Expected>>, Error> {
+    if run_row(rig, steps, false)?.is_some() {
+        return Ok(None);
+    }
+    let mut outputs = accesses::outputs(rig.step, &rig.step.schedule.choices);
+    outputs.extend(accesses::swapped(rig.step));
+    let mut expected = Expected::capture(rig.step, &Vec::from_iter(outputs))?;
+    expected.iter_mut().for_each(|expected| expected.allow_for_changed_data(steps));
+    Ok(Some(expected))
+}
+
+/// Runs steps from the program's state, and returns why one failed.
+pub(super) fn run_row(rig: &mut Rig, steps: usize, runs_ahead: bool) -> Result<Option<Fault>, Error> {
     rig.start(AS_GIVEN)?;
     for _ in 0..steps {
         rig.step.advance(|_| ())?;

@@ -15,7 +15,7 @@ use crate::measure::rig::{AS_GIVEN, IS_DISTURBED, Rig, Snapshots};
 use crate::measure::states::States;
 use crate::measure::tally::{self, Tally};
 use crate::measure::variation::{self, Variant};
-use crate::measure::{accesses, ahead};
+use crate::measure::{accesses, ahead, replay};
 use crate::{Error, Fault, Step, stopwatch};
 
 /// How long the baseline's outputs are watched after its first step, for work that has outlived an op.
@@ -138,9 +138,11 @@ impl<'a> Bench<'a> {
         if self.rig.step.schedule != schedule {
             self.rig.step.load(&schedule)?;
         }
+        let checks_replay = fault.is_none() && self.late_baseline.is_none() && self.rig.step.graph().replays(&schedule);
+        let fault = if checks_replay { replay::fault(&mut self.rig)? } else { fault };
         let checks_ahead = fault.is_none() && self.late_baseline.is_none() && self.runs_ahead();
         let fault = if checks_ahead { ahead::fault(&mut self.rig)? } else { fault };
-        if fault.is_some() || checks_ahead {
+        if fault.is_some() || checks_replay || checks_ahead {
             self.reset()?;
         }
         Ok(fault.map_or(Ok(()), Err))

@@ -10,6 +10,7 @@ mod compare;
 mod disturb;
 mod late;
 mod reference;
+mod replay;
 pub(crate) mod rig;
 mod scale;
 mod shapes;

@@ -205,7 +205,11 @@ impl<'a> Rig<'a> {
             done.resize(actions.len() - 1, None);
             done.push(Some(op));
         }
-        self.step.load(&Schedule::new(graph.without_late_ops(choices), actions))?;
+        let mut choices = graph.without_late_ops(choices);
+        if let Some(replay) = graph.replay_choice() {
+            choices[replay] = Some(0);
+        }
+        self.step.load(&Schedule::new(choices, actions))?;
 
         let (mut done, mut observed) = (done.into_iter(), Ok(()));
         self.step.execute(|buffers| {

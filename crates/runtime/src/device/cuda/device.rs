@@ -8,10 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use khumbu_core::Schedule;
+use khumbu_core::replay::Replay;
 use khumbu_teams::Pool;
 
 use super::driver::CUstream;
 use super::gate::Gate;
+use super::replay::Replays;
 use super::resources::Event;
 use super::{CudaContext, Gpu, stray};
 use crate::declare::op::CudaCode;
@@ -30,18 +32,19 @@ struct Clock {
 }
 
 pub(crate) struct CudaDevice {
-    gpu: Gpu,
-    kernels: Arc<Kernels>,
+    pub(super) gpu: Gpu,
+    pub(super) kernels: Arc<Kernels>,
     /// For each op of the graph, its body if it is a device op of this rank.
-    bodies: Vec<Option<CudaCode>>,
+    pub(super) bodies: Vec<Option<CudaCode>>,
     one_thread: Pool,
     /// The streams made here, of normal and of high priority.
     own: [Vec<CUstream>; 2],
     /// For each of the schedule's streams and events: the real one, and the latest op before it.
-    streams: Vec<(CUstream, usize)>,
+    pub(super) streams: Vec<(CUstream, usize)>,
     events: Vec<(Event, usize)>,
     clock: Option<Clock>,
     gate: Gate,
+    pub(super) replays: Replays,
 }
 
 impl CudaDevice {
@@ -56,6 +59,51 @@ impl CudaDevice {
             streams: Vec::new(),
             events: Vec::new(),
             clock: None,
+            replays: Replays::default(),
+        }
+    }
+
+    pub(super) fn reserve_events(&mut self, count: usize) -> Result<(), Error> {
+        for _ in self.events.len()..count {
+            self.events.push((Event::new(&self.gpu, false)?, 0));
+        }
+        Ok(())
+    }
+
+    /// Readies the schedule's stream `index` for work that ends with `op`, and returns the real stream.
+    #[inline]
+    pub(super) fn admit(&mut self, op: usize, index: usize) -> Result<CUstream, Error> {
+        let stream = self.streams[index].0;
+        self.streams[index].1 = op;
+        // SAFETY: the stream is ours or adopted.
+        unsafe { self.gate.admit(index, stream) }.map(|()| stream)
+    }
+
+    /// Has an op put its work on a stream, unless the step has failed and no other rank needs that work.
+    #[inline]
+    pub(super) fn enqueue(&mut self, op: usize, stream: CUstream) -> Result<(), Error> {
+        let communicates = self.kernels.graph.ops()[op].channel.is_some();
+        if self.kernels.has_failed() && !communicates {
+            return Ok(());
+        }
+        self.mark(op, 0, stream)?;
+        match self.run_body(op, stream)? {
+            Some(cause) if communicates => return Err(Error::Failed(cause)),
+            Some(cause) => self.kernels.fail(cause),
+            None => {}
+        }
+        self.mark(op, 1, stream)
+    }
+
+    /// Calls an op's body, and returns why that failed.
+    #[inline]
+    pub(super) fn run_body(&mut self, op: usize, stream: CUstream) -> Result<Option<String>, Error> {
+        let context = CudaContext { context: self.kernels.context(op, &self.one_thread), gpu: &self.gpu, stream };
+        let body = self.bodies[op].as_mut().expect("only this rank's ops are issued");
+        let mut run = || self.kernels.observe(op, || body.run(&context));
+        match self.kernels.ops[op].conduct.needs_fence() {
+            true => stray::run_fenced(&self.kernels, op, &context, run),
+            false => Ok(run()),
         }
     }
 
@@ -83,11 +131,9 @@ impl Device for CudaDevice {
             *taken += 1;
         }
         let records = schedule.actions.iter().filter(|action| action.op().is_none() && action.awaited().is_none());
-        for _ in self.events.len()..records.count() {
-            self.events.push((Event::new(&self.gpu, false)?, 0));
-        }
         self.streams = streams;
         drop(adopted);
+        self.reserve_events(records.count())?;
         for op in schedule.actions.iter().filter_map(|action| action.op()) {
             if let Some(body) = &mut self.bodies[op] {
                 self.kernels.prepare(op, || body.prepare());
@@ -98,28 +144,17 @@ impl Device for CudaDevice {
 
     #[inline]
     fn issue(&mut self, op: usize, index: usize) -> Result<(), Error> {
-        let stream = self.streams[index].0;
-        self.streams[index].1 = op;
-        // SAFETY: the stream is ours or adopted.
-        unsafe { self.gate.admit(index, stream) }?;
-        let communicates = self.kernels.graph.ops()[op].channel.is_some();
-        if self.kernels.has_failed() && !communicates {
-            return Ok(());
-        }
-        self.mark(op, 0, stream)?;
-        let context = CudaContext { context: self.kernels.context(op, &self.one_thread), gpu: &self.gpu, stream };
-        let body = self.bodies[op].as_mut().expect("only this rank's ops are issued");
-        let mut run = || self.kernels.observe(op, || body.run(&context));
-        let failure = match self.kernels.ops[op].conduct.needs_fence() {
-            true => stray::run_fenced(&self.kernels, op, &context, run)?,
-            false => run(),
-        };
-        match failure {
-            Some(cause) if communicates => return Err(Error::Failed(cause)),
-            Some(cause) => self.kernels.fail(cause),
-            None => {}
-        }
-        self.mark(op, 1, stream)
+        let stream = self.admit(op, index)?;
+        self.enqueue(op, stream)
+    }
+
+    fn reserve_replay(&mut self, schedule: &Schedule, replay: &Replay) -> Result<(), Error> {
+        self.keep_replay(schedule, replay)
+    }
+
+    #[inline]
+    fn replay(&mut self, segment: usize, is_due: bool) -> Result<(), Error> {
+        self.play(segment, is_due)
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
 use khumbu_comm::Comm;
 
@@ -284,8 +285,17 @@ impl Gpu {
         HANDLES.load(Relaxed) == OWN_HANDLES.get()
     }
 
+    /// A wait for the whole context fails while any thread captures a graph in it, and spoils that capture. So ranks that
+    /// are threads on one GPU take turns with the two.
+    pub(super) fn take_turn(&self) -> MutexGuard<'static, ()> {
+        /// One for each GPU of the largest nodes.
+        static TURNS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
+        crate::lock(&TURNS[self.0.retained.unwrap_or(0) as usize % TURNS.len()])
+    }
+
     /// Waits for all work in the context.
     pub(crate) fn synchronize(&self) -> Result<(), Error> {
+        let _turn = self.take_turn();
         // SAFETY: it has no arguments.
         unsafe { call!(self.0, cuCtxSynchronize()) }
     }

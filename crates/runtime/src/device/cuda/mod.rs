@@ -16,6 +16,7 @@ macro_rules! call_if_present {
     };
 }
 
+mod capture;
 mod compile;
 mod context;
 mod device;
@@ -23,6 +24,7 @@ mod driver;
 mod gate;
 mod gpu;
 mod nvrtc;
+mod replay;
 mod resources;
 mod sieve;
 pub(crate) mod stray;

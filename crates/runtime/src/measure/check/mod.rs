@@ -115,9 +115,9 @@ impl Checker<'_> {
                 return Ok(());
             }
         }
-        // The ops run one at a time here, so it makes no difference which are late.
-        let late_choice = self.rig.step.graph().late_choice();
-        let space = Space::new(self.rig.step.graph(), 1)?.restricted(|choice, _| Some(choice) != late_choice);
+        // The ops run one at a time here, so it makes no difference which are late, or whether they are replayed.
+        let fixed = [self.rig.step.graph().late_choice(), self.rig.step.graph().replay_choice()];
+        let space = Space::new(self.rig.step.graph(), 1)?.restricted(|choice, _| !fixed.contains(&Some(choice)));
         for choices in variants(&space) {
             let changes = self.first_state_that_works(&choices, states)?;
             let case = Case { choices: &choices, changes };

@@ -1,0 +1,202 @@
+//! Launching the [segments](khumbu_core::replay) of a schedule as graphs.
+//!
+//! A segment is first issued call by call, since a library may load kernels or connect to peers at its first use, which a
+//! capture forbids. From then on it is captured once for each set of addresses that its buffers have, and launched.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use khumbu_core::replay::{Replay, Segment};
+use khumbu_core::{Action, Schedule};
+
+use super::CudaDevice;
+use super::capture::{Executable, is_capturing};
+use super::resources::Event;
+use crate::Error;
+use crate::device::Device;
+use crate::device::kernels::Kernels;
+
+/// The graphs of this many schedules are kept, so that a race, which loads its finalists in turn, times no capture.
+const MOST_SCHEDULES: usize = 16;
+/// A segment keeps graphs for this many sets of addresses. Two buffers that are swapped need two.
+const MOST_ADDRESS_SETS: usize = 12;
+
+const SPOILT: &str = "made a call that a capture forbids, such as to allocate or to wait";
+
+/// A segment's graph for one set of addresses.
+struct Captured {
+    addresses: Vec<*mut u8>,
+    executable: Executable,
+    /// Whether a callback had asked for an address by then. None gets to ask while the graph is replayed.
+    was_asked: bool,
+}
+
+/// A segment on this rank.
+struct Track {
+    segment: Segment,
+    /// The ops of it that this rank has, and the buffers that they declare.
+    ops: Vec<usize>,
+    buffers: Vec<usize>,
+    has_run: bool,
+    /// The oldest is first.
+    graphs: Vec<Captured>,
+}
+
+impl Track {
+    /// Where its buffers are in the step that is being issued.
+    #[inline]
+    fn addresses<'a>(&'a self, kernels: &'a Kernels) -> impl Iterator<Item = *mut u8> + 'a {
+        let slot = kernels.bindings.slot(kernels.slot_of(self.ops[0]));
+        self.buffers.iter().map(move |&buffer| slot[buffer].load(Relaxed))
+    }
+}
+
+/// What a device keeps for replay.
+#[derive(Default)]
+pub(super) struct Replays {
+    /// The latest schedules that replay, each with its segments. If the loaded one does, it is last.
+    schedules: Vec<(Schedule, Vec<Track>)>,
+    /// The events inside graphs. One that was recorded in a capture cannot be waited for outside it.
+    events: Vec<Event>,
+}
+
+impl CudaDevice {
+    pub(super) fn keep_replay(&mut self, schedule: &Schedule, replay: &Replay) -> Result<(), Error> {
+        self.reserve_events(replay.events)?;
+        let inside = replay.segments.iter().flat_map(|segment| &segment.inside);
+        let events = inside.filter_map(|action| match *action {
+            Action::Record { event, .. } => Some(event + 1),
+            _ => None,
+        });
+        for _ in self.replays.events.len()..events.max().unwrap_or(0) {
+            self.replays.events.push(Event::new(&self.gpu, false)?);
+        }
+        let entry = match self.replays.schedules.iter().position(|(known, _)| known == schedule) {
+            Some(place) => self.replays.schedules.remove(place),
+            None => (schedule.clone(), replay.segments.iter().map(|segment| self.track(segment)).collect()),
+        };
+        if self.replays.schedules.len() == MOST_SCHEDULES {
+            self.replays.schedules.remove(0);
+        }
+        self.replays.schedules.push(entry);
+        Ok(())
+    }
+
+    fn track(&self, segment: &Segment) -> Track {
+        let ops = segment.inside.iter().filter_map(|action| action.op());
+        let ops = Vec::from_iter(ops.filter(|&op| self.bodies[op].is_some()));
+        let grants = ops.iter().flat_map(|&op| &self.kernels.ops[op].grants);
+        let mut buffers = Vec::from_iter(grants.map(|grant| grant.area.buffer as usize));
+        buffers.sort_unstable();
+        buffers.dedup();
+        Track { segment: segment.clone(), ops, buffers, has_run: false, graphs: Vec::new() }
+    }
+
+    /// Issues a segment of the loaded schedule. Unless its ops are due, that is only the syncs around it.
+    pub(super) fn play(&mut self, segment: usize, is_due: bool) -> Result<(), Error> {
+        let mut schedules = std::mem::take(&mut self.replays.schedules);
+        let (schedule, tracks) = schedules.last_mut().expect("the loaded schedule replays");
+        let played = self.play_track(&mut tracks[segment], is_due, schedule.high_priority != 0);
+        self.replays.schedules = schedules;
+        played
+    }
+
+    fn play_track(&mut self, track: &mut Track, is_due: bool, has_priorities: bool) -> Result<(), Error> {
+        track.segment.before.iter().try_for_each(|&action| self.sync_outside(action))?;
+        if let Some(&last_op) = track.ops.last().filter(|_| is_due) {
+            let origin = self.admit(last_op, track.segment.origin)?;
+            let may_replay = std::mem::replace(&mut track.has_run, true) && !self.needs_bodies(&track.ops);
+            match may_replay.then(|| self.graph_for(track, has_priorities)).flatten() {
+                Some(Captured { executable, was_asked, .. }) => {
+                    self.kernels.bindings.was_asked.fetch_or(*was_asked, Relaxed);
+                    // SAFETY: the stream is ours or adopted, and the graph was captured with this step's addresses.
+                    unsafe { executable.launch(origin) }?;
+                }
+                None => self.issue_by_calls(&track.segment)?,
+            }
+        }
+        track.segment.after.iter().try_for_each(|&action| self.sync_outside(action))
+    }
+
+    /// Whether ops have to be issued one by one: to time each, to fence one, or to leave some out after a failure.
+    #[inline]
+    fn needs_bodies(&self, ops: &[usize]) -> bool {
+        let needs_fence = |&op: &usize| self.kernels.ops[op].conduct.needs_fence();
+        self.kernels.profiling.load(Relaxed) || self.kernels.has_failed() || ops.iter().any(needs_fence)
+    }
+
+    /// The graph for this step's addresses. If it cannot be captured, the step fails, and the device stays sound.
+    #[inline]
+    fn graph_for<'a>(&mut self, track: &'a mut Track, has_priorities: bool) -> Option<&'a Captured> {
+        let fits = |graph: &Captured| track.addresses(&self.kernels).eq(graph.addresses.iter().copied());
+        if let Some(place) = track.graphs.iter().position(fits) {
+            return Some(&track.graphs[place]);
+        }
+        let (gpu, origin) = (self.gpu.clone(), self.streams[track.segment.origin].0);
+        // SAFETY: the stream is ours or adopted.
+        let captured = unsafe { Executable::capture(&gpu, origin, has_priorities, || self.capture(&track.segment)) };
+        let executable = captured.map_err(|cause| self.kernels.fail(format!("capturing a graph: {cause}"))).ok()?;
+        if track.graphs.len() == MOST_ADDRESS_SETS {
+            track.graphs.remove(0);
+        }
+        let addresses = track.addresses(&self.kernels).collect();
+        let was_asked = self.kernels.bindings.was_asked.load(Relaxed);
+        Some(track.graphs.push_mut(Captured { addresses, executable, was_asked }))
+    }
+
+    /// Enqueues a segment in a capture. After a failure it still makes the syncs, so that the streams are joined.
+    #[cold]
+    fn capture(&mut self, segment: &Segment) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        for &action in &segment.inside {
+            outcome = match action {
+                Action::Device { op, stream } => outcome.and_then(|()| self.capture_op(op, stream)),
+                _ => outcome.and(self.sync_inside(action)),
+            };
+        }
+        outcome
+    }
+
+    fn capture_op(&mut self, op: usize, stream: usize) -> Result<(), Error> {
+        let stream = self.streams[stream].0;
+        if self.bodies[op].is_none() {
+            return Ok(());
+        }
+        if let Some(cause) = self.run_body(op, stream)? {
+            return Err(Error::Failed(cause));
+        }
+        // SAFETY: the stream is ours or adopted.
+        match unsafe { is_capturing(&self.gpu, stream) }? {
+            true => Ok(()),
+            false => Err(Error::Failed(format!("op {:?} {SPOILT}", self.kernels.graph.label(op)))),
+        }
+    }
+
+    /// Does what the segment's graph would.
+    fn issue_by_calls(&mut self, segment: &Segment) -> Result<(), Error> {
+        segment.inside.iter().try_for_each(|&action| match action {
+            Action::Device { op, .. } if self.bodies[op].is_none() => Ok(()),
+            Action::Device { op, stream } => self.enqueue(op, self.streams[stream].0),
+            _ => self.sync_inside(action),
+        })
+    }
+
+    fn sync_inside(&self, action: Action) -> Result<(), Error> {
+        let events = &self.replays.events;
+        match action {
+            // SAFETY: the stream is ours or adopted.
+            Action::Record { event, stream } => unsafe { events[event].record(self.streams[stream].0) },
+            // SAFETY: likewise.
+            Action::StreamWait { event, stream } => unsafe { events[event].hold(self.streams[stream].0) },
+            _ => unreachable!("a graph has no action of the host's"),
+        }
+    }
+
+    #[inline]
+    fn sync_outside(&mut self, action: Action) -> Result<(), Error> {
+        match action {
+            Action::Record { event, stream } => self.record(event, stream),
+            Action::StreamWait { event, stream } => self.stream_wait(event, stream),
+            _ => unreachable!("only the streams' syncs stand around a graph"),
+        }
+    }
+}
