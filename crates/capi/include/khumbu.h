@@ -162,7 +162,8 @@ int khumbu_fortran_array(khumbu_program *program,
 int khumbu_field(khumbu_program *program, const char *buffer, const char *name, size_t offset, int element, size_t count);
 
 // Adds an op that is queued on a stream. Its edges follow, in the order of declaration, from clauses such
-// as `reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block`.
+// as `reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block`. With the clause
+// "replayable" it promises the same work whenever its buffers and parameters are the same, which a CUDA graph may replay.
 int khumbu_device(khumbu_program *program, const char *name, const char *clauses, khumbu_callback callback, void *user);
 
 // Adds an op that is done when it returns. If it blocks on other ranks, it has the clause

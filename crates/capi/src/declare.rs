@@ -183,7 +183,8 @@ unsafe fn op(
 }
 
 /// Adds an op that is queued on a stream. Its edges follow, in the order of declaration, from clauses such
-/// as `reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block`.
+/// as `reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block`. With the clause
+/// "replayable" it promises the same work whenever its buffers and parameters are the same, which a CUDA graph may replay.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_device(
     program: Option<&khumbu_program>,

@@ -4,8 +4,19 @@ use khumbu::graph::{Access, Kind, OpSpec, did_you_mean};
 
 use crate::{Array, Index};
 
-const KEYWORDS: [&str; 10] =
-    ["reads", "writes", "accumulates", "after", "uses", "channel", "for", "collective", "poll", "may_end"];
+const KEYWORDS: [&str; 11] = [
+    "reads",
+    "writes",
+    "accumulates",
+    "after",
+    "uses",
+    "channel",
+    "for",
+    "collective",
+    "poll",
+    "may_end",
+    "replayable",
+];
 
 /// One of an op's accesses.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,6 +103,10 @@ impl Clauses {
                 ("may_end", []) if kind == Kind::Host => all.spec.may_end = true,
                 ("poll" | "may_end", _) => {
                     return Err(format!("has `{keyword}`, which stands alone, and only on a host op"));
+                }
+                ("replayable", []) if kind == Kind::Device => all.spec.replayable = true,
+                ("replayable", _) => {
+                    return Err("has `replayable`, which stands alone, and only on a device op or a loop".into());
                 }
                 ("over", _) => return Err("has `over`, which only a loop may have; declare it with `loop`".into()),
                 _ if KEYWORDS.contains(&keyword) => return Err(format!("names nothing after `{keyword}`")),

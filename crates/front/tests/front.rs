@@ -48,6 +48,7 @@ fn a_wrong_clause_says_what_is_wrong() {
         ("reads u[1)", "brackets"),
         ("channel a, b", "exactly one name"),
         ("collective", "only on a host op"),
+        ("replayable u", "stands alone"),
     ] {
         let said = parse(text).unwrap_err();
         assert!(said.contains(cause), "{text}: {said}");

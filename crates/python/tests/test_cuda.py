@@ -1,5 +1,7 @@
 import ctypes
+import json
 import os
+from pathlib import Path
 
 import khumbu
 import numpy
@@ -68,3 +70,25 @@ def test_a_loop_is_split_around_a_message_but_never_tiled():
         assert step.check() == []
         step.step()
         assert list(here[1:65]) == [7] * 64
+
+
+def test_a_replayable_op_is_called_only_until_it_is_captured(tmp_path: Path) -> None:
+    cuda, calls = ctypes.CDLL("libcudart.so"), []
+    assert cuda.cudaSetDevice(0) == 0
+    there, here, four = OnGpu(cuda, 4), numpy.zeros(4, "u1"), ctypes.c_size_t(4)
+    actions = [{"op": "fill", "stream": 0}, {"record": 0, "stream": 0}, {"host_wait": 0}]
+    (tmp_path / "replay.json").write_text(json.dumps({"choices": {"graph replay": "on"}, "actions": actions}))
+
+    with khumbu.Program("fill", device="cuda") as step:
+        step.buffers(there=there)
+
+        @step.device(writes="there", replayable=True)
+        def fill(stream: khumbu.Stream) -> None:
+            calls.append(cuda.cudaMemsetAsync(there.address, 7, four, ctypes.c_void_p(stream.ptr)))
+
+        step.load(tmp_path / "replay.json")
+        for _ in range(5):
+            assert cuda.cudaMemset(there.address, 0, four) == 0
+            step.step()
+        assert cuda.cudaMemcpy(here.ctypes, there.address, four, 4) == 0
+        assert calls == [0, 0] and list(here) == [7] * 4

@@ -40,6 +40,7 @@ class Clauses(TypedDict, total=False):
     channel: str
     collective: bool
     may_end: bool
+    replayable: bool
 
 
 def _join(names: Names) -> str:
