@@ -73,13 +73,15 @@ impl Kernels for OnGpu {
         self.grid
             .stencil(step, fields)
             .uses(kernel)
-            .launch(move |op, block| this.apply(op, *op.value(kernel) == "marching", fields, &block));
+            .launch(move |op, block| this.apply(op, *op.value(kernel) == "marching", fields, &block))
+            .replayable();
     }
 
     fn blocks(&self, step: &mut Program, name: &str, fields: [Field; 2], blocks: Vec<Block>) {
         let (this, marching) = (self.clone(), name == "marching");
         precut::reach(step.device(name), self.grid, fields, &blocks)
-            .launch(move |op| blocks.iter().try_for_each(|block| this.apply(op, marching, fields, block)));
+            .launch(move |op| blocks.iter().try_for_each(|block| this.apply(op, marching, fields, block)))
+            .replayable();
     }
 
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool) {
@@ -87,10 +89,13 @@ impl Kernels for OnGpu {
         let in_message = (packed.into(), strides(counts(&face)));
         let (from, to) = if packing { (in_field, in_message) } else { (in_message, in_field) };
         let (kernel, (size, blocks)) = (self.copy.clone(), self.size(&face, 1));
-        op.reads(from.0).writes(to.0).launch(move |op| {
-            let (source, target) = (op.read(from.0), op.write(to.0));
-            // SAFETY: the types are the kernel's, and both regions have the face's size.
-            unsafe { op.launch(&kernel, blocks, [THREADS, 1, 1], [&size, &source, &from.1, &target, &to.1]) }
-        });
+        op.reads(from.0)
+            .writes(to.0)
+            .launch(move |op| {
+                let (source, target) = (op.read(from.0), op.write(to.0));
+                // SAFETY: the types are the kernel's, and both regions have the face's size.
+                unsafe { op.launch(&kernel, blocks, [THREADS, 1, 1], [&size, &source, &from.1, &target, &to.1]) }
+            })
+            .replayable();
     }
 }

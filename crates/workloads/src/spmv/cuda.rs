@@ -78,13 +78,17 @@ impl Kernels for OnGpu {
         outgoing: Buffer<f64>,
     ) -> Result<(), Error> {
         let (kernel, count, wanted) = (self.module.kernel("scatter")?, wanted.len(), self.gpu.upload(&wanted)?);
-        step.device("Scatter").reads(x).writes(outgoing).launch(move |op| {
-            let (x, packed) = (op.read(x), op.write(outgoing));
-            // SAFETY: the types are the kernel's. It reads x at this rank's columns, and fills `outgoing`.
-            unsafe {
-                op.launch(&kernel, blocks(count), [BLOCK, 1, 1], [&(count as u32), &wanted.pointer(), &x, &packed])
-            }
-        });
+        step.device("Scatter")
+            .reads(x)
+            .writes(outgoing)
+            .launch(move |op| {
+                let (x, packed) = (op.read(x), op.write(outgoing));
+                // SAFETY: the types are the kernel's. It reads x at this rank's columns, and fills `outgoing`.
+                unsafe {
+                    op.launch(&kernel, blocks(count), [BLOCK, 1, 1], [&(count as u32), &wanted.pointer(), &x, &packed])
+                }
+            })
+            .replayable();
         Ok(())
     }
 
@@ -96,56 +100,69 @@ impl Kernels for OnGpu {
             let (kernel, gpu, matrix, shared) =
                 (self.module.kernel(&name)?, self.gpu.clone(), Rc::clone(&matrix), Rc::clone(&shared));
             let upload = move || Layout::upload(&gpu, &matrix.starts, &matrix.indices, &matrix.values).map(Rc::new);
-            step.device(&name).reads(x).writes(y).launch_prepared(
-                move || shared.get_or_init(upload).clone(),
-                move |a, op| {
+            step.device(&name)
+                .reads(x)
+                .writes(y)
+                .launch_prepared(
+                    move || shared.get_or_init(upload).clone(),
+                    move |a, op| {
+                        let (starts, columns, values, x, y) =
+                            (a.starts.pointer(), a.columns.pointer(), a.values.pointer(), op.read(x), op.write(y));
+                        // SAFETY: the types are the kernel's, and x and y fit the matrix.
+                        unsafe {
+                            op.launch(
+                                &kernel,
+                                blocks(rows * lanes),
+                                [BLOCK, 1, 1],
+                                [&(rows as u32), &starts, &columns, &values, &x, &y],
+                            )
+                        }
+                    },
+                )
+                .replayable();
+        }
+        let (kernel, gpu) = (self.module.kernel("sliced")?, self.gpu.clone());
+        step.device("sliced")
+            .reads(x)
+            .writes(y)
+            .launch_prepared(
+                move || Layout::sliced(&gpu, &matrix),
+                move |(a, lanes), op| {
                     let (starts, columns, values, x, y) =
                         (a.starts.pointer(), a.columns.pointer(), a.values.pointer(), op.read(x), op.write(y));
-                    // SAFETY: the types are the kernel's, and x and y fit the matrix.
+                    // SAFETY: as above.
                     unsafe {
                         op.launch(
                             &kernel,
-                            blocks(rows * lanes),
+                            blocks(rows),
                             [BLOCK, 1, 1],
-                            [&(rows as u32), &starts, &columns, &values, &x, &y],
+                            [&lanes.pointer(), &(rows as u32), &starts, &columns, &values, &x, &y],
                         )
                     }
                 },
-            );
-        }
-        let (kernel, gpu) = (self.module.kernel("sliced")?, self.gpu.clone());
-        step.device("sliced").reads(x).writes(y).launch_prepared(
-            move || Layout::sliced(&gpu, &matrix),
-            move |(a, lanes), op| {
-                let (starts, columns, values, x, y) =
-                    (a.starts.pointer(), a.columns.pointer(), a.values.pointer(), op.read(x), op.write(y));
-                // SAFETY: as above.
-                unsafe {
-                    op.launch(
-                        &kernel,
-                        blocks(rows),
-                        [BLOCK, 1, 1],
-                        [&lanes.pointer(), &(rows as u32), &starts, &columns, &values, &x, &y],
-                    )
-                }
-            },
-        );
+            )
+            .replayable();
         Ok(())
     }
 
     fn add(&self, step: &mut Program, [yl, yr, y]: [Buffer<f64>; 3]) -> Result<(), Error> {
         let (kernel, [rows, remote]) = (self.module.kernel("add")?, [y, yr].map(|buffer| buffer.len() as u32));
-        step.device("y").reads(yl).reads(yr).writes(y).launch(move |op| {
-            // SAFETY: the types are the kernel's, and the lengths are the buffers'.
-            unsafe {
-                op.launch(
-                    &kernel,
-                    blocks(y.len()),
-                    [BLOCK, 1, 1],
-                    [&rows, &remote, &op.read(yl), &op.read(yr), &op.write(y)],
-                )
-            }
-        });
+        step.device("y")
+            .reads(yl)
+            .reads(yr)
+            .writes(y)
+            .launch(move |op| {
+                // SAFETY: the types are the kernel's, and the lengths are the buffers'.
+                unsafe {
+                    op.launch(
+                        &kernel,
+                        blocks(y.len()),
+                        [BLOCK, 1, 1],
+                        [&rows, &remote, &op.read(yl), &op.read(yr), &op.write(y)],
+                    )
+                }
+            })
+            .replayable();
         Ok(())
     }
 }
