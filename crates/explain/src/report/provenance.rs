@@ -37,6 +37,16 @@ pub(super) fn in_short(run: &Run) -> String {
     parts.join(" · ")
 }
 
+/// A word of a command line as a shell needs it, so that the line can be copied and run.
+fn quoted(word: &str) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "-_./=,:+@".contains(letter);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
 pub(super) fn section(run: &Run) -> Markup {
     let about = &run.provenance;
     let stop = run.summary.as_ref().map_or("not yet", |summary| match summary.stop {
@@ -49,6 +59,7 @@ pub(super) fn section(run: &Run) -> Markup {
     });
     let spent = run.summary.iter().flat_map(|summary| &summary.spent);
     let spent: Vec<_> = spent.map(|(what, &seconds)| format!("{what} {}", format_seconds(seconds))).collect();
+    let command: Vec<_> = about.command_line.iter().map(|word| quoted(word)).collect();
     let hardware = (!is_replay(run)).then_some(&about.hardware);
     let facts = [&about.subject, &about.options].into_iter().chain(hardware).chain([&about.versions]);
     html! {
@@ -62,7 +73,7 @@ pub(super) fn section(run: &Run) -> Markup {
                     "."
                 }
             }
-            dt { "command" } dd { code { (about.command_line.join(" ")) } }
+            dt { "command" } dd { code { (command.join(" ")) } }
             dt { "started" } dd { (about.started) }
             dt { "ended" } dd { (stop) }
             dt { "seed" } dd { (about.seed) }

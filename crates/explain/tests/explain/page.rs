@@ -239,6 +239,10 @@ fn any_trial_is_inspected_and_compared() {
         let heads = |browser: &mut Browser| browser.texts(".figures thead th");
         assert_eq!(heads(browser), [format!("Trial {}, winner", raced[1]), "Trial 0, baseline".into()]);
         assert!(!browser.texts(".actions .differs").is_empty());
+        for (column, trial) in [(1, raced[1]), (2, 0)] {
+            let cells = browser.texts(&format!(".actions td:nth-child({column}):not(.absent)"));
+            assert_eq!(cells.len(), run.trials[trial].schedule.actions.len());
+        }
 
         // The winner has three times, and each says where it is from.
         let shown = browser.text(".entrants .winner");
@@ -317,12 +321,14 @@ fn names_stay_text_in_the_browser() {
     choice.alternatives = ["<i>", "<u>"].map(|name| OpSpec::new(name, Kind::Device)).into();
     spec.ops = vec![choice, OpSpec::new("<script>alert(1)<", Kind::Device), OpSpec::new(MARKUP[2], Kind::Host)];
     let mut run = tuned(&Graph::new(spec).unwrap(), 8, 1);
+    run.provenance.command_line = ["khumbu", "--command", "echo it's $x"].map(String::from).into();
     run.trials.push(Trial::new(run.trials[1].schedule.clone(), Err(MARKUP.concat()), 0.0));
     let page = report(&run);
     browse(move |browser| {
         browser.open(&page, 1280);
         go_to(browser, MARKUP[2]);
         assert_eq!(browser.texts("h1, #bar-details b"), [MARKUP[0], MARKUP[2]]);
+        assert_eq!(browser.text(".facts code"), r"khumbu --command 'echo it'\''s $x'");
         browser.click(".mark.failed", 0);
         let comparison = browser.text("#comparison");
         assert!(comparison.contains(&MARKUP.concat()) && comparison.contains(MARKUP[1]), "{comparison}");

@@ -1,7 +1,7 @@
 // Lines two lists up, as `diff` does.
 
 /**
- * Pairs the items of a longest common subsequence. Every other item stands alone in its row.
+ * Pairs the items of a longest common subsequence. The items between two such pairs stand side by side.
  * @param {string[]} left
  * @param {string[]} right
  * @returns {[number, number][]} For each row, its index in each list, or -1 where it has none.
@@ -18,9 +18,13 @@ export function align(left, right) {
   const rows = [];
   let [i, j] = [0, 0];
   while (i < left.length || j < right.length) {
-    if (left[i] === right[j]) rows.push([i++, j++]);
-    else if (j === right.length || (i < left.length && common[i + 1][j] >= common[i][j + 1])) rows.push([i++, -1]);
-    else rows.push([-1, j++]);
+    const [firstLeft, firstRight] = [i, j];
+    while (left[i] !== right[j]) {
+      if (j === right.length || (i < left.length && common[i + 1][j] >= common[i][j + 1])) i++;
+      else j++;
+    }
+    for (let [l, r] = [firstLeft, firstRight]; l < i || r < j; l++, r++) rows.push([l < i ? l : -1, r < j ? r : -1]);
+    if (i < left.length) rows.push([i++, j++]);
   }
   return rows;
 }
