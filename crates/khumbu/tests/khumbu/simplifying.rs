@@ -128,6 +128,20 @@ fn a_simpler_schedule_with_a_wrong_result_never_wins() {
 }
 
 #[test]
+fn the_advice_for_a_move_names_the_op_that_had_to_be_passed() {
+    // `yl` is declared before both posts, and only `PostSend` has to come before it.
+    let truth = |schedule: &Schedule| {
+        let place = |op: usize| schedule.order().iter().position(|issue| issue.op == op);
+        Some(if place(3) < place(1) { 80e-6 } else { 100e-6 })
+    };
+    for seed in 0..3 {
+        let run = Tuner::external(&spmv(), Simulated::new(Effort::CHEAP, seed, 0.01, truth)).tune().unwrap();
+        let advice = Explanation::of(&run).advice;
+        assert!(advice.len() == 1 && advice[0].contains("PostSend before yl"), "{advice:?}");
+    }
+}
+
+#[test]
 fn a_late_op_that_pays_stays_in_steps_that_run_ahead() {
     let mut spec = spmv().spec().clone();
     spec.run_ahead = true;

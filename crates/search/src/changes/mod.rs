@@ -10,6 +10,8 @@ use khumbu_core::{Graph, Issue, Schedule};
 
 /// The search for an edit to undo gives up after this many that are needed. No one reads a longer list.
 const MOST_NEEDED: usize = 64;
+/// Only this many moves are made shorter, as no more are given as advice.
+const MOST_SHORTENED: usize = 5;
 
 /// One difference from the baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,8 +87,11 @@ impl Diff {
     }
 
     /// The smaller, the simpler. Undoing a choice is a step forward even if the order then looks less plain.
-    pub fn size(&self) -> (usize, usize) {
-        (self.edits.len() - self.order_edits().len(), self.order_edits().len())
+    /// Of equally many edits, those are simpler that move ops less far.
+    pub fn size(&self) -> (usize, usize, usize) {
+        let places = orders::places(&self.graph, &self.plain);
+        let distance = self.order.iter().enumerate().map(|(place, issue)| place.abs_diff(places[issue.op])).sum();
+        (self.edits.len() - self.order_edits().len(), self.order_edits().len(), distance)
     }
 
     /// The schedule with some edits undone, which are either one choice or all of the order. `None` if
@@ -185,5 +190,27 @@ impl Diff {
             needed.push(suspects.remove(0));
         }
         self.edits.iter().take(MOST_NEEDED).find_map(|&edit| open(&[edit]))
+    }
+
+    /// The next schedule to try in which a move is shorter, of those that `is_open` accepts. The shortest move that
+    /// is as fast shows which op had to be passed.
+    pub fn next_shortening(&self, is_open: impl Fn(&Schedule) -> bool) -> Option<Schedule> {
+        let moved = self.edits.iter().filter_map(|&edit| if let Edit::Move(op) = edit { Some(op) } else { None });
+        let mut shorter = moved.take(MOST_SHORTENED).flat_map(|op| self.shorter_moves(op));
+        shorter.find(|schedule| *schedule != self.schedule && self.graph.check(schedule).is_ok() && is_open(schedule))
+    }
+
+    /// The schedules in which `op` has gone 1, 2, 4 and so on places of its way, and then all but one.
+    fn shorter_moves(&self, op: usize) -> impl Iterator<Item = Schedule> {
+        let now = orders::places(&self.graph, &self.order)[op];
+        let home = orders::places(&self.graph, &self.without_order(&[Edit::Move(op)]).order())[op];
+        let (dag, distance) = (self.graph.dag(&self.schedule.choices), now.abs_diff(home));
+        let doubling = std::iter::successors(Some(1), |gone| Some(2 * gone)).take_while(move |&gone| gone < distance);
+        doubling.chain((distance > 2).then(|| distance - 1)).map(move |gone| {
+            let anchor = if home < now { home + gone - 1 } else { home - gone };
+            let mut order = self.order.clone();
+            orders::put_after(&dag, &mut order, op, Some(self.order[anchor].op));
+            self.placed(self.schedule.choices.clone(), &order, self.high_priority).canonical()
+        })
     }
 }

@@ -66,22 +66,33 @@ impl Diff {
         }
     }
 
-    /// Of all pairs that the move swaps, this names the one that most likely matters: work that now comes before a wait.
+    /// Any of the ops that the move passes may be the one that matters. So the advice always names the farthest, and
+    /// whoever follows it to the letter makes the whole move.
     fn move_in_words(&self, op: usize) -> String {
         let (then, now) = (orders::places(&self.graph, &self.plain), orders::places(&self.graph, &self.order));
-        let blocks = |op: usize| match self.graph.ops()[op].kind {
-            Kind::Wait => 3,
-            Kind::Host => 2,
-            Kind::Post => 1,
-            _ => 0,
-        };
-        let swapped = self.order.iter().map(|issue| issue.op).filter_map(|other| {
-            let (first, second) = if now[op] < now[other] { (op, other) } else { (other, op) };
-            (then[first] > then[second]).then_some((first, second))
-        });
-        match swapped.min_by_key(|&(first, second)| blocks(first) - blocks(second)) {
-            Some((first, second)) => format!("Issue {} before {}", self.name(first), self.name(second)),
-            None => format!("Issue {} where the best schedule does", self.name(op)),
+        let ops = self.order.iter().map(|issue| issue.op);
+        let passed = ops.filter(|&other| (then[op] < then[other]) != (now[op] < now[other]));
+        let (mut passed, also_moved): (Vec<_>, Vec<_>) =
+            passed.partition(|&other| !self.edits.contains(&Edit::Move(other)));
+        if passed.is_empty() {
+            passed = also_moved;
+        }
+        let (before, after): (Vec<_>, Vec<_>) = passed.into_iter().partition(|&other| now[other] < now[op]);
+        let name = self.name(op);
+        if let Some(&next) = after.first() {
+            // An op that holds up the host is the likeliest reason to go earlier.
+            let holds_host = |other: &usize| matches!(self.graph.ops()[*other].kind, Kind::Wait | Kind::Host);
+            return match after.into_iter().find(holds_host).filter(|&holder| holder != next) {
+                Some(holder) => format!("Issue {name} before {} and {}", self.name(next), self.name(holder)),
+                None => format!("Issue {name} before {}", self.name(next)),
+            };
+        }
+        match Vec::from_iter(before.into_iter().map(|other| self.name(other)))[..] {
+            [] => format!("Issue {name} where the best schedule does"),
+            [only] => format!("Issue {only} before {name}"),
+            [first, last] => format!("Issue {first} and {last} before {name}"),
+            [first, second, last] => format!("Issue {first}, {second} and {last} before {name}"),
+            [first, .., last] => format!("Issue the ops from {first} to {last} before {name}"),
         }
     }
 }

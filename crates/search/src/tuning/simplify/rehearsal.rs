@@ -37,7 +37,8 @@ impl Tuning {
         }
         let tried: FxHashSet<u64> = self.run.trials.iter().map(|trial| trial.schedule.fingerprint()).collect();
         let is_new = |schedule: &Schedule| !tried.contains(&schedule.fingerprint());
-        let proposal = leader.next_undoing(&mut self.simplifier.needed, is_new)?;
+        let proposal =
+            leader.next_undoing(&mut self.simplifier.needed, is_new).or_else(|| leader.next_shortening(is_new))?;
         self.simplifier.rehearsed += 1;
         Some(proposal)
     }

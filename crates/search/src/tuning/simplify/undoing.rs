@@ -98,7 +98,8 @@ impl Undoing {
         let mut needed = if self.may_replace { std::mem::take(&mut self.needed) } else { self.current.edits.clone() };
         let candidate = self.current.next_undoing(&mut needed, |schedule| self.is_open(run, schedule));
         self.needed = needed;
-        if let Some(candidate) = candidate {
+        let shorter = || self.current.next_shortening(|schedule| self.is_open(run, schedule));
+        if let Some(candidate) = candidate.or_else(|| self.may_replace.then(shorter).flatten()) {
             return Some(Comparison::of(candidate));
         }
         if self.noise.is_none() || !self.allowance.affords(self.samples_in_a_round()) {
