@@ -24,7 +24,14 @@ pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Vec<S
     }
     // The race has still shown that the changes gain time together.
     if advice.is_empty() && changes.len() <= MOST_ADVICE {
-        advice = changes.iter().map(unsure).collect();
+        // The worth of each is then a poor guide to what matters, but the split of the gain may be known.
+        let from_order = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref()?.gain_from_order);
+        let mut changes = Vec::from_iter(changes);
+        if let Some((order, speedup)) = from_order.zip(run.speedup()) {
+            let choices_lead = speedup / order > order;
+            changes.sort_by_key(|change| change.is_choice != choices_lead);
+        }
+        advice = changes.into_iter().map(unsure).collect();
     }
     advice.truncate(MOST_ADVICE);
     advice

@@ -119,6 +119,17 @@ fn measured_changes_are_the_advice_however_alike_the_trials_are() {
 }
 
 #[test]
+fn changes_that_are_each_within_noise_are_led_by_the_kind_that_gains_more() {
+    let mut run = raced(random_run(&spmv(), 0, 5, |_| 1e-3), 2e-3, 1);
+    let (mut attribution, mut moved, mut chosen) = (Attribution::default(), Change::default(), Change::default());
+    (moved.what, moved.seconds) = ("Move".into(), Some(4e-6));
+    (chosen.what, chosen.is_choice) = ("Choose".into(), true);
+    (attribution.changes, attribution.gain_from_order) = (vec![moved, chosen], Some(1.01));
+    run.summary.as_mut().unwrap().attribution = Some(attribution);
+    assert_eq!(Explanation::of(&run).advice, ["Choose.", "Move: may save 4.00 µs, which is within noise."]);
+}
+
+#[test]
 fn the_bound_says_how_busy_the_core_is() {
     let graph = spmv();
     let explain = |transfer: f64| {
