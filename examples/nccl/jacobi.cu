@@ -125,7 +125,7 @@ void with_khumbu(Jacobi &s, int steps, const std::string &mode) {
     step.original([&] { s.step(u(), v()); });
 
     step.set("out", "jacobi-run");
-    step.set("trials", 20);
+    step.set("trials", 10);
     if (mode == "check") step.check();
     if (mode == "tune") step.tune();
     if (mode == "load") step.load("jacobi-run/best.json");
