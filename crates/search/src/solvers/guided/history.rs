@@ -103,6 +103,12 @@ impl History {
         self.sequences.get(&sequence_of(schedule)).copied().unwrap_or(0)
     }
 
+    /// How many trials have succeeded since the fastest.
+    pub fn since_fastest(&self) -> usize {
+        let ages = self.trials.iter().rev().enumerate();
+        ages.min_by(|a, b| a.1.1.total_cmp(&b.1.1)).map_or(0, |(age, _)| age)
+    }
+
     /// Whether the model's latest picks beat schedules that came by chance, two times in three.
     pub fn trusts_the_model(&self) -> bool {
         let Some(picked) = self.picked.last_chunk::<JUDGED>() else { return true };

@@ -25,7 +25,8 @@ const REPEAT: f64 = 0.2;
 /// would then spend all its trials on the streams and syncs of a few sequences of ops, and miss one that is
 /// fast only with several changes at once. So each trial of a sequence also makes it look this much slower.
 /// A further bonus for rare decisions does not help: it frees no more searches from a plateau, and slows the others.
-const VISIT: f64 = 0.01;
+/// That holds only for every other pick, so that the rest can still refine the best sequence's streams and syncs.
+const VISIT: f64 = 0.02;
 /// The model's own optimum tends to be where it is most wrong, so most picks are held near a schedule
 /// that was measured to be fast. A stranger looks slower by one of these multiples of the model's error.
 const PULLS: [f64; 4] = [0.0, 0.3, 1.0, 2.0];
@@ -67,9 +68,10 @@ pub(super) fn pick(mut context: Context) -> Option<Pick> {
         let mut scored: Vec<_> = listed.iter().filter(keeps_values).map(score).collect();
         scored.sort_by(|a, b| a.0.total_cmp(&b.0));
         let shortlist = scored.into_iter().map(|scored| scored.1).filter(|schedule| penalty(schedule).is_finite());
+        let visit = if history.since_fastest().is_multiple_of(2) { VISIT } else { 0.0 };
         let hope = |schedule| {
             let belief = model.belief(schedule, &mut scratch);
-            let staleness = penalty(schedule) + VISIT * history.visits(schedule) as f64;
+            let staleness = penalty(schedule) + visit * history.visits(schedule) as f64;
             (belief.mean - HOPE * belief.deviation + staleness + danger(schedule), schedule)
         };
         shortlist.take(SHORTLIST).map(hope).min_by(|a, b| a.0.total_cmp(&b.0))?.1.clone()
