@@ -32,6 +32,11 @@ impl Shown<'_> {
         self.timeline.graph.runs_ahead(self.timeline.schedule)
     }
 
+    /// Whether the schedule launches CUDA graphs, which its profiled step did not.
+    fn lacks_cuda_graphs(&self) -> bool {
+        self.timeline.measured && self.timeline.graph.replays(self.timeline.schedule)
+    }
+
     fn data(&self) -> Value {
         let Timeline { graph, schedule, .. } = self.timeline;
         let action = |(action, (_, text)): (&Action, (String, String))| {
@@ -149,6 +154,13 @@ fn introduction(shown: &[Shown], rank: usize) -> Markup {
                 strong { "The device is the CPU" } (sharing)
             }
         }
+        @for shown in shown.iter().filter(|shown| shown.lacks_cuda_graphs()) {
+            p.soft {
+                strong { "Trial " (shown.timeline.trial) " replays CUDA graphs." }
+                " Its profiled step launched each kernel by itself, so that each could be timed. Its other steps "
+                "make fewer launches than its timeline shows."
+            }
+        }
         @if shown.iter().any(Shown::runs_ahead) {
             p.soft {
                 strong { "Steps run ahead." }
@@ -165,8 +177,8 @@ fn untypical(run: &Run, shown: &Shown) -> Option<Markup> {
     /// Within this factor, the profile's proportions are still a fair guide.
     const FAR: f64 = 2.0;
     let trial = shown.timeline.trial;
-    // The profile of steps that run ahead is expected to differ, and the introduction says why.
-    let profiled = race::profiled(run, trial).filter(|_| !shown.runs_ahead())?;
+    // The profile of steps that run ahead, or are replayed, is expected to differ, and the introduction says why.
+    let profiled = race::profiled(run, trial).filter(|_| !shown.runs_ahead() && !shown.lacks_cuda_graphs())?;
     let raced = race::races(run).iter().flatten().find(|entrant| entrant.trial == trial).map(|entrant| entrant.seconds);
     let (usual, origin) = match raced {
         Some(seconds) => (seconds, Origin::Race),

@@ -391,3 +391,15 @@ fn a_profile_that_is_far_from_the_usual_time_is_flagged() {
     let page = report(&run);
     assert!(page.contains(&format!("trial {best} is not typical")) && !page.contains("trial 0 is not typical"));
 }
+
+#[test]
+fn a_timeline_says_that_its_step_was_not_replayed_as_a_cuda_graph() {
+    let mut spec = Spec::new("replayed");
+    spec.ops = ["a", "b", "c"].map(|name| OpSpec::new(name, Kind::Device)).into();
+    spec.ops.iter_mut().for_each(|op| op.replayable = true);
+    let mut run = tuned(&Graph::new(spec).unwrap(), 6, 1);
+    let best = run.best().unwrap();
+    run.trials[best].schedule.choices[run.graph.replay_choice().unwrap()] = Some(1);
+    let page = report(&run);
+    assert!(page.contains(&format!("Trial {best} replays CUDA graphs")) && !page.contains("Trial 0 replays"));
+}
