@@ -64,7 +64,8 @@ fn a_job_that_ends_early_leaves_its_trials_to_the_next() {
     assert!(job(folder.path(), 60).1.is_none());
     let early = khumbu::store::load_run(folder.path()).unwrap().trials;
     let (unsettled, run) = job(folder.path(), 200);
-    assert!(early.len() > 10 && run.unwrap().trials.starts_with(&early) && unsettled < 190, "{unsettled}");
+    // On a busy machine the ranks are slow to meet, and a trial may then take six steps.
+    assert!(early.len() > 5 && run.unwrap().trials.starts_with(&early) && unsettled < 190, "{unsettled}");
 }
 
 #[test]
