@@ -24,7 +24,10 @@ __all__ = [
     "Trial",
     "__version__",
     "command",
+    "end_step",
+    "hand_over",
     "replay",
+    "threads",
     "tune_graph",
 ]
 __version__: str
