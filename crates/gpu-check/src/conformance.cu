@@ -5,3 +5,8 @@ extern "C" __global__ void mix(const unsigned long long *a, const unsigned long 
 }
 
 extern "C" __global__ void fault() { __trap(); }
+
+// Only takes up room on the GPU.
+extern "C" __global__ void idle(unsigned microseconds) {
+    while (microseconds--) __nanosleep(1000);
+}

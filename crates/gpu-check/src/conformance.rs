@@ -39,6 +39,10 @@ pub struct Trial {
 impl Trial {
     /// Collective.
     pub fn new(comm: &Comm, gpu: Option<&Gpu>, seed: u64) -> Result<Self, Error> {
+        Self::declare(comm, gpu, seed, false)
+    }
+
+    fn declare(comm: &Comm, gpu: Option<&Gpu>, seed: u64, runs_ahead: bool) -> Result<Self, Error> {
         let mut rng = SmallRng::seed_from_u64(seed);
         let mut op = |_| {
             let kind = rng.random_range(0..10);
@@ -106,11 +110,14 @@ impl Trial {
                 }
             };
         }
+        if runs_ahead {
+            program.run_ahead();
+        }
         Ok(Self { ops, cells, expected, step: program.build()? })
     }
 
-    /// Compares the cells with what one more step should have made of them.
-    pub fn verify(&mut self) -> Result<(), Error> {
+    /// Takes what is expected one step on.
+    fn expect_a_step(&mut self) {
         for &op in &self.ops {
             let before = self.expected.clone();
             for (rank, cells) in self.expected.iter_mut().enumerate() {
@@ -121,6 +128,15 @@ impl Trial {
                 }
             }
         }
+    }
+
+    /// Compares the cells with what one more step should have made of them.
+    pub fn verify(&mut self) -> Result<(), Error> {
+        self.expect_a_step();
+        self.compare()
+    }
+
+    fn compare(&mut self) -> Result<(), Error> {
         for (&cell, expected) in self.cells.iter().zip(self.expected[self.step.comm().rank()]) {
             assert_eq!(
                 self.step.buffers().to_vec(cell)?,
@@ -156,6 +172,29 @@ pub fn run(cuda: bool, programs: u64) -> Result<(), Error> {
         let mut online = Tuner::on(&mut trial.step).online(40)?;
         (0..40).try_for_each(|_| online.step(&mut trial.step).and_then(|()| trial.verify()))?;
         assert!(online.is_settled());
+        Ok(())
+    };
+    (0..programs).try_for_each(|seed| khumbu::launch(1 + seed as usize % 3, |comm| rank(comm, seed)).map(drop))
+}
+
+/// The same for rows of steps that run ahead. A few programs are tuned.
+pub fn run_ahead(cuda: bool, programs: u64) -> Result<(), Error> {
+    let rank = |comm: Comm, seed: u64| {
+        let mut trial = Trial::declare(&comm, crate::open(&comm, cuda)?.as_ref(), seed, true)?;
+        for (turn, schedule) in crate::schedules(&trial.step, seed, 8).iter().enumerate() {
+            trial.step.load(schedule)?;
+            for _ in 0..2 + turn {
+                trial.step.launch()?;
+                trial.expect_a_step();
+            }
+            trial.step.finish()?;
+            trial.compare()?;
+        }
+        if seed.is_multiple_of(10) {
+            let run = Tuner::on(&mut trial.step).trials(6).race_rounds(0).tune()?;
+            assert!(run.is_none_or(|run| run.timed().count() == run.trials.len()));
+            trial.compare()?;
+        }
         Ok(())
     };
     (0..programs).try_for_each(|seed| khumbu::launch(1 + seed as usize % 3, |comm| rank(comm, seed)).map(drop))

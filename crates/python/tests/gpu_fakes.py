@@ -144,6 +144,10 @@ def torch():
     class Tensor(GpuArray):
         __module__ = "torch"
 
+        def numpy(self, force):
+            selected[-1].synchronize()
+            return self.real.copy()
+
     @contextlib.contextmanager
     def stream(chosen):
         selected.append(chosen)
@@ -154,6 +158,7 @@ def torch():
 
     selected = [ExternalStream(0)]
     cuda = SimpleNamespace(ExternalStream=ExternalStream, stream=stream, current_stream=lambda: selected[-1])
+    cuda.Stream = lambda: ExternalStream(new_stream())
     return SimpleNamespace(
         modules={"torch": SimpleNamespace(cuda=cuda)},
         array=Tensor.of,

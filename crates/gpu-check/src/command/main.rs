@@ -1,16 +1,16 @@
-//! What the bundle runs on a GPU: `gpu-check check|bench [--small]`.
+//! The parts of the GPU bundle that are written in Rust: `gpu-check PART [--small]`.
 
 mod bench;
 mod by_hand;
+mod priorities;
+mod removed_sync;
 
-use khumbu::Error;
 use khumbu::cuda::Gpu;
-use khumbu_gpu_check::{conformance, results};
+use khumbu::{Comm, Error};
+use khumbu_gpu_check::{conformance, replay, results};
 use khumbu_workloads::spmv::Matrix;
 
-fn check(small: bool) -> Result<(), Error> {
-    conformance::run(true, if small { 12 } else { 60 })?;
-    println!("the device conforms");
+fn workloads(small: bool) -> Result<(), Error> {
     for &ranks in if small { &[1, 2][..] } else { &[1, 2, 3, 4, 8] } {
         results::halo(true, ranks)?;
         results::spmv(true, ranks, &Matrix::band(if small { 1001 } else { 20_011 }, 2))?;
@@ -19,12 +19,39 @@ fn check(small: bool) -> Result<(), Error> {
     Ok(())
 }
 
-fn main() -> std::process::ExitCode {
-    let given = |word: &str| std::env::args().any(|other| other == word);
+fn graphs(comm: &Comm, programs: u64) -> Result<(), Error> {
+    let replayed = replay::run(comm, programs)?;
+    assert!(replayed > 0, "no schedule replayed");
+    println!("{replayed} schedules that replay give the declared order's bits");
+    Ok(())
+}
+
+fn run(comm: &Comm, part: &str, small: bool) -> Result<(), Error> {
     // Holding the context spares each of the many short launches from making it again.
-    let run = |comm| {
-        println!("GPU: {}", Gpu::open(&comm).inspect(|gpu| std::mem::forget(gpu.clone()))?.name());
-        if given("bench") { bench::run(&comm, given("--small")) } else { check(given("--small")) }
-    };
-    u8::from(khumbu::launch(1, run).inspect_err(|error| eprintln!("error: {error}")).is_err()).into()
+    let gpu = Gpu::open(comm)?;
+    let programs = if small { 12 } else { 60 };
+    match part {
+        "gpu" => {
+            gpu.module(conformance::SOURCE)?;
+            println!("GPU: {}", gpu.name());
+            gpu.versions().for_each(|(name, version)| println!("{name}: {version}"));
+            Ok(())
+        }
+        "conformance" => conformance::run(true, programs),
+        "ahead" => conformance::run_ahead(true, programs),
+        "graphs" => graphs(comm, programs),
+        "workloads" => workloads(small),
+        "removed-sync" => removed_sync::check(comm, &gpu),
+        "priorities" => priorities::check(comm, &gpu, small),
+        "bandwidth" => bench::bandwidth(comm, &gpu, small),
+        "cusparse" => bench::cusparse(comm, &gpu, small),
+        "executor" => bench::executor(comm, &gpu, small),
+        _ => Err(Error::Input(format!("there is no part {part:?}; the bundle's `run` calls this program"))),
+    }
+}
+
+fn main() -> std::process::ExitCode {
+    let (part, small) = (std::env::args().nth(1).unwrap_or_default(), std::env::args().any(|word| word == "--small"));
+    let outcome = khumbu::launch(1, |comm| run(&comm, &part, small));
+    u8::from(outcome.inspect_err(|error| eprintln!("error: {error}")).is_err()).into()
 }
