@@ -69,6 +69,21 @@ def test_a_step_follows_the_stream_that_the_user_works_on(library):
 
 
 @needs_stand_in
+def test_swapped_arrays_run_ahead_after_the_stream_that_the_user_works_on(library):
+    x, y = zeros(library, 2)
+    with khumbu.Program("ahead", device="cuda") as step, library.on_own_stream(x):
+        step.buffers(old=x, new=y)
+        step.device("add", reads="old", writes="new")(lambda old, new: library.add(old, 1, new))
+        step.swap_each_step("old", "new")
+        step.run_ahead()
+        library.add(x, 100, x)
+        for _ in range(5):
+            step.launch()
+        step.finish()
+        assert step["old"].real[0] == 105
+
+
+@needs_stand_in
 def test_the_stream_that_filled_an_array_may_be_left_before_the_first_step(install):
     library = install("cupy14")
     x, y = zeros(library, 2)

@@ -147,7 +147,9 @@ class Libraries:
     def users_streams(self, arrays: dict[str, Any]) -> list[int]:
         """The streams, but for the default, on which the user may have work for these arrays."""
         streams = {library.current() for library in self.in_use.values()}
-        streams.update(arrays[name].__cuda_array_interface__.get("stream") for name in self._naming_streams)
+        # While steps run ahead, a swapped array cannot be looked up by its name. The items still have each array once.
+        naming = (array for name, array in arrays.items() if name in self._naming_streams)
+        streams.update(array.__cuda_array_interface__.get("stream") for array in naming)
         return sorted(streams.difference(_DEFAULT_STREAMS))
 
     def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
