@@ -2,6 +2,8 @@
 
 use khumbu_core::{Action, Graph, Schedule};
 
+use super::AWAIT_DEFAULT_STREAM;
+
 /// `NAME_launch`, `NAME_finish` and `NAME_step`. `on` is their parameter for the streams, if there are any, and `call`
 /// gives an action's C call with a given expression as the user's pointer.
 pub(super) fn functions(
@@ -15,7 +17,7 @@ pub(super) fn functions(
     let line = |condition: &str, call: String| format!("    if (!status{condition}) status = {call};\n");
     let (mut launch, mut finish) = (String::new(), String::new());
     if schedule.streams() > 0 {
-        launch += &line(" && !flight->is_open", "cudaStreamSynchronize(0)".into());
+        launch += &line("", AWAIT_DEFAULT_STREAM.into());
     }
     let has_late_ops = dag.ops().iter().any(|&op| dag.is_late(op));
     for action in &schedule.actions {
@@ -38,7 +40,7 @@ typedef struct {{
     void *user;
 }} {name}_flight;
 
-/* Issues one step, and returns without waiting for it. The first comes after the work that is on the default stream.
+/* Issues one step, and returns without waiting for it. It comes after the work that is on the default stream.
    Some ops may be called only by the next launch, or by the finish, and still get the `user` of their own step. So if
    your buffers are swapped after each step, let each step's `user` say where they are.
    It stops at the first call that does not return 0, and returns that. */

@@ -11,6 +11,10 @@ const NOT_REPLAYED: &str = "\
    result, but not the time that was measured. */
 ";
 
+// These name the legacy stream, which follows every blocking one. Under `--default-stream per-thread`, 0 would not.
+const AWAIT_DEFAULT_STREAM: &str = "cudaStreamSynchronize(cudaStreamLegacy)";
+const MARK_DEFAULT_STREAM: &str = "cudaEventRecord(on->start, cudaStreamLegacy)";
+
 /// Gives out C identifiers that are like the names, and all different.
 #[derive(Default)]
 struct Identifiers(BTreeSet<String>);
@@ -119,12 +123,12 @@ fn after_default_stream(schedule: &Schedule) -> Vec<Vec<String>> {
     for (action, calls) in schedule.actions.iter().zip(&mut calls).filter(|_| schedule.streams() > 0) {
         match *action {
             Action::Device { stream, .. } if !held.contains(&stream) => {
-                calls.extend(held.is_empty().then(|| "cudaEventRecord(on->start, 0)".to_owned()));
+                calls.extend(held.is_empty().then(|| MARK_DEFAULT_STREAM.to_owned()));
                 calls.push(format!("cudaStreamWaitEvent(on->streams[{stream}], on->start, 0)"));
                 held.insert(stream);
             }
             Action::Host { .. } => {
-                calls.push("cudaStreamSynchronize(0)".into());
+                calls.push(AWAIT_DEFAULT_STREAM.into());
                 break;
             }
             Action::HostWait { .. } if !held.is_empty() => break,
