@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use khumbu::cuda::{CudaContext, Gpu};
 use khumbu::graph::{Issue, Schedule};
-use khumbu::search::DepthFirst;
+use khumbu::search::{DepthFirst, Random};
 use khumbu::{Buffer, Comm, Error, Program, Step, Tuner};
 use khumbu_gpu_check::conformance::SOURCE;
 
@@ -141,6 +141,26 @@ fn a_capture_that_fails_on_one_rank_costs_only_its_trial() {
         let what = if heeds_the_error { "failed: cannot allocate" } else { "made a call that a capture forbids" };
         assert!(cause.contains(&format!(r#"capturing a graph: op "greedy" {what}"#)), "{cause}");
     }
+}
+
+#[test]
+fn a_capture_that_fails_is_not_held_against_later_trials_or_their_values() {
+    let test = |comm: Comm| {
+        let gpu = Gpu::open(&comm)?;
+        let ((mut program, [a, b, _]), last_error) = (start(&comm, &gpu), Cell::new(None));
+        program.parameter("block", 0..8);
+        // As with `cudaGetLastError`, an error is kept until the next call asks for it.
+        add_mix(&mut program, "greedy", [a, b], move || {
+            last_error.replace(gpu.upload(&[0u8]).err()).map_or(Ok(1), Err)
+        })?;
+        let mut step = program.build()?;
+        let tuner = Tuner::on(&mut step).streams(1).solver(|space| Random::new(space, 0));
+        let run = tuner.trials(16).race_rounds(0).tune()?.unwrap();
+        step.run()?;
+        Ok(Vec::from_iter(run.trials.iter().map(|trial| (run.graph.replays(&trial.schedule), trial.outcome.is_err()))))
+    };
+    let trials = alone(1, test).unwrap().remove(0);
+    assert!(trials.len() > 10 && trials.iter().all(|(replays, fails)| replays == fails), "{trials:?}");
 }
 
 #[test]

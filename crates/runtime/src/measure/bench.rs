@@ -126,26 +126,38 @@ impl<'a> Bench<'a> {
     /// that are new are compared from further states too.
     pub fn check(&mut self) -> Result<Result<(), Fault>, Error> {
         let schedule = self.rig.step.schedule.clone();
+        // Replay is judged apart, so that a capture which fails is not held against the schedule's choices and values.
+        let called = replay::turned_off(self.rig.step.graph(), &schedule);
+        self.ensure_loaded(&called)?;
         self.since_reset = 1;
         let fault = match self.reference.take() {
-            None => self.check_baseline(&schedule)?,
+            None => self.check_baseline(&called)?,
             Some(mut reference) => {
-                let fault = self.check_against(&mut reference, &schedule);
+                let fault = self.check_against(&mut reference, &called);
                 self.reference = Some(reference);
                 fault?
             }
         };
-        if self.rig.step.schedule != schedule {
-            self.rig.step.load(&schedule)?;
-        }
-        let checks_replay = fault.is_none() && self.late_baseline.is_none() && self.rig.step.graph().replays(&schedule);
-        let fault = if checks_replay { replay::fault(&mut self.rig)? } else { fault };
+        self.ensure_loaded(&schedule)?;
+        let checks_replay = fault.is_none() && schedule != called;
+        let fault = if checks_replay { self.fault_of_replay()? } else { fault };
         let checks_ahead = fault.is_none() && self.late_baseline.is_none() && self.runs_ahead();
         let fault = if checks_ahead { ahead::fault(&mut self.rig)? } else { fault };
         if fault.is_some() || checks_replay || checks_ahead {
             self.reset()?;
         }
         Ok(fault.map_or(Ok(()), Err))
+    }
+
+    fn ensure_loaded(&mut self, schedule: &Schedule) -> Result<(), Error> {
+        if self.rig.step.schedule == *schedule { Ok(()) } else { self.rig.step.load(schedule) }
+    }
+
+    fn fault_of_replay(&mut self) -> Result<Option<Fault>, Error> {
+        match &self.late_baseline {
+            Some(cause) => Ok(Some(not_comparable(cause))),
+            None => replay::fault(&mut self.rig),
+        }
     }
 
     /// Whether the loaded schedule is one of ops that run ahead.
@@ -212,7 +224,7 @@ impl<'a> Bench<'a> {
     fn check_against(&mut self, reference: &mut Reference, schedule: &Schedule) -> Result<Option<Fault>, Error> {
         let is_baseline = *schedule == reference.schedule;
         if let Some(cause) = &self.late_baseline {
-            return Ok((!is_baseline).then(|| format!("no result can be compared, because {cause}")));
+            return Ok((!is_baseline).then(|| not_comparable(cause)));
         }
         let variant = variation::variant(self.rig.step, &schedule.choices);
         if let Some(fault) = self.failed.get(&variant).filter(|_| !is_baseline) {
@@ -398,6 +410,10 @@ impl<'a> Bench<'a> {
         let outcome = stopwatch::profile(self.rig.step)?;
         self.after_timing(outcome)
     }
+}
+
+fn not_comparable(cause: &str) -> Fault {
+    format!("no result can be compared, because {cause}")
 }
 
 /// Turns "on rank 1, element 0 …" into "on rank 1, the result is wrong: element 0 …".
