@@ -20,6 +20,7 @@ static int verified, stale;
 // `user` is the stream to use in place of the op's own.
 OP(set_elsewhere) { return cudaMemsetAsync(pinned, 7, length, user); }
 OP(fetch) { return cudaMemcpyAsync(pinned, on_gpu, length, cudaMemcpyDefault, stream); }
+OP(set_on_gpu) { return cudaMemsetAsync(on_gpu, 1, length, stream); }
 OP(reset) { return cudaMemsetAsync(on_gpu, 9, length, user); }
 OP(verify) { return verified++, stale += pinned[0] != 9, 0; }
 
@@ -70,6 +71,26 @@ static void the_work_of_a_reset_is_awaited(cudaStream_t stream) {
     OK(khumbu_destroy(p));
 }
 
+static void a_late_op_follows_the_stream_that_its_step_starts_after(cudaStream_t other) {
+    khumbu_program *p = with_output("late");
+    OK(khumbu_buffer(p, "x", on_gpu, 1, 1, &length));
+    OK(khumbu_device(p, "set", "writes x", set_on_gpu, NULL));
+    OK(khumbu_host(p, "watch", "reads y", verify, NULL));
+    OK(khumbu_run_ahead(p));
+    FILE *file = fopen("late.json", "w");
+    fputs("{\"format\": 2, \"choices\": {\"late ops\": \"from watch\"},", file);
+    fputs(" \"actions\": [{\"op\": \"watch\"}, {\"op\": \"set\", \"stream\": 0}]}", file);
+    fclose(file);
+    OK(khumbu_load(p, "late.json"));
+
+    verified = 0;
+    OK(cudaMemsetAsync(pinned, 9, length, other));
+    OK(khumbu_start_after(p, other));
+    OK(khumbu_step(p));
+    EXPECT(verified == 1 && stale == 0);
+    OK(khumbu_destroy(p));
+}
+
 static void an_op_may_join_another_stream_to_its_own(void) {
     cudaEvent_t event;
     OK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
@@ -114,6 +135,7 @@ int main(void) {
     the_first_step_follows_the_initialisation();
     the_work_of_a_reset_is_awaited(0);
     the_work_of_a_reset_is_awaited(other);
+    a_late_op_follows_the_stream_that_its_step_starts_after(other);
     an_op_may_join_another_stream_to_its_own();
     EXPECT(stand_in_races() == 0);
 

@@ -186,9 +186,18 @@ impl Step {
         let slots = self.kernels.bindings.slots;
         let slot = self.stretch.passes % slots;
         let pass = Pass { early: Some(slot), late: self.stretch.passes.checked_sub(1).map(|last| last % slots) };
+        if pass.late.is_none() {
+            self.admit_host_for_late_ops()?;
+        }
         self.bind(slot);
         self.stretch.passes += 1;
         self.issue(pass, true, after)
+    }
+
+    /// Waits for the streams that were given to [`start_after`](Self::start_after). They hold back only one pass, and
+    /// a step is spread over two. The first and the last pass of a stretch may have no host op that would wait for them.
+    fn admit_host_for_late_ops(&mut self) -> Result<(), Error> {
+        if self.plan.has_late_ops() { self.fatally(|step| step.device.admit_host()) } else { Ok(()) }
     }
 
     /// Ends the stretch, if one is under way. Only fatal failures are returned.
@@ -205,7 +214,7 @@ impl Step {
     }
 
     fn finish_stretch(&mut self, passes: usize) -> Result<(), Error> {
-        self.check_unbroken().inspect_err(|_| self.give_up())?;
+        self.check_unbroken().and_then(|()| self.admit_host_for_late_ops()).inspect_err(|_| self.give_up())?;
         if self.plan.has_late_ops() {
             let late = Some((passes - 1) % self.kernels.bindings.slots);
             self.issue(Pass { early: None, late }, true, |_| ())?;
