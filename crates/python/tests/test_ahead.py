@@ -1,3 +1,4 @@
+import re
 import threading
 
 import khumbu
@@ -37,7 +38,7 @@ def numbers(count):
 def test_launched_steps_give_the_plain_loops_result(mode):
     step, seen = fibonacci()
     if mode == "check":
-        step.check()
+        assert step.check() == []
     elif mode == "tune":
         step.tune(trials=4, race_rounds=0)
     elif mode == "online":
@@ -74,6 +75,29 @@ def test_a_swapped_buffer_can_be_rebound_between_steps():
     step.step()
     step.step()
     assert seen == [1, 11, 21]
+
+
+@pytest.mark.parametrize("culprit", ["An op", "The original step"])
+def test_a_function_that_keeps_a_swapped_array_is_found(culprit: str) -> None:
+    step, first, second = khumbu.Program("kept"), numpy.zeros(4), numpy.zeros(4)
+    step.buffers(old=first, new=second)
+    step.swap_each_step("old", "new")
+
+    def keeping() -> None:
+        second[:] = first + 1
+
+    def asking() -> None:
+        step["new"][:] = step["old"] + 1
+
+    step.device("add", reads="old", writes="new")(keeping if culprit == "An op" else asking)
+    if culprit != "An op":
+        step.original(keeping)
+    complaint = f"once its buffers have been swapped: .*{culprit} keeps to the memory"
+    (mistake,) = step.check()
+    assert re.search(complaint, mistake)
+    with pytest.raises(khumbu.Error, match=complaint):
+        step.tune(trials=2, race_rounds=0)
+    assert step["old"] is first and not first.any() and not second.any()
 
 
 def test_what_an_op_raises_comes_out_by_the_finish():

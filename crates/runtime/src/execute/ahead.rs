@@ -54,7 +54,7 @@ pub(crate) struct Swaps {
 
 impl Swaps {
     #[inline]
-    pub(super) fn apply(&mut self, buffers: &mut Buffers) {
+    pub fn apply(&mut self, buffers: &mut Buffers) {
         for &[a, b] in &self.pairs {
             buffers.storage.swap(a, b);
             self.origins.swap(a, b);

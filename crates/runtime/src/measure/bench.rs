@@ -15,7 +15,7 @@ use crate::measure::rig::{AS_GIVEN, IS_DISTURBED, Rig, Snapshots};
 use crate::measure::states::States;
 use crate::measure::tally::{self, Tally};
 use crate::measure::variation::{self, Variant};
-use crate::measure::{accesses, ahead, replay};
+use crate::measure::{accesses, ahead, replay, swaps};
 use crate::{Error, Fault, Step, stopwatch};
 
 /// How long the baseline's outputs are watched after its first step, for work that has outlived an op.
@@ -38,6 +38,8 @@ pub struct Bench<'a> {
     passed: BTreeMap<Variant, Option<String>>,
     /// The variants that have failed from a further state, which no other order can mend.
     failed: BTreeMap<Variant, Fault>,
+    /// What goes wrong once the buffers are swapped, for each variant that has been tried so. The original has no variant.
+    after_swaps: BTreeMap<Option<Variant>, Option<Fault>>,
     /// The ops that have been watched for late work: briefly, or after a wrong result thoroughly.
     glanced_at: BTreeSet<usize>,
     searched: BTreeSet<usize>,
@@ -74,6 +76,7 @@ impl<'a> Bench<'a> {
             states: None,
             passed: BTreeMap::new(),
             failed: BTreeMap::new(),
+            after_swaps: BTreeMap::new(),
             glanced_at: BTreeSet::new(),
             searched: BTreeSet::new(),
             searches: 0,
@@ -138,6 +141,8 @@ impl<'a> Bench<'a> {
                 fault?
             }
         };
+        self.ensure_loaded(&called)?;
+        let fault = if fault.is_none() && self.late_baseline.is_none() { self.fault_after_swaps()? } else { fault };
         self.ensure_loaded(&schedule)?;
         let checks_replay = fault.is_none() && schedule != called;
         let fault = if checks_replay { self.fault_of_replay()? } else { fault };
@@ -151,6 +156,17 @@ impl<'a> Bench<'a> {
 
     fn ensure_loaded(&mut self, schedule: &Schedule) -> Result<(), Error> {
         if self.rig.step.schedule == *schedule { Ok(()) } else { self.rig.step.load(schedule) }
+    }
+
+    /// How the loaded schedule's callbacks fail to follow the swaps. Their order makes no difference to that.
+    fn fault_after_swaps(&mut self) -> Result<Option<Fault>, Error> {
+        let schedule = &self.rig.step.schedule;
+        let variant = (!schedule.original).then(|| variation::variant(self.rig.step, &schedule.choices));
+        if let Some(known) = self.after_swaps.get(&variant) {
+            return Ok(known.clone());
+        }
+        let fault = swaps::fault(&mut self.rig, AS_GIVEN)?;
+        Ok(self.after_swaps.entry(variant).or_insert(fault).clone())
     }
 
     fn fault_of_replay(&mut self) -> Result<Option<Fault>, Error> {

@@ -17,6 +17,7 @@ mod shapes;
 mod states;
 pub mod stopwatch;
 mod streams;
+mod swaps;
 mod tally;
 mod variation;
 mod variety;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu_core::{Action, Kind, Schedule};
 
+use crate::measure::accesses;
 use crate::measure::compare::Expected;
 use crate::memory::snapshot::Snapshot;
 use crate::{Buffers, Error, Step};
@@ -129,6 +130,13 @@ impl<'a> Rig<'a> {
             self.step.fatally(|step| step.buffers.storage[buffer].fill(POISON))?;
         }
         Ok(())
+    }
+
+    /// Makes the swaps that follow a step, but lets each buffer keep its contents. The next start undoes that.
+    pub fn swap_memory(&mut self) -> Result<(), Error> {
+        let contents = self.snapshot(accesses::swapped(self.step))?;
+        self.step.hooks.swaps.apply(&mut self.step.buffers);
+        write(self.step, &contents)
     }
 
     fn call_reset_hook(&mut self) -> Result<(), Error> {

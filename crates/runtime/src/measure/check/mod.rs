@@ -20,7 +20,7 @@ use crate::measure::compare::Expected;
 use crate::measure::disturb::{self, Floats};
 use crate::measure::late::{self, Patience};
 use crate::measure::rig::{AS_GIVEN, Contents, Rig, Snapshots};
-use crate::measure::{accesses, streams};
+use crate::measure::{accesses, streams, swaps};
 use crate::{Error, Step};
 
 const ONLY_DISTURBED: &str = " (this shows only on data that the check has disturbed, which may be the cause)";
@@ -137,6 +137,24 @@ impl Checker<'_> {
         if is_first && self.rig.step.has_original() {
             original::compare(&mut self.rig, case, &mut self.mistakes)?;
         }
+        self.follow_swaps(case, is_first)
+    }
+
+    /// Finds callbacks that keep to the memory which a swapped buffer had at first.
+    fn follow_swaps(&mut self, case: Case, is_first: bool) -> Result<(), Error> {
+        // Any other mistake may make two runs differ as well.
+        if !self.mistakes.0.is_empty() || !swaps::are_declared(&self.rig)? {
+            return Ok(());
+        }
+        // This loads the schedule that runs the ops one at a time.
+        let order = case.declared_order(&self.rig);
+        case.run(&mut self.rig, &order)?;
+        let mut fault = swaps::fault(&mut self.rig, case.changes)?;
+        if fault.is_none() && is_first && self.rig.step.has_original() {
+            original::load(&mut self.rig)?;
+            fault = swaps::fault(&mut self.rig, case.changes)?;
+        }
+        self.mistakes.0.extend(fault.map(|fault| (order, fault)));
         Ok(())
     }
 

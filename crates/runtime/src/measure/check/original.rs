@@ -7,7 +7,7 @@ use crate::measure::rig::{Rig, Snapshots};
 use crate::measure::{accesses, variety};
 
 pub(super) fn compare(rig: &mut Rig, case: Case, mistakes: &mut Mistakes) -> Result<(), Error> {
-    load_original(rig)?;
+    load(rig)?;
     if let Some(failure) = rig.run(case.undisturbed().changes)? {
         return Err(Error::Failed(failure));
     }
@@ -32,7 +32,7 @@ pub(super) fn compare(rig: &mut Rig, case: Case, mistakes: &mut Mistakes) -> Res
     Ok(())
 }
 
-fn load_original(rig: &mut Rig) -> Result<(), Error> {
+pub(super) fn load(rig: &mut Rig) -> Result<(), Error> {
     let mut schedule = rig.step.graph().default_schedule();
     schedule.original = true;
     rig.step.load(&schedule)
@@ -69,7 +69,7 @@ fn disturbed_difference(rig: &mut Rig, case: Case) -> Result<Option<String>, Err
         }
     }
 
-    load_original(rig)?;
+    load(rig)?;
     let buffers = Vec::from_iter(rig.saved.keys().copied());
     rig.start(&changes)?;
     let before = rig.snapshot(buffers.iter().copied())?;
