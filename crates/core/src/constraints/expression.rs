@@ -46,6 +46,36 @@ fn is_arithmetic(error: &EvalexprError) -> bool {
     )
 }
 
+/// What is wrong with a constraint's text, in the user's terms where `evalexpr` speaks of its own types.
+fn in_words(error: &EvalexprError) -> String {
+    use evalexpr::Value::{Boolean, Empty, Float, Int, Tuple};
+    match error {
+        EvalexprError::ExpectedBoolean { actual: Int(_) | Float(_) } => {
+            "a number stands where a condition is needed, so compare it, as in pad != 0".into()
+        }
+        EvalexprError::ExpectedBoolean { actual: Tuple(_) } => "it has a comma outside min and max".into(),
+        EvalexprError::ExpectedBoolean { actual: Empty } => "it is empty, or ends with a semicolon".into(),
+        EvalexprError::ExpectedBoolean { .. } => "text stands where a condition is needed".into(),
+        EvalexprError::ExpectedNumber { actual: Boolean(_) }
+        | EvalexprError::ExpectedNumberOrString { actual: Boolean(_) } => {
+            "a condition stands where a number is needed, so join two comparisons with &&".into()
+        }
+        EvalexprError::ExpectedNumber { actual } => format!("{actual} stands where a number is needed"),
+        EvalexprError::FunctionIdentifierNotFound(name) => format!("{name:?} is neither an operator nor a function"),
+        EvalexprError::UnmatchedLBrace | EvalexprError::UnmatchedRBrace => "its brackets do not match".into(),
+        EvalexprError::WrongOperatorArgumentAmount { .. }
+        | EvalexprError::AppendedToLeafNode
+        | EvalexprError::UnmatchedPartialToken { .. } => "an operator is unknown, missing, or lacks an operand".into(),
+        other => other.to_string(),
+    }
+}
+
+/// Whether `text` has `symbol` anywhere but in a quoted value.
+fn has_unquoted(text: &str, symbol: &str) -> bool {
+    let without_escapes = text.replace("\\\\", "").replace("\\\"", "");
+    without_escapes.split('"').step_by(2).any(|unquoted| unquoted.contains(symbol))
+}
+
 /// Evaluates a condition as C would, where `evalexpr` differs: `&&` and `||` skip their right side
 /// if the left decides, and 2 equals 2.0. With `thorough` no side is skipped, so that its faults show.
 fn truth(node: &Node, values: &HashMapContext, thorough: bool) -> EvalexprResult<bool> {
@@ -78,9 +108,15 @@ impl Constraint {
         if text.len() > LONGEST {
             return Err(format!("a constraint passes the limit of {LONGEST} characters; split it into several"));
         }
-        let unreadable =
-            |cause: &dyn std::fmt::Display| format!("constraint {text:?} cannot be read ({cause}); {SYNTAX}");
-        let tree = evalexpr::build_operator_tree(text).map_err(|cause| unreadable(&cause))?;
+        let unreadable = |cause: &str| format!("constraint {text:?} cannot be read ({cause}); {SYNTAX}");
+        // It divides in Python, but `evalexpr` would drop the rest of the text as a comment.
+        if has_unquoted(text, "//") {
+            return Err(unreadable("// is not an operator, but / of whole numbers drops the remainder"));
+        }
+        if has_unquoted(text, "'") {
+            return Err(unreadable("a text value needs double quotes"));
+        }
+        let tree = evalexpr::build_operator_tree(text).map_err(|cause| unreadable(&in_words(&cause)))?;
         if tree.iter_write_variable_identifiers().next().is_some() {
             return Err(format!("constraint {text:?} assigns a value; compare with == instead"));
         }
@@ -107,7 +143,7 @@ impl Constraint {
         }
         let constraint = Self { text: text.into(), parameters, names, tree, combinations, verdicts: OnceLock::new() };
         match truth(&constraint.tree, &constraint.context(choices, &vec![Some(0); choices.len()]), true) {
-            Err(cause) if !is_arithmetic(&cause) => Err(unreadable(&cause)),
+            Err(cause) if !is_arithmetic(&cause) => Err(unreadable(&in_words(&cause))),
             _ => Ok(constraint),
         }
     }

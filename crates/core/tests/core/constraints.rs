@@ -49,7 +49,7 @@ fn a_space_holds_just_the_values_that_meet_the_constraints() {
 
 #[test]
 fn flags_and_names_can_be_compared() {
-    let mut spec = spec(&["shared == false || layout == \"rows\"", "!shared || x > 1"]);
+    let mut spec = spec(&["shared == false || layout == \"rows\"", "!shared || x > 1", "layout != \"a'//b\""]);
     spec.parameters.push(Parameter::new("shared", vec![false.into(), true.into()]));
     spec.parameters.push(Parameter::new("layout", vec![Value::from("rows"), "columns".into()]));
     let space = Space::new(&Graph::new(spec).unwrap(), 1).unwrap();
@@ -89,7 +89,7 @@ fn repair_changes_other_parameters_only_as_far_as_it_must() {
 #[test]
 fn a_bad_constraint_is_refused_with_its_cause() {
     let deep = "(".repeat(490) + "x" + &")".repeat(490);
-    let cases: [(&[&str], &str); 13] = [
+    let cases: [(&[&str], &str); 19] = [
         (&["x * padd < 4"], "names \"padd\", which is not a parameter (did you mean \"pad\"?)"),
         (&["x > 8"], "no values of the parameters meet constraint \"x > 8\";"),
         (&["x > y", "y > x"], "together with the other constraints"),
@@ -97,7 +97,13 @@ fn a_bad_constraint_is_refused_with_its_cause() {
         (&["x * y >= 4"], "the baseline breaks constraint \"x * y >= 4\" with x = 1, y = 1"),
         (&["x = 1"], "compare with =="),
         (&["x < 4 and y < 4"], "write it as in C"),
-        (&["1 <= x <= 4"], "write it as in C"),
+        (&["1 <= x <= 4"], "join two comparisons with &&"),
+        (&["x <= 8 // y"], "// is not an operator"),
+        (&["x == 'one'"], "needs double quotes"),
+        (&["!pad || x > 1"], "a number stands where a condition is needed"),
+        (&["x <= 1,024"], "a comma"),
+        (&["x ** 2 < 9"], "an operator is unknown"),
+        (&["(x < 4"], "brackets do not match"),
         (&["x == 1 || y + 1"], "write it as in C"),
         (&["x == \"one\""], "write it as in C"),
         (&[""], "write it as in C"),
