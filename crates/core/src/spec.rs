@@ -25,6 +25,7 @@ pub struct Spec {
     pub run_ahead: bool,
     /// The pairs of buffers that exchange their memory after each step, in that order. Only the outermost graph has any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "pairs")]
     pub swaps: Vec<[String; 2]>,
     /// Its parameters.
     #[serde(rename = "parameter", default, skip_serializing_if = "Vec::is_empty")]
@@ -219,4 +220,14 @@ impl Parameter {
     pub fn new(name: &str, values: Vec<Value>) -> Self {
         Self { name: name.into(), values }
     }
+}
+
+/// Reads swaps. Left to itself, the TOML parser would take the first two names of a longer list, and drop the rest.
+fn pairs<'de, D: serde::Deserializer<'de>>(source: D) -> Result<Vec<[String; 2]>, D::Error> {
+    let pair = |names: Vec<String>| {
+        names.try_into().map_err(|names| {
+            serde::de::Error::custom(format!("a swap needs two buffers, not {names:?} (two swaps rotate three)"))
+        })
+    };
+    Vec::<Vec<String>>::deserialize(source)?.into_iter().map(pair).collect()
 }

@@ -14,6 +14,8 @@ const LARGEST: u64 = 16 << 20;
 /// No graph within the limit on ops needs this many tables and lists, and parsing them would take gigabytes.
 const MOST_TABLES: usize = 32 * khumbu_core::MAX_OPS;
 const MOST_VALUES: usize = 1 << 20;
+/// Keys of the whole graph. If one is added at the end of a file, TOML gives it to the last table.
+const GRAPH_KEYS: [&str; 4] = ["constraints", "run_ahead", "swaps", "communicates_in_order"];
 
 /// Reads and checks a graph file.
 ///
@@ -64,8 +66,15 @@ fn explain(key: Option<&str>, message: &str) -> String {
         return format!("the graph passes the limit of {} levels of nesting", khumbu_core::MAX_NESTING);
     }
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let hint = quoted.next().filter(|_| message.starts_with("unknown")).map(|unknown| did_you_mean(unknown, quoted));
-    wording::sentence(key, message) + &hint.unwrap_or_default()
+    match quoted.next().filter(|_| message.starts_with("unknown")) {
+        Some(unknown) if GRAPH_KEYS.contains(&unknown) => {
+            format!(
+                "`{unknown}` is a key of the whole graph, so put it next to the graph's `name`, above the first table"
+            )
+        }
+        Some(unknown) => wording::sentence(key, message) + &did_you_mean(unknown, quoted),
+        None => wording::sentence(key, message),
+    }
 }
 
 /// Where the deepest part of `place` that the text has begins.

@@ -28,6 +28,12 @@ fn graph_errors_give_the_line_the_cause_and_a_suggestion() {
         ("\"host\"", "\"host\"\nreads = [\"a[2:1]\"]", ":10: \"a[2:1]\" is not a buffer"),
         ("[\"pack\"]", "\"pack\"", ":10: `op[1].after` must be a list in square brackets, but is the text"),
         ("= \"host\"", "= host", ":9: "),
+        ("\"host\"", "\"host\"\nrun_ahead = true", ":10: `run_ahead` is a key of the whole graph, so put it"),
+        (
+            "größe\"",
+            "größe\"\nswaps = [[\"a\", \"b\", \"c\"]]",
+            ":2: a swap needs two buffers, not [\"a\", \"b\", \"c\"]",
+        ),
     ] {
         let fault = with_file(GRAPH.replace(from, to), |path| read_graph(path).unwrap_err().to_string());
         assert!(fault.contains("größe 1.txt:") && fault.contains(message), "{fault}");
