@@ -81,6 +81,13 @@ impl Dag {
         self.cycle.as_ref().is_some_and(|cycle| cycle.late[op])
     }
 
+    /// If steps run ahead: the pairs of ops of which the first must be done before the second starts in the next step.
+    #[doc(hidden)]
+    pub fn ties_to_next_step(&self) -> impl Iterator<Item = (usize, usize)> {
+        let ties = self.cycle.iter().flat_map(|cycle| &cycle.ties);
+        ties.filter(|tie| tie.steps == 1).map(|tie| (tie.from, tie.to))
+    }
+
     pub(crate) fn ancestors(&self, op: usize) -> &FixedBitSet {
         &self.ancestors[op]
     }

@@ -66,7 +66,7 @@ impl Headroom {
             let profiled = format_seconds(profiled);
             sentences.push(format!("The profiled step took only {profiled}, so the true bound may be higher."));
         } else if share < LIMITING {
-            sentences.push("The rest is waiting, for messages, syncs or other ranks.".into());
+            sentences.push("The rest is waiting, for messages, syncs, other ops or other ranks.".into());
         }
         Some(Self { seconds, sentences: sentences.join(" ") })
     }

@@ -166,20 +166,24 @@ fn on_a_gpu(graph: &Graph, seconds: f64) -> Explanation {
 }
 
 #[test]
-fn steps_that_run_ahead_are_bound_by_work_and_not_by_the_critical_path() {
-    let ops = serde_json::json!([
-        {"name": "first", "kind": "device"},
-        {"name": "second", "kind": "device", "after": ["first"]},
-        {"name": "watch", "kind": "host", "after": ["second"]},
-    ]);
-    let graph = |run_ahead: bool| {
+fn steps_that_run_ahead_are_bound_only_by_a_chain_that_the_next_step_waits_for() {
+    let graph = |run_ahead: bool, watch_writes: &str| {
+        let ops = serde_json::json!([
+            {"name": "first", "kind": "device", "reads": ["input"], "writes": ["a"]},
+            {"name": "second", "kind": "device", "reads": ["a"], "writes": ["b"]},
+            {"name": "third", "kind": "device", "reads": ["b"], "writes": ["c"]},
+            {"name": "watch", "kind": "host", "reads": ["c"], "writes": [watch_writes]},
+        ]);
         let spec = serde_json::json!({"name": "chain", "run_ahead": run_ahead, "op": ops});
         Graph::new(serde_json::from_value(spec).unwrap()).unwrap()
     };
-    let cases =
-        [(false, 310e-6, 300e-6, "The longest chain"), (true, 249e-6, 200e-6, "The GPU is busy 80% of the time")];
-    for (run_ahead, seconds, bound_seconds, words) in cases {
-        let explanation = on_a_gpu(&graph(run_ahead), seconds);
+    let cases = [
+        (graph(false, "log"), 410e-6, 400e-6, "The longest chain"),
+        (graph(true, "log"), 374e-6, 300e-6, "The GPU is busy 80% of the time"),
+        (graph(true, "input"), 410e-6, 400e-6, "The longest chain"),
+    ];
+    for (graph, seconds, bound_seconds, words) in cases {
+        let explanation = on_a_gpu(&graph, seconds);
         assert!((explanation.bound_seconds.unwrap() - bound_seconds).abs() < 1e-9, "{explanation}");
         assert!(explanation.bound.as_ref().unwrap().starts_with(words), "{explanation}");
     }

@@ -1,6 +1,8 @@
 //! How fast any order of a step's ops could be, judged from the profile of one.
 
-use khumbu_core::{Graph, Interval, Kind, Profile, Schedule};
+use std::collections::BTreeMap;
+
+use khumbu_core::{Dag, Graph, Interval, Kind, Profile, Schedule};
 
 /// What keeps a step from being faster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +27,7 @@ pub struct Bound {
 /// The bound for the choices of `schedule`, if its ops take as long as in `profiles`, of which there
 /// is one for each rank. Messages count as free, since an order may hide them.
 ///
-/// Steps that run ahead overlap, so the critical path of one is no bound for them. Only the work on each resource is.
+/// Steps that run ahead overlap, so a chain of ops bounds them only if it must end before it can begin again.
 pub fn lower_bound(graph: &Graph, schedule: &Schedule, profiles: &[Profile]) -> Option<Bound> {
     let mut ranks: Vec<Vec<f64>> = profiles.iter().map(|profile| durations(graph, schedule, profile)).collect();
     // A host op may have spent its time waiting for another rank, so only the quickest rank shows its work.
@@ -64,14 +66,29 @@ fn lent_to_streams(profile: &Profile, busy: &Interval) -> f64 {
     inside.map(|ran| ran.end - ran.start).sum()
 }
 
-/// The seconds of the longest chain of ops that depend on each other.
-fn critical_path(graph: &Graph, schedule: &Schedule, seconds: &[f64]) -> f64 {
-    let dag = graph.dag(&schedule.choices);
+/// For each op, the seconds of the longest chain of dependent ops that ends with it, among the ops that `counts` accepts.
+fn chains(dag: &Dag, seconds: &[f64], counts: impl Fn(usize) -> bool) -> Vec<f64> {
     let mut ends = vec![0.0; seconds.len()];
-    for &op in dag.ops() {
+    for &op in dag.ops().iter().filter(|&&op| counts(op)) {
         ends[op] = seconds[op] + dag.predecessors(op).iter().map(|&earlier| ends[earlier]).fold(0.0, f64::max);
     }
-    ends.into_iter().fold(0.0, f64::max)
+    ends
+}
+
+/// The seconds of the longest chain of dependent ops that no two steps can be in at once.
+fn critical_path(graph: &Graph, schedule: &Schedule, seconds: &[f64]) -> f64 {
+    let dag = graph.dag(&graph.without_late_ops(&schedule.choices));
+    if !graph.runs_ahead(schedule) {
+        return chains(&dag, seconds, |_| true).into_iter().fold(0.0, f64::max);
+    }
+    // An op keeps its stream, so it never overlaps itself.
+    let mut longest = seconds.iter().copied().fold(0.0, f64::max);
+    let mut chains_from = BTreeMap::new();
+    for (last, first) in dag.ties_to_next_step() {
+        let from_first = || chains(&dag, seconds, |op| op == first || dag.precedes(first, op));
+        longest = longest.max(chains_from.entry(first).or_insert_with(from_first)[last]);
+    }
+    longest
 }
 
 /// The greatest of the critical path, the host's own work, and the work for each core.
@@ -86,11 +103,8 @@ fn of_rank(graph: &Graph, schedule: &Schedule, profile: &Profile, seconds: &[f64
             on_cores += seconds[op];
         }
     }
-    let mut without_cores = Bound { seconds: on_host, limit: Limit::Host };
-    if !graph.runs_ahead(schedule) {
-        let seconds = critical_path(graph, schedule, seconds);
-        without_cores = greater(without_cores, Bound { seconds, limit: Limit::CriticalPath });
-    }
+    let chain = Bound { seconds: critical_path(graph, schedule, seconds), limit: Limit::CriticalPath };
+    let without_cores = greater(Bound { seconds: on_host, limit: Limit::Host }, chain);
     match profile.cores {
         Some(cores) => greater(Bound { seconds: on_cores / cores as f64, limit: Limit::Cores(cores) }, without_cores),
         None => without_cores,
