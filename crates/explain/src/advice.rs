@@ -10,6 +10,8 @@ use crate::features::Catalogue;
 
 /// More advice than this is not acted on.
 const MOST_ADVICE: usize = 5;
+/// Savings that add up to this share of the gain account for it, so the other changes need not be named.
+const ACCOUNTED_FOR: f64 = 0.8;
 
 /// The most valuable advice comes first. `decisions` gives those of the trials, and is called only if they are needed.
 pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Vec<String> {
@@ -17,8 +19,7 @@ pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Vec<S
         return Vec::new();
     }
     let changes = changes(run);
-    let saving = |change: &Change| Some(format!("{}: saves {}.", change.what, format_seconds(change.seconds?)));
-    let mut advice: Vec<String> = changes.iter().filter(|change| change.significant).filter_map(saving).collect();
+    let mut advice: Vec<String> = worth_telling(run).into_iter().map(sentence).collect();
     if advice.is_empty() {
         advice = estimated(run, &decisions());
     }
@@ -31,15 +32,38 @@ pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Vec<S
             let choices_lead = speedup / order > order;
             changes.sort_by_key(|change| change.is_choice != choices_lead);
         }
-        advice = changes.into_iter().map(unsure).collect();
+        advice = changes.into_iter().map(sentence).collect();
     }
     advice.truncate(MOST_ADVICE);
     advice
 }
 
-/// A change whose own worth is not known to be more than noise.
-fn unsure(change: &Change) -> String {
+/// The changes whose worth is beyond noise. If those leave much of the gain unexplained, the rest of it must come from
+/// the others, which then follow if they all fit.
+fn worth_telling(run: &Run) -> Vec<&Change> {
+    let (mut told, others): (Vec<_>, Vec<_>) = changes(run).iter().partition(|change| change.significant);
+    let is_short = gain(run).is_some_and(|gain| savings(&told) < ACCOUNTED_FOR * gain);
+    if !told.is_empty() && is_short && told.len() + others.len() <= MOST_ADVICE {
+        told.extend(others);
+    }
+    told.truncate(MOST_ADVICE);
+    told
+}
+
+/// The seconds per step that the winner saves in all.
+fn gain(run: &Run) -> Option<f64> {
+    Some(run.baseline_seconds()? - run.best_seconds()?)
+}
+
+/// The sum of those savings that are beyond noise.
+fn savings(changes: &[&Change]) -> f64 {
+    changes.iter().filter(|change| change.significant).filter_map(|change| change.seconds).sum()
+}
+
+/// A change, with as much as is known of its worth.
+fn sentence(change: &Change) -> String {
     match change.seconds.filter(|&seconds| seconds > 0.0) {
+        Some(seconds) if change.significant => format!("{}: saves {}.", change.what, format_seconds(seconds)),
         Some(seconds) => format!("{}: may save {}, which is within noise.", change.what, format_seconds(seconds)),
         None => format!("{}.", change.what),
     }
@@ -50,10 +74,9 @@ pub(crate) fn caveat(run: &Run) -> Option<String> {
     /// Savings that add up to this many times the whole gain do so through more than noise.
     const OVERLAPPING: f64 = 1.25;
     let changes = changes(run);
-    let told: Vec<_> = changes.iter().filter(|change| change.significant).take(MOST_ADVICE).collect();
-    let sum: f64 = told.iter().filter_map(|change| change.seconds).sum();
+    let told = worth_telling(run);
     let mut sentences = Vec::new();
-    if told.len() > 1 && sum > OVERLAPPING * (run.baseline_seconds()? - run.best_seconds()?) {
+    if told.len() > 1 && savings(&told) > OVERLAPPING * gain(run)? {
         sentences.push("These changes need each other, so their savings overlap.".to_string());
     }
     match changes.len() - told.len() {
@@ -84,8 +107,8 @@ fn estimated(run: &Run, decisions: &[Worth]) -> Vec<String> {
             advice.push((command, worth));
         }
     }
-    let sentence = |(command, worth): (String, &Worth)| {
+    let on_average = |(command, worth): (String, &Worth)| {
         format!("{command}: saves {} on average{}.", format_seconds(worth.seconds), worth.condition)
     };
-    advice.into_iter().map(sentence).collect()
+    advice.into_iter().map(on_average).collect()
 }

@@ -119,6 +119,22 @@ fn measured_changes_are_the_advice_however_alike_the_trials_are() {
 }
 
 #[test]
+fn an_unmeasured_change_is_named_if_the_others_do_not_account_for_the_gain() {
+    let explain = |saving: f64| {
+        let mut run = raced(random_run(&spmv(), 0, 5, |_| 1e-3), 2e-3, 1);
+        let (mut attribution, mut timed, mut untimed) = (Attribution::default(), Change::default(), Change::default());
+        (timed.what, timed.seconds, timed.significant) = ("Set x".into(), Some(saving), true);
+        untimed.what = "Set y".into();
+        attribution.changes = vec![timed, untimed];
+        run.summary.as_mut().unwrap().attribution = Some(attribution);
+        let explanation = Explanation::of(&run);
+        (explanation.advice, explanation.split.unwrap().contains("One more change"))
+    };
+    assert_eq!(explain(0.5e-3), (vec!["Set x: saves 500 µs.".into(), "Set y.".into()], false));
+    assert_eq!(explain(0.9e-3), (vec!["Set x: saves 900 µs.".into()], true));
+}
+
+#[test]
 fn changes_that_are_each_within_noise_are_led_by_the_kind_that_gains_more() {
     let mut run = raced(random_run(&spmv(), 0, 5, |_| 1e-3), 2e-3, 1);
     let (mut attribution, mut moved, mut chosen) = (Attribution::default(), Change::default(), Change::default());
