@@ -71,6 +71,16 @@ fn where_the_baseline_is_kept_nothing_is_said_to_beat_it() {
 }
 
 #[test]
+fn a_rival_that_is_surely_slower_is_not_called_a_gain() {
+    for (interval, words) in [([0.8, 1.0], "No other schedule is faster"), ([0.9, 1.1], "The gain is within noise")] {
+        let mut run = raced(random_run(&spmv(), 0, 5, |_| 1e-3), 1e-3, 0);
+        run.summary.as_mut().unwrap().verdict.as_mut().unwrap().speedup_interval = interval;
+        let finding = Explanation::of(&run).finding;
+        assert!(finding.starts_with(words) && finding.ends_with(" is kept."), "{finding}");
+    }
+}
+
+#[test]
 fn rules_are_short_where_there_is_no_gain_and_each_has_a_trial() {
     for seed in 0..4 {
         let gpu = khumbu_testkit::Machine::new(&spmv(), seed);
