@@ -163,16 +163,20 @@ fn input_past_a_limit_is_refused_within_a_gibibyte() {
     assert!(limited(&desk, "-v 1048576", "tune allgather --bytes 1073741824").stderr.contains("too little memory"));
 }
 
+/// A desk that has a copy of a stored run folder as `run`.
+fn with_stored_run(name: &str) -> Desk {
+    let desk = Desk::new();
+    let fixture = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
+    std::fs::create_dir(desk.path("run")).unwrap();
+    for file in fixture.read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), desk.path("run").join(file.file_name())).unwrap();
+    }
+    desk
+}
+
 #[test]
 fn a_run_folder_of_format_1_always_opens() {
-    let (desk, fixture) =
-        (Desk::new(), std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"));
-    std::fs::create_dir(desk.path("run")).unwrap();
-    fixture
-        .read_dir()
-        .unwrap()
-        .map(Result::unwrap)
-        .for_each(|file| _ = std::fs::copy(file.path(), desk.path("run").join(file.file_name())).unwrap());
+    let desk = with_stored_run("format-1");
     let run = khumbu::store::load_run(&desk.path("run")).unwrap();
     let summary = run.summary.as_ref().unwrap();
     assert!(run.timed().count() == 4 && summary.verdict.is_some() && !summary.profiles.is_empty());
@@ -182,6 +186,29 @@ fn a_run_folder_of_format_1_always_opens() {
     );
     desk.json("report run", &[]);
     assert!(desk.read("run/report.html").contains("measured: one profiled step"));
+}
+
+/// A Python program wrote this folder. It has a constraint, a loop, a swap, steps that run ahead and an original step.
+#[test]
+fn a_run_folder_of_format_2_always_opens() {
+    let desk = with_stored_run("format-2");
+    let run = khumbu::store::load_run(&desk.path("run")).unwrap();
+    let (spec, summary) = (run.graph.spec(), run.summary.as_ref().unwrap());
+    assert!(spec.constraints == ["x * y <= 32"] && spec.run_ahead && spec.swaps == [["old", "new"]], "{spec:?}");
+    assert!(run.timed().count() == 23 && run.trials[0].schedule.original);
+    assert!(run.timed().any(|(_, schedule, _)| !run.graph.describe_loops(&schedule.choices).is_empty()));
+    assert!(summary.verdict.as_ref().unwrap().significant && summary.profiles.contains_key(&summary.best));
+    assert_eq!(summary.attribution.as_ref().unwrap().changes.len(), 3);
+    assert_eq!(
+        khumbu::store::read_schedule(&run.graph, &desk.path("run/best.json")).unwrap(),
+        run.trials[summary.best].schedule
+    );
+
+    assert_eq!(desk.json("rules run", &[])["advice"][0], "Set x to 32: saves 2.11 ms.");
+    assert!(desk.json("export run --to c", &[])["c"].as_str().unwrap().contains("smooth_launch"));
+    desk.json("report run", &[]);
+    let page = desk.read("run/report.html");
+    assert!(page.contains("original step") && page.contains("The longest chain of dependent ops takes"));
 }
 
 #[test]
