@@ -71,13 +71,13 @@ fn sentence(change: &Change) -> String {
 
 /// What a reader must know before adding up the savings of the advice, if anything.
 pub(crate) fn caveat(run: &Run) -> Option<String> {
-    /// Savings that add up to this many times the whole gain do so through more than noise.
+    /// Savings that add up to this many times the whole gain would mislead without a word.
     const OVERLAPPING: f64 = 1.25;
     let changes = changes(run);
     let told = worth_telling(run);
     let mut sentences = Vec::new();
     if told.len() > 1 && savings(&told) > OVERLAPPING * gain(run)? {
-        sentences.push("These changes need each other, so their savings overlap.".to_string());
+        sentences.push("These savings overlap or are partly noise, since their sum exceeds the gain.".to_string());
     }
     match changes.len() - told.len() {
         _ if told.is_empty() => {}
