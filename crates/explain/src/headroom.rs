@@ -36,6 +36,12 @@ impl Headroom {
         let share = (work / step).min(1.0);
         let seconds = share * summary.best_seconds;
 
+        let dag = run.graph.dag(&schedule.choices);
+        let is_chain = dag.ops().windows(2).all(|pair| dag.precedes(pair[0], pair[1]));
+        if is_chain && schedule.streams() == 0 && !run.graph.runs_ahead(schedule) {
+            return Some(Self { seconds, sentences: "These ops can run in only one order.".into() });
+        }
+
         let mut sentences = Vec::new();
         if schedule.streams() > 0 && !on_gpu {
             sentences.push("The device is the CPU, so streams share the host's cores.".to_string());

@@ -214,3 +214,17 @@ fn steps_that_run_ahead_are_bound_only_by_a_chain_that_the_next_step_waits_for()
         assert!(explanation.bound.as_ref().unwrap().starts_with(words), "{explanation}");
     }
 }
+
+#[test]
+fn ops_with_only_one_order_are_promised_no_gain_from_another() {
+    let ops = serde_json::json!([
+        {"name": "start", "kind": "post", "channel": "x"},
+        {"name": "end", "kind": "wait", "for": "start"},
+    ]);
+    let spec = serde_json::from_value(serde_json::json!({"name": "message", "op": ops})).unwrap();
+    let graph = khumbu_core::Graph::new(spec).unwrap();
+    let profile = OneCore::new(&graph, |_| 1.0, 100.0).profile(&graph.default_schedule());
+    let mut run = raced(random_run(&graph, 0, 0, |_| 1.0), profile.host.last().unwrap().end, 0);
+    run.summary.as_mut().unwrap().profiles.insert(0, vec![profile]);
+    assert_eq!(Explanation::of(&run).bound.unwrap(), "These ops can run in only one order.");
+}
