@@ -73,5 +73,5 @@ class Mpirun(Case):
             self.until(lambda: len(self.stuck_ranks()) == 2)
             # A signal ends the command as a time-out does, and can wait until the ranks are there.
             tuning.send_signal(signal.SIGUSR1)
-            self.finish(tuning, status=1)
+            self.assertIn("interrupted", self.finish(tuning).stdout)
             self.until(lambda: not any(map(is_running, self.stuck_ranks())))
