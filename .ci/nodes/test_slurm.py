@@ -7,6 +7,8 @@ import subprocess
 from cluster import CLUSTER, ROOT, Case, is_running, needs_openmpi5
 
 WORKLOAD, COMMAND, RULES = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/slurm.md").read_text(), re.DOTALL)
+# A job that has not ended can be in many states, such as SIGNALING.
+ENDED = ("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL")
 
 
 def setUpModule():
@@ -28,7 +30,7 @@ class Slurm(Case):
         return self.on_first_node("squeue", "--noheader", "--states=all", "--format=%T", "--job", job).stdout.strip()
 
     def output_of(self, job, state="COMPLETED"):
-        self.until(lambda: self.state(job) not in ("PENDING", "RUNNING", "COMPLETING"))
+        self.until(lambda: self.state(job) in ENDED)
         output = self.read(f"slurm-{job}.out")
         self.assertEqual(self.state(job), state, output)
         return output
