@@ -55,7 +55,7 @@ impl Device for Delayed {
         if !self.host.has_happened(event) {
             self.host.wake_unattended();
             while !self.host.has_happened(event) {
-                std::thread::yield_now();
+                std::hint::spin_loop();
             }
             spin_until(Instant::now() + self.latencies.wake_up);
         }
