@@ -1,7 +1,7 @@
 //! The work of one step, which all contenders share: a Jacobi sweep on a small periodic grid.
 
 /// The grid's rows and columns, ghosts included. It is small, so that the kernels are about as short as the latencies.
-pub const SIDE: usize = 200;
+pub const SIDE: usize = 128;
 
 pub fn first_grid() -> Vec<f64> {
     (0..SIDE * SIDE).map(|cell| (cell * 7919 % 1000) as f64).collect()
