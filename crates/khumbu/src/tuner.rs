@@ -19,8 +19,8 @@ use crate::tuning::watchdog::{DEFAULT_TIMEOUT, Watchdog};
 /// Searches for the fastest schedule of a [`Program`], of a [`Recording`], or of a graph with an
 /// [`Evaluator`] of one's own.
 ///
-/// Without a budget, a program gets 8 seconds and the others get 100 trials. For a program, all
-/// ranks call `tune`, and rank 0's options are the ones that count.
+/// Without a budget, a program gets 8 seconds, but at least six trials, and the others get 100 trials.
+/// For a program, all ranks call `tune`, and rank 0's options are the ones that count.
 #[must_use = "nothing is tuned until `tune` is called"]
 pub struct Tuner<S> {
     subject: S,

@@ -16,6 +16,10 @@ use super::files::Files;
 use super::setup::{Problem, Progress, Setup};
 use crate::file_error;
 
+/// The default limit on time never ends a search before this many trials. Otherwise a slow step would spend it all on
+/// the original and the declared order, and the solver's best guesses would go untried.
+const FEWEST_TRIALS_BY_DEFAULT: f64 = 6.0;
+
 /// What the machine wants of its caller.
 pub(super) enum Question {
     /// Call `next_trial`, or `end_search`.
@@ -190,8 +194,11 @@ impl Machine {
     ) -> Result<(), Error> {
         let (options, trials) = (&self.setup.options, self.tuning.run().trials.len());
         let by_trials = options.trials.map_or(0.0, |most| trials as f64 / most as f64);
-        let by_time =
+        let mut by_time =
             options.time.filter(|_| trials > 0).map_or(0.0, |time| self.tuning.elapsed() / time.as_secs_f64());
+        if self.setup.stops_when_done {
+            by_time = by_time.min(trials as f64 / FEWEST_TRIALS_BY_DEFAULT);
+        }
         self.done = by_trials.max(by_time).max(own_share).min(1.0);
         if self.is_stopped() {
             return self.end_search(StopReason::Interrupted);

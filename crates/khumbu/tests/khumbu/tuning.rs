@@ -168,3 +168,15 @@ fn a_stop_takes_effect_within_a_trial() {
     let tuned = Tuner::new(program).stop_on(stop).timeout(Duration::from_secs(60)).tune().unwrap();
     assert_eq!((tuned.record().unwrap().trials.len(), LATE.load(SeqCst)), (1, 0));
 }
+
+#[test]
+fn a_slow_step_gets_some_trials_with_no_budget() {
+    let mut program = Program::new("slow", &khumbu::Comm::alone());
+    program.host("nap").run(|_| std::thread::sleep(std::time::Duration::from_millis(600)));
+    for name in ["left", "right"] {
+        program.device(name).run(|_| ());
+    }
+    let mut step = program.build().unwrap();
+    let run = Tuner::on(&mut step).race_rounds(0).tune().unwrap().unwrap();
+    assert_eq!(run.trials.len(), 6);
+}
