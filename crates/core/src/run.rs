@@ -109,6 +109,13 @@ pub struct Profile {
     pub sleeping: Vec<usize>,
 }
 
+impl Profile {
+    /// The seconds from the start of the step to the end of its last work.
+    pub fn seconds(&self) -> f64 {
+        self.host.iter().chain(self.device.iter().flatten()).map(|interval| interval.end).fold(0.0, f64::max)
+    }
+}
+
 /// One way in which the winner differs from the baseline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

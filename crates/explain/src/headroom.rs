@@ -22,7 +22,7 @@ impl Headroom {
         let trial = summary.best + usize::from(is_original);
         let (profiles, schedule) = (summary.profiles.get(&trial)?, &run.trials[trial].schedule);
         let bound = lower_bound(&run.graph, schedule, profiles)?;
-        let profiled = profiles.iter().map(length).fold(0.0, f64::max);
+        let profiled = profiles.iter().map(Profile::seconds).fold(0.0, f64::max);
         let on_gpu = run.provenance.subject.get("device").is_some_and(|device| device == "cuda");
         let on_device = profiles.iter().map(device_seconds).fold(0.0, f64::max);
         let is_gpu_bound = on_gpu && on_device > bound.seconds;
@@ -76,11 +76,6 @@ impl Headroom {
         }
         Some(Self { seconds, sentences: sentences.join(" ") })
     }
-}
-
-/// When the last of a step's work ended.
-fn length(profile: &Profile) -> f64 {
-    profile.host.iter().chain(profile.device.iter().flatten()).map(|interval| interval.end).fold(0.0, f64::max)
 }
 
 /// The time during which any device op ran.

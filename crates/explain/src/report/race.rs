@@ -1,11 +1,10 @@
 //! The race's entrants, each with all of its times, and why those differ.
 
-use khumbu_core::{Measurement, Run, format_seconds};
+use khumbu_core::{Measurement, Profile, Run, format_seconds};
 use maud::{Markup, html};
 
 use super::page::{Origin, percent};
 use super::trials;
-use crate::timeline::length;
 use crate::words::count;
 
 /// The share of all rounds that the strips' scale reaches. One disturbed round would otherwise squeeze the rest.
@@ -81,7 +80,7 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
 
 /// The length of a trial's profiled step on its slowest rank.
 pub(super) fn profiled(run: &Run, trial: usize) -> Option<f64> {
-    run.summary.as_ref()?.profiles.get(&trial)?.iter().map(length).reduce(f64::max)
+    run.summary.as_ref()?.profiles.get(&trial)?.iter().map(Profile::seconds).reduce(f64::max)
 }
 
 fn table(run: &Run, entrants: &[Entrant]) -> Markup {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::page::{self, Origin, percent};
 use super::race;
-use crate::timeline::{Bar, Role, Shares, Timeline, Timelines, length, syncs};
+use crate::timeline::{Bar, Role, Shares, Timeline, Timelines, syncs};
 
 /// A timeline, and what the page calls it.
 struct Shown<'a> {
@@ -92,7 +92,7 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
     let ranks = shown.iter().map(|shown| shown.timeline.profiles.len()).max()?;
     // The page opens on the rank that the best schedule's step waits for.
     let best = shown.last()?;
-    let slowest = (0..ranks).max_by(|&a, &b| length(best.profile(a)).total_cmp(&length(best.profile(b))))?;
+    let slowest = (0..ranks).max_by(|&a, &b| best.profile(a).seconds().total_cmp(&best.profile(b).seconds()))?;
     Some(html! {
         (introduction(&shown, slowest))
         @for shown in &shown { @if let Some(warning) = untypical(run, shown) { p.warning.note { (warning) } } }
@@ -266,7 +266,7 @@ fn legend(shown: &[Shown], rank: usize) -> Markup {
 fn shares(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {
     const PARTS: [(&str, &str); 4] =
         [("device", "device ops"), ("host", "host ops"), ("post", "messages"), ("launch", "launches, syncs")];
-    let longest = shown.iter().flat_map(|shown| &shown.timeline.profiles).map(length).fold(0.0, f64::max);
+    let longest = shown.iter().flat_map(|shown| &shown.timeline.profiles).map(Profile::seconds).fold(0.0, f64::max);
     let row = |shown: &Shown, rank: usize| {
         let Shares { device_ops, host_ops, messages, overhead } = shown.timeline.shares(shown.profile(rank));
         let parts = PARTS.iter().zip([device_ops, host_ops, messages, overhead]);

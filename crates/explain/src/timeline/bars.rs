@@ -2,7 +2,7 @@
 
 use khumbu_core::{Action, Interval, Kind, Profile};
 
-use super::{Timeline, length};
+use super::Timeline;
 
 /// What a lane does during a bar. The page's script knows these by their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,7 +125,7 @@ impl Timeline<'_> {
                 _ => {}
             }
         }
-        shares.overhead = (length(profile) - shares.device_ops - shares.host_ops - shares.messages).max(0.0);
+        shares.overhead = (profile.seconds() - shares.device_ops - shares.host_ops - shares.messages).max(0.0);
         shares
     }
 }

@@ -6,7 +6,7 @@
 
 use khumbu_core::{Action, Interval, Kind, Profile};
 
-use super::{Role, Timeline, length, syncs};
+use super::{Role, Timeline, syncs};
 
 /// A pause of less than this share of the step is taken for the cost of a call, and not for waiting.
 const PAUSE: f64 = 0.02;
@@ -130,7 +130,7 @@ impl Timeline<'_> {
 
         // On the CPU, an op that started long after all that it needed was waiting for a core.
         let start = Part::Stream(index).span(profile).start;
-        if self.measured && self.on_cpu && start - cause.span(profile).end > PAUSE * length(profile) {
+        if self.measured && self.on_cpu && start - cause.span(profile).end > PAUSE * profile.seconds() {
             return Part::last_to_end(Part::all(profile).filter(|part| part.span(profile).end <= start), profile);
         }
         Some(cause)
@@ -146,7 +146,7 @@ impl Timeline<'_> {
     }
 
     fn held_up_on_host(&self, profile: &Profile, syncs: &[(usize, usize)], index: usize) -> Option<Part> {
-        let pause = PAUSE * length(profile);
+        let pause = PAUSE * profile.seconds();
         let last_helped = self.helped(profile, index).pop();
         if self.host_role(index) == Role::MessageWait {
             // A wait that blocked was held up by its message, whatever the host did since the post.

@@ -72,11 +72,6 @@ pub(crate) fn on_cpu(run: &Run) -> bool {
     about.source == Source::Measured && about.subject.contains_key("ranks") && !has_gpu
 }
 
-/// When the last action ends, be it on the host or on a stream.
-pub(crate) fn length(profile: &Profile) -> f64 {
-    profile.host.iter().chain(profile.device.iter().flatten()).map(|span| span.end).fold(0.0, f64::max)
-}
-
 /// A sync: the device op that it waits for, and the action that it holds back. That is the host's
 /// wait itself, or the stream's next op. Both index the schedule's actions. A wait for the step before is left out.
 pub(crate) fn syncs(schedule: &Schedule) -> Vec<(usize, usize)> {

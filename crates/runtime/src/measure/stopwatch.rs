@@ -69,8 +69,7 @@ pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Er
     let sleeps = |action: &Action| action.op().is_some_and(|op| step.kernels.ops[op].habit() == Habit::Blocks);
     profile.sleeping =
         (0..step.schedule.actions.len()).filter(|&index| sleeps(&step.schedule.actions[index])).collect();
-    let ends = profile.host.iter().chain(profile.device.iter().flatten()).map(|interval| interval.end);
-    let seconds = ends.fold(1e-9, f64::max);
+    let seconds = profile.seconds().max(1e-9);
     step.complete()?;
     let all = step.ranks.collect(&serde_json::to_string(&profile).expect("plain data"))?;
     let all = all.iter().filter_map(|profile| serde_json::from_str(profile).ok()).collect();
