@@ -120,9 +120,9 @@ impl Tuning {
         if since.is_some() {
             return;
         }
-        let declared = self.run.timed().find(|(_, schedule, _)| !schedule.original).map(|timed| timed.0);
-        if let Some(declared) = declared {
-            self.do_next(trial::Task::Hint(self.run.trials[declared].schedule.clone()));
+        let declared = self.run.timed().find(|(_, schedule, _)| !schedule.original).map(|timed| (timed.0, timed.2));
+        if let Some((declared, seconds)) = declared {
+            self.do_next(trial::Task::Hint(self.run.trials[declared].schedule.clone(), seconds));
             if declared != reference {
                 self.do_next(Task::Reacquaint(declared));
             }

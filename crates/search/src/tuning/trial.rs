@@ -3,7 +3,7 @@
 use khumbu_core::{Measurement, Run, Schedule};
 
 use super::{Need, Told, Tuning, mismatch, reference};
-use crate::measure::bound::lower_bound;
+use crate::measure::bound::cautious_bound;
 use crate::measure::sampling::Sampler;
 use crate::{Answer, Failure, Request};
 
@@ -14,8 +14,8 @@ pub(super) enum Task {
     Begin(Schedule),
     Admit(Schedule),
     Sample(Schedule, Sampler),
-    /// Gives the solver a profile to start from.
-    Hint(Schedule),
+    /// Gives the solver a profile to start from. The seconds are those of the schedule's trial.
+    Hint(Schedule, f64),
     /// Runs a baseline that failed once more, now that another schedule has worked.
     RetryBaseline,
     Record(Schedule, Result<Measurement, String>),
@@ -33,7 +33,7 @@ impl Task {
             Self::Begin(_) | Self::Record(..) => None,
             Self::Admit(schedule) => Some((Request::Admit(schedule.clone()), "checking")),
             Self::Sample(schedule, _) => Some((Request::Sample(schedule.clone()), "measuring")),
-            Self::Hint(schedule) => Some((Request::Profile(schedule.clone()), "profiling")),
+            Self::Hint(schedule, _) => Some((Request::Profile(schedule.clone()), "profiling")),
             Self::RetryBaseline => Some((Request::Sample(run.trials[0].schedule.clone()), "reference")),
         }
     }
@@ -55,13 +55,14 @@ impl Tuning {
                 self.record(schedule, outcome);
             }
 
-            (Task::Hint(schedule), told) => {
+            (Task::Hint(schedule, seconds), told) => {
                 let profiles = match told {
                     Some(Told::Answered(Answer::Profiles(profiles))) => profiles,
                     _ => Vec::new(),
                 };
                 self.is_hinted = true;
-                self.lower_bound = lower_bound(&self.run.graph, &schedule, &profiles).map(|bound| bound.seconds);
+                // A trial's time is corrected for the machine's drift, and a profile is not.
+                self.lower_bound = cautious_bound(&self.run.graph, &schedule, &profiles, seconds * self.machine.scale);
                 self.solver.hint(&schedule, &profiles);
             }
             (_, Some(Told::Interrupted)) => return Err(Failure::Interrupted),
@@ -98,10 +99,11 @@ impl Tuning {
     fn conclude_trial(&mut self, schedule: Schedule, mut measurement: Measurement) {
         measurement.scale = self.machine.scale;
         measurement.unchecked = !self.checks_results;
-        let is_contender = measurement.seconds() < CONTENDER * self.fastest;
+        let seconds = measurement.seconds();
+        let is_contender = seconds < CONTENDER * self.fastest;
         self.do_next(Task::Record(schedule.clone(), Ok(measurement)));
         if !self.is_hinted && !schedule.original {
-            self.do_next(Task::Hint(schedule));
+            self.do_next(Task::Hint(schedule, seconds));
         }
         // A slow spell may have ended since the reference was measured, which would flatter this trial.
         if is_contender && self.machine.is_slow() {
