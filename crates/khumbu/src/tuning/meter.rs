@@ -176,7 +176,9 @@ impl Meter {
         }
         let mut scheduled = run.timed().filter(|timed| !timed.1.original);
         scheduled.next()?;
+        // A verdict needs something to compare with the baseline, be that only the declared order with the original.
         if freedom == Freedom::Order
+            && run.trials.len() > 1
             && tuning
                 .lower_bound()
                 .zip(tuning.fastest())
