@@ -18,6 +18,8 @@ use crate::{file_error, ranks, summary};
 
 /// A sweep races at every size, so each race is short.
 const SWEEP_ROUNDS: usize = 30;
+/// A sweep's budget for each size, unless the user gives one. No collective has as many methods, so all are measured.
+const SWEEP_TRIALS: usize = 100;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// After a signal, a step of more seconds than this is not run again for its checksum.
 const SLOW_STEP: f64 = 0.1;
@@ -264,7 +266,11 @@ impl<'a> Plan<'a> {
         // A sweep has nothing to load, so a signal ends it in good order from the start.
         self.signals.begin();
         let rounds = self.options.race_rounds.unwrap_or(SWEEP_ROUNDS);
-        let configure = |tuner: Tuner<Program>, folder: &Path| self.configure(tuner, folder).race_rounds(rounds);
+        let has_budget = self.options.trials.is_some() || self.options.time.is_some();
+        let configure = |tuner: Tuner<Program>, folder: &Path| {
+            let tuner = self.configure(tuner, folder).race_rounds(rounds);
+            if has_budget { tuner } else { tuner.trials(SWEEP_TRIALS) }
+        };
         let sweep = Sweep {
             collective,
             bytes: &self.bytes,
