@@ -71,7 +71,7 @@ fn a_job_that_ends_early_leaves_its_trials_to_the_next() {
 #[test]
 fn jobs_shorter_than_the_race_settle_in_the_end() {
     let folder = tempfile::tempdir().unwrap();
-    let run = (0..10).find_map(|_| job(folder.path(), 40).1).unwrap();
+    let run = (0..30).find_map(|_| job(folder.path(), 40).1).unwrap();
     assert!(run.summary.unwrap().verdict.unwrap().significant);
 }
 

@@ -266,6 +266,17 @@ impl Tuning {
         entrants
     }
 
+    /// The entrants of the race that an earlier job left, if they still are the ones to race. To pick them
+    /// again, by this job's noise and effort, could give others, and the rounds so far would be lost.
+    fn earlier_entrants(&self) -> Option<Vec<usize>> {
+        let entrants: Vec<_> = self.ending.unfinished.iter().map(|entrant| entrant.0).collect();
+        let ranking = self.ranking();
+        let has_no_new_trials = self.run.trials.len() == self.ending.earlier_trials;
+        let all_may_win = entrants.iter().all(|&trial| ranking.iter().any(|ranked| ranked.0 == trial));
+        let has_holder = self.holder().is_none_or(|holder| entrants.contains(&holder));
+        (entrants.first() == Some(&0) && has_no_new_trials && all_may_win && has_holder).then_some(entrants)
+    }
+
     fn race_length(&self, entrants: usize) -> Length {
         if let Some(rounds) = self.ending.fixed_rounds {
             return Length::fixed(rounds);
@@ -281,7 +292,7 @@ impl Tuning {
     }
 
     fn enter(&mut self) {
-        let entrants = self.entrants();
+        let entrants = self.earlier_entrants().unwrap_or_else(|| self.entrants());
         if let Some(trial) = self.first_unchecked(entrants.iter().copied()) {
             return self.vet(trial, Task::Enter);
         }
