@@ -12,8 +12,9 @@ const WARM_UP: usize = 3;
 /// The race leaves these for profiles of the baseline and the winner.
 const LAST_STEPS: usize = 2;
 /// The share of the budget that is kept for the race, and the fewest and most steps that this may be.
+/// The fewest still give a verdict if the search's last trial runs over.
 const RACE_SHARE: f64 = 0.35;
-const RACE_STEPS: (usize, usize) = (20, 500);
+const RACE_STEPS: (usize, usize) = (25, 500);
 /// A verdict takes up to this many rounds, so a short race has few finalists.
 const ROUNDS_FOR_A_VERDICT: usize = 10;
 /// A race that is decided after this many rounds ends there, since each round runs the slower entrants too.
