@@ -23,7 +23,7 @@ const FROM_OUTSIDE: [i32; 7] =
 /// it takes more memory than the job may have.
 const ATTEMPTS: usize = 3;
 /// A batch system signals all of a job's processes, and may reach this one so much later than the command.
-const SIGNAL_LAG: Duration = Duration::from_millis(700);
+const SIGNAL_LAG: Duration = Duration::from_secs(2);
 
 pub(crate) struct Shell {
     pub graph: Graph,
