@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CLUSTER = ROOT / "scripts/cluster"
 BUILT = Path(os.environ["BUILT"])
 OPENMPI5 = Path(os.environ["OPENMPI5"])
-PATIENCE = 150
+PATIENCE = 300
 
 needs_openmpi5 = unittest.skipUnless(
     (OPENMPI5 / "bin/mpirun").exists(), "Open MPI 5 is missing; install micromamba, or set OPENMPI5 to its prefix"

@@ -143,9 +143,9 @@ static void a_tuning_can_be_stopped(void) {
     OK(khumbu_destroy(p));
 }
 
-// The sleeps take 120 ms in a row, and 50 ms at best.
+// The sleeps take 240 ms in a row, and 100 ms at best.
 static void overlap_is_found(void) {
-    int ms[] = {10, 20, 40};
+    int ms[] = {20, 40, 80};
     double best, baseline;
     khumbu_program *p;
     OK(khumbu_create(&p, "overlap", NULL, KHUMBU_HOST));
@@ -162,8 +162,8 @@ static void overlap_is_found(void) {
     OK(khumbu_figure(p, "best_seconds", &best));
     OK(khumbu_figure(p, "baseline_seconds", &baseline));
     puts(khumbu_verdict(p));
-    /* The best order takes 50 ms, and no other takes less than 60. */
-    EXPECT(best >= 0.050 && best < 0.060 && baseline >= 0.089);
+    /* The best order takes 100 ms, and no other takes less than 120. */
+    EXPECT(best >= 0.100 && best < 0.120 && baseline >= 0.178);
     OK(khumbu_destroy(p));
 }
 

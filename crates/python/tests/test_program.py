@@ -95,7 +95,14 @@ def test_ctrl_c_ends_a_tuning_and_keeps_its_trials(tmp_path):
     step = diamond()
     for name in "uvwxyz":
         step.device(name)(lambda: time.sleep(0.001))
-    threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+    def interrupt_after_a_trial():
+        journal = tmp_path / "run/trials.jsonl"
+        while not (journal.exists() and journal.read_text()):
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt_after_a_trial, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         step.tune(time="1h", out=tmp_path / "run")
     assert khumbu.Run.read(tmp_path / "run").trials and (tmp_path / "run/report.html").exists()

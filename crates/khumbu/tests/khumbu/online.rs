@@ -108,7 +108,9 @@ fn trap(vouched: bool) -> (Step, Buffer<u32>) {
 /// The count after 100 steps of tuning.
 fn counted(folder: &Path, vouched: bool) -> u32 {
     let (mut step, count) = trap(vouched);
-    let mut online = Tuner::on(&mut step).out(folder).online(100).unwrap();
+    // A solver that is guided by noisy times may never come to the wrong pair.
+    let tuner = Tuner::on(&mut step).solver(|space| khumbu::search::Random::new(space, 0));
+    let mut online = tuner.out(folder).online(100).unwrap();
     (0..100).for_each(|_| online.step(&mut step).unwrap());
     step.buffers().get(count)[0]
 }
@@ -117,7 +119,6 @@ fn counted(folder: &Path, vouched: bool) -> u32 {
 fn values_that_passed_apart_are_not_tried_together() {
     within(120, || {
         let folder = tempfile::tempdir().unwrap();
-        // A solver that is guided by noisy times may never come to the wrong pair.
         let (mut step, _) = trap(false);
         let tuner = Tuner::on(&mut step).solver(|space| khumbu::search::Random::new(space, 0));
         let run = tuner.trials(20).race_rounds(0).out(folder.path()).tune().unwrap().unwrap();

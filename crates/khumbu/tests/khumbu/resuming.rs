@@ -102,7 +102,8 @@ fn any_rank_can_stop_a_tuning() {
             let (flag, rank, mut runs) = (Arc::clone(&stop), comm.rank(), 0);
             program.host("signal").run(move |_| {
                 runs += 1;
-                flag.store(rank == 1 && runs > 10, Relaxed);
+                // By then even the longest first trial has ended.
+                flag.store(rank == 1 && runs > 40, Relaxed);
                 std::thread::sleep(Duration::from_millis(25));
             });
             for op in 0..12 {
@@ -114,7 +115,7 @@ fn any_rank_can_stop_a_tuning() {
                 return tuner.tune();
             }
             let mut online = tuner.online(100_000)?;
-            (0..14).try_for_each(|_| online.step(&mut step))?;
+            (0..44).try_for_each(|_| online.step(&mut step))?;
             Ok(online.record().cloned())
         };
         let run = within(120, move || khumbu::launch(2, job)).unwrap().remove(0).unwrap();
