@@ -183,6 +183,35 @@ fn a_race_that_goes_on_holds_its_error_rate() {
 }
 
 #[test]
+fn a_resumed_race_keeps_its_entrants_and_rounds() {
+    let (graph, mut effort) = (spmv(), Effort::COSTLY);
+    effort.finalists = 1;
+    let seconds = |trial, _| 1.0 - 0.05 * trial as f64;
+    let mut fake =
+        Fake { effort, seconds, noise: 0.01, rng: SmallRng::seed_from_u64(0), known: Vec::new(), samples: 0 };
+    let open = |run| {
+        let solver = Box::new(Random::new(Space::new(&graph, 2).unwrap(), 0));
+        Tuning::new(run, solver, Some(graph.default_schedule()))
+    };
+    let mut tuning = open(Run::new(graph.clone(), Provenance::default()));
+    for _ in 0..6 {
+        let schedule = tuning.propose().unwrap();
+        tuning.measure(schedule, &mut fake).unwrap();
+    }
+    let requests = std::cell::Cell::new(0);
+    let hurry = || requests.replace(requests.get() + 1) >= 10;
+    let left = tuning.finish(StopReason::Trials, &mut fake, &hurry).unwrap();
+    let begun = left.summary.as_ref().unwrap().unfinished_race.clone();
+    assert!(begun.len() == 2 && begun.iter().all(|entrant| entrant.1.len() >= 2), "{begun:?}");
+
+    fake.effort.finalists = 5;
+    let ended = open(left).finish(StopReason::Trials, &mut fake, &|| false).unwrap();
+    let raced = ended.summary.unwrap().verdict.unwrap().rounds;
+    assert_eq!(raced.len(), 2);
+    assert!(raced.iter().zip(&begun).all(|(all, first)| all.0 == first.0 && all.1.starts_with(&first.1[..2])));
+}
+
+#[test]
 fn the_race_grows_with_the_search() {
     let seconds = |trial, _| if trial == 0 { 1.3 } else { 1.0 };
     let [short, long] = [20, 1000].map(|trials| rounds(&tune(0, Effort::COSTLY, trials, 0.001, seconds).unwrap()));
