@@ -145,6 +145,20 @@ def test_a_numba_op_that_takes_its_stream_must_use_it(install):
 
 
 @needs_stand_in
+@pytest.mark.parametrize("kind", ["device", "host"])
+def test_a_numba_op_may_write_on_the_stream_of_its_array(install, kind):
+    numba = install("numba")
+    x, y = zeros(numba, 2)
+    with khumbu.Program("own", device="cuda") as step, numba.on_own_stream(y):
+        step.buffers(x=x, y=y)
+        step.device("first", writes="x")(lambda x, stream: numba.add(x, 1, x, stream.numba))
+        getattr(step, kind)("second", reads="x", writes="y")(lambda x, y: numba.add(x, 10, y))
+        for expected in (11, 12, 13):
+            step.step()
+            assert y.real[0] == expected
+
+
+@needs_stand_in
 def test_an_alternative_that_ignores_its_stream_cannot_win():
     x, y = (gpu_fakes.GpuArray.of(numpy.zeros(8)) for _ in "xy")
     with khumbu.Program("stray", device="cuda") as step:

@@ -70,34 +70,52 @@ class PyTorch:
 
 
 class Numba:
-    """Numba has no current stream: a kernel goes to the default stream unless its launch names another."""
+    """Numba has no current stream. Work that names none goes to the default stream, or if it is a method of an
+    array that was made on a stream, to that one. These are its implicit streams.
+    """
 
     def __init__(self) -> None:
         self._cuda = import_module("numba.cuda")
-        self._bridges: dict[int, tuple[Any, Any]] = {}
+        self._streams: dict[int, Any] = {}
+        self._event: Any = None
+        self.streams_of_arrays: list[int] = []
+
+    def _adopted(self, stream: int) -> Any:
+        if stream not in self._streams:
+            self._streams[stream] = self._cuda.external_stream(stream)
+        return self._streams[stream]
+
+    def _implicit_streams(self) -> list[Any]:
+        return [self._cuda.default_stream(), *map(self._adopted, self.streams_of_arrays)]
+
+    def _order(self, earlier: Any, later: Any) -> None:
+        """Makes the next work on one stream wait for the work so far on another."""
+        if self._event is None:
+            self._event = self._cuda.event(timing=False)
+        self._event.record(earlier)
+        self._event.wait(later)
 
     def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
-        return nullcontext() if is_passed else self._through_default_stream(stream)
+        return nullcontext() if is_passed else self._through_implicit_streams(self._adopted(stream))
 
     @contextmanager
-    def _through_default_stream(self, stream: int) -> Iterator[None]:
-        """Makes the default stream wait for `stream` before the op, and `stream` for the default stream after it."""
-        if stream not in self._bridges:
-            self._bridges[stream] = self._cuda.external_stream(stream), self._cuda.event(timing=False)
-        own, event = self._bridges[stream]
-        event.record(own)
-        event.wait()
+    def _through_implicit_streams(self, own: Any) -> Iterator[None]:
+        """Makes the implicit streams wait for the op's `own` before the op, and that for them after it."""
+        implicit = self._implicit_streams()
+        for stream in implicit:
+            self._order(own, stream)
         try:
             yield
         finally:
-            event.record()
-            event.wait(own)
+            for stream in implicit:
+                self._order(stream, own)
 
     def current(self) -> int:
         return 0
 
     def synchronize(self) -> None:
-        self._cuda.default_stream().synchronize()
+        for stream in self._implicit_streams():
+            stream.synchronize()
 
 
 # By the package that defines the array's class, or one of its bases.
@@ -145,12 +163,14 @@ class Libraries:
         return self.memories[name].on_gpu
 
     def users_streams(self, arrays: dict[str, Any]) -> list[int]:
-        """The streams, but for the default, on which the user may have work for these arrays."""
+        """Looks up the streams, but for the default, on which the user may have work for these arrays."""
         streams = {library.current() for library in self.in_use.values()}
         # While steps run ahead, a swapped array cannot be looked up by its name. The items still have each array once.
         naming = (array for name, array in arrays.items() if name in self._naming_streams)
-        streams.update(array.__cuda_array_interface__.get("stream") for array in naming)
-        return sorted(streams.difference(_DEFAULT_STREAMS))
+        named = {array.__cuda_array_interface__.get("stream") for array in naming}.difference(_DEFAULT_STREAMS)
+        if isinstance(numba := self.in_use.get("numba"), Numba):
+            numba.streams_of_arrays = sorted(named)
+        return sorted(named.union(streams).difference(_DEFAULT_STREAMS))
 
     def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
         """Sends the work of all of them to an op's stream."""
