@@ -10,7 +10,11 @@
 
 namespace {
 struct Queue;
-using Clock = std::map<std::shared_ptr<Queue>, size_t>;
+// Work that CUDA leaves unordered runs in this order of its queues. By address, a race would show only now and then.
+struct NewestFirst {
+    bool operator()(const std::shared_ptr<Queue> &a, const std::shared_ptr<Queue> &b) const;
+};
+using Clock = std::map<std::shared_ptr<Queue>, size_t, NewestFirst>;
 
 // It goes up whenever a task is issued or ends.
 size_t now = 1;
@@ -23,14 +27,21 @@ struct Task {
     std::set<std::shared_ptr<Allocation>> pinned;
 };
 
+size_t queues_made;
+
 struct Queue {
     std::string name;
     CUcontext context;
     std::deque<Task> pending = {};
     size_t done = 0;
+    size_t number = ++queues_made;
 
     size_t issued() const { return done + pending.size(); }
 };
+
+bool NewestFirst::operator()(const std::shared_ptr<Queue> &a, const std::shared_ptr<Queue> &b) const {
+    return a->number > b->number;
+}
 
 std::shared_ptr<Queue> new_queue(std::string name) { return std::make_shared<Queue>(Queue{std::move(name), current}); }
 
