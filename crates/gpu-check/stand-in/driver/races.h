@@ -22,7 +22,7 @@ struct Deed {
     Footprint footprint;
 
     bool comes_before(const Task &task) const {
-        const auto known = task.after.find(queue);
+        const auto known = queue ? task.after.find(queue) : task.after.end();
         return ended_at <= task.issued_at || (known != task.after.end() && known->second >= place);
     }
 };
