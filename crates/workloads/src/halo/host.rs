@@ -11,7 +11,9 @@ const ROWS_AHEAD: usize = 16;
 impl Grid {
     /// Computes `block` of the new field.
     fn apply(self, op: &Context, threading: Threading, [old, new]: [Field; 2], block: &Block) {
-        let (old, kernel) = (op.view(self.region(old.buffer, self.around(block))), star::kernel(self));
+        let around = self.around(block);
+        let old = op.view(self.region(old.buffer, around.clone()));
+        let (old, kernel) = (star::Rows::new(self, &old, &around), star::kernel(self));
         let row = |outer: [usize; 3], new: &mut [f64]| kernel(self, &old, outer, new);
         let mut new: ViewMut<f64> = op.view_mut(self.region(new.buffer, block.clone()));
         let spread = threading.spread(op);
@@ -22,7 +24,7 @@ impl Grid {
     }
 
     /// Calls `visit` with the plane, z and y of each of a block's rows.
-    fn for_each_row(self, [zs, ys, _]: &Block, mut visit: impl FnMut([usize; 3])) {
+    pub(super) fn for_each_row(self, [zs, ys, _]: &Block, mut visit: impl FnMut([usize; 3])) {
         for plane in 0..self.layout().0 {
             for z in zs.clone() {
                 ys.clone().for_each(|y| visit([plane, z, y]));

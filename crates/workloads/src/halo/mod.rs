@@ -56,7 +56,7 @@ impl Grid {
 
     /// The weight of each point at a distance along an axis. Powers of two keep the sums exact.
     pub fn weight(distance: usize) -> f64 {
-        0.5f64.powi(distance.min(8) as i32)
+        1.0 / f64::from(1 << distance.min(8))
     }
 
     /// The grids in a buffer, and the values of a point in each.

@@ -5,14 +5,37 @@
 
 use khumbu::View;
 
-use super::Grid;
+use super::{Block, Grid};
 
-/// Computes the row of the new field at these indices of its plane, z and y. The view has all that is around it.
-pub(super) type Kernel = fn(Grid, &View<f64>, [usize; 3], &mut [f64]);
+/// Computes the row of the new field at these indices of its plane, z and y, from the old rows around it.
+pub(super) type Kernel = fn(Grid, &Rows, [usize; 3], &mut [f64]);
 
 const VALUES_PER_LINE: usize = 8;
 /// How many values ahead of a row to fetch: enough that they arrive before they are needed.
 const AHEAD: usize = 512;
+
+/// The rows of a block of the old field. Each is the neighbour of many, and asking the view for it every time
+/// would take a quarter of the kernel's time.
+pub(super) struct Rows<'a> {
+    all: Vec<&'a [f64]>,
+    /// The block's first z and y, and how many it has of each.
+    first: [usize; 2],
+    counts: [usize; 2],
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(grid: Grid, old: &'a View<f64>, block: &Block) -> Self {
+        let [zs, ys, _] = block;
+        let mut all = Vec::with_capacity(grid.layout().0 * zs.len() * ys.len());
+        grid.for_each_row(block, |outer| all.push(old.row(outer)));
+        Self { all, first: [zs.start, ys.start], counts: [zs.len(), ys.len()] }
+    }
+
+    #[inline(always)]
+    fn row(&self, [plane, z, y]: [usize; 3]) -> &'a [f64] {
+        self.all[(plane * self.counts[0] + z - self.first[0]) * self.counts[1] + y - self.first[1]]
+    }
+}
 
 /// Starts to bring an address into the cache. It need not be valid.
 #[inline(always)]
@@ -39,11 +62,11 @@ fn widest<const RINGS: usize>() -> Kernel {
     #[cfg(target_arch = "x86_64")]
     {
         #[target_feature(enable = "avx512f")]
-        fn avx512<const RINGS: usize>(grid: Grid, old: &View<f64>, outer: [usize; 3], new: &mut [f64]) {
+        fn avx512<const RINGS: usize>(grid: Grid, old: &Rows, outer: [usize; 3], new: &mut [f64]) {
             row::<RINGS>(grid, old, outer, new);
         }
         #[target_feature(enable = "avx2")]
-        fn avx2<const RINGS: usize>(grid: Grid, old: &View<f64>, outer: [usize; 3], new: &mut [f64]) {
+        fn avx2<const RINGS: usize>(grid: Grid, old: &Rows, outer: [usize; 3], new: &mut [f64]) {
             row::<RINGS>(grid, old, outer, new);
         }
         if is_x86_feature_detected!("avx512f") {
@@ -67,7 +90,7 @@ struct Ring<'a> {
 
 impl<'a> Ring<'a> {
     #[inline(always)]
-    fn new(grid: Grid, old: &'a View<f64>, [plane, z, y]: [usize; 3], length: usize, distance: usize) -> Self {
+    fn new(grid: Grid, old: &Rows<'a>, [plane, z, y]: [usize; 3], length: usize, distance: usize) -> Self {
         let (middle, low, high) = (grid.radius, grid.radius - distance, grid.radius + distance);
         let width = grid.layout().1;
         let rows = [
@@ -94,8 +117,19 @@ impl<'a> Ring<'a> {
 }
 
 #[inline(always)]
+fn row<const RINGS: usize>(grid: Grid, old: &Rows, outer: [usize; 3], new: &mut [f64]) {
+    // The usual grids get a copy of the code in which these two are constants. The neighbours along x are then at
+    // fixed offsets from one address, and the other addresses fit in registers.
+    if grid.radius == RINGS && !grid.quantity_fastest {
+        add_rings::<RINGS>(Grid { radius: RINGS, quantity_fastest: false, ..grid }, old, outer, new);
+    } else {
+        add_rings::<RINGS>(grid, old, outer, new);
+    }
+}
+
+#[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "one index serves many rows")]
-fn row<const RINGS: usize>(grid: Grid, old: &View<f64>, outer: [usize; 3], new: &mut [f64]) {
+fn add_rings<const RINGS: usize>(grid: Grid, old: &Rows, outer: [usize; 3], new: &mut [f64]) {
     let ([plane, z, y], radius, length) = (outer, grid.radius, new.len());
     let centre = &old.row([plane, z + radius, y + radius])[radius * grid.layout().1..][..length];
     let mut rings = [Ring::default(); RINGS];
