@@ -51,13 +51,18 @@ impl Kernels for OnHost {
         let grid = self.0;
         let (region, row) = (grid.region(old.buffer, face.clone()), face[2].len());
         // A face across x has a cache miss for each short row, and fetching ahead lets those overlap.
+        // Even a short row may end in the next cache line.
         let ahead = ROWS_AHEAD * old.extent[2] * grid.layout().1;
+        let fetch_ahead_of = move |values: &[f64]| {
+            star::prefetch(values.as_ptr().wrapping_add(ahead));
+            star::prefetch(values.as_ptr().wrapping_add(ahead + row - 1));
+        };
         if packing {
             op.reads(region).writes(packed).run(move |op| {
                 let (field, mut message) = (op.view(region), op.write(packed).chunks_mut(row));
                 grid.for_each_row(&face, |outer| {
                     let source = field.row(outer);
-                    star::prefetch(source.as_ptr().wrapping_add(ahead));
+                    fetch_ahead_of(source);
                     message.next().expect("the message fits the face").copy_from_slice(source);
                 });
             });
@@ -66,7 +71,7 @@ impl Kernels for OnHost {
                 let (mut field, mut message) = (op.view_mut(region), op.read(packed).chunks(row));
                 grid.for_each_row(&face, |outer| {
                     let target = field.row_mut(outer);
-                    star::prefetch(target.as_ptr().wrapping_add(ahead));
+                    fetch_ahead_of(target);
                     target.copy_from_slice(message.next().expect("the message fits the face"));
                 });
             });
