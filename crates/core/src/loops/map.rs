@@ -3,6 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+/// Each call of a loop's body asks for the bounds of its rows, so those of groups of this many are kept too.
+/// Looking at every row would add about 2% to a sparse product.
+const ROWS_IN_A_GROUP: usize = 128;
+
+/// The least and the greatest of some entries. If there are none, the first is above the second.
+type Bounds = (u32, u32);
+
+fn widest(all: impl Iterator<Item = Bounds>) -> Bounds {
+    all.fold((u32::MAX, 0), |(least, greatest), next| (least.min(next.0), greatest.max(next.1)))
+}
+
 /// Compressed rows, one for each value of an index. A map is copied when it is declared, and never changes.
 #[derive(Debug)]
 pub struct Map {
@@ -11,8 +22,9 @@ pub struct Map {
     first: i64,
     offsets: Vec<usize>,
     entries: Vec<u32>,
-    /// Each row's least and greatest entry, so that most questions need not look at the entries again.
-    bounds: Vec<(u32, u32)>,
+    /// The bounds of each row, so that most questions need not look at the entries again.
+    bounds: Vec<Bounds>,
+    group_bounds: Vec<Bounds>,
 }
 
 impl Map {
@@ -42,12 +54,10 @@ impl Map {
             }
             None => (0..=entries.len()).collect(),
         };
-        let bounds = |ends: &[usize]| {
-            let row = entries[ends[0]..ends[1]].iter();
-            row.fold((u32::MAX, 0), |(least, greatest), &entry| (least.min(entry), greatest.max(entry)))
-        };
-        let bounds = offsets.windows(2).map(bounds).collect();
-        Ok(Self { name: name.into(), first, offsets, entries, bounds })
+        let of_row = |ends: &[usize]| widest(entries[ends[0]..ends[1]].iter().map(|&entry| (entry, entry)));
+        let bounds: Vec<Bounds> = offsets.windows(2).map(of_row).collect();
+        let group_bounds = bounds.chunks_exact(ROWS_IN_A_GROUP).map(|group| widest(group.iter().copied())).collect();
+        Ok(Self { name: name.into(), first, offsets, entries, bounds, group_bounds })
     }
 
     /// Adds it to a program's maps.
@@ -80,9 +90,15 @@ impl Map {
 
     /// From the least entry of these rows to one past the greatest, unless they have none.
     pub(super) fn hull(&self, rows: Range<i64>) -> Option<Range<i64>> {
-        let bounds = &self.bounds[(rows.start - self.first) as usize..(rows.end - self.first) as usize];
-        let least = bounds.iter().map(|bounds| bounds.0).min()?;
-        let greatest = bounds.iter().map(|bounds| bounds.1).max()?;
+        let (start, end) = ((rows.start - self.first) as usize, (rows.end - self.first) as usize);
+        let whole_groups = start.div_ceil(ROWS_IN_A_GROUP)..end / ROWS_IN_A_GROUP;
+        let (least, greatest) = if whole_groups.is_empty() {
+            widest(self.bounds[start..end].iter().copied())
+        } else {
+            let before = &self.bounds[start..whole_groups.start * ROWS_IN_A_GROUP];
+            let after = &self.bounds[whole_groups.end * ROWS_IN_A_GROUP..end];
+            widest(before.iter().chain(&self.group_bounds[whole_groups]).chain(after).copied())
+        };
         (least <= greatest).then(|| least.into()..i64::from(greatest) + 1)
     }
 
@@ -118,4 +134,29 @@ pub(super) fn is_name(text: &str) -> bool {
     text.starts_with(|letter: char| letter.is_alphabetic() || letter == '_')
         && text.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
         && text != "end"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hull_of_any_rows_is_that_of_their_entries() {
+        // Rows have up to two scattered entries, and those of the second group have none.
+        let (rows, first) = (3 * ROWS_IN_A_GROUP as i64 + 5, 1);
+        let mut offsets = vec![first];
+        for row in 0..rows {
+            let length = if row as usize / ROWS_IN_A_GROUP == 1 { 0 } else { row % 3 };
+            offsets.push(offsets[row as usize] + length);
+        }
+        let entries = (first..offsets[rows as usize]).map(|place| place * 7919 % 1009);
+        let map = Map::new("columns", Some(&offsets), entries, first).unwrap();
+        for start in map.rows() {
+            for end in start..=map.rows().end {
+                let entries = map.entries(start..end).iter().map(|&entry| i64::from(entry));
+                let expected = entries.clone().min().zip(entries.max()).map(|(least, greatest)| least..greatest + 1);
+                assert_eq!(map.hull(start..end), expected, "rows {start}..{end}");
+            }
+        }
+    }
 }
