@@ -7,7 +7,7 @@
 //! that undo its needless changes.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use khumbu_core::{Measurement, Run, Schedule, StopReason, Trial};
 
@@ -206,7 +206,8 @@ impl Tuning {
     /// Begins what [`finish`](Self::finish) does. Once nothing more is asked, the run has its summary.
     pub fn begin_finish(&mut self, stop: StopReason, mut effort: Effort, checks_results: bool) {
         // A search that stopped by itself was short. Its race still doubles while it is undecided.
-        if stop == StopReason::Converged {
+        // No limit must stay no limit, as what follows the race then counts samples and ignores the clock.
+        if stop == StopReason::Converged && effort.race_time != Duration::MAX {
             effort.race_time /= 2;
         }
         self.ending.stop = stop;
