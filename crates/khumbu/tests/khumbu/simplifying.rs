@@ -104,6 +104,20 @@ fn the_changes_that_matter_stay_and_each_has_its_worth() {
 }
 
 #[test]
+fn noise_is_no_reason_to_undo_a_small_gain() {
+    let with_padding =
+        |schedule: &Schedule| Some(planted(schedule)? * if schedule.choices[1] == Some(1) { 0.98 } else { 1.0 });
+    let loses_it = |&seed: &u64| {
+        let run = Tuner::external(&graph(), Simulated::new(Effort::CHEAP, seed, 0.05, with_padding)).tune().unwrap();
+        let is_padded = |trial: usize| run.trials[trial].schedule.choices[1] == Some(1);
+        first_race(&run)[1..].iter().any(|finalist| is_padded(finalist.0)) && !is_padded(run.best().unwrap())
+    };
+    // The noise is greater than the gain, so the race alone misses it now and then.
+    let lost = (0..40).filter(loses_it).count();
+    assert!(lost <= 13, "{lost} of 40");
+}
+
+#[test]
 fn a_budget_of_trials_holds_and_still_gives_a_simple_winner() {
     for effort in [Effort::CHEAP, Effort::COSTLY] {
         let machine = Simulated::new(effort, 0, 0.0, planted);

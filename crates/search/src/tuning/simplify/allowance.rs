@@ -13,8 +13,8 @@ const RACE_SHARE: f64 = 0.35;
 
 /// A change that saves less than this share of a step is worth nothing, unless times are exact.
 const NEGLIGIBLE: f64 = 0.005;
-/// However noisy the machine, one that seems to save this share is kept.
-const SUBSTANTIAL: f64 = 0.03;
+/// However noisy the machine, one that seems to save this share is kept, as speed counts for more than simplicity.
+const SUBSTANTIAL: f64 = 0.01;
 /// So is one that seems to bring this share of the whole gain.
 const SHARE_OF_GAIN: f64 = 0.25;
 /// Between those limits, a difference counts from this many standard errors on.
