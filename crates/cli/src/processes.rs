@@ -4,7 +4,7 @@
 //! launcher gives each a session. So the command leads a new session, and its **family** is that
 //! session with all descendants of its members.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
@@ -16,8 +16,8 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long to wait after SIGKILL. A process that outlasts this is stuck in the kernel.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
-/// A process's number and start time. Numbers are used again, but not both together.
-type Identity = (libc::pid_t, u64);
+/// A process's start time and number. Numbers are used again, but not both together.
+type Identity = (u64, libc::pid_t);
 
 /// A line of `/proc/PID/stat`.
 struct Process {
@@ -38,7 +38,7 @@ impl Process {
             return None;
         }
         Some(Self {
-            identity: (pid, started.parse().ok()?),
+            identity: (started.parse().ok()?, pid),
             parent: parent.parse().ok()?,
             session: session.parse().ok()?,
         })
@@ -63,7 +63,7 @@ fn poll(mut done: impl FnMut(Duration) -> io::Result<bool>) -> io::Result<()> {
 pub(crate) struct Family {
     leader: Child,
     /// Those alive at the last look. They stay members even if their parents have ended since.
-    members: HashSet<Identity>,
+    members: BTreeSet<Identity>,
 }
 
 impl Family {
@@ -74,7 +74,7 @@ impl Family {
         };
         // SAFETY: the closure allocates nothing and takes no lock, so it may run between fork and exec.
         let leader = unsafe { command.pre_exec(new_session) }.spawn()?;
-        Ok(Self { leader, members: HashSet::new() })
+        Ok(Self { leader, members: BTreeSet::new() })
     }
 
     /// Waits for the command itself. Returns `None` once `give_up` says so, given the time waited.
@@ -103,7 +103,7 @@ impl Family {
             .partition(|process| process.session == session || self.members.contains(&process.identity));
         let mut next = 0;
         while let Some(member) = found.get(next) {
-            let (pid, _) = member.identity;
+            let (_, pid) = member.identity;
             found.extend(others.extract_if(.., |process| process.parent == pid));
             next += 1;
         }
@@ -111,8 +111,9 @@ impl Family {
         Ok(self.members.len())
     }
 
+    /// The oldest come first, so that a launcher is told before it sees its own ranks end.
     fn signal(&self, signal: libc::c_int) {
-        for &(pid, _) in &self.members {
+        for &(_, pid) in &self.members {
             // SAFETY: `kill` touches no memory.
             unsafe { libc::kill(pid, signal) };
         }
