@@ -1,7 +1,6 @@
 """jacobi.cpp in Python: mpirun -n 2 python jacobi.py MODE [SIZE [STEPS]]"""
 
 import argparse
-import threading
 from collections.abc import Callable
 
 import khumbu
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 Array = NDArray[numpy.float64]
 comm = MPI.COMM_WORLD
 above, below = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
-adding = threading.Lock()
 
 
 def initial_grid(size: int) -> Array:
@@ -23,9 +21,7 @@ def initial_grid(size: int) -> Array:
 def relax(old: Array, new: Array, change: Array) -> None:
     """`old` has one more row and column than `new` on each side."""
     new[...] = 0.25 * (old[:-2, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2] + old[1:-1, 2:])
-    own = numpy.square(new - old[1:-1, 1:-1]).sum()
-    with adding:
-        change += own
+    change += numpy.square(new - old[1:-1, 1:-1]).sum()
 
 
 def start_exchange(grid: Array) -> list[MPI.Request]:

@@ -75,7 +75,7 @@ module khumbu
     procedure :: wait => do_wait, on_reset => do_on_reset, verify => do_verify
     procedure :: begin_choice => do_begin_choice, begin_compound => do_begin_compound, set => do_set
     procedure :: swap => do_swap, equivalent => do_equivalent, baseline => do_baseline
-    procedure :: constraint => do_constraint
+    procedure :: constraint => do_constraint, allow_threads => do_allow_threads
     procedure :: run_ahead => do_run_ahead, launch => do_launch, finish => do_finish
     procedure :: swap_each_step => do_swap_each_step, address => do_address
     procedure :: load => do_load, end => do_end, tune => do_tune
@@ -515,6 +515,12 @@ contains
     class(khumbu_program), intent(inout) :: self
     integer, intent(out), optional :: stat
     call settle(c_step(self%handle), stat)
+  end subroutine
+
+  subroutine do_allow_threads(self, stat)
+    class(khumbu_program), intent(inout) :: self
+    integer, intent(out), optional :: stat
+    call settle(c_allow_threads(self%handle), stat)
   end subroutine
 
   subroutine do_run_ahead(self, stat)

@@ -56,6 +56,7 @@ module khumbu_bindings
   procedure(with_nothing), bind(c, name="khumbu_stop") :: c_stop
   procedure(with_nothing), bind(c, name="khumbu_check") :: c_check
   procedure(with_nothing), bind(c, name="khumbu_step") :: c_step
+  procedure(with_nothing), bind(c, name="khumbu_allow_threads") :: c_allow_threads
   procedure(with_nothing), bind(c, name="khumbu_run_ahead") :: c_run_ahead
   procedure(with_nothing), bind(c, name="khumbu_launch") :: c_launch
   procedure(with_nothing), bind(c, name="khumbu_finish") :: c_finish

@@ -18,7 +18,7 @@
 // A declaration, a file, an option or an argument is wrong.
 #define KHUMBU_BAD_INPUT 2
 
-// The device whose streams are CPU threads.
+// The device that runs ops on the CPU.
 #define KHUMBU_HOST 0
 
 // The GPU of the calling thread's CUDA context; call `cudaSetDevice` first.
@@ -83,7 +83,7 @@ typedef struct khumbu_ranks {
 // An op's code, which returns 0 on success. `tag` is its channel's, or -1.
 //
 // Under CUDA, a device op must only enqueue on `stream`, a `cudaStream_t`. On the host device it
-// does its work at once, on any thread and beside other ops. All else runs on the calling thread.
+// does its work at once, and only after `khumbu_allow_threads` on another thread than the caller's.
 typedef int (*khumbu_callback)(void *user, void *stream, int tag);
 
 // The iterations that one call of a loop's body does: each index, in the order of `over`, runs from its
@@ -221,6 +221,10 @@ int khumbu_verify(khumbu_program *program, khumbu_callback callback, void *user)
 
 // Makes tuning reset the program after at most this many steps, for a step that updates in place.
 int khumbu_longest_batch(khumbu_program *program, size_t steps);
+
+// Lets the host device run device ops on threads of its own, and side by side. They must then be safe to run at the
+// same time, and need nothing of the calling thread but its floating-point mode. Under CUDA it does nothing.
+int khumbu_allow_threads(khumbu_program *program);
 
 // Makes the program use a `cudaStream_t` of yours, which must outlive it, before it makes its own.
 int khumbu_adopt_stream(khumbu_program *program, void *stream);

@@ -125,6 +125,7 @@ class Program {
         })));
     }
     void longest_batch(size_t steps) { ok(khumbu_longest_batch(get(), steps)); }
+    void allow_threads() { ok(khumbu_allow_threads(get())); }
     void run_ahead() { ok(khumbu_run_ahead(get())); }
     void swap_each_step(Text a, Text b) { ok(khumbu_swap_each_step(get(), a.c_str(), b.c_str())); }
     void adopt_stream(CUstream_st *stream) { ok(khumbu_adopt_stream(get(), stream)); }

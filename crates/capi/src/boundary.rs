@@ -29,7 +29,7 @@ pub struct khumbu_program {
 /// An op's code, which returns 0 on success. `tag` is its channel's, or -1.
 ///
 /// Under CUDA, a device op must only enqueue on `stream`, a `cudaStream_t`. On the host device it
-/// does its work at once, on any thread and beside other ops. All else runs on the calling thread.
+/// does its work at once, and only after `khumbu_allow_threads` on another thread than the caller's.
 pub type khumbu_callback = Option<unsafe extern "C" fn(user: *mut c_void, stream: *mut c_void, tag: c_int) -> c_int>;
 
 thread_local! {

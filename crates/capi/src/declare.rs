@@ -13,7 +13,7 @@ use crate::boundary::{closure, declaring, list, null, status, text, with};
 use crate::ranks::Ranks;
 use crate::{KHUMBU_OK, khumbu_callback, khumbu_program, khumbu_ranks};
 
-/// The device whose streams are CPU threads.
+/// The device that runs ops on the CPU.
 pub const KHUMBU_HOST: c_int = 0;
 /// The GPU of the calling thread's CUDA context; call `cudaSetDevice` first.
 pub const KHUMBU_CUDA: c_int = 1;
@@ -378,6 +378,13 @@ pub unsafe extern "C" fn khumbu_verify(
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_longest_batch(program: Option<&khumbu_program>, steps: usize) -> c_int {
     declaring(program, |session| session.hook(|program| program.longest_batch(steps)))
+}
+
+/// Lets the host device run device ops on threads of its own, and side by side. They must then be safe to run at the
+/// same time, and need nothing of the calling thread but its floating-point mode. Under CUDA it does nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn khumbu_allow_threads(program: Option<&khumbu_program>) -> c_int {
+    declaring(program, Session::allow_threads)
 }
 
 /// Makes the program use a `cudaStream_t` of yours, which must outlive it, before it makes its own.

@@ -149,6 +149,7 @@ static void overlap_is_found(void) {
     double best, baseline;
     khumbu_program *p;
     OK(khumbu_create(&p, "overlap", NULL, KHUMBU_HOST));
+    OK(khumbu_allow_threads(p));
     OK(khumbu_device(p, "left", "", nap, &ms[1]));
     OK(khumbu_device(p, "right", "", nap, &ms[1]));
     OK(khumbu_device(p, "long", "", nap, &ms[2]));

@@ -59,6 +59,7 @@ void no_op_sees_values_that_break_a_constraint() {
 void overlap_is_found() {
     auto nap = [](int ms) { return [ms] { std::this_thread::sleep_for(std::chrono::milliseconds(ms)); }; };
     khumbu::Program step("overlap");
+    step.allow_threads();
     step.device("left", "", nap(20));
     step.device("right", "", nap(20));
     step.device("long", "", nap(40));

@@ -74,6 +74,7 @@ program api
 
   ! The sleeps take 90 ms in a row, 50 ms in the best order, and at least 70 ms in any other.
   call step%create("overlap")
+  call step%allow_threads()
   call step%device("left", "", nap20)
   call step%device("right", "", nap20)
   call step%device("long", "", nap40)

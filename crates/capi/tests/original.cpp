@@ -118,18 +118,19 @@ static void an_original_that_throws_fails_the_step() {
     EXPECT(counter.advance(2) == 2);
 }
 
-static void streams_share_the_threads() {
+static void streams_share_the_threads(bool allowed) {
     omp_set_num_threads(6);
     for (const std::string order : {"left, right, all", "left, right@1, all"}) {
         int left = 0, right = 0, all = 0;
         khumbu::Program step("threads");
+        if (allowed) step.allow_threads();
         step.device("left", "", [&] { left = khumbu::threads(); });
         step.device("right", "", [&] { right = khumbu::threads(); });
         step.host("all", "", [&] { all = khumbu::threads(); });
         step.baseline(order);
         step.step();
         // On one core, streams take turns, and each has all the threads.
-        EXPECT(all == 6 && left == right && (left == 6 || (left == 3 && has(order, "@1"))));
+        EXPECT(all == 6 && left == right && (left == 6 || (left == 3 && allowed && has(order, "@1"))));
     }
 }
 
@@ -162,7 +163,8 @@ int main() {
     if (ranks == 1) {
         the_original_stays_unless_it_is_beaten(true);
         an_original_that_throws_fails_the_step();
-        streams_share_the_threads();
+        streams_share_the_threads(false);
+        streams_share_the_threads(true);
     }
     the_original_stays_unless_it_is_beaten(false);
     a_time_loop_repeats_no_step();

@@ -98,6 +98,14 @@ impl Session {
         })
     }
 
+    /// Lets the host device run device ops on other threads than the caller's, and side by side.
+    pub fn allow_threads(&mut self) -> Result<(), Error> {
+        self.declare(|program, _| {
+            program.allow_threads();
+            Ok(())
+        })
+    }
+
     /// Adds a buffer.
     ///
     /// # Safety

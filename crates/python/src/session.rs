@@ -290,6 +290,10 @@ impl Session {
         self.with(py, front::Session::step)
     }
 
+    fn allow_threads(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, front::Session::allow_threads)
+    }
+
     fn run_ahead(&self, py: Python<'_>) -> PyResult<()> {
         self.with(py, |session| session.hook(khumbu::Program::run_ahead))
     }

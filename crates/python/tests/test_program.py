@@ -45,6 +45,7 @@ def test_tuning_leaves_the_arrays_and_its_result_loads(tmp_path, capfd):
 def test_overlap_is_found():
     """The sleeps take 90 ms in a row, 50 ms in the best order, and at least 70 ms in any other."""
     step = khumbu.Program("overlap")
+    step.allow_threads()
     step.device("left")(lambda: time.sleep(0.02))
     step.device("right")(lambda: time.sleep(0.02))
     step.device("long")(lambda: time.sleep(0.04))

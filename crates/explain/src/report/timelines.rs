@@ -135,8 +135,7 @@ fn introduction(shown: &[Shown], rank: usize) -> Markup {
     let takes_turns = shown.iter().all(|shown| shown.timeline.runs_in_turn(shown.profile(rank)));
     let sharing = match shown[0].profile(rank).cores {
         Some(1) if takes_turns => {
-            ". The host and the streams take turns on the rank's one core, so an empty lane is not spare capacity."
-                .into()
+            ". The host and the streams take turns on one core, so an empty lane is not spare capacity.".into()
         }
         Some(1) => ". The host and the streams share the rank's one core, so only ops that sleep can overlap.".into(),
         Some(cores) => format!(": the streams are threads, which share the rank's {cores} cores with the host."),

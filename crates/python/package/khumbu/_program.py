@@ -167,6 +167,13 @@ class Program:
         self._shared.arrays.follow(a)
         self._shared.arrays.follow(b)
 
+    def allow_threads(self) -> None:
+        """Lets the host device run device ops on threads of its own, and side by side.
+
+        They must then be safe to run at the same time, and do without what this thread has set, such as `numpy.seterr`.
+        """
+        self._session.allow_threads()
+
     def run_ahead(self) -> None:
         """Lets `launch` issue a step while those before it still run, and has the steps tuned for that.
 
@@ -211,7 +218,7 @@ class Program:
             raise
 
     def device(self, name: str | None = None, **clauses: Unpack[Clauses]) -> Callable[[Function], Function]:
-        """Decorates an op that is queued on a stream. On the host device it runs on any thread."""
+        """Decorates an op that is queued on a stream. The host device runs it on this thread, by default."""
         return self._op("device", name, clauses)
 
     def loop(

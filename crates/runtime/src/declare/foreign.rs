@@ -47,12 +47,18 @@ impl Foreign {
         program.gpu = cuda.then(|| Gpu::among(&*ranks)).transpose()?;
         program.foreign = Some(ranks);
         program.notation = Notation::Clauses;
+        program.hooks.stays_on_thread = !cuda;
         Ok(Self { program })
     }
 
     /// Says that the program is in Python, whose posts hand over all their requests.
     pub fn in_python(&mut self) {
         self.program.notation = Notation::Python;
+    }
+
+    /// Lets the host device run device ops on threads of its own, as it always may in Rust.
+    pub fn allow_threads(&mut self) {
+        self.program.hooks.stays_on_thread = false;
     }
 
     /// The program so far.

@@ -53,6 +53,8 @@ pub(crate) struct Hooks {
     pub setters: Vec<(usize, Setter)>,
     pub swaps: Swaps,
     pub latencies: Option<Latencies>,
+    /// Whether the host device must run all ops on the calling thread.
+    pub stays_on_thread: bool,
 }
 
 /// A program's loops and maps.

@@ -5,6 +5,9 @@
 //! it can gain time: for an op that blocks, or for a long one if the rank has a core to spare. Other
 //! ops stay queued, and the host runs them itself before it does anything that may take long. So an
 //! order overlaps at least as much as the same calls would in a plain loop.
+//!
+//! Code in other languages may depend on its thread, or be unfit to run twice at once. Unless such a program
+//! allows threads, its streams have none, and the host runs every op in that way.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
@@ -81,8 +84,8 @@ pub(crate) struct Resources {
     pub cores: usize,
     /// How many of the cores the streams' pools share.
     pub pooled: usize,
-    /// The bytes of each thread's stack.
-    pub stack: usize,
+    /// The bytes of stack for each stream's thread, or `None` if streams have no threads.
+    pub stack: Option<usize>,
 }
 
 pub(crate) struct HostDevice {
@@ -125,7 +128,7 @@ impl HostDevice {
         let times = ops.not_before.get_or_init(|| (0..ops.bodies.len() * SLOTS).map(|_| Mutex::new(start)).collect());
         *lock(&times[self.job(op)]) = start;
         self.queues.push(stream, Entry::Op(self.job(op)));
-        self.queues.wake(stream);
+        self.wake(stream);
     }
 
     pub(super) fn has_happened(&self, event: usize) -> bool {
@@ -142,8 +145,21 @@ impl HostDevice {
         (0..self.used).filter(|&stream| self.queues.is_unattended(stream))
     }
 
+    /// The cores that can run ops at the same time.
+    #[inline]
+    fn usable_cores(&self) -> usize {
+        if self.resources.stack.is_some() { self.resources.cores } else { 1 }
+    }
+
+    /// Asks a stream's thread, if it has one, to run all that is queued.
+    fn wake(&self, stream: usize) {
+        if stream < self.threads.len() {
+            self.queues.wake(stream);
+        }
+    }
+
     pub(super) fn wake_unattended(&self) {
-        self.unattended().for_each(|stream| self.queues.wake(stream));
+        self.unattended().for_each(|stream| self.wake(stream));
     }
 }
 
@@ -155,6 +171,7 @@ impl Device for HostDevice {
             |cause: &dyn std::fmt::Display| Error::Failed(format!("cannot start a stream's threads: {cause}"));
         for stream in self.threads.len()..streams {
             self.queues.open(stream, ENTRIES_PER_OP * ops.bodies.len() * ops.kernels.bindings.slots);
+            let Some(stack) = stack else { continue };
             let queues = Arc::clone(&self.queues);
             let thread = std::thread::Builder::new()
                 .name(format!("stream-{stream}"))
@@ -171,7 +188,7 @@ impl Device for HostDevice {
             }
             pools.swap(0, place);
         }
-        let side_by_side = streams.clamp(1, cores);
+        let side_by_side = streams.clamp(1, self.usable_cores());
         ops.share.store((self.team / side_by_side).max(1), Relaxed);
         for op in schedule.actions.iter().filter_map(|action| action.op()) {
             if let Some(body) = &ops.bodies[op] {
@@ -194,7 +211,7 @@ impl Device for HostDevice {
             Habit::Brief => false,
         };
         if gains {
-            self.queues.wake(stream);
+            self.wake(stream);
         }
         Ok(())
     }
@@ -227,7 +244,7 @@ impl Device for HostDevice {
             Habit::Computes => self.resources.cores > 1,
             Habit::Brief => false,
         };
-        if leaves_a_core {
+        if leaves_a_core && !self.threads.is_empty() {
             self.wake_unattended();
         } else {
             while self.host_idle() {}
@@ -235,7 +252,7 @@ impl Device for HostDevice {
     }
 
     fn cores(&self) -> Option<usize> {
-        Some(self.resources.cores)
+        Some(self.usable_cores())
     }
 
     #[inline]

@@ -71,6 +71,8 @@ pub(crate) struct Kernels {
     pub graph: Graph,
     pub bindings: Bindings,
     pub ops: Vec<OpState>,
+    /// Whether ops may run on other threads than the caller's. If not, their habits do not matter, and stay unknown.
+    uses_threads: bool,
     pub profiling: AtomicBool,
     /// The slots of the addresses for the pass that is being issued: for its late ops, and for the others.
     pub late_slot: AtomicUsize,
@@ -87,11 +89,12 @@ fn cpu_time() -> Duration {
 }
 
 impl Kernels {
-    pub fn new(graph: Graph, bindings: Bindings, ops: Vec<OpState>) -> Self {
+    pub fn new(graph: Graph, bindings: Bindings, ops: Vec<OpState>, uses_threads: bool) -> Self {
         Self {
             graph,
             bindings,
             ops,
+            uses_threads,
             profiling: false.into(),
             late_slot: 0.into(),
             early_slot: 0.into(),
@@ -123,7 +126,7 @@ impl Kernels {
     #[inline(always)]
     pub fn observe(&self, op: usize, body: impl FnOnce() -> Option<String>) -> Option<String> {
         let state = &self.ops[op];
-        let learning = state.runs.load(Relaxed) < OBSERVED_RUNS;
+        let learning = self.uses_threads && state.runs.load(Relaxed) < OBSERVED_RUNS;
         let cpu = learning.then(cpu_time);
         let start = (learning || self.profiling.load(Relaxed)).then(Instant::now);
         state.running.store(true, Relaxed);

@@ -70,13 +70,18 @@ impl Program {
             was_asked: false.into(),
             parameters: settings,
         };
-        let kernels = Arc::new(Kernels::new(graph, bindings, states));
+        let uses_threads = !hooks.stays_on_thread;
+        let kernels = Arc::new(Kernels::new(graph, bindings, states, uses_threads));
         let device: Box<dyn Device> = if let Some(gpu) = &gpu {
             Box::new(CudaDevice::new(gpu.clone(), Arc::clone(&kernels), on_gpu))
         } else {
             let resources = match foreign {
-                Some(_) => Resources { cores: cores(ranks.on_node()?.1), pooled: 1, stack: FOREIGN_STACK },
-                None => Resources { cores: comm.cores(), pooled: comm.cores(), stack: STACK },
+                Some(_) => Resources {
+                    cores: cores(ranks.on_node()?.1),
+                    pooled: 1,
+                    stack: uses_threads.then_some(FOREIGN_STACK),
+                },
+                None => Resources { cores: comm.cores(), pooled: comm.cores(), stack: Some(STACK) },
             };
             let host = HostDevice::new(Arc::clone(&kernels), on_streams, resources);
             match hooks.latencies {
