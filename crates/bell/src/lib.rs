@@ -1,6 +1,8 @@
-//! How Khumbu's threads wait for each other: spin briefly, yield for a while, then sleep.
+//! What all of Khumbu's threads need: a way to wait for each other, and the state that they take over from the caller.
 //!
 //! This crate is a part of Khumbu's other crates, and is not meant to be used on its own.
+
+pub mod float;
 
 #[cfg(loom)]
 use loom::sync;
@@ -17,7 +19,7 @@ const SPINS: usize = 200;
 /// Yielding goes on this long, because waking a sleeper takes tens of microseconds.
 const YIELDING: Duration = Duration::from_millis(1);
 
-/// Lets threads wait for a condition on atomics. Whoever makes it true then rings.
+/// Lets threads wait for a condition on atomics: they spin, then yield, then sleep. Whoever makes it true then rings.
 ///
 /// No wake-up is lost. A sleeper counts itself, fences, and tests the condition; a ringer has made
 /// the condition true, fences, and reads the count. The two fences are ordered, so one of them sees

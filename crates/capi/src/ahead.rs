@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use khumbu::Program;
 use khumbu_front::Session;
 
-use crate::boundary::{declaring, status, text, with};
+use crate::boundary::{declaring, status, stepping, text, with};
 use crate::khumbu_program;
 
 /// Lets `khumbu_launch` issue a step while those before it still run, and has the steps tuned for that. Whatever the
@@ -55,11 +55,11 @@ pub unsafe extern "C" fn khumbu_address(program: Option<&khumbu_program>, buffer
 /// `khumbu_finish`.
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_launch(program: Option<&khumbu_program>) -> c_int {
-    with(program, Session::launch)
+    stepping(program, Session::launch)
 }
 
 /// Collective: returns once all steps that were launched are done.
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_finish(program: Option<&khumbu_program>) -> c_int {
-    with(program, Session::finish)
+    stepping(program, Session::finish)
 }

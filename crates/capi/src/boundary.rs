@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::thread::ThreadId;
 
 use khumbu::Error;
-use khumbu_front::Session;
+use khumbu_front::{DefaultFloats, Session};
 
 /// The call succeeded.
 pub const KHUMBU_OK: c_int = 0;
@@ -63,8 +63,14 @@ pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
-/// Turns an outcome or a panic into a status.
+/// Runs Khumbu's own code, where the caller's floating-point traps must not fire.
 pub(crate) fn status(work: impl FnOnce() -> Result<(), Error>) -> c_int {
+    let _floats = DefaultFloats::enter();
+    caught(work)
+}
+
+/// Turns an outcome or a panic into a status.
+fn caught(work: impl FnOnce() -> Result<(), Error>) -> c_int {
     let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(Error::Failed(format!("Khumbu panicked: {}", cause.unwrap_or_default())))
@@ -81,7 +87,17 @@ pub(crate) fn null(what: &str) -> Error {
 /// Runs `work` on a program that is not in use.
 #[inline]
 pub(crate) fn with(program: Option<&khumbu_program>, work: impl FnOnce(&mut Session) -> Result<(), Error>) -> c_int {
-    status(|| {
+    let _floats = DefaultFloats::enter();
+    stepping(program, work)
+}
+
+/// As `with`, but in the caller's floating-point mode, so that a step need not switch back to that for each op.
+#[inline]
+pub(crate) fn stepping(
+    program: Option<&khumbu_program>,
+    work: impl FnOnce(&mut Session) -> Result<(), Error>,
+) -> c_int {
+    caught(|| {
         let program = program.ok_or_else(|| null("the program"))?;
         let session = (program.thread == std::thread::current().id()).then(|| program.session.try_borrow_mut().ok());
         let refusal =

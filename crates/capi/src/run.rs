@@ -8,7 +8,7 @@ use khumbu::graph::did_you_mean;
 use khumbu::{Error, Tuner};
 use khumbu_front::Session;
 
-use crate::boundary::{c_string, null, text, with};
+use crate::boundary::{c_string, null, stepping, text, with};
 use crate::{KHUMBU_BAD_INPUT, KHUMBU_OK, khumbu_program};
 
 /// Sets an option of later tunings: streams, trials, time, seed, solver, strategy, goal, race_rounds,
@@ -70,7 +70,7 @@ pub extern "C" fn khumbu_check(program: Option<&khumbu_program>) -> c_int {
 /// the original, or the baseline if there is none. If an op that communicates fails, all ranks are aborted.
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_step(program: Option<&khumbu_program>) -> c_int {
-    with(program, Session::step)
+    stepping(program, Session::step)
 }
 
 /// Makes the next step start after the work that is now on a `cudaStream_t`. It is collective if the

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use khumbu_core::{Graph, Recording, Run, Space};
-use khumbu_runtime::{Error, Program, Step};
+use khumbu_runtime::{DefaultFloats, Error, Program, Step};
 use khumbu_search::{Evaluator, Search, Solver};
 
 use crate::options::Options;
@@ -167,6 +167,7 @@ impl<'a> Tuner<&'a mut Step> {
     /// # Errors
     /// As for a [`Program`]. Then the schedule that was loaded stays.
     pub fn tune(self) -> Result<Option<Run>, Error> {
+        let _floats = DefaultFloats::enter();
         now::step(self.setup, self.subject)
     }
 
@@ -201,6 +202,7 @@ impl<'a> Tuner<&'a mut Step> {
     /// # Errors
     /// On every rank, if an option is wrong, or the run folder is of another program.
     pub fn online(self, steps: usize) -> Result<Online, Error> {
+        let _floats = DefaultFloats::enter();
         Online::start(self.subject, self.setup, steps)
     }
 
@@ -211,6 +213,7 @@ impl<'a> Tuner<&'a mut Step> {
     /// # Errors
     /// If an op fails in the declared order.
     pub fn check(self) -> Result<Vec<String>, Error> {
+        let _floats = DefaultFloats::enter();
         let options = self.setup.for_step(self.subject)?.options;
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
         crate::tuning::crash::catch_crashes();
@@ -232,6 +235,7 @@ impl Tuner<Recording> {
     /// # Errors
     /// If an option is wrong, or the run folder cannot be written.
     pub fn tune(self) -> Result<Run, Error> {
+        let _floats = DefaultFloats::enter();
         now::replay(self.setup, self.subject)
     }
 }

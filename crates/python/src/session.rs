@@ -9,6 +9,7 @@ use std::thread::ThreadId;
 
 use khumbu::Error;
 use khumbu_front::{self as front, Array, Coordinator, Element, Index, Number, Reach};
+use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 
 use crate::graph::{Graph, Schedule};
@@ -70,16 +71,21 @@ fn element_of((kind, size, count): (char, usize, usize)) -> Element {
     Element::Of(number, count)
 }
 
-/// `body` returns `None`, or the cause of its failure.
+/// Calls a `body` that returns `None`, or the cause of its failure.
+fn call<'py>(body: &Bound<'py, PyAny>, arguments: impl PyCallArgs<'py>) -> Result<(), String> {
+    let py = body.py();
+    let answer = match front::are_traps_masked() {
+        true => py
+            .import("khumbu._exceptions")
+            .and_then(|module| module.call_method1("without_traps", (body,))?.call1(arguments)),
+        false => body.call1(arguments),
+    };
+    let failure = answer.and_then(|answer| answer.extract::<Option<String>>());
+    failure.unwrap_or_else(|cause| Some(cause.to_string())).map_or(Ok(()), Err)
+}
+
 fn callback(body: Py<PyAny>) -> front::Callback {
-    Arc::new(move |stream, tag| {
-        Python::attach(|py| {
-            let failure = body
-                .call1(py, (stream.expose_provenance(), tag))
-                .and_then(|answer| answer.extract::<Option<String>>(py));
-            failure.unwrap_or_else(|cause| Some(cause.to_string())).map_or(Ok(()), Err)
-        })
-    })
+    Arc::new(move |stream, tag| Python::attach(|py| call(body.bind(py), (stream.expose_provenance(), tag))))
 }
 
 impl Session {
@@ -171,10 +177,7 @@ impl Session {
     ) -> PyResult<(usize, Vec<LoopReached>)> {
         let body: front::LoopCallback = Box::new(move |stream, tile| {
             let arguments = (stream.expose_provenance(), <(_, _, _)>::from(tile.from), <(_, _, _)>::from(tile.to));
-            Python::attach(|py| {
-                let failure = body.call1(py, arguments).and_then(|answer| answer.extract::<Option<String>>(py));
-                failure.unwrap_or_else(|cause| Some(cause.to_string())).map_or(Ok(()), Err)
-            })
+            Python::attach(|py| call(body.bind(py), arguments))
         });
         let parsed = self.with(py, |session| session.add_loop(name, clauses, false, body))?;
         Ok((parsed.declared.indices.len(), parsed.reaches.into_iter().map(loop_reached).collect()))

@@ -24,6 +24,8 @@ pub use declare::program::Program;
 pub use device::cuda;
 #[doc(hidden)]
 pub use device::delayed::simulate_latencies;
+#[doc(hidden)]
+pub use device::floats::{DefaultFloats, are_traps_masked};
 pub use execute::step::Step;
 #[doc(hidden)]
 pub use execute::step::ranks;

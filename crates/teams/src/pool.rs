@@ -9,11 +9,12 @@ use std::any::Any;
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 #[cfg(not(loom))]
 use std::{cell::UnsafeCell, sync::atomic::AtomicU64, thread};
 
+use khumbu_bell::float::Environment;
 use khumbu_bell::{Bell, Padded};
 #[cfg(loom)]
 use loom::{cell::UnsafeCell, sync::atomic::AtomicU64, thread};
@@ -67,6 +68,8 @@ struct Shared {
     started: Padded<Bell>,
     finished: Padded<Bell>,
     crowded: bool,
+    /// The launcher's floating-point mode, which is published with the job. It is written only when it changes.
+    float_mode: Padded<std::sync::atomic::AtomicU64>,
 }
 
 /// Marks the receipt of a job that panicked.
@@ -87,6 +90,7 @@ pub(crate) struct Launcher {
 ///
 /// Launches from several threads take turns. A launch from inside a kernel, when the pool is busy,
 /// runs on temporary threads instead: one team's worth. An idle pool uses no CPU.
+/// All threads run a launch in the launcher's floating-point mode.
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<thread::JoinHandle<()>>,
@@ -118,6 +122,7 @@ impl Pool {
             receipts: (1..threads).map(|_| Padded::default()).collect(),
             started: Padded::default(),
             finished: Padded::default(),
+            float_mode: Padded::default(),
             crowded: threads > 1 && threads > std::thread::available_parallelism().map_or(1, usize::from),
         });
         let (seats, deques) = (0..threads).map(|_| Default::default()).collect();
@@ -197,6 +202,7 @@ impl Shared {
     fn serve(&self, thread: usize) {
         IN_KERNEL.set(true);
         let receipt = &self.receipts[thread - 1];
+        let mut own_mode = None;
         for expected in 1.. {
             let mut launch = 0;
             self.started.wait(self.crowded, || {
@@ -205,6 +211,10 @@ impl Shared {
             });
             if launch == STOP {
                 return;
+            }
+            let mode = Environment(self.float_mode.load(Relaxed));
+            if own_mode.replace(mode) != Some(mode) {
+                mode.install();
             }
             let outcome = self.signal.reading(|job| {
                 // SAFETY: the job was published with this launch, and stays until our receipt.
@@ -256,6 +266,10 @@ impl Turn<'_> {
         self.launcher.launches += 1;
         if self.shared.receipts.is_empty() {
             return;
+        }
+        let Environment(mode) = Environment::current().mode();
+        if self.shared.float_mode.load(Relaxed) != mode {
+            self.shared.float_mode.store(mode, Relaxed);
         }
         self.shared.signal.writing(|place| {
             // SAFETY: the last launch has ended, so no worker is reading the job.

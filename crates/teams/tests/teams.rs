@@ -323,3 +323,22 @@ fn pinned_workers_keep_to_one_cpu_and_sleep_when_idle() {
         }
     });
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn all_threads_round_as_the_launcher_does() {
+    use std::hint::black_box;
+    const UPWARD: i32 = 0x800;
+    unsafe extern "C" {
+        safe fn fesetround(mode: i32) -> i32;
+    }
+    within(60, || {
+        let (pool, nearest) = (Pool::new(3).unwrap(), 1.0f64 / 3.0);
+        for (mode, expected) in [(UPWARD, nearest.next_up()), (0, nearest)] {
+            let mut thirds = [0.0; 3];
+            fesetround(mode);
+            pool.range(0..3).for_each_mut(&mut thirds, |_, third| *third = black_box(1.0) / black_box(3.0));
+            assert_eq!(thirds, [expected; 3]);
+        }
+    });
+}

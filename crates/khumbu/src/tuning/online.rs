@@ -149,6 +149,7 @@ impl Online {
     }
 
     fn sample(&mut self, step: &mut Step, runs_ahead: bool) -> Result<(), Error> {
+        let _floats = khumbu_runtime::DefaultFloats::enter();
         assert!(Rc::ptr_eq(&self.ranks, &khumbu_runtime::ranks(step)), "this tuning is of another step");
         if let Some(lead) = &mut self.lead {
             lead.entered = Instant::now();
@@ -238,6 +239,7 @@ impl Online {
 impl Drop for Online {
     fn drop(&mut self) {
         let Some(lead) = &mut self.lead else { return };
+        let _floats = khumbu_runtime::DefaultFloats::enter();
         lead.is_abandoned = true;
         lead.entered = Instant::now();
         if let Err(error) = lead.decide() {

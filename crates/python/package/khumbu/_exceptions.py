@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy
+
 from ._native import Error
 
 T = TypeVar("T")
@@ -20,6 +22,11 @@ USUAL: dict[int, Any] = {
     signal.SIGTERM: signal.SIG_DFL,
     signal.SIGUSR1: signal.SIG_DFL,
 }
+
+
+def without_traps(callback: Callable[..., T]) -> Callable[..., T]:
+    """A callback as it runs on values that are not the user's: NumPy neither warns of overflows and NaNs, nor raises."""
+    return numpy.errstate(all="ignore")(callback)
 
 
 class Caught:

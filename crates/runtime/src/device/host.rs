@@ -9,13 +9,15 @@
 //! Code in other languages may depend on its thread, or be unfit to run twice at once. Unless such a program
 //! allows threads, its streams have none, and the host runs every op in that way.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use khumbu_bell::float::Environment;
 use khumbu_core::{MAX_STREAMS, Schedule};
 use khumbu_teams::Pool;
 
@@ -23,12 +25,16 @@ use crate::declare::op::StreamCode;
 use crate::device::delayed::spin_until;
 use crate::device::kernels::{Habit, Kernels};
 use crate::device::queues::{Entry, Mark, Queues, Work};
-use crate::device::{Device, threads};
+use crate::device::{Device, floats, threads};
 use crate::execute::ahead::{PASSES_IN_FLIGHT, SLOTS};
 use crate::{Error, lock};
 
 /// A queue's room for each op of the graph: enough for the op and its syncs in any usual schedule.
 const ENTRIES_PER_OP: usize = 4;
+
+thread_local! {
+    static IS_STREAM_THREAD: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The ops, as the streams run them.
 struct Ops {
@@ -39,6 +45,10 @@ struct Ops {
     pools: [Mutex<Vec<Pool>>; MAX_STREAMS],
     /// The threads that a body in another language may use under the loaded schedule.
     share: AtomicUsize,
+    /// The caller's floating-point mode when a stream's thread was last woken.
+    float_mode: AtomicU64,
+    /// The floating-point exceptions of ops on those threads, which the caller has not been given yet.
+    float_flags: AtomicU64,
     /// If latencies are simulated: for each job, when it may start.
     not_before: OnceLock<Vec<Mutex<Instant>>>,
 }
@@ -64,6 +74,7 @@ impl Work for Ops {
     fn enter(&self, stream: usize) -> impl FnMut(usize) {
         let pools = lock(&self.pools[stream]);
         let outer = Allowance(threads::allow(Some(self.share.load(Relaxed))));
+        let is_stream_thread = IS_STREAM_THREAD.get();
         move |job| {
             if let Some(times) = self.not_before.get() {
                 spin_until(*lock(&times[job]));
@@ -72,8 +83,14 @@ impl Work for Ops {
             let (kernels, _held_by_the_closure) = (&self.kernels, &outer);
             let Some(body) = self.bodies[op].as_ref().filter(|_| !kernels.has_failed()) else { return };
             let context = kernels.context_with(op, kernels.bindings.slot(slot), &pools[0]);
+            if is_stream_thread {
+                Environment(self.float_mode.load(Relaxed)).install();
+            }
             if let Some(cause) = kernels.observe(op, || lock(body).run(&context)) {
                 kernels.fail(cause);
+            }
+            if is_stream_thread {
+                self.float_flags.fetch_or(Environment::current().flags(), Relaxed);
             }
         }
     }
@@ -108,6 +125,8 @@ impl HostDevice {
             bodies: bodies.into_iter().map(|body| body.map(Mutex::new)).collect(),
             pools: [const { Mutex::new(Vec::new()) }; MAX_STREAMS],
             share: AtomicUsize::new(1),
+            float_mode: AtomicU64::new(0),
+            float_flags: AtomicU64::new(0),
             not_before: OnceLock::new(),
         };
         let team = threads::of_rank(resources.cores);
@@ -154,6 +173,7 @@ impl HostDevice {
     /// Asks a stream's thread, if it has one, to run all that is queued.
     fn wake(&self, stream: usize) {
         if stream < self.threads.len() {
+            self.queues.work.float_mode.store(floats::users().mode().0, Relaxed);
             self.queues.wake(stream);
         }
     }
@@ -173,10 +193,11 @@ impl Device for HostDevice {
             self.queues.open(stream, ENTRIES_PER_OP * ops.bodies.len() * ops.kernels.bindings.slots);
             let Some(stack) = stack else { continue };
             let queues = Arc::clone(&self.queues);
-            let thread = std::thread::Builder::new()
-                .name(format!("stream-{stream}"))
-                .stack_size(stack)
-                .spawn(move || queues.serve(stream, cores > 1));
+            let thread =
+                std::thread::Builder::new().name(format!("stream-{stream}")).stack_size(stack).spawn(move || {
+                    IS_STREAM_THREAD.set(true);
+                    queues.serve(stream, cores > 1);
+                });
             self.threads.push(thread.map_err(|cause| refused(&cause))?);
         }
         for stream in 0..streams {
@@ -279,6 +300,10 @@ impl Device for HostDevice {
     fn drain(&mut self, _failed: bool) {
         self.passes.clear();
         (0..self.used).for_each(|stream| self.queues.reach(self.queues.end(stream)));
+        let flags = &self.queues.work.float_flags;
+        if flags.load(Relaxed) != 0 {
+            floats::raise(flags.swap(0, Relaxed));
+        }
     }
 }
 

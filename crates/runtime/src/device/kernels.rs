@@ -12,6 +12,7 @@ use khumbu_teams::Pool;
 use crate::body::code::guarded;
 use crate::body::context::{Bindings, Context};
 use crate::body::grant::Grant;
+use crate::device::floats::UsersFloats;
 use crate::lock;
 
 /// An op's first runs are timed to learn its [`Habit`].
@@ -74,6 +75,8 @@ pub(crate) struct Kernels {
     /// Whether ops may run on other threads than the caller's. If not, their habits do not matter, and stay unknown.
     uses_threads: bool,
     pub profiling: AtomicBool,
+    /// Whether the user's floating-point traps are in force.
+    pub traps: AtomicBool,
     /// The slots of the addresses for the pass that is being issued: for its late ops, and for the others.
     pub late_slot: AtomicUsize,
     pub early_slot: AtomicUsize,
@@ -96,6 +99,7 @@ impl Kernels {
             ops,
             uses_threads,
             profiling: false.into(),
+            traps: true.into(),
             late_slot: 0.into(),
             early_slot: 0.into(),
             failed: false.into(),
@@ -122,6 +126,13 @@ impl Kernels {
         Context { bindings: &self.bindings, addresses, grants, parameters, channel, pool, lent: Cell::new(0) }
     }
 
+    /// Runs the user's code in the user's floating-point environment.
+    #[inline(always)]
+    pub fn as_user<T>(&self, code: impl FnOnce() -> T) -> T {
+        let _floats = UsersFloats::enter(self.traps.load(Relaxed));
+        code()
+    }
+
     /// Runs an op's body, and returns why it failed.
     #[inline(always)]
     pub fn observe(&self, op: usize, body: impl FnOnce() -> Option<String>) -> Option<String> {
@@ -130,7 +141,7 @@ impl Kernels {
         let cpu = learning.then(cpu_time);
         let start = (learning || self.profiling.load(Relaxed)).then(Instant::now);
         state.running.store(true, Relaxed);
-        let failure = guarded(body);
+        let failure = self.as_user(|| guarded(body));
         state.running.store(false, Relaxed);
         if let Some(start) = start {
             let wall = start.elapsed();
@@ -169,7 +180,7 @@ impl Kernels {
     /// Runs an op's preparation. If that fails, so does the next step.
     pub fn prepare(&self, op: usize, prepare: impl FnOnce()) {
         let failure = guarded(|| {
-            prepare();
+            self.as_user(prepare);
             None
         });
         if let Some(cause) = failure {

@@ -2,6 +2,7 @@
 
 pub mod cuda;
 pub(crate) mod delayed;
+pub(crate) mod floats;
 pub(crate) mod host;
 pub(crate) mod kernels;
 mod queues;

@@ -23,7 +23,7 @@ use crate::execute::baseline::share_baseline;
 use crate::execute::cuts::Cuts;
 use crate::execute::executor::Control;
 use crate::execute::plan::Plan;
-use crate::{Coordinator, Error, Program, Step};
+use crate::{Coordinator, DefaultFloats, Error, Program, Step};
 
 const NO_ORIGINAL: &str = "no original step is registered, though other ranks have one; register it on all";
 const STACK: usize = 8 << 20;
@@ -44,6 +44,7 @@ impl Program {
     /// # Errors
     /// On every rank, if the graph is wrong on any, or the ranks' graphs contradict each other.
     pub fn build(mut self) -> Result<Step, Error> {
+        let _floats = DefaultFloats::enter();
         let own = self.comm.duplicate()?;
         let ranks: Rc<dyn Coordinator> = self.foreign.clone().unwrap_or_else(|| Rc::new(own.clone()));
         let mut ops = ranks.agree(self.take_ops())?;

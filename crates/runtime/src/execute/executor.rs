@@ -9,6 +9,7 @@ use crate::body::host::HostContext;
 use crate::body::messages::Traffic;
 use crate::declare::op::{Communication, HostCode};
 use crate::device::Device;
+use crate::device::floats::UsersFloats;
 use crate::device::kernels::Kernels;
 use crate::execute::plan::{Instruction, Plan, Stage};
 use crate::{Coordinator, Error, lock};
@@ -139,7 +140,7 @@ impl Launch<'_> {
                 self.run_body(op, Role::Post)?;
             }
             Instruction::Poll { op } => {
-                self.traffic.poll()?;
+                self.kernels.as_user(|| self.traffic.poll())?;
                 self.run_body(op, Role::Work)?;
             }
             Instruction::Wait { op } => {
@@ -189,6 +190,8 @@ impl Launch<'_> {
         if pending.is_empty() {
             return Ok(());
         }
+        // MPI may do the arithmetic of a reduction here.
+        let _floats = UsersFloats::enter(self.kernels.traps.load(Relaxed));
         let running = &self.kernels.ops[wait].running;
         running.store(true, Relaxed);
         while let Some(last) = pending.last_mut() {

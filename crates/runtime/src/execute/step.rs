@@ -20,7 +20,7 @@ use crate::execute::ahead::Stretch;
 use crate::execute::cuts::Cuts;
 use crate::execute::executor::{Control, Launch, Pass};
 use crate::execute::plan::Plan;
-use crate::{Buffers, Coordinator, Error};
+use crate::{Buffers, Coordinator, DefaultFloats, Error};
 
 /// A built program with a schedule loaded: at first its original step, or else its baseline.
 pub struct Step {
@@ -89,6 +89,13 @@ impl Step {
         self.hooks.original.is_some()
     }
 
+    /// Sets whether the user's floating-point traps fire in ops and hooks, as they do at first. If not, those keep the
+    /// user's rounding, but nothing traps, NumPy neither warns nor raises, and the exception flags stay as they were.
+    /// That is for running them on values that are not the user's. Returns the earlier setting.
+    pub fn set_traps(&mut self, traps: bool) -> bool {
+        self.kernels.traps.swap(traps, Relaxed)
+    }
+
     /// The buffers.
     ///
     /// # Panics
@@ -103,6 +110,7 @@ impl Step {
     /// # Errors
     /// If it is not legal for the graph. Then the loaded schedule stays.
     pub fn load(&mut self, schedule: &Schedule) -> Result<(), Error> {
+        let _floats = DefaultFloats::enter();
         self.graph().check(schedule)?;
         let mut schedule = schedule.canonical();
         let replay = self.gpu.as_ref().and_then(|_| self.graph().replay(&schedule));
@@ -254,7 +262,9 @@ impl Step {
     ) -> Option<String> {
         self.bind(0);
         let Self { hooks, buffers, kernels, .. } = self;
-        addresses::during(&kernels.bindings, kernels.bindings.slot(0), || guarded(|| hook(hooks, buffers)))
+        addresses::during(&kernels.bindings, kernels.bindings.slot(0), || {
+            kernels.as_user(|| guarded(|| hook(hooks, buffers)))
+        })
     }
 
     fn run_original(&mut self) -> Result<(), Error> {
