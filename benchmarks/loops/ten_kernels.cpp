@@ -1,14 +1,10 @@
-// Shallow water in a channel, with a loop for each of ten fields, as a model is often first written.
-//
-// The scheme is leapfrog on a staggered grid, with a Robert-Asselin filter. Each rank has a band of rows, and a ghost
-// row at each end. The channel is periodic from rank to rank, and its first and last columns are walls that stay fixed.
-#include <map>
+#include "ten_kernels.hpp"
 
-#include "contest.hpp"
+#include <cmath>
 
 namespace {
 
-constexpr ptrdiff_t SIZE = 2048;
+constexpr int USUAL_SIZE = 2048;
 constexpr double GRAVITY = 9.81, MEAN_DEPTH = 100, SPACING = 1000, FILTER = 0.01;
 // A wave crosses a sixth of a cell in a time step.
 constexpr double TIME_STEP = 5, LEAP = 2 * TIME_STEP / SPACING;
@@ -21,16 +17,11 @@ const std::map<std::string, double **> FIELDS = {
     {"past_h", &past_h}, {"next_u", &next_u}, {"next_v", &next_v}, {"next_h", &next_h}, {"flux_x", &flux_x},
     {"flux_y", &flux_y}, {"head", &head},     {"vorticity", &vorticity}};
 int rank, ranks;
-ptrdiff_t rows;
+ptrdiff_t rows, size;
 
 // The distances to a value's neighbours.
-constexpr ptrdiff_t EAST = 1, NORTH = SIZE;
-
-struct Kernel {
-    std::string field, reads;
-    // Computes the rows from one index up to another.
-    std::function<void(ptrdiff_t, ptrdiff_t)> run;
-};
+constexpr ptrdiff_t EAST = 1;
+const ptrdiff_t &NORTH = size;
 
 // The kernel that sets each value of a field, between the walls, to `formula` of its index.
 template <class Formula> Kernel kernel(const std::string &field, const std::string &reads, Formula formula) {
@@ -38,7 +29,7 @@ template <class Formula> Kernel kernel(const std::string &field, const std::stri
                 double *out = *address;
                 for (ptrdiff_t j = begin; j < end; j++)
 #pragma GCC ivdep
-                    for (ptrdiff_t at = j * SIZE + 1; at < (j + 1) * SIZE - 1; at++) out[at] = formula(at);
+                    for (ptrdiff_t at = j * size + 1; at < (j + 1) * size - 1; at++) out[at] = formula(at);
             }};
 }
 
@@ -77,94 +68,59 @@ const std::vector<Kernel> ADVANCE = {
     kernel("past_h", "h[j], next_h[j]", [](ptrdiff_t at) { return filtered(past_h[at], h[at], next_h[at]); }),
 };
 
-// Some kernels, and before them an exchange of the ghost rows that they read.
-struct Stage {
-    std::string name;
-    std::vector<std::string> exchanged;
-    std::vector<Kernel> kernels;
-    int first_tag;
-    std::vector<MPI_Request> requests = {};
+}  // namespace
 
-    void start_exchange() {
-        const int south = (rank + ranks - 1) % ranks, north = (rank + 1) % ranks;
-        int tag = first_tag;
-        for (const std::string &name : exchanged) {
-            double *field = *FIELDS.at(name);
-            shift(field + SIZE, south, field + (rows + 1) * SIZE, north, tag++);
-            shift(field + rows * SIZE, north, field, south, tag++);
-        }
+void Stage::start_exchange() {
+    const int south = (rank + ranks - 1) % ranks, north = (rank + 1) % ranks;
+    int tag = first_tag;
+    const auto shift = [&](const double *edge, int to, double *ghost, int from) {
+        MPI_Irecv(ghost, size, MPI_DOUBLE, from, tag, MPI_COMM_WORLD, &requests.emplace_back());
+        MPI_Isend(edge, size, MPI_DOUBLE, to, tag++, MPI_COMM_WORLD, &requests.emplace_back());
+    };
+    for (const std::string &name : exchanged) {
+        double *field = *FIELDS.at(name);
+        shift(field + size, south, field + (rows + 1) * size, north);
+        shift(field + rows * size, north, field, south);
     }
+}
 
-    void shift(const double *edge, int to, double *ghost, int from, int tag) {
-        MPI_Irecv(ghost, SIZE, MPI_DOUBLE, from, tag, MPI_COMM_WORLD, &requests.emplace_back());
-        MPI_Isend(edge, SIZE, MPI_DOUBLE, to, tag, MPI_COMM_WORLD, &requests.emplace_back());
-    }
-
-    void finish_exchange() {
-        MPI_Waitall(requests.size(), requests.data(), MPI_STATUSES_IGNORE);
-        requests.clear();
-    }
-
-    void run_whole() {
-        start_exchange();
-        finish_exchange();
-        for (const Kernel &each : kernels) each.run(1, rows + 1);
-    }
-
-    void declare(khumbu::Program &step) {
-        std::string clauses = "channel " + name;
-        for (const std::string &field : exchanged)
-            clauses += "; reads " + field + "[1], " + field + "[-2]; writes " + field + "[0], " + field + "[-1]";
-        step.post("send_" + name, clauses, [this] { start_exchange(); });
-        step.wait("wait_" + name, "for send_" + name, [this] { finish_exchange(); });
-        for (const Kernel &each : kernels)
-            step.loop(each.field, "over j in 1:-1; reads " + each.reads + "; writes " + each.field + "[j, 1:-1]",
-                      [&each](khumbu::Box box) { each.run(box.from[0], box.to[0]); });
-    }
-};
+void Stage::finish_exchange() {
+    MPI_Waitall(requests.size(), requests.data(), MPI_STATUSES_IGNORE);
+    requests.clear();
+}
 
 // Still water, with a gentle swell.
-void set_up(size_t length) {
-    for (const auto &[name, field] : FIELDS) *field = new double[length]();
-    for (size_t at = 0; at < length; at++) {
-        const double x = double(at % SIZE) / (SIZE - 1), y = double(rank * rows + at / SIZE) / (ranks * rows);
+Channel::Channel(const job::Options &options) : fields(FIELDS) {
+    rank = options.rank;
+    ranks = options.ranks;
+    width = size = options.size_or(USUAL_SIZE);
+    const int first = options.first_layer(rank, size);
+    rows = options.first_layer(rank + 1, size) - first;
+    height = rows + 2;
+    stages = {{"state", {"u", "v", "h"}, DIAGNOSE, 0}, {"fluxes", {"flux_x", "flux_y", "vorticity", "head"}, ADVANCE, 100}};
+    for (const auto &[name, field] : FIELDS) *field = new double[height * width]();
+    for (size_t at = 0; at < height * width; at++) {
+        const double x = double(at % size) / (size - 1), y = double(first + at / size) / size;
         h[at] = past_h[at] = next_h[at] = MEAN_DEPTH + std::sin(M_PI * x) * std::cos(2 * M_PI * y);
     }
 }
 
-}  // namespace
-
-int main(int argc, char **argv) {
-    int provided;
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    rows = SIZE / ranks;
-    Stage stages[] = {{"state", {"u", "v", "h"}, DIAGNOSE, 0},
-                      {"fluxes", {"flux_x", "flux_y", "vorticity", "head"}, ADVANCE, 100}};
-    {
-        khumbu::Program step("ten_kernels", khumbu_mpi(MPI_COMM_WORLD));
-        Contest contest;
-        contest.length = (rows + 2) * SIZE;
-        set_up(contest.length);
-        for (const auto &[name, field] : FIELDS) step.buffer(name, *field, rows + 2, SIZE);
-        for (Stage &stage : stages) stage.declare(step);
-
-        contest.original = [&] {
-            for (Stage &stage : stages) stage.run_whole();
-        };
-        contest.between_steps = [&] {
-            for (const std::string name : {"u", "v", "h"}) {
-                std::swap(*FIELDS.at(name), *FIELDS.at("next_" + name));
-                step.swap(name, "next_" + name);
-            }
-        };
-        contest.fields = [] {
-            std::vector<double *> all;
-            for (const auto &[name, field] : FIELDS) all.push_back(*field);
-            return all;
-        };
-        contest.run(step);
+void Channel::step() {
+    for (Stage &stage : stages) {
+        stage.start_exchange();
+        stage.finish_exchange();
+        for (const Kernel &each : stage.kernels) each.run(1, rows + 1);
     }
-    MPI_Finalize();
 }
+
+void Channel::between_steps() {
+    for (const std::string name : SWAPPED) std::swap(*FIELDS.at(name), *FIELDS.at("next_" + name));
+}
+
+std::vector<job::Field> Channel::result() const {
+    std::vector<job::Field> all;
+    for (const auto &[name, field] : FIELDS) all.push_back({*field, height * width});
+    return all;
+}
+
+std::unique_ptr<job::Simulation> job::simulate(const Options &options) { return std::make_unique<Channel>(options); }

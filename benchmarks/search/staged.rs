@@ -25,8 +25,8 @@ pub fn compare(figures: &mut Figures) {
         ("3 stages", stages(3, Kind::Device)),
         ("12 stages", stages(12, Kind::Device)),
         ("3 stages of host ops", stages(3, Kind::Host)),
-        ("miniWeather's shape", weather()),
-        ("miniFE's shape", conjugate_gradients()),
+        ("a staged finite-volume step", weather()),
+        ("conjugate gradients", conjugate_gradients()),
         ("3 stages with choices", stages_with_choices(3)),
         ("12 stages with choices", stages_with_choices(12)),
     ];

@@ -71,7 +71,7 @@ pub fn stages_with_choices(count: usize) -> Graph {
     )
 }
 
-/// The shape of miniWeather's step: three stages with an exchange, and three without.
+/// The shape of a finite-volume step: three stages with an exchange, and three without.
 pub fn weather() -> Graph {
     let device = Kind::Device;
     let across = |index| compound(format!("x{index}"), stage(device, op("inner", device, "u", "f")));
@@ -80,7 +80,7 @@ pub fn weather() -> Graph {
     graph("weather", (0..3).map(across).chain((0..3).map(upward)).collect())
 }
 
-/// The shape of an iteration of miniFE's conjugate gradients, with its two sums over the ranks.
+/// The shape of an iteration of conjugate gradients, with its two sums over the ranks.
 pub fn conjugate_gradients() -> Graph {
     let device = Kind::Device;
     let sum = |name: &str, value: &str| {

@@ -1,4 +1,7 @@
-// A SIMULATED link between the ranks of one machine, through MPI's profiling interface.
+// A SIMULATED link between the ranks of one machine, through MPI's profiling interface. It has a latency of 100 µs,
+// and carries 1 GB/s. Preload it into any program:
+//
+//     mpirun -n 2 -x LD_PRELOAD=FOLDER/link.so PROGRAM
 //
 // The data still moves through shared memory. Besides, a sender works out when its message would arrive,
 // and leaves that time in a mailbox that the receiver can read. The receiver's wait spins until then,
@@ -9,10 +12,8 @@
 // each level of a binary tree, from when the last rank came that it depends on. Collectives are delayed
 // on every communicator, so Khumbu's own pay for the link too.
 //
-// It covers the calls that the ports and khumbu_mpi.h make. Messages must be on MPI_COMM_WORLD and name
+// It covers the calls that the benchmarks and khumbu_mpi.h make. Messages must be on MPI_COMM_WORLD and name
 // their source and tag, and collectives must involve all ranks.
-#include "link.hpp"
-
 #include <mpi.h>
 
 #include <algorithm>
@@ -25,6 +26,7 @@
 
 namespace {
 
+constexpr double LATENCY = 100e-6, BYTES_PER_SECOND = 1e9;
 constexpr int TAGS = 256;
 // Collectives have a mailbox of their own, after the tags'.
 constexpr int COLLECTIVES = TAGS;
@@ -46,7 +48,7 @@ struct Receive {
 struct {
     Mailbox *mailboxes = nullptr;  // null until the link is started
     int rank, ranks;
-    double latency, rate, collective_latency;
+    double collective_latency;
     double busy_until = 0;
     std::vector<Receive> receives;
 } link_state;
@@ -86,8 +88,8 @@ void depart(int count, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
     if (!is_delayed(to, tag, comm)) return;
     int size;
     PMPI_Type_size(type, &size);
-    link_state.busy_until = std::max(link_state.busy_until, now()) + double(count) * size / link_state.rate;
-    announce(to, tag, link_state.busy_until + link_state.latency);
+    link_state.busy_until = std::max(link_state.busy_until, now()) + double(count) * size / BYTES_PER_SECOND;
+    announce(to, tag, link_state.busy_until + LATENCY);
 }
 
 // Runs a collective in which data flows from one rank to another wherever `flows(from, to)` says so.
@@ -105,14 +107,10 @@ template <class Flows, class Call> int collective(Flows flows, Call call) {
 // A rank's own part counts too, so all leave together, as if the network combined the data.
 bool between_all(int, int) { return true; }
 
-}  // namespace
-
-void simulated_link::start(double latency_seconds, double bytes_per_second) {
+void start_link() {
     PMPI_Comm_rank(MPI_COMM_WORLD, &link_state.rank);
     PMPI_Comm_size(MPI_COMM_WORLD, &link_state.ranks);
-    link_state.latency = latency_seconds;
-    link_state.rate = bytes_per_second;
-    link_state.collective_latency = latency_seconds * std::ceil(std::log2(link_state.ranks));
+    link_state.collective_latency = LATENCY * std::ceil(std::log2(link_state.ranks));
 
     // Rank 0 holds all the mailboxes, with one to spare so that they can be aligned.
     const size_t count = link_state.ranks * link_state.ranks * (TAGS + 1);
@@ -126,6 +124,20 @@ void simulated_link::start(double latency_seconds, double bytes_per_second) {
     if (link_state.rank == 0) new (memory) Mailbox[count]();
     PMPI_Barrier(MPI_COMM_WORLD);
     link_state.mailboxes = reinterpret_cast<Mailbox *>(memory);
+}
+
+}  // namespace
+
+int MPI_Init(int *argc, char ***argv) {
+    const int status = PMPI_Init(argc, argv);
+    if (status == MPI_SUCCESS) start_link();
+    return status;
+}
+
+int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
+    const int status = PMPI_Init_thread(argc, argv, required, provided);
+    if (status == MPI_SUCCESS) start_link();
+    return status;
 }
 
 int MPI_Send(const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
