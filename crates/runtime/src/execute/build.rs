@@ -45,6 +45,7 @@ impl Program {
     /// On every rank, if the graph is wrong on any, or the ranks' graphs contradict each other.
     pub fn build(mut self) -> Result<Step, Error> {
         let _floats = DefaultFloats::enter();
+        super::allocator::settle();
         let own = self.comm.duplicate()?;
         let ranks: Rc<dyn Coordinator> = self.foreign.clone().unwrap_or_else(|| Rc::new(own.clone()));
         let mut ops = ranks.agree(self.take_ops())?;

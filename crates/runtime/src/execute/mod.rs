@@ -1,6 +1,7 @@
 //! Running a program under a schedule.
 
 pub(crate) mod ahead;
+mod allocator;
 pub(crate) mod baseline;
 mod build;
 pub(crate) mod cuts;

@@ -1,0 +1,28 @@
+"""What a program does to its process, and to that process's children. Each test starts a fresh one."""
+
+import os
+import subprocess
+import sys
+
+
+def run(code, *arguments, **environment):
+    command = [sys.executable, "-c", f"import os, sys, khumbu, numpy\n{code}", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100, env=os.environ | environment)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_a_fresh_job_keeps_the_pages_of_its_temporaries_as_a_tuning_does():
+    faults = run("""
+import resource
+step = khumbu.Program("temporaries")
+step.buffers(u=numpy.ones(40_000), v=numpy.ones(40_000))
+step.device("sum", reads="u", writes="v")(lambda u, v: numpy.copyto(v, sum([u * 2, u * 3, u * 4, u * 5])))
+step.step()
+before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+for _ in range(100):
+    step.step()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+""")
+    # One temporary has 78 pages, so faulting in even one in each step would make 7,800.
+    assert int(faults) < 1000
