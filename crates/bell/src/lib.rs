@@ -3,6 +3,7 @@
 //! This crate is a part of Khumbu's other crates, and is not meant to be used on its own.
 
 pub mod float;
+pub mod process;
 
 #[cfg(loom)]
 use loom::sync;

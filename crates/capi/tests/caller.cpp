@@ -82,8 +82,19 @@ static void only_the_callers_own_code_traps() {
     std::fesetenv(FE_DFL_ENV);
 }
 
+static void a_forked_child_exits() {
+    // The child destroys it as it exits.
+    static khumbu::Program step("forking");
+    step.allow_threads();
+    step.device("nothing", "", [] {});
+    step.step();
+    EXPECT(in_a_child([] {}) == 0);
+    step.step();
+}
+
 int main() {
     ops_have_the_callers_mode(false);
     ops_have_the_callers_mode(true);
     only_the_callers_own_code_traps();
+    a_forked_child_exits();
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use khumbu::graph::loops::Map;
 use khumbu::graph::{Kind, Run, Value};
 use khumbu::{Buffers, Comm, Error, Online, Options, Program, Step, Tuner};
+use khumbu_bell::process::Maker;
 use khumbu_runtime::foreign::{self, Foreign};
 
 use crate::{Array, Callback, Clauses, Coordinator, Element, LoopCallback, LoopClauses, Reach, clauses};
@@ -27,6 +28,7 @@ pub struct Session {
     record: Option<Run>,
     is_spoilt: bool,
     is_python: bool,
+    maker: Maker,
     /// The buffers whose memory has changed since they were last found to be apart from the others.
     rebound: Vec<String>,
     /// The options of later tunings.
@@ -54,6 +56,7 @@ impl Session {
             record: None,
             is_spoilt: false,
             is_python: false,
+            maker: Maker::here(),
             rebound: Vec::new(),
             settings: Options::default(),
         })
@@ -379,10 +382,14 @@ impl Session {
     }
 }
 
-/// A rank that gives up after a mistake still meets the others, which are waiting to build the program.
+/// A rank that gives up after a mistake still meets the others, which are waiting to build the program. A forked child
+/// frees nothing: the ranks, the GPU and the run folder are its parent's.
 impl Drop for Session {
     fn drop(&mut self) {
-        if self.is_spoilt {
+        if self.maker.is_elsewhere() {
+            let gone = State::Refused(Error::Failed(String::new()));
+            std::mem::forget((self.online.take(), std::mem::replace(&mut self.state, gone)));
+        } else if self.is_spoilt {
             drop(self.parts());
         }
     }

@@ -26,3 +26,23 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """)
     # One temporary has 78 pages, so faulting in even one in each step would make 7,800.
     assert int(faults) < 1000
+
+
+def test_a_forked_child_exits_and_leaves_the_tuning_to_its_parent(tmp_path):
+    code = """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside threads
+with khumbu.Program("forking") as step:
+    step.allow_threads()
+    step.buffers(a=numpy.ones(10**5), b=numpy.ones(10**5))
+    for name in "ab":
+        step.device(f"wave_{name}", writes=name)(lambda x: numpy.sin(x, out=x))
+    step.tune_online(1000, out=sys.argv[1])
+    step.step()
+    files = sorted(os.listdir(sys.argv[1]))
+    if os.fork() == 0:
+        sys.exit(7)
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == 7 and sorted(os.listdir(sys.argv[1])) == files
+    step.step()
+"""
+    run(code, tmp_path / "run")

@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::{cell::UnsafeCell, sync::atomic::AtomicU64, thread};
 
 use khumbu_bell::float::Environment;
+use khumbu_bell::process::Maker;
 use khumbu_bell::{Bell, Padded};
 #[cfg(loom)]
 use loom::{cell::UnsafeCell, sync::atomic::AtomicU64, thread};
@@ -97,6 +98,7 @@ pub struct Pool {
     pub(crate) seats: Vec<Seat>,
     pub(crate) deques: Vec<Padded<Deque>>,
     launcher: Padded<Mutex<Launcher>>,
+    maker: Maker,
 }
 
 impl std::fmt::Debug for Pool {
@@ -126,7 +128,8 @@ impl Pool {
             crowded: threads > 1 && threads > std::thread::available_parallelism().map_or(1, usize::from),
         });
         let (seats, deques) = (0..threads).map(|_| Default::default()).collect();
-        let mut pool = Self { shared, workers: Vec::new(), seats, deques, launcher: Padded::default() };
+        let mut pool =
+            Self { shared, workers: Vec::new(), seats, deques, launcher: Padded::default(), maker: Maker::here() };
         for thread in 1..threads {
             let shared = Arc::clone(&pool.shared);
             pool.workers
@@ -192,6 +195,9 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if self.maker.is_elsewhere() {
+            return std::mem::forget(std::mem::take(&mut self.workers));
+        }
         self.shared.signal.launch.store(STOP, Release);
         self.shared.started.ring();
         self.workers.drain(..).for_each(|worker| drop(worker.join()));

@@ -76,3 +76,24 @@ fn a_hang_is_ended_and_named() {
     assert!(deaths.len() == 1 && said.contains(r#""choices":{"kernel":"fatal"}"#), "{said}");
     assert_eq!(cause, r#"rank 1 was stuck for 3s in op "kernel (fatal)""#);
 }
+
+#[test]
+fn a_forked_child_drops_a_step_whose_threads_it_lacks() {
+    within(60, || {
+        let mut program = Program::new("forking", &khumbu::Comm::alone());
+        program.device("nothing").run(|_| ());
+        let (mut step, pool) = (program.build().unwrap(), khumbu::teams::Pool::new(2).unwrap());
+        step.run().unwrap();
+        // SAFETY: the child only frees memory, which glibc allows after a fork, and exits.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            let dropped = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop((step, pool))));
+            // SAFETY: it has no preconditions.
+            unsafe { libc::_exit(dropped.is_err().into()) };
+        }
+        let mut status = -1;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { libc::waitpid(child, &mut status, 0) };
+        assert_eq!(status, 0);
+    });
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from array import array
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ class Ranks:
         from mpi4py import MPI
 
         self._mpi, self._comm = MPI, comm.Dup()
+        self._process = os.getpid()
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
 
     def barrier(self) -> None:
@@ -48,5 +50,6 @@ class Ranks:
             self._comm.Abort(1)
 
     def release(self) -> None:
-        if not self._mpi.Is_finalized():
+        # A forked child must make no MPI calls.
+        if os.getpid() == self._process and not self._mpi.Is_finalized():
             self._comm.Free()

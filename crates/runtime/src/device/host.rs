@@ -18,6 +18,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use khumbu_bell::float::Environment;
+use khumbu_bell::process::Maker;
 use khumbu_core::{MAX_STREAMS, Schedule};
 use khumbu_teams::Pool;
 
@@ -108,6 +109,7 @@ pub(crate) struct Resources {
 pub(crate) struct HostDevice {
     queues: Arc<Queues<Ops>>,
     threads: Vec<JoinHandle<()>>,
+    maker: Maker,
     resources: Resources,
     /// How many threads bodies in other languages share.
     team: usize,
@@ -132,7 +134,16 @@ impl HostDevice {
         let team = threads::of_rank(resources.cores);
         threads::allow(Some(team));
         let queues = Arc::new(Queues::new(ops));
-        Self { queues, threads: Vec::new(), resources, team, used: 0, events: Vec::new(), passes: VecDeque::new() }
+        Self {
+            queues,
+            threads: Vec::new(),
+            maker: Maker::here(),
+            resources,
+            team,
+            used: 0,
+            events: Vec::new(),
+            passes: VecDeque::new(),
+        }
     }
 
     /// The job of an op that is being issued.
@@ -309,6 +320,9 @@ impl Device for HostDevice {
 
 impl Drop for HostDevice {
     fn drop(&mut self) {
+        if self.maker.is_elsewhere() {
+            return std::mem::forget(std::mem::take(&mut self.threads));
+        }
         (0..self.threads.len()).for_each(|stream| self.queues.stop(stream));
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use khumbu_bell::process::Maker;
+
 use crate::execute::executor::Pass;
 use crate::{Buffer, Buffers, Element, Error, Program, Step};
 
@@ -30,11 +32,12 @@ pub(crate) struct Stretch {
     must_ask: bool,
     /// Whether a step has been issued since they were last seen to.
     is_answer_due: bool,
+    maker: Maker,
 }
 
 impl Stretch {
     pub(super) fn new(must_ask: bool) -> Self {
-        Self { is_open: false, passes: 0, must_ask, is_answer_due: false }
+        Self { is_open: false, passes: 0, must_ask, is_answer_due: false, maker: Maker::here() }
     }
 
     #[inline]
@@ -237,7 +240,7 @@ impl Step {
 /// Streams and messages hold pointers into the buffers, and other ranks may be waiting for this one's late ops.
 impl Drop for Step {
     fn drop(&mut self) {
-        if self.stretch.passes == 0 {
+        if self.stretch.passes == 0 || self.stretch.maker.is_elsewhere() {
             return;
         }
         if std::thread::panicking() {
