@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of Khumbu's other crates, and is not meant to be used on its own.
 
+pub mod cpus;
 pub mod float;
 pub mod process;
 

@@ -297,7 +297,7 @@ impl World {
                 ended: AtomicBool::new(false),
             }
         };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = khumbu_bell::cpus::cores();
         Arc::new(Self {
             stations: (0..ranks).map(station).collect(),
             aborted: OnceLock::new(),
@@ -355,12 +355,16 @@ pub fn launch<R: Send, E: From<Error> + Send>(
             |panic: Box<_>| Err(Error::Peer(format!("rank {thread} panicked: {}", panic_text(&*panic))).into());
         end(thread, catch_unwind(AssertUnwindSafe(|| program(comm))).unwrap_or_else(panicked))
     };
+    let cpus = khumbu_bell::cpus::Cpus::of_process();
     let results: Vec<Option<R>> = std::thread::scope(|scope| {
         let spawn = |thread: usize| {
             let spawned = std::thread::Builder::new()
                 .name(format!("rank-{thread}"))
                 .stack_size(STACK_BYTES)
-                .spawn_scoped(scope, move || run(thread));
+                .spawn_scoped(scope, move || {
+                    cpus.adopt();
+                    run(thread)
+                });
             spawned
                 .map_err(|cause| end(thread, Err(Error::System(format!("cannot start rank {thread}: {cause}")).into())))
                 .ok()

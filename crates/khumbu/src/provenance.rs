@@ -29,7 +29,7 @@ pub(crate) fn hardware(gpu: Option<&Gpu>) -> BTreeMap<String, String> {
     };
     let hardware = [
         ("cpu", field("/proc/cpuinfo", "model name")),
-        ("cores", std::thread::available_parallelism().ok().map(|cores| cores.to_string())),
+        ("cores", Some(khumbu_bell::cpus::cores().to_string())),
         ("gpu", gpu.map(|gpu| gpu.name().into())),
         ("host", field(HOSTNAME, "")),
         ("system", Some(format!("{} {}", std::env::consts::OS, std::env::consts::ARCH))),

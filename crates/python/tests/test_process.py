@@ -3,6 +3,9 @@
 import os
 import subprocess
 import sys
+from ctypes.util import find_library
+
+import pytest
 
 
 def run(code, *arguments, **environment):
@@ -46,3 +49,22 @@ with khumbu.Program("forking") as step:
     step.step()
 """
     run(code, tmp_path / "run")
+
+
+@pytest.mark.skipif(not find_library("gomp"), reason="it needs GCC's OpenMP")
+@pytest.mark.parametrize("scope", [os.RTLD_GLOBAL, os.RTLD_LOCAL])
+def test_a_rank_keeps_its_cores_when_openmp_binds_the_main_thread(scope, tmp_path):
+    code = """
+import ctypes, json, threading
+ctypes.CDLL("libgomp.so.1", int(sys.argv[2]))
+step, meeting, cpus = khumbu.Program("bound"), threading.Barrier(2, timeout=60), set()
+step.allow_threads()
+for name in ["left", "right"]:
+    step.device(name)(lambda: (cpus.update(os.sched_getaffinity(0)), meeting and meeting.wait()))
+step.baseline("left@1, right")
+step.step()
+meeting = None
+step.tune(trials=2, race_rounds=0, out=sys.argv[1])
+print(json.load(open(sys.argv[1] + "/run.json"))["hardware"]["cores"], sorted(cpus))
+"""
+    assert run(code, tmp_path / "bound", scope, OMP_PROC_BIND="spread") == run(code, tmp_path / "free", scope)

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 #[cfg(not(loom))]
 use std::{cell::UnsafeCell, sync::atomic::AtomicU64, thread};
 
+use khumbu_bell::cpus::{Cpus, cores};
 use khumbu_bell::float::Environment;
 use khumbu_bell::process::Maker;
 use khumbu_bell::{Bell, Padded};
@@ -125,15 +126,18 @@ impl Pool {
             started: Padded::default(),
             finished: Padded::default(),
             float_mode: Padded::default(),
-            crowded: threads > 1 && threads > std::thread::available_parallelism().map_or(1, usize::from),
+            crowded: threads > 1 && threads > cores(),
         });
         let (seats, deques) = (0..threads).map(|_| Default::default()).collect();
         let mut pool =
             Self { shared, workers: Vec::new(), seats, deques, launcher: Padded::default(), maker: Maker::here() };
         for thread in 1..threads {
-            let shared = Arc::clone(&pool.shared);
-            pool.workers
-                .push(thread::Builder::new().name(format!("team-{thread}")).spawn(move || shared.serve(thread))?);
+            let (shared, cpus) = (Arc::clone(&pool.shared), Cpus::of_process());
+            let serve = move || {
+                cpus.adopt();
+                shared.serve(thread);
+            };
+            pool.workers.push(thread::Builder::new().name(format!("team-{thread}")).spawn(serve)?);
         }
         Ok(pool)
     }

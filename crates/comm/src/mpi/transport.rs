@@ -69,10 +69,7 @@ pub(super) unsafe fn duplicate(raw: MPI_Comm) -> Result<Comm> {
     let mut mpi = Mpi::own(output(|new| unsafe { call!(MPI_Comm_dup(raw, new)) })?, 0)?;
     // SAFETY: the communicator was just made.
     mpi.compares_calls = unsafe { comparing_is_wanted(mpi.raw) }?;
-    // A launcher that binds ranks has already divided the cores; one that does not has left all to each.
-    // SAFETY: the call has no preconditions.
-    let online = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1);
-    mpi.cores = std::thread::available_parallelism().map_or(1, usize::from).min(online / mpi.local()?.size);
+    mpi.cores = khumbu_bell::cpus::cores_among(mpi.local()?.size);
     Ok(Comm::new(mpi.rank, mpi.size, Box::new(mpi)))
 }
 

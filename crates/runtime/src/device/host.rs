@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use khumbu_bell::cpus::Cpus;
 use khumbu_bell::float::Environment;
 use khumbu_bell::process::Maker;
 use khumbu_core::{MAX_STREAMS, Schedule};
@@ -203,9 +204,10 @@ impl Device for HostDevice {
         for stream in self.threads.len()..streams {
             self.queues.open(stream, ENTRIES_PER_OP * ops.bodies.len() * ops.kernels.bindings.slots);
             let Some(stack) = stack else { continue };
-            let queues = Arc::clone(&self.queues);
+            let (queues, cpus) = (Arc::clone(&self.queues), Cpus::of_process());
             let thread =
                 std::thread::Builder::new().name(format!("stream-{stream}")).stack_size(stack).spawn(move || {
+                    cpus.adopt();
                     IS_STREAM_THREAD.set(true);
                     queues.serve(stream, cores > 1);
                 });

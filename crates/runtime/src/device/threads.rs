@@ -14,11 +14,10 @@ thread_local! {
 /// How many threads the calling code may use. Device ops on streams that run side by side share the
 /// rank's threads, and any other caller gets them all.
 pub fn threads() -> usize {
-    ALLOWED.get().unwrap_or_else(|| of_rank(std::thread::available_parallelism().map_or(1, usize::from)))
+    ALLOWED.get().unwrap_or_else(|| of_rank(khumbu_bell::cpus::cores()))
 }
 
-/// The threads of a rank with that many cores. A program that links OpenMP has decided this itself, and
-/// its cores cannot be counted, since OpenMP may have bound the main thread to one of them.
+/// The threads of a rank with that many cores. A program that links OpenMP has decided this itself.
 pub(crate) fn of_rank(cores: usize) -> usize {
     // SAFETY: the name is a C string, and the default handle is always valid.
     let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"omp_get_max_threads".as_ptr()) };

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 
+use khumbu_bell::cpus::cores_among;
 use khumbu_core::{Graph, MAX_STREAMS, Notation, Schedule, Spec, did_you_mean};
 use khumbu_teams::Pool;
 
@@ -29,14 +30,6 @@ const NO_ORIGINAL: &str = "no original step is registered, though other ranks ha
 const STACK: usize = 8 << 20;
 /// Fortran keeps whole arrays there. Only what is used takes memory.
 const FOREIGN_STACK: usize = 256 << 20;
-
-/// The cores of a rank that shares its node with `neighbours`, itself included.
-fn cores(neighbours: usize) -> usize {
-    // A launcher that binds ranks has already divided the cores; one that does not has left all to each.
-    // SAFETY: the call has no preconditions.
-    let online = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1);
-    std::thread::available_parallelism().map_or(1, usize::from).min(online / neighbours).max(1)
-}
 
 impl Program {
     /// Collective: checks the program, and loads its original step, or else its baseline.
@@ -79,7 +72,7 @@ impl Program {
         } else {
             let resources = match foreign {
                 Some(_) => Resources {
-                    cores: cores(ranks.on_node()?.1),
+                    cores: cores_among(ranks.on_node()?.1).max(1),
                     pooled: 1,
                     stack: uses_threads.then_some(FOREIGN_STACK),
                 },
