@@ -261,7 +261,7 @@ impl Session {
         // SAFETY: the caller's promise.
         unsafe { foreign::rebind(self.buffers()?, name, start) }?;
         self.rebound.push(name.into());
-        Ok(())
+        if let State::Built(step) = &mut self.state { foreign::note_rebind(step, name) } else { Ok(()) }
     }
 
     /// Refuses buffers that share memory, until they are bound apart again.
@@ -296,19 +296,20 @@ impl Session {
         Ok(self.parts()?.0)
     }
 
-    /// A run is resumed only on buffers of the same shapes.
-    fn tuner(&mut self) -> Result<Tuner<&mut Step>, Error> {
+    /// Collective: the step, and the options to tune it with. A run is resumed only on buffers of the same shapes.
+    fn for_tuning(&mut self) -> Result<(&mut Step, Options), Error> {
         let shapes: Vec<_> = self.arrays.iter().map(|array| format!("{} {:?}", array.name, array.shape)).collect();
-        let (settings, apart) = (self.settings.clone(), self.check_rebound());
+        let (mut settings, apart) = (self.settings.clone(), self.check_rebound());
         khumbu_runtime::ranks(self.built()?).agree(apart)?;
-        let tuner = Tuner::on(self.built()?).options(settings);
-        Ok(if shapes.is_empty() { tuner } else { tuner.about("buffers", shapes.join(", ")) })
+        settings.about.extend((!shapes.is_empty()).then(|| ("buffers".into(), shapes.join(", "))));
+        Ok((self.built()?, settings))
     }
 
     /// Collective: tunes now. `adjust` may set options that are not text.
     pub fn tune(&mut self, adjust: impl FnOnce(Tuner<&mut Step>) -> Tuner<&mut Step>) -> Result<(), Error> {
         (self.online, self.record) = (None, None);
-        self.record = adjust(self.tuner()?).tune()?;
+        let (step, options) = self.for_tuning()?;
+        self.record = step.refusing_host_copies(|step| adjust(Tuner::on(step).options(options)).tune())?;
         Ok(())
     }
 
@@ -319,7 +320,8 @@ impl Session {
         adjust: impl FnOnce(Tuner<&mut Step>) -> Tuner<&mut Step>,
     ) -> Result<(), Error> {
         (self.online, self.record) = (None, None);
-        self.online = Some(adjust(self.tuner()?).online(steps)?);
+        let (step, options) = self.for_tuning()?;
+        self.online = Some(adjust(Tuner::on(step).options(options)).online(steps)?);
         Ok(())
     }
 
@@ -331,7 +333,8 @@ impl Session {
     /// Collective: the mistakes in what the ops declare. In Python the list has the check's notes too. The other
     /// languages fail on any line, so there the notes go to rank 0's stderr.
     pub fn check(&mut self) -> Result<Vec<String>, Error> {
-        let mut lines = self.tuner()?.check()?;
+        let (step, options) = self.for_tuning()?;
+        let mut lines = step.refusing_host_copies(|step| Tuner::on(step).options(options).check())?;
         let (is_python, speaks) = (self.is_python, self.built()?.rank() == 0);
         for note in lines.extract_if(.., |line| !is_python && line.starts_with("note: ")) {
             if speaks {

@@ -1,6 +1,9 @@
 // Preloaded, this makes an MPI library take messages in the stand-in's GPU memory, and say so.
 #include <mpi.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "stand_in.h"
 
 // The real memory of a message. MPI knows nothing of streams, so this counts as an access by the host.
@@ -12,7 +15,15 @@ static void *reach(const void *data, int count, MPI_Datatype type, Access access
 }
 
 extern "C" {
+int cuCtxSynchronize();
+
 int MPIX_Query_cuda_support() { return 1; }
+
+// UCX frees what it has made in the context only now.
+int MPI_Finalize() {
+    if (stand_in_has_context() && cuCtxSynchronize()) fputs("the CUDA context has ended before MPI\n", stderr), abort();
+    return PMPI_Finalize();
+}
 
 int MPI_Isend(const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request *request) {
     return PMPI_Isend(reach(data, count, type, Access::Read), count, type, to, tag, comm, request);

@@ -9,6 +9,9 @@
 // STAND_IN_GPUS            the number of GPUs (2)
 // STAND_IN_MEMORY          the most bytes in one allocation
 // STAND_IN_DRIVER_VERSION  what cuDriverGetVersion says (13000)
+// STAND_IN_SPARE           the free bytes that cuMemGetInfo reports (as many as STAND_IN_MEMORY)
+// STAND_IN_PAGEABLE=1      the GPUs say that they can reach pageable memory
+// STAND_IN_NARROW_QUERY=1  a query of the default stream does not tell of blocking streams
 // STAND_IN_RACES=allow     a race does not fail the process
 //
 // The parts share their state, so they are compiled as one. Each uses only those above it.

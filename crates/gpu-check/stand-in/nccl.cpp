@@ -3,6 +3,8 @@
 // A call, or a group of them, is one kernel, which can be captured. It ends only when all its peers have begun
 // theirs, so ranks that issue in different orders deadlock, and the driver says so. Messages pass through files.
 //
+// As NCCL demands, a message's two ends must both be issued directly, or come from the same one of their captures.
+//
 // It is stricter than NCCL in three ways. A group has one stream. Two kernels of one communicator that nothing orders
 // are a race. And as all work runs late, a rank sends only when its own host waits for the stream.
 #include <cuda.h>
@@ -13,6 +15,7 @@
 #include <cstring>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <sys/random.h>
 #include <unistd.h>
@@ -27,6 +30,8 @@ struct ncclComm {
     CUdeviceptr turn;
     // How many messages have been sent or received on each route.
     std::map<std::string, long> counts;
+    // For each route and end of it: the ids of the captures that have had such a transfer.
+    std::map<std::string, std::set<long>> captures = {};
 };
 
 namespace {
@@ -80,15 +85,23 @@ struct Transfer {
     size_t bytes;
     ncclDataType_t type;
     ncclRedOp_t op;
-    // The file that the peer will write: the message, or word that it is ready for one.
+    // Which of the captures on its route it is from, counting from 1. It is 0 if it was issued directly.
+    long capture = 0;
+    // The file that the peer will write: the message, or its `capture`, as word that it is ready for one.
     std::string answer = "";
 
-    void begin() {
+    std::string route() const {
         const int from = is_send ? comm->rank : peer, to = is_send ? peer : comm->rank;
-        const std::string route = (is_collective ? "-all-" : "-") + std::to_string(from) + "-" + std::to_string(to);
-        const long number = comm->counts[route + (is_send ? "-sent" : "-received")]++;
-        const std::string message = P_tmpdir "/stand-in-nccl-" + comm->id + route + "-" + std::to_string(number), ready = message + "-ready";
-        publish(is_send ? message : ready, data, is_send ? bytes : 0);
+        return (is_collective ? "-all-" : "-") + std::to_string(from) + "-" + std::to_string(to);
+    }
+
+    std::string end_of_route() const { return route() + (is_send ? "-sent" : "-received"); }
+
+    void begin() {
+        const long number = comm->counts[end_of_route()]++;
+        const std::string message = P_tmpdir "/stand-in-nccl-" + comm->id + route() + "-" + std::to_string(number), ready = message + "-ready";
+        if (is_send) publish(message, data, bytes);
+        else publish(ready, reinterpret_cast<char *>(&capture), sizeof capture);
         answer = is_send ? ready : message;
     }
 
@@ -104,8 +117,9 @@ struct Transfer {
     void end() {
         stand_in_touch(reinterpret_cast<void *>(comm->turn), 1, Access::Write);
         stand_in_touch(data, bytes, is_send ? Access::Read : Access::Write);
-        const Bytes arrived = consume(answer, is_send ? 0 : bytes);
+        const Bytes arrived = consume(answer, is_send ? sizeof capture : bytes);
         answer.clear();
+        if (is_send && memcmp(arrived.data(), &capture, sizeof capture)) misuse("the two ends of a message are not from the same capture");
         if (is_send) return;
         if (is_collective && peer > 0) combine(arrived);
         else std::copy(arrived.begin(), arrived.end(), data);
@@ -141,6 +155,11 @@ ncclResult_t add(Transfer transfer, const void *data, size_t count, cudaStream_t
     if (!group.empty() && stream != group_stream) misuse("a group has several streams");
     with_type(transfer.type, [&](auto zero) { transfer.bytes = count * sizeof zero; });
     transfer.data = static_cast<char *>(stand_in_reach(data));
+    if (const long id = stand_in_capture_of(stream)) {
+        std::set<long> &captures = transfer.comm->captures[transfer.end_of_route()];
+        captures.insert(id);
+        transfer.capture = captures.size();
+    }
     group.push_back(transfer);
     group_stream = stream;
     return submit_group();

@@ -15,6 +15,10 @@ cudaError_t cudaSetDevice(int device) {
 }
 cudaError_t cudaGetDevice(int *device) { FORWARD(cuCtxGetDevice(device)); }
 cudaError_t cudaDeviceSynchronize() { FORWARD(cuCtxSynchronize()); }
+cudaError_t cudaDeviceReset() {
+    int device;
+    FORWARD(cuCtxGetDevice(&device) ?: cuDevicePrimaryCtxReset(device));
+}
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) { FORWARD(cuCtxGetStreamPriorityRange(least, greatest)); }
 
 cudaError_t cudaGetLastError() { return cudaError_t(stand_in_last_error()); }
@@ -24,6 +28,7 @@ const char *cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaMalloc(void **address, size_t bytes) { FORWARD(cuMemAlloc((CUdeviceptr *)address, bytes)); }
+cudaError_t cudaMallocManaged(void **address, size_t bytes, unsigned flags) { FORWARD(cuMemAllocManaged((CUdeviceptr *)address, bytes, flags)); }
 cudaError_t cudaMallocHost(void **address, size_t bytes) { FORWARD(cuMemHostAlloc(address, bytes, 0)); }
 cudaError_t cudaFree(void *address) { FORWARD(address ? cuMemFree(CUdeviceptr(address)) : CUDA_SUCCESS); }
 cudaError_t cudaFreeHost(void *address) { FORWARD(cuMemFreeHost(address)); }

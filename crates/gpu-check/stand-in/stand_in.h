@@ -46,6 +46,8 @@ void stand_in_touch(const void *address, size_t bytes, Access access);
 void stand_in_trap();
 // Whether the calling thread has a current context.
 bool stand_in_has_context();
+// The id of the capture that a stream is in, or 0.
+long stand_in_capture_of(void *stream);
 
 // The rest is for tests.
 

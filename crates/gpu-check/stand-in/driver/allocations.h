@@ -9,6 +9,7 @@ struct Allocation {
     size_t bytes;
     bool is_on_gpu;
     CUcontext context;
+    bool is_managed = false;
     // For pinned memory: how much pending work was given an address in it, and while any was, what it last held.
     long users = 0;
     std::vector<char> known = {};

@@ -32,8 +32,15 @@ long setting(const char *name, long otherwise) { return getenv(name) ? atol(gete
     abort();
 }
 
+// A device's primary context. It ends when its last user releases it.
+struct Context {
+    long users = 0, id = 0;
+};
+std::map<CUcontext, Context> contexts;
+
 void need_context() {
     if (!current) throw CUDA_ERROR_INVALID_CONTEXT;
+    if (contexts[current].users == 0) throw CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 // No handle is used twice, so a stale one is always noticed. Small numbers stand for the default streams.
@@ -88,6 +95,7 @@ const char *describe(CUresult error) {
         case CUDA_ERROR_NO_DEVICE: return "no CUDA-capable device is detected";
         case CUDA_ERROR_INVALID_DEVICE: return "there is no such device";
         case CUDA_ERROR_INVALID_CONTEXT: return "no context is current";
+        case CUDA_ERROR_CONTEXT_IS_DESTROYED: return "the context has been destroyed";
         case CUDA_ERROR_INVALID_HANDLE: return "the handle does not suit the call";
         case CUDA_ERROR_ILLEGAL_STATE: return "the call is not allowed in this state";
         case CUDA_ERROR_NOT_FOUND: return "there is no such symbol";

@@ -8,10 +8,22 @@ thread_local std::vector<CUcontext> pushed;
 
 int gpus() { return setting("STAND_IN_GPUS", 2); }
 
+CUcontext context_of(CUdevice device) { return CUcontext(device + 1L); }
+
 CUcontext retain(CUdevice device) {
     if (device < 0 || device >= gpus()) throw CUDA_ERROR_INVALID_DEVICE;
-    ++resources;
-    return CUcontext(device + 1L);
+    Context &context = contexts[context_of(device)];
+    if (context.users++ == 0) context.id = fresh_handle();
+    return context_of(device);
+}
+
+// It keeps its handle, but gets another id, and its streams are gone. Other things are left for tests to count as leaks.
+void reset(CUdevice device) {
+    contexts[context_of(device)].id = fresh_handle();
+    std::vector<const void *> gone;
+    for (const auto &[handle, stream] : streams.live)
+        if (stream.queue->context == context_of(device)) gone.push_back(handle);
+    for (const void *handle : gone) streams.destroy(handle);
 }
 
 void pop_context(CUcontext *popped) {
@@ -25,6 +37,7 @@ int attribute(CUdevice_attribute what) {
     switch (what) {
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return ARCHITECTURE;
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return MULTIPROCESSORS;
+        case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS: return setting("STAND_IN_PAGEABLE", 0);
         default: return 0;
     }
 }
@@ -66,7 +79,9 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) { CALL(snprintf(
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute what, CUdevice) { CALL(*value = attribute(what)); }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { CALL(*context = retain(device)); }
-CUresult cuDevicePrimaryCtxRelease(CUdevice) { RELEASE(--resources); }
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) { RELEASE(if (--contexts[context_of(device)].users == 0) reset(device)); }
+CUresult cuDevicePrimaryCtxReset(CUdevice device) { RELEASE(reset(device)); }
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) { CALL(*id = contexts[context].id); }
 CUresult cuCtxGetCurrent(CUcontext *context) { CALL(*context = current); }
 CUresult cuCtxSetCurrent(CUcontext context) { CALL(current = context); }
 CUresult cuCtxPushCurrent(CUcontext context) { CALL(pushed.push_back(std::exchange(current, context))); }

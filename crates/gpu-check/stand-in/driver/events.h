@@ -6,6 +6,7 @@ using Time = std::chrono::steady_clock::time_point;
 
 struct Event {
     bool is_timed;
+    CUcontext context = current;
     // The latest record, and when that was reached. The time is null before the first record.
     Clock clock = {}, queried = {};
     std::shared_ptr<Time> time = nullptr;
@@ -27,6 +28,7 @@ void stamp(Event &event, const std::shared_ptr<Queue> &queue, Clock &clock) {
 void record_event(CUevent handle, CUstream on, unsigned flags) {
     Event &event = events.at(handle);
     Stream &stream = stream_of(on);
+    if (event.context != stream.queue->context) throw CUDA_ERROR_INVALID_HANDLE;
     if (flags & CU_EVENT_RECORD_EXTERNAL) {
         if (!stream.capture) throw CUDA_ERROR_ILLEGAL_STATE;
         add_node(stream, {Work::EventRecord, "an event", {}, nullptr}, handle);

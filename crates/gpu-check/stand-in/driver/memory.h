@@ -115,6 +115,7 @@ void describe_pointer(void *answer, CUpointer_attribute what, CUdeviceptr addres
         case CU_POINTER_ATTRIBUTE_CONTEXT: *static_cast<CUcontext *>(answer) = found->context; break;
         case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *static_cast<int *>(answer) = long(found->context) - 1; break;
         case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *static_cast<unsigned *>(answer) = found->is_on_gpu ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST; break;
+        case CU_POINTER_ATTRIBUTE_IS_MANAGED: *static_cast<unsigned *>(answer) = found->is_managed; break;
         default: misuse("the stand-in does not know this attribute of a pointer");
     }
 }
@@ -127,12 +128,16 @@ long stand_in_bytes_crossed() {
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) { CALL(*address = allocate(bytes, true)); }
+// The host can reach it, so its address has no mark.
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned) {
+    CALL(*address = allocate(bytes, true) & ~ON_GPU; allocations.at(*address)->is_managed = true);
+}
 CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned) { CALL(*address = (void *)allocate(bytes, false)); }
 CUresult cuMemHostRegister(void *address, size_t bytes, unsigned) { CALL(need_context(); add_allocation(address, bytes, false)); }
 CUresult cuMemFree(CUdeviceptr address) { RELEASE(free(remove_allocation((void *)address))); }
 CUresult cuMemFreeHost(void *address) { RELEASE(free(remove_allocation(address))); }
 CUresult cuMemHostUnregister(void *address) { RELEASE(remove_allocation(address)); }
-CUresult cuMemGetInfo(size_t *available, size_t *total) { CALL(*available = *total = most_bytes()); }
+CUresult cuMemGetInfo(size_t *available, size_t *total) { CALL(*available = setting("STAND_IN_SPARE", *total = most_bytes())); }
 CUresult cuPointerGetAttribute(void *answer, CUpointer_attribute what, CUdeviceptr address) { CALL(describe_pointer(answer, what, address)); }
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) { CALL(copy_and_wait(to, from, bytes)); }

@@ -77,6 +77,12 @@ Stream &stream_for_host(const void *handle) {
     return stream;
 }
 
+void query(const void *handle) {
+    Stream &stream = stream_for_host(handle);
+    if (!setting("STAND_IN_NARROW_QUERY", 0)) return poll(next_on(stream), stream.queried);
+    poll({{stream.queue, stream.queue->issued()}}, stream.queried);
+}
+
 void create_stream(CUstream *handle, unsigned flags, int priority) {
     need_context();
     const auto kind = flags & CU_STREAM_NON_BLOCKING ? Stream::NonBlocking : Stream::Blocking;
@@ -104,6 +110,12 @@ int stand_in_submit(void *stream, const Work &work) {
     }
 }
 
+long stand_in_capture_of(void *stream) {
+    std::lock_guard guard(lock);
+    const auto &capture = stream_of(stream).capture;
+    return capture ? capture->id : 0;
+}
+
 int stand_in_last_error() { return std::exchange(last_error, CUDA_SUCCESS); }
 
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) { CALL(*least = LOWEST_PRIORITY; *greatest = HIGHEST_PRIORITY); }
@@ -113,7 +125,8 @@ CUresult cuStreamDestroy(CUstream stream) { RELEASE(destroy_stream(stream)); }
 CUresult cuStreamGetPriority(CUstream stream, int *priority) { CALL(*priority = stream_of(stream).priority); }
 CUresult cuStreamGetFlags(CUstream stream, unsigned *flags) { CALL(*flags = stream_of(stream).kind == Stream::NonBlocking); }
 CUresult cuStreamSynchronize(CUstream stream) { CALL(wait_for(next_on(stream_for_host(stream))), stream); }
-CUresult cuStreamQuery(CUstream handle) { CALL(Stream &stream = stream_for_host(handle); poll(next_on(stream), stream.queried), handle); }
+CUresult cuStreamQuery(CUstream handle) { CALL(query(handle), handle); }
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { CALL(*context = stream_of(stream).queue->context); }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *user) {
     const Work work{Work::HostFunction, "a host function", {}, [=] { function(user); }};

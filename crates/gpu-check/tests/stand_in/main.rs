@@ -1,12 +1,13 @@
 //! The calls that the CUDA device makes, as a stand-in for the driver records them.
 
 mod baselines;
+mod lifetimes;
 mod races;
 mod replay;
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use cudarc::driver::sys;
 use khumbu::cuda::Gpu;
@@ -16,6 +17,9 @@ use khumbu::{Comm, Error, Program, Tuner};
 use khumbu_gpu_check::conformance::{SOURCE, Trial};
 use khumbu_gpu_check::schedules;
 use khumbu_testkit::within;
+
+/// How many the stand-in has.
+const GPUS: i32 = 2;
 
 fn control<R>(name: &str, argument: i64) -> R {
     // SAFETY: each of the stand-in's own functions takes one integer or none, and callers name its result.
@@ -29,14 +33,22 @@ fn calls() -> Vec<Vec<String>> {
     text.lines().map(|line| line.split(' ').map(String::from).collect()).collect()
 }
 
-/// Runs `test` with the driver to itself, and checks that it has no race and leaves nothing behind.
+/// Runs `test` with the driver to itself, and checks that it has no race and leaves nothing behind but streams.
 fn alone<R: Send + 'static>(
     ranks: usize,
     test: impl Fn(Comm) -> Result<R, Error> + Send + Sync + 'static,
 ) -> Result<Vec<R>, Error> {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    // The first handle of a process makes calls that no other does.
+    static FIRST: Once = Once::new();
+    FIRST.call_once(|| within(60, || khumbu::launch(1, |comm| Gpu::open(&comm).map(drop))).map(drop).unwrap());
+    // SAFETY: no test is running.
+    let reset = || (0..GPUS).for_each(|gpu| _ = unsafe { sys::cuDevicePrimaryCtxReset_v2(gpu) });
+    reset();
     let result = within(300, move || khumbu::launch(ranks, test));
+    // A test may have poisoned the context, in which a reset still takes effect.
+    reset();
     assert_eq!(["resources", "races"].map(|count| control::<i64>(count, 0)), [0, 0]);
     result
 }
@@ -114,7 +126,7 @@ fn an_error_at_any_call_surfaces_and_leaks_nothing() {
         let (reached, outcome, _) = alone(1, attempt(place as i64)).unwrap().remove(0);
         let (name, said) = (&all[place][0], outcome.err().map(|error| error.to_string()).unwrap_or_default());
         // A release has no caller to return to, and warns on stderr.
-        let releases = ["Destroy", "Free", "Release", "Unload"].iter().any(|word| name.contains(word));
+        let releases = ["Destroy", "Free", "Unload"].iter().any(|word| name.contains(word));
         assert!(
             reached && (releases || said.contains(&format!("{name} failed: planted error"))),
             "call {place}, {name}: {said}"

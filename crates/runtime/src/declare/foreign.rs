@@ -15,7 +15,7 @@ use crate::declare::op::{Body, Communication};
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::storage::{self, Storage};
-use crate::{Buffers, Context, Coordinator, Error, HostContext, Number, Program, Request};
+use crate::{Buffers, Context, Coordinator, Error, HostContext, Number, Program, Request, Step};
 
 pub use crate::body::addresses::address;
 pub use crate::body::messages::Completion;
@@ -80,7 +80,7 @@ impl Foreign {
     ///
     /// # Safety
     /// The memory must have that layout, stay valid while it is bound, and be left alone by all but
-    /// the ops while Khumbu is called. Under CUDA it may be of any kind.
+    /// the ops while Khumbu is called. Under CUDA it may be of any kind, but not another GPU's.
     pub unsafe fn buffer(&mut self, name: &str, start: *mut c_void, layout: &Layout) -> Result<(), Error> {
         let (element, shape) = (ElementType::plain(layout.number, layout.count), &layout.shape);
         let refuse = |cause: &str| Err(Error::Input(format!("buffer {name:?} {cause}")));
@@ -105,7 +105,7 @@ impl Foreign {
             ));
         }
         // SAFETY: the caller's promise.
-        let storage = unsafe { Storage::borrowed(start.cast(), bytes, self.program.gpu.clone()) };
+        let storage = unsafe { borrow(name, buffers.names.len(), start, bytes, self.program.gpu.clone()) }?;
         self.program.add_buffer(name, shape, element, storage);
         self.program.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Input(mistake)))
     }
@@ -286,8 +286,37 @@ pub unsafe fn rebind(buffers: &mut Buffers, name: &str, start: *mut c_void) -> R
         return Err(Error::Input(format!("buffer {name:?} cannot be bound to a null pointer")));
     }
     // SAFETY: the caller's promise.
-    *old = unsafe { Storage::borrowed(start.cast(), old.len(), old.gpu.take()) };
+    *old = unsafe { borrow(name, index, start, old.len(), old.gpu.clone()) }?;
     Ok(())
+}
+
+/// Follows a [`rebind`] in a program that is built.
+pub fn note_rebind(step: &mut Step, name: &str) -> Result<(), Error> {
+    find(&step.buffers, name).map(|buffer| step.device.rebound(buffer))
+}
+
+/// The caller's memory for the buffer with this name and index.
+///
+/// # Safety
+/// As for [`Storage::borrowed`].
+unsafe fn borrow(
+    name: &str,
+    index: usize,
+    start: *mut c_void,
+    bytes: usize,
+    gpu: Option<Gpu>,
+) -> Result<Storage, Error> {
+    /// No element needs more.
+    const ALIGNMENT: usize = 64;
+    // SAFETY: the caller's promise.
+    let mut storage = unsafe { Storage::borrowed(start.cast(), bytes, gpu) };
+    if bytes == 0 {
+        // Addresses tell which memory a swap has given to a buffer, so even an empty one needs its own.
+        storage.start = std::ptr::without_provenance_mut((index + 1) * ALIGNMENT);
+    } else if let Some(gpu) = &storage.gpu {
+        gpu.check_buffer(name, storage.start)?;
+    }
+    Ok(storage)
 }
 
 /// Checks that a buffer shares no memory with another, which would hide dependencies from the graph.

@@ -40,6 +40,12 @@ pub(crate) trait Device {
         unreachable!("only a GPU is given segments")
     }
 
+    /// Says that a buffer has been bound to other memory.
+    fn rebound(&mut self, _buffer: usize) {}
+
+    /// Has a GPU watch what its ops do to these buffers, in place of any others.
+    fn suspect(&mut self, _suspects: cuda::host_copy::Suspects) {}
+
     /// Holds the next step until the work that is now on a stream of the caller's is done.
     ///
     /// # Safety

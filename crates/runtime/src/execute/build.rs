@@ -68,7 +68,7 @@ impl Program {
         let uses_threads = !hooks.stays_on_thread;
         let kernels = Arc::new(Kernels::new(graph, bindings, states, uses_threads));
         let device: Box<dyn Device> = if let Some(gpu) = &gpu {
-            Box::new(CudaDevice::new(gpu.clone(), Arc::clone(&kernels), on_gpu))
+            Box::new(CudaDevice::new(gpu.clone(), Arc::clone(&kernels), on_gpu, ranks.size() > 1))
         } else {
             let resources = match foreign {
                 Some(_) => Resources {

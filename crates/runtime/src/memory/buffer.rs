@@ -124,10 +124,36 @@ impl Area {
         if span.step == 1 { span.end - span.start } else { (span.end - span.start).div_ceil(span.step) }
     }
 
+    #[inline]
+    pub fn elements(&self) -> usize {
+        (0..DIMENSIONS).map(|dimension| self.count(dimension)).product()
+    }
+
     /// The flat offset of an index.
     #[inline]
     pub fn offset(&self, index: [usize; DIMENSIONS]) -> usize {
         index.iter().zip(&self.shape).fold(0, |offset, (index, size)| offset * size + index)
+    }
+
+    /// The flat offset of one of its elements, which count from 0 in row-major order.
+    pub fn offset_of_nth(&self, mut element: usize) -> usize {
+        let mut index = [0; DIMENSIONS];
+        for (dimension, span) in self.spans.iter().enumerate().rev() {
+            index[dimension] = span.start + element % self.count(dimension) * span.step;
+            element /= self.count(dimension);
+        }
+        self.offset(index)
+    }
+
+    /// The flat buffer's elements from its first to its last, with any gaps.
+    #[inline]
+    pub fn hull(&self) -> Range<usize> {
+        if self.elements() == 0 {
+            return 0..0;
+        }
+        let first = self.offset(self.spans.map(|span| span.start));
+        let last = self.offset(std::array::from_fn(|d| self.spans[d].start + (self.count(d) - 1) * self.spans[d].step));
+        first..last + 1
     }
 
     /// Its elements in the flat buffer, if they have no gaps.
@@ -136,13 +162,7 @@ impl Area {
         if self.whole {
             return Some(0..self.shape.iter().product());
         }
-        let length: usize = (0..DIMENSIONS).map(|dimension| self.count(dimension)).product();
-        if length == 0 {
-            return Some(0..0);
-        }
-        let first = self.offset(self.spans.map(|span| span.start));
-        let last = self.offset(std::array::from_fn(|d| self.spans[d].start + (self.count(d) - 1) * self.spans[d].step));
-        (last - first + 1 == length).then_some(first..last + 1)
+        Some(self.hull()).filter(|hull| hull.len() == self.elements())
     }
 }
 
@@ -156,7 +176,7 @@ pub struct Region<T> {
 impl<T> Region<T> {
     /// How many elements it has.
     pub fn len(&self) -> usize {
-        (0..DIMENSIONS).map(|dimension| self.area.count(dimension)).product()
+        self.area.elements()
     }
 
     /// Whether it has none.

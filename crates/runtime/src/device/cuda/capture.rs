@@ -4,11 +4,12 @@ use std::ffi::{c_int, c_ulonglong};
 use std::ptr::null_mut;
 
 use super::Gpu;
-use super::driver::{CUgraphExec, CUstream};
+use super::driver::{CUgraphExec, CUstream, Driver};
 use crate::Error;
 
 /// In this mode, a capture forbids allocating and waiting only on its own thread, and so not to other thread ranks.
 const CAPTURE_MODE_THREAD_LOCAL: c_int = 1;
+const CAPTURE_MODE_RELAXED: c_int = 2;
 const CAPTURE_STATUS_ACTIVE: c_int = 1;
 /// Without this flag, a graph's kernels lose the priorities of their streams. It needs CUDA 11.7.
 const INSTANTIATE_WITH_NODE_PRIORITIES: c_ulonglong = 8;
@@ -81,4 +82,15 @@ pub(super) unsafe fn is_capturing(gpu: &Gpu, stream: CUstream) -> Result<bool, E
     // SAFETY: the caller's promise, and it writes an integer to a local.
     unsafe { call_for_graph!(gpu, cuStreamIsCapturing(stream, &mut status)) }?;
     Ok(status == CAPTURE_STATUS_ACTIVE)
+}
+
+/// Calls `allocate`, which a capture on this thread then does not forbid. The memory must outlive the graph.
+pub fn allocating_in_capture<T>(allocate: impl FnOnce() -> T) -> Result<T, Error> {
+    let (exchange, mut mode) = (Driver::get()?.cuThreadExchangeStreamCaptureMode, CAPTURE_MODE_RELAXED);
+    // SAFETY: it exchanges a local with the thread's mode. Should that fail, so does the allocation.
+    let mut exchange = || exchange.map(|exchange| unsafe { exchange(&mut mode) });
+    exchange();
+    let allocated = allocate();
+    exchange();
+    Ok(allocated)
 }

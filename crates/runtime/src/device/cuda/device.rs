@@ -13,6 +13,7 @@ use khumbu_teams::Pool;
 
 use super::driver::CUstream;
 use super::gate::Gate;
+use super::host_copy::Suspects;
 use super::replay::Replays;
 use super::resources::Event;
 use super::{CudaContext, Gpu, stray};
@@ -36,8 +37,10 @@ pub(crate) struct CudaDevice {
     pub(super) kernels: Arc<Kernels>,
     /// For each op of the graph, its body if it is a device op of this rank.
     pub(super) bodies: Vec<Option<CudaCode>>,
+    /// Whether there are other ranks.
+    pub(super) has_peers: bool,
     one_thread: Pool,
-    /// The streams made here, of normal and of high priority.
+    /// Khumbu's own streams, of normal and of high priority.
     own: [Vec<CUstream>; 2],
     /// For each of the schedule's streams and events: the real one, and the latest op before it.
     pub(super) streams: Vec<(CUstream, usize)>,
@@ -45,21 +48,24 @@ pub(crate) struct CudaDevice {
     clock: Option<Clock>,
     gate: Gate,
     pub(super) replays: Replays,
+    suspects: Suspects,
 }
 
 impl CudaDevice {
-    pub fn new(gpu: Gpu, kernels: Arc<Kernels>, bodies: Vec<Option<CudaCode>>) -> Self {
+    pub fn new(gpu: Gpu, kernels: Arc<Kernels>, bodies: Vec<Option<CudaCode>>, has_peers: bool) -> Self {
         Self {
             gate: Gate::new(&gpu),
             gpu,
             kernels,
             bodies,
+            has_peers,
             one_thread: Pool::new(1).expect("a pool of one starts no thread"),
             own: [Vec::new(), Vec::new()],
             streams: Vec::new(),
             events: Vec::new(),
             clock: None,
             replays: Replays::default(),
+            suspects: Suspects::default(),
         }
     }
 
@@ -98,13 +104,22 @@ impl CudaDevice {
     /// Calls an op's body, and returns why that failed.
     #[inline]
     pub(super) fn run_body(&mut self, op: usize, stream: CUstream) -> Result<Option<String>, Error> {
+        let is_watched = self.is_watched(op);
         let context = CudaContext { context: self.kernels.context(op, &self.one_thread), gpu: &self.gpu, stream };
         let body = self.bodies[op].as_mut().expect("only this rank's ops are issued");
-        let mut run = || self.kernels.observe(op, || body.run(&context));
-        match self.kernels.ops[op].conduct.needs_fence() {
-            true => stray::run_fenced(&self.kernels, op, &context, run),
-            false => Ok(run()),
-        }
+        let mut call = || self.kernels.observe(op, || body.run(&context));
+        let mut run = || match self.kernels.ops[op].conduct.needs_fence() {
+            true => stray::run_fenced(&self.kernels, op, &context, &mut call),
+            false => Ok(call()),
+        };
+        if is_watched { self.suspects.watch(&context, &self.kernels.graph.label(op), run) } else { run() }
+    }
+
+    /// Whether an op's next run must show that it writes [no host copy](super::host_copy). One that communicates cannot
+    /// run alone.
+    #[inline]
+    pub(super) fn is_watched(&self, op: usize) -> bool {
+        self.suspects.concern(&self.kernels.ops[op].grants) && self.kernels.graph.ops()[op].channel.is_none()
     }
 
     /// Records the start or the end of an op, if the step is profiled.
@@ -125,7 +140,7 @@ impl Device for CudaDevice {
             let adopted = adopted.iter().filter(|stream| stream.1 == high).map(|stream| stream.0);
             let stream = match adopted.chain(own.iter().copied()).nth(*taken) {
                 Some(stream) => stream,
-                None => *own.push_mut(self.gpu.0.new_stream(high)?),
+                None => *own.push_mut(self.gpu.0.take_stream(high)?),
             };
             streams.push((stream, 0));
             *taken += 1;
@@ -155,6 +170,14 @@ impl Device for CudaDevice {
     #[inline]
     fn replay(&mut self, segment: usize, is_due: bool) -> Result<(), Error> {
         self.play(segment, is_due)
+    }
+
+    fn rebound(&mut self, buffer: usize) {
+        self.forget_shared_graphs(buffer);
+    }
+
+    fn suspect(&mut self, suspects: Suspects) {
+        self.suspects = suspects;
     }
 
     #[inline]
@@ -250,9 +273,9 @@ impl Device for CudaDevice {
 
 impl Drop for CudaDevice {
     fn drop(&mut self) {
-        for &stream in self.own.iter().flatten() {
-            // SAFETY: the stream is ours.
-            self.gpu.0.release(|| unsafe { call!(self.gpu.0, cuStreamDestroy_v2(stream)) });
+        for (streams, high) in self.own.iter().zip([false, true]) {
+            // The next program then gets them in the same order.
+            streams.iter().rev().for_each(|&stream| self.gpu.0.return_stream(stream, high));
         }
     }
 }

@@ -15,6 +15,7 @@ const LIBRARY: &str = "libcuda.so.1";
 
 /// What every function returns if it succeeds.
 pub(super) const SUCCESS: c_int = 0;
+pub(super) const INVALID_VALUE: c_int = 1;
 pub(super) const OUT_OF_MEMORY: c_int = 2;
 /// What `cuInit` returns in the toolkit's stub.
 pub(super) const STUB_LIBRARY: c_int = 34;
@@ -45,6 +46,9 @@ handles! {
 
 /// The legacy default stream, which CuPy, PyTorch and most C codes use.
 pub(super) const DEFAULT_STREAM: CUstream = std::ptr::null_mut();
+
+/// A stream with this flag and the legacy default stream do not wait for each other.
+pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
 
 macro_rules! driver {
     (
@@ -84,7 +88,6 @@ driver! {
         cuDeviceGetName(*mut c_char, c_int, CUdevice);
         cuDeviceGetAttribute(*mut c_int, c_int, CUdevice);
         cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
-        cuDevicePrimaryCtxRelease_v2(CUdevice);
 
         cuCtxGetCurrent(*mut CUcontext);
         cuCtxSetCurrent(CUcontext);
@@ -122,6 +125,9 @@ driver! {
     optional {
         cuDriverGetVersion(*mut c_int);
         cuStreamQuery(CUstream);
+        cuStreamGetCtx(CUstream, *mut CUcontext);
+        // From CUDA 12.0 on.
+        cuCtxGetId(CUcontext, *mut c_ulonglong);
         cuLaunchHostFunc(CUstream, extern "C" fn(*mut c_void), *mut c_void);
         cuMemGetInfo_v2(*mut usize, *mut usize);
         cuPointerGetAttribute(*mut c_void, c_int, CUdeviceptr);
@@ -129,6 +135,7 @@ driver! {
 
         // Capture and graphs, from CUDA 11.4 on.
         cuStreamBeginCapture_v2(CUstream, c_int);
+        cuThreadExchangeStreamCaptureMode(*mut c_int);
         cuStreamEndCapture(CUstream, *mut CUgraph);
         cuStreamIsCapturing(CUstream, *mut c_int);
         cuStreamGetCaptureInfo_v2(CUstream, *mut c_int, *mut u64, *mut CUgraph, *mut *const CUgraphNode, *mut usize);

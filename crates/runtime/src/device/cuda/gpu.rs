@@ -1,7 +1,7 @@
 //! A rank's GPU: finding it, its context, and checking what the driver returns.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use crate::{Coordinator, Error};
 
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
-const STREAM_NON_BLOCKING: c_uint = 1;
+const PAGEABLE_MEMORY_ACCESS: c_int = 88;
 /// A fill uploads this many bytes, and copies the rest from those.
 const SEED_OF_A_FILL: usize = 1024;
 
@@ -25,8 +25,6 @@ static HANDLES: AtomicUsize = AtomicUsize::new(0);
 thread_local! {
     /// How many of those are this thread's.
     static OWN_HANDLES: Cell<usize> = const { Cell::new(0) };
-    /// The primary context that a handle last made current on this thread, and its device.
-    static BOUND: Cell<Option<(CUcontext, CUdevice)>> = const { Cell::new(None) };
 }
 
 /// A GPU whose context is current on this thread, and must stay so. Clones are cheap.
@@ -37,6 +35,13 @@ pub(super) struct Shared {
     pub driver: &'static Driver,
     /// The device whose primary context is retained.
     pub retained: Option<CUdevice>,
+    context: CUcontext,
+    /// No other context of the process has had it, not even this one before a reset. Old drivers give none.
+    pub context_id: Option<u64>,
+    /// Whether kernels can use any memory of the host's, as on Grace Hopper.
+    pub reaches_pageable_memory: bool,
+    /// Whether a query of the default stream also tells of the work on blocking streams.
+    pub default_query_is_enough: bool,
     name: String,
     pub architecture: u32,
     /// The newest CUDA that the driver supports.
@@ -63,6 +68,10 @@ impl Shared {
         Self {
             driver,
             retained: None,
+            context: null_mut(),
+            context_id: None,
+            reaches_pageable_memory: false,
+            default_query_is_enough: false,
             name: String::new(),
             architecture: 0,
             driver_version: None,
@@ -119,54 +128,51 @@ impl Shared {
         }
         // SAFETY: it writes a handle to a local.
         unsafe { call!(self, cuCtxGetCurrent(&mut context)) }?;
-        // The context that an earlier handle left current may have been released since, so it is not asked.
-        let left = BOUND.get().filter(|&(bound, _)| bound == context);
-        match left {
-            Some((_, same)) => device = same,
-            None if context.is_null() => {
-                // SAFETY: it writes an integer to a local.
-                unsafe { call!(self, cuDeviceGet(&mut device, (local_rank % count as usize) as c_int)) }?
-            }
+        if context.is_null() {
+            // SAFETY: it writes an integer to a local.
+            unsafe { call!(self, cuDeviceGet(&mut device, (local_rank % count as usize) as c_int)) }?;
+        } else {
             // SAFETY: likewise.
-            None => unsafe { call!(self, cuCtxGetDevice(&mut device)) }?,
+            unsafe { call!(self, cuCtxGetDevice(&mut device)) }?;
         }
+        // It is never released. The last release destroys it, and a CUDA-aware MPI needs it until `MPI_Finalize`.
         let mut primary = null_mut();
         // SAFETY: the device is one that the driver named.
         unsafe { call!(self, cuDevicePrimaryCtxRetain(&mut primary, device)) }?;
-        self.retained = Some(device);
-        if context.is_null() || left.is_some() {
-            BOUND.set(Some((primary, device)));
+        if context.is_null() {
+            context = primary;
             // SAFETY: the context is retained.
-            unsafe { call!(self, cuCtxSetCurrent(primary)) }?;
+            unsafe { call!(self, cuCtxSetCurrent(context)) }?;
         }
-        self.describe(device)
+        let mut id = 0;
+        // SAFETY: the context is current, and it writes an integer to a local.
+        self.context_id = unsafe { call_if_present!(self, cuCtxGetId(context, &mut id)) }.transpose()?.map(|()| id);
+        (self.retained, self.context) = (Some(device), context);
+        self.describe(device)?;
+        self.service = self.take_stream(false)?;
+        self.default_query_is_enough = super::gate::default_query_is_enough(self)?;
+        Ok(())
     }
 
     fn describe(&mut self, device: CUdevice) -> Result<(), Error> {
-        let (mut name, [mut major, mut minor, mut normal, mut high]) = ([0u8; 256], [0; 4]);
+        let (mut name, [mut major, mut minor, mut pageable, mut normal, mut high]) = ([0u8; 256], [0; 5]);
         // SAFETY: each call writes through pointers to locals, the name within its length.
         unsafe {
             call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
             call!(self, cuDeviceGetAttribute(&mut major, COMPUTE_CAPABILITY_MAJOR, device))?;
             call!(self, cuDeviceGetAttribute(&mut minor, COMPUTE_CAPABILITY_MINOR, device))?;
+            call!(self, cuDeviceGetAttribute(&mut pageable, PAGEABLE_MEMORY_ACCESS, device))?;
             call!(self, cuCtxGetStreamPriorityRange(&mut normal, &mut high))?;
         }
         self.name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
         (self.architecture, self.priorities) = ((10 * major + minor) as u32, [normal, high]);
+        self.reaches_pageable_memory = pageable != 0;
         let mut version = 0;
         // SAFETY: it writes an integer to a local.
         let answer = unsafe { call_if_present!(self, cuDriverGetVersion(&mut version)) }.transpose()?;
         // CUDA 12.4 is written 12040.
         self.driver_version = answer.map(|()| Version { major: version / 1000, minor: version % 1000 / 10 });
-        self.service = self.new_stream(false)?;
         Ok(())
-    }
-
-    pub fn new_stream(&self, high: bool) -> Result<CUstream, Error> {
-        let (mut stream, flags) = (null_mut(), STREAM_NON_BLOCKING);
-        // SAFETY: it writes a handle to a local.
-        unsafe { call!(self, cuStreamCreateWithPriority(&mut stream, flags, self.priorities[usize::from(high)])) }?;
-        Ok(stream)
     }
 
     /// Whether a stream has unfinished work, if the driver can say.
@@ -189,12 +195,7 @@ impl Drop for Shared {
         HANDLES.fetch_sub(1, Relaxed);
         OWN_HANDLES.set(OWN_HANDLES.get() - 1);
         if !self.service.is_null() {
-            // SAFETY: the stream is ours.
-            self.release(|| unsafe { call!(self, cuStreamDestroy_v2(self.service)) });
-        }
-        if let Some(device) = self.retained {
-            // SAFETY: all that was made in the context held a `Gpu`, and so is gone.
-            self.release(|| unsafe { call!(self, cuDevicePrimaryCtxRelease_v2(device)) });
+            self.return_stream(self.service, false);
         }
     }
 }
@@ -221,6 +222,12 @@ impl Gpu {
     /// The card's name.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// Its number among the GPUs that the process sees.
+    #[doc(hidden)]
+    pub fn ordinal(&self) -> i32 {
+        self.0.retained.unwrap_or(0)
     }
 
     /// For a run's provenance: the CUDA versions of the driver, and of the NVRTC that has compiled kernels, if any has.
@@ -266,12 +273,20 @@ impl Gpu {
     /// It stands for a stream of high priority if it has more than the lowest.
     ///
     /// # Errors
-    /// If the driver does not know the stream.
+    /// If the driver does not know the stream, or it is of another GPU.
     ///
     /// # Safety
     /// The stream must outlive those programs.
     pub unsafe fn adopt_stream(&self, stream: *mut c_void) -> Result<(), Error> {
-        let (stream, mut priority) = (stream.cast(), 0);
+        let (stream, mut priority, mut context) = (stream.cast(), 0, self.0.context);
+        // SAFETY: the caller's promise, and it writes a handle to a local.
+        unsafe { call_if_present!(self.0, cuStreamGetCtx(stream, &mut context)) }.transpose()?;
+        if context != self.0.context {
+            let own = self.ordinal();
+            return Err(Error::Input(format!(
+                "the stream is of another GPU or context than the program, on GPU {own}"
+            )));
+        }
         // SAFETY: the caller's promise.
         unsafe { call!(self.0, cuStreamGetPriority(stream, &mut priority)) }?;
         let mut adopted = self.0.adopted.borrow_mut();
@@ -290,7 +305,7 @@ impl Gpu {
     pub(super) fn take_turn(&self) -> MutexGuard<'static, ()> {
         /// One for each GPU of the largest nodes.
         static TURNS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
-        crate::lock(&TURNS[self.0.retained.unwrap_or(0) as usize % TURNS.len()])
+        crate::lock(&TURNS[self.ordinal() as usize % TURNS.len()])
     }
 
     /// Waits for all work in the context.

@@ -23,12 +23,17 @@ mod device;
 mod driver;
 mod gate;
 mod gpu;
+pub(crate) mod host_copy;
 mod nvrtc;
+mod place;
 mod replay;
 mod resources;
 mod sieve;
 pub(crate) mod stray;
+mod streams;
 
+#[doc(hidden)]
+pub use capture::allocating_in_capture;
 pub use compile::{Kernel, Module, compile};
 pub use context::CudaContext;
 pub(crate) use device::CudaDevice;

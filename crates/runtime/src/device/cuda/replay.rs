@@ -2,6 +2,11 @@
 //!
 //! A segment is first issued call by call, since a library may load kernels or connect to peers at its first use, which a
 //! capture forbids. From then on it is captured once for each set of addresses that its buffers have, and launched.
+//!
+//! A segment with an op that communicates is *shared* with the other ranks. NCCL needs all of them to launch graphs from
+//! the same capture, so whether to capture must not depend on the addresses that one rank's allocator hands out. Swaps
+//! only rearrange a rank's addresses, and do so alike on all ranks. A rebind brings any address, so it makes a shared
+//! segment start afresh.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,8 +38,10 @@ struct Captured {
 /// A segment on this rank.
 struct Track {
     segment: Segment,
-    /// The ops of it that this rank has, and the buffers that they declare.
+    /// The ops of it that this rank has.
     ops: Vec<usize>,
+    is_shared: bool,
+    /// The buffers whose addresses choose its graph.
     buffers: Vec<usize>,
     has_run: bool,
     /// The oldest is first.
@@ -84,11 +91,26 @@ impl CudaDevice {
     fn track(&self, segment: &Segment) -> Track {
         let ops = segment.inside.iter().filter_map(|action| action.op());
         let ops = Vec::from_iter(ops.filter(|&op| self.bodies[op].is_some()));
-        let grants = ops.iter().flat_map(|&op| &self.kernels.ops[op].grants);
+        let (graph, names) = (&self.kernels.graph, &self.kernels.bindings.names);
+        let is_shared = self.has_peers && ops.iter().any(|&op| graph.ops()[op].channel.is_some());
+        // Other ranks may have other ops in the segment, with buffers that this rank uses only elsewhere.
+        let counts = |op: &usize| if is_shared { graph.ops()[*op].replayable } else { ops.contains(op) };
+        let grants = (0..graph.ops().len()).filter(counts).flat_map(|op| &self.kernels.ops[op].grants);
         let mut buffers = Vec::from_iter(grants.map(|grant| grant.area.buffer as usize));
+        let swapped = graph.spec().swaps.iter().flatten().filter(|_| is_shared);
+        buffers.extend(swapped.filter_map(|name| names.iter().position(|other| other == name)));
         buffers.sort_unstable();
         buffers.dedup();
-        Track { segment: segment.clone(), ops, buffers, has_run: false, graphs: Vec::new() }
+        Track { segment: segment.clone(), ops, is_shared, buffers, has_run: false, graphs: Vec::new() }
+    }
+
+    /// Follows a rebind. A program that rebinds before every step so never captures a shared segment.
+    pub(super) fn forget_shared_graphs(&mut self, buffer: usize) {
+        let tracks = self.replays.schedules.iter_mut().flat_map(|(_, tracks)| tracks);
+        for track in tracks.filter(|track| track.is_shared && track.buffers.contains(&buffer)) {
+            track.graphs.clear();
+            track.has_run = false;
+        }
     }
 
     /// Issues a segment of the loaded schedule. Unless its ops are due, that is only the syncs around it.
@@ -104,7 +126,7 @@ impl CudaDevice {
         track.segment.before.iter().try_for_each(|&action| self.sync_outside(action))?;
         if let Some(&last_op) = track.ops.last().filter(|_| is_due) {
             let origin = self.admit(last_op, track.segment.origin)?;
-            let may_replay = std::mem::replace(&mut track.has_run, true) && !self.needs_bodies(&track.ops);
+            let may_replay = std::mem::replace(&mut track.has_run, true) && !self.needs_bodies(track);
             match may_replay.then(|| self.graph_for(track, has_priorities)).flatten() {
                 Some(Captured { executable, was_asked, .. }) => {
                     self.kernels.bindings.was_asked.fetch_or(*was_asked, Relaxed);
@@ -117,11 +139,13 @@ impl CudaDevice {
         track.segment.after.iter().try_for_each(|&action| self.sync_outside(action))
     }
 
-    /// Whether ops have to be issued one by one: to time each, to fence one, or to leave some out after a failure.
+    /// Whether ops have to be issued one by one: to time each, to run one alone, or to leave some out after a failure.
+    /// Other ranks do not know of a failure, and so launch their graphs.
     #[inline]
-    fn needs_bodies(&self, ops: &[usize]) -> bool {
-        let needs_fence = |&op: &usize| self.kernels.ops[op].conduct.needs_fence();
-        self.kernels.profiling.load(Relaxed) || self.kernels.has_failed() || ops.iter().any(needs_fence)
+    fn needs_bodies(&self, track: &Track) -> bool {
+        let runs_alone = |&op: &usize| self.kernels.ops[op].conduct.needs_fence() || self.is_watched(op);
+        let skips_ops = self.kernels.has_failed() && !track.is_shared;
+        self.kernels.profiling.load(Relaxed) || skips_ops || track.ops.iter().any(runs_alone)
     }
 
     /// The graph for this step's addresses. If it cannot be captured, the step fails, and the device stays sound.

@@ -40,13 +40,10 @@ impl Memory {
 
     /// GPU memory that holds anything, if the GPU can spare it.
     pub fn if_spare(gpu: &Gpu, bytes: usize) -> Result<Option<Self>, Error> {
-        let (mut free, mut total, mut device) = (0, 0, 0);
-        // SAFETY: it writes two sizes to locals.
-        let is_known =
-            unsafe { call_if_present!(gpu.0, cuMemGetInfo_v2(&mut free, &mut total)) }.transpose()?.is_some();
-        if is_known && (free as f64) < bytes as f64 + SHARE_LEFT_FREE * total as f64 {
+        if !gpu.can_spare(bytes)? {
             return Ok(None);
         }
+        let mut device = 0;
         // SAFETY: it writes an address to a local.
         match unsafe { (gpu.0.driver.cuMemAlloc_v2)(&mut device, bytes.max(1)) } {
             OUT_OF_MEMORY => return Ok(None),
@@ -84,6 +81,14 @@ impl<T> Array<T> {
 }
 
 impl Gpu {
+    /// Whether Khumbu may take `bytes` for a copy of its own, as far as the driver says.
+    pub(super) fn can_spare(&self, bytes: usize) -> Result<bool, Error> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two sizes to locals.
+        let answer = unsafe { call_if_present!(self.0, cuMemGetInfo_v2(&mut free, &mut total)) }.transpose()?;
+        Ok(answer.is_none() || free as f64 >= bytes as f64 + SHARE_LEFT_FREE * total as f64)
+    }
+
     /// A copy of `elements` on the GPU.
     ///
     /// # Errors

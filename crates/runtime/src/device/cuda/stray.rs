@@ -12,12 +12,14 @@
 //! From then on a stray is *fenced*: the host waits for the whole GPU before and after it.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use super::driver::DEFAULT_STREAM;
+use super::driver::{CUstream, DEFAULT_STREAM};
+use super::gpu::Shared;
 use super::resources::Event;
 use super::{CudaContext, Gpu};
 use crate::Error;
@@ -33,6 +35,9 @@ pub(crate) const BOTH_LOOKS: usize = 2;
 const LONGEST_HOLD: Duration = Duration::from_millis(50);
 /// Libraries leave events on the default stream, which are no work. They have passed after this long.
 const GRACE: Duration = Duration::from_micros(50);
+/// If the GPU has no room to copy a region, this many samples of it come to the host, each of at most so many bytes.
+const SAMPLES: usize = 64;
+const SAMPLE_BYTES: usize = 4096;
 
 /// What is known of whether an op keeps to its stream. Only the control thread uses it.
 #[derive(Default)]
@@ -115,7 +120,8 @@ fn look<T>(op: &CudaContext, is_held: bool, body: impl FnOnce() -> T) -> Result<
     // Ranks that are threads share the default stream, where one's work would be blamed on another.
     let has_default_stream = gpu.is_only_thread();
     let (mut outputs, done) = (Output::all(op)?, Event::new(gpu, false)?);
-    let hold = if is_held && has_default_stream { hold_default_stream(gpu)? } else { None };
+    // SAFETY: the default stream always exists.
+    let hold = if is_held && has_default_stream { unsafe { hold(&gpu.0, DEFAULT_STREAM) }? } else { None };
 
     let outcome = body();
     // SAFETY: the op's stream is alive while it runs.
@@ -129,9 +135,8 @@ fn look<T>(op: &CudaContext, is_held: bool, body: impl FnOnce() -> T) -> Result<
     }
     drop(hold);
     gpu.synchronize()?;
-    for Output { storage, snapshot, areas } in &outputs {
-        let is_declared = |element: usize| areas.iter().any(|area| area.holds(element));
-        if snapshot.first_change(storage, areas[0].element, is_declared)?.is_some() {
+    for Output { area, first, storage, snapshot } in &outputs {
+        if snapshot.first_change(storage, area.element, |element| area.holds(first + element))?.is_some() {
             return Ok((outcome, true));
         }
     }
@@ -148,33 +153,44 @@ fn stays_busy(gpu: &Gpu) -> Result<bool, Error> {
     Ok(unsafe { gpu.0.is_busy(DEFAULT_STREAM) }? == Some(true))
 }
 
-/// A buffer that an op may change.
+/// Memory that an op may change: the elements of an area's buffer from `first` on.
 struct Output {
+    area: Area,
+    first: usize,
     storage: Storage,
     snapshot: Snapshot,
-    areas: Vec<Area>,
 }
 
 impl Output {
     fn all(op: &CudaContext) -> Result<Vec<Self>, Error> {
-        let mut outputs: Vec<Self> = Vec::new();
+        let mut outputs = Vec::new();
         for area in op.context.grants.iter().filter(|grant| grant.mode != Mode::Reads).map(|grant| grant.area) {
-            if let Some(known) = outputs.iter_mut().find(|output| output.areas[0].buffer == area.buffer) {
-                known.areas.push(area);
-                continue;
+            let (hull, size) = (area.hull(), area.element.max(1));
+            let bytes = hull.len() * size;
+            let is_whole = bytes <= SAMPLES * SAMPLE_BYTES || op.gpu.can_spare(bytes)?;
+            for part in if is_whole { vec![hull] } else { samples(&area) } {
+                let start = op.context.base(area.buffer as usize).wrapping_add(part.start * size);
+                // SAFETY: it lies in the buffer's memory, which is bound for this step, and only the driver reads it.
+                let storage = unsafe { Storage::borrowed(start, part.len() * area.element, Some(op.gpu.clone())) };
+                outputs.push(Self { area, first: part.start, snapshot: Snapshot::of(&storage)?, storage });
             }
-            let (start, bytes) =
-                (op.context.base(area.buffer as usize), area.shape.iter().product::<usize>() * area.element);
-            // SAFETY: it is the buffer's memory, which is bound for this step, and only the driver reads it.
-            let storage = unsafe { Storage::borrowed(start, bytes, Some(op.gpu.clone())) };
-            outputs.push(Self { snapshot: Snapshot::of(&storage)?, storage, areas: vec![area] });
         }
         Ok(outputs)
     }
 }
 
-/// Keeps later work on the default stream from starting until the result is dropped, if the driver can.
-fn hold_default_stream(gpu: &Gpu) -> Result<Option<Sender<()>>, Error> {
+/// Short runs of a buffer's elements. They start at elements of `area` that are spread evenly over it.
+fn samples(area: &Area) -> Vec<Range<usize>> {
+    let (count, length, end) = (area.elements(), SAMPLE_BYTES.div_ceil(area.element), area.hull().end);
+    let starts = (0..count).step_by(count.div_ceil(SAMPLES)).map(|element| area.offset_of_nth(element));
+    starts.map(|start| start..end.min(start + length)).collect()
+}
+
+/// Keeps later work on a stream from starting until the result is dropped, if the driver can.
+///
+/// # Safety
+/// The stream must be alive.
+pub(super) unsafe fn hold(gpu: &Shared, stream: CUstream) -> Result<Option<Sender<()>>, Error> {
     extern "C" fn wait(release: *mut c_void) {
         // SAFETY: it is the box from below, and the driver calls this once.
         let release = unsafe { Box::from_raw(release.cast::<Receiver<()>>()) };
@@ -184,8 +200,7 @@ fn hold_default_stream(gpu: &Gpu) -> Result<Option<Sender<()>>, Error> {
 
     let (hold, release) = channel::<()>();
     // SAFETY: the function makes no call to the driver. If it is never run, the box only leaks.
-    let queued = unsafe {
-        call_if_present!(gpu.0, cuLaunchHostFunc(DEFAULT_STREAM, wait, Box::into_raw(Box::new(release)).cast()))
-    };
+    let queued =
+        unsafe { call_if_present!(gpu, cuLaunchHostFunc(stream, wait, Box::into_raw(Box::new(release)).cast())) };
     Ok(queued.transpose()?.map(|()| hold))
 }
