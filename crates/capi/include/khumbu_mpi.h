@@ -8,8 +8,14 @@
 
 #include "khumbu.h"
 
-// The context is the communicator's Fortran handle, which is an integer in every MPI.
+// The context is the communicator as an integer. MPI 5's standard ABI has calls for that, and lacks Fortran's handles.
+#ifdef MPI_ABI_VERSION
+static inline MPI_Comm khumbu_mpi_comm_(void *context) { return MPI_Comm_fromint((int)(intptr_t)context); }
+static inline void *khumbu_mpi_context_(MPI_Comm comm) { return (void *)(intptr_t)MPI_Comm_toint(comm); }
+#else
 static inline MPI_Comm khumbu_mpi_comm_(void *context) { return MPI_Comm_f2c((MPI_Fint)(intptr_t)context); }
+static inline void *khumbu_mpi_context_(MPI_Comm comm) { return (void *)(intptr_t)MPI_Comm_c2f(comm); }
+#endif
 
 // A C++ program's destructor often runs after MPI_Finalize.
 static inline int khumbu_mpi_ended_(void) {
@@ -47,7 +53,7 @@ static inline khumbu_ranks khumbu_mpi(MPI_Comm comm) {
                           khumbu_mpi_gather_, khumbu_mpi_abort_, NULL};
     MPI_Comm own;
     if (MPI_Comm_dup(comm, &own) == MPI_SUCCESS) {
-        ranks.context = (void *)(intptr_t)MPI_Comm_c2f(own);
+        ranks.context = khumbu_mpi_context_(own);
         ranks.release = khumbu_mpi_release_;
         MPI_Comm_rank(own, &ranks.rank);
         MPI_Comm_size(own, &ranks.size);

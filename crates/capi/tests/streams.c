@@ -59,6 +59,17 @@ static void the_first_step_follows_the_initialisation(void) {
     OK(khumbu_destroy(p));
 }
 
+static void a_step_follows_a_blocking_stream(void) {
+    cudaStream_t blocking;
+    OK(cudaStreamCreate(&blocking));
+    khumbu_program *p = with_output("blocking");
+    OK(khumbu_buffer(p, "x", on_gpu, 1, 1, &length));
+    OK(khumbu_device(p, "fetch", "reads x; writes y", fetch, NULL));
+    OK(cudaMemsetAsync(on_gpu, 4, length, blocking));
+    EXPECT(after_a_step(p) == 4);
+    OK(khumbu_destroy(p));
+}
+
 static void the_work_of_a_reset_is_awaited(cudaStream_t stream) {
     OK(cudaMemsetAsync(on_gpu, 0, length, 0));
     khumbu_program *p = with_output("reset");
@@ -133,6 +144,7 @@ int main(void) {
     OK(cudaStreamCreateWithPriority(&other, cudaStreamNonBlocking, 0));
 
     the_first_step_follows_the_initialisation();
+    a_step_follows_a_blocking_stream();
     the_work_of_a_reset_is_awaited(0);
     the_work_of_a_reset_is_awaited(other);
     a_late_op_follows_the_stream_that_its_step_starts_after(other);
