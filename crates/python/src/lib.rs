@@ -36,6 +36,12 @@ fn threads() -> usize {
     khumbu_front::threads()
 }
 
+/// Calls a function that allocates GPU memory, which a capture on this thread then does not forbid.
+#[pyfunction]
+fn allocating_in_capture(allocate: Bound<'_, PyAny>) -> PyResult<Bound<'_, PyAny>> {
+    khumbu::cuda::allocating_in_capture(|| allocate.call0()).map_err(raise)?
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
@@ -56,6 +62,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(tuning::replay, module)?)?;
     module.add_function(wrap_pyfunction!(running::hand_over, module)?)?;
     module.add_function(wrap_pyfunction!(running::end_step, module)?)?;
+    module.add_function(wrap_pyfunction!(allocating_in_capture, module)?)?;
     module.add_function(wrap_pyfunction!(threads, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

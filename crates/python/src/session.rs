@@ -252,6 +252,11 @@ impl Session {
         self.with(py, |session| unsafe { session.built()?.start_after(pointer(stream)) })
     }
 
+    /// The ordinal of the program's GPU.
+    fn gpu(&self, py: Python<'_>) -> PyResult<Option<i32>> {
+        self.with(py, |session| Ok(session.gpu().map(khumbu::cuda::Gpu::ordinal)))
+    }
+
     fn wait_for_stream(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
         // SAFETY: an array has just named the stream.
         self.with(py, |session| session.gpu().map_or(Ok(()), |gpu| unsafe { gpu.wait_for_stream(pointer(stream)) }))
@@ -260,7 +265,7 @@ impl Session {
     fn follow_streams(&self, py: Python<'_>, streams: Vec<usize>) -> PyResult<()> {
         self.with(py, |session| {
             if let Some(gpu) = session.gpu() {
-                // SAFETY: the package brings the list up to date in each call that runs steps.
+                // SAFETY: the package sets the list only for the length of a call that runs steps.
                 unsafe { gpu.follow_streams(&Vec::from_iter(streams.iter().copied().map(pointer))) };
             }
             Ok(())

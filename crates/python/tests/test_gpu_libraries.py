@@ -1,7 +1,11 @@
 """Plain ops of CuPy, PyTorch and Numba are right, and steps follow the streams that those libraries use."""
 
+import ctypes
+import gc
+import json
 import os
 import sys
+import weakref
 
 import gpu_fakes
 import khumbu
@@ -234,3 +238,136 @@ def test_launched_steps_follow_the_stream_that_the_user_works_on(install, name):
                 step.launch()
             step.finish()
         assert step["old"] is new and new.real[0] == 105
+
+
+@needs_stand_in
+def test_a_stream_that_steps_were_launched_on_may_be_gone_before_they_are_finished(install, tmp_path):
+    cupy, seen = install("cupy14"), []
+    x, y = zeros(cupy, 2)
+    actions = [{"host_wait": 0}, {"op": "watch"}, {"op": "add", "stream": 0}, {"record": 0, "stream": 0}]
+    late = {"format": 2, "choices": {"late ops": "from watch"}, "actions": actions}
+    (tmp_path / "late.json").write_text(json.dumps(late))
+    for ending in khumbu.Program.finish, khumbu.Program.close:
+        with khumbu.Program("gone", device="cuda") as step:
+            step.buffers(x=x, y=y)
+            step.device("add", reads="x", writes="y")(lambda x, y: cupy.add(x, 1, y))
+            step.host("watch", reads="y")(lambda: seen.append(y.real[0]))
+            step.run_ahead()
+            step.load(tmp_path / "late.json")
+            with cupy.cuda.Stream(non_blocking=True) as stream:
+                cupy.add(x, 10, x)
+                step.launch()
+            gpu_fakes.call("cudaStreamDestroy", stream.ptr)
+            ending(step)
+    assert seen == [11, 21]
+
+
+@needs_stand_in
+def test_a_pinned_tensor_may_be_freed_after_its_program(install):
+    torch = install("torch")
+    there, here = torch.array(numpy.ones(8)), torch.pinned(8)
+    with khumbu.Program("pinned", device="cuda") as step:
+        step.buffers(there=there, here=here)
+        step.device("fetch", reads="there", writes="here")(lambda there, here: here.copy_(there, non_blocking=True))
+        step.step()
+    assert list(here.real) == [1] * 8
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.stand_in_record.restype = ctypes.c_char_p
+    driver.stand_in_record()
+    del step, here
+    gc.collect()
+    assert b"cuEventRecord" in driver.stand_in_record()
+
+
+@pytest.fixture
+def on_second_gpu():
+    gpu_fakes.call("cudaSetDevice", 1)
+    yield
+    gpu_fakes.call("cudaSetDevice", 0)
+
+
+@needs_stand_in
+def test_pytorch_works_on_the_programs_gpu_though_its_own_current_one_is_another(install, on_second_gpu):
+    torch = install("torch")
+    x, y = zeros(torch, 2)
+    cuda = sys.modules["torch"].cuda
+    with khumbu.Program("second", device="cuda") as step:
+        step.buffers(x=x, y=y)
+        step.device("add", reads="x", writes="y")(lambda x, y: torch.add(x, 1, y))
+        step.step()
+        assert y.real[0] == 1 and gpu_fakes.current_gpu() == 1
+        with cuda.stream(cuda.Stream()):
+            torch.add(x, 5, x)
+            step.step()
+        assert y.real[0] == 6
+
+
+@needs_stand_in
+@pytest.mark.parametrize("name", ["cupy14", "torch"])
+def test_the_scratch_of_a_replayed_op_outlasts_the_pools_that_are_emptied(install, name, tmp_path):
+    library, calls = install(name), []
+    x, total = zeros(library, 2)
+    actions = [{"op": "sum", "stream": 0}, {"record": 0, "stream": 0}, {"host_wait": 0}]
+    (tmp_path / "replay.json").write_text(json.dumps({"choices": {"graph replay": "on"}, "actions": actions}))
+    with khumbu.Program("scratch", device="cuda") as step:
+        step.buffers(x=x, total=total)
+        step.device("sum", reads="x", writes="total[0]", replayable=True)(
+            lambda x, total: calls.append(library.sum(x, 0, total))
+        )
+        step.load(tmp_path / "replay.json")
+        for turn in range(1, 5):
+            library.add(x, 1, x)
+            step.step()
+            assert total.real[0] == 8 * turn
+            library.empty_pools()
+    assert len(calls) == 2
+
+
+@needs_stand_in
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("region", [":, :, 3", "1:3, ::2", "2", "1, 2, 3", "1:3, 4, 1:6:2"])
+def test_a_numba_op_gets_the_elements_that_numpy_would_give(install, order, region):
+    numba, seen = install("numba"), []
+    values = numpy.arange(120.0).reshape(4, 5, 6).copy(order)
+    with khumbu.Program("views", device="cuda") as step:
+        step.buffer("a", numba.array(values))
+        step.device("look", reads=f"a[{region}]")(lambda a: seen.append(a.real))
+        step.step()
+    assert numpy.array_equal(seen[0], numpy.atleast_1d(eval(f"values[{region}]")))
+
+
+@needs_stand_in
+def test_the_views_of_swapped_arrays_are_made_once_and_let_go_after_a_rebind(install):
+    numba = install("numba")
+    old, new, other = zeros(numba, 3)
+    with khumbu.Program("views", device="cuda") as step:
+        step.buffers(old=old, new=new)
+        step.device("first", reads="old[0]", writes="new[0]")(lambda old, new: numba.add(old, 1, new))
+        step.loop("rest", over="i in 1:8", reads="old[i]", writes="new[i]")(lambda old, new: numba.add(old, 1, new))
+        step.swap_each_step("old", "new")
+        for _ in range(6):
+            step.step()
+        assert list(old.real) == [6] * 8 and len(numba.wrapped) == 4 * 2
+        step.rebind("new", other)
+        step.step()
+        assert list(other.real) == [7] * 8
+        gone = weakref.ref(new)
+        del new
+        assert gone() is None
+
+
+@needs_stand_in
+def test_no_op_may_write_an_array_whose_interface_says_that_it_is_read_only():
+    class Immutable(gpu_fakes.GpuArray):
+        def interface(self):
+            return {**super().interface(), "data": (super().interface()["data"][0], True)}
+
+    fixed, x = Immutable.of(numpy.zeros(8)), gpu_fakes.GpuArray.of(numpy.zeros(8))
+    with khumbu.Program("immutable", device="cuda") as step:
+        step.buffers(fixed=fixed, x=x)
+        step.device("add", reads="fixed", writes="x")(lambda: None)
+        for change in lambda: step.rebind("x", Immutable.of(x.real)), lambda: step.swap("fixed", "x"):
+            with pytest.raises(khumbu.InputError, match='op "add" writes buffer "x"'):
+                change()
+        with pytest.raises(khumbu.InputError, match='"fixed", which is a read-only array'):
+            step.device("back", reads="x", writes="fixed")(lambda: None)

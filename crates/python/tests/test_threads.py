@@ -1,7 +1,11 @@
 """What an op finds on the thread that runs it."""
 
+import contextlib
+import sys
 import threading
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import khumbu
 import numpy
@@ -59,3 +63,25 @@ def test_queued_ops_run_on_the_calling_thread_while_a_message_travels():
     step.baseline("interior@1, send, wait, edges")
     step.step()
     assert events == ["sent", "interior", "arrived", "edges"]
+
+
+def test_ops_on_other_threads_are_in_the_callers_modes_of_pytorch(monkeypatch):
+    class Modes(threading.local):
+        inference, gradients = False, True
+
+    @contextlib.contextmanager
+    def setting(mode, value):
+        before = getattr(modes, mode)
+        setattr(modes, mode, value)
+        yield
+        setattr(modes, mode, before)
+
+    modes, meeting, seen = Modes(), threading.Barrier(2, timeout=60), []
+    torch = SimpleNamespace(is_inference_mode_enabled=lambda: modes.inference, is_grad_enabled=lambda: modes.gradients)
+    torch.inference_mode, torch.set_grad_enabled = partial(setting, "inference"), partial(setting, "gradients")
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    step = two_streams(lambda: (meeting.wait(), seen.append((modes.inference, modes.gradients))), allow_threads=True)
+    with torch.inference_mode(True), torch.set_grad_enabled(False):
+        step.step()
+    step.step()
+    assert seen == [(True, False)] * 2 + [(False, True)] * 2

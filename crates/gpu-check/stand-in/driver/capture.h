@@ -13,6 +13,8 @@ struct Node {
     int priority;
     // For the two kinds of node that record or wait for an event outside the graph.
     CUevent event;
+    // The memory that it was given. A graph keeps only the addresses.
+    std::vector<std::weak_ptr<Allocation>> memory = {};
 };
 
 using Graph = std::vector<Node>;

@@ -139,6 +139,8 @@ void launch(Executable &executable, CUstream handle) {
     std::map<const void *, std::shared_ptr<Queue>> branches;
     std::vector<Clock> ends;
     for (const Node &node : executable.graph) {
+        for (const auto &memory : node.memory)
+            if (memory.expired()) misuse("a graph uses memory that has been freed");
         auto &branch = branches[node.stream];
         if (!branch) branch = new_queue(words("a graph's branch", branches.size()));
         Clock clock = start;

@@ -60,6 +60,8 @@ void add_node(Stream &stream, const Work &work, CUevent event = nullptr) {
     stream.capture->need_unspoilt();
     Graph &graph = stream.capture->graph;
     graph.push_back({work, stream.frontier, &stream, work.kind == Work::Kernel ? stream.priority : LOWEST_PRIORITY, event});
+    for (const void *address : work.addresses)
+        if (const auto allocation = allocation_of(address, 1)) graph.back().memory.push_back(allocation);
     stream.frontier = {graph.size() - 1};
 }
 

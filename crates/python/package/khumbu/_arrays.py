@@ -34,6 +34,10 @@ class Memory(NamedTuple):
     # The array interface, or what stands for it. Under DLPack, keeping this keeps the memory.
     interface: dict[str, Any]
 
+    @property
+    def is_read_only(self) -> bool:
+        return bool(self.interface["data"][1])
+
 
 def _is_plain(dtype: numpy.dtype[Any]) -> bool:
     return dtype.isnative and not dtype.hasobject

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from ._arrays import Memory, Stream
+from ._native import InputError, allocating_in_capture
 
 # The default stream goes by 0, and in the array interface by 1. Each step follows it in any case.
 _DEFAULT_STREAMS = (None, 0, 1)
@@ -18,6 +19,13 @@ class Library(Protocol):
     def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
         """Sends the library's work to a stream. `is_passed` says whether the op takes the stream as an argument."""
 
+    def keeping_scratch(self) -> AbstractContextManager[object]:
+        """Has the library allocate from a pool that frees nothing while the program lasts.
+
+        A CUDA graph keeps the addresses of an op's temporary arrays, and even a sum with `out=` has some. The pool
+        gives a block only to later work on the same stream, whose order a graph keeps.
+        """
+
     def current(self) -> int:
         """The stream that the library's work goes to now."""
 
@@ -26,9 +34,20 @@ class Library(Protocol):
 
 
 class CuPy:
-    def __init__(self) -> None:
-        self._cuda = sys.modules["cupy"].cuda
+    """Its current GPU is always that of the thread's context, and so the program's."""
+
+    def __init__(self, gpu: int) -> None:
+        self._cuda = cuda = sys.modules["cupy"].cuda
         self._streams: dict[int, Any] = {}
+        self._pool: Any = None
+        # When memory is short, a pool lets go of its free blocks. So they are held here too.
+        blocks: list[object] = []
+
+        def allocate(size: int) -> object:
+            blocks.append(allocating_in_capture(lambda: cuda.Memory(size)))
+            return cuda.MemoryPointer(blocks[-1], 0)
+
+        self._allocate = allocate
 
     @contextmanager
     def entered(self, stream: int, is_passed: bool) -> Iterator[None]:
@@ -44,6 +63,12 @@ class CuPy:
             # Leaving a block goes back to the stream of the block around it, and forgets one that `use` chose.
             previous.use()
 
+    def keeping_scratch(self) -> AbstractContextManager[object]:
+        if self._pool is None:
+            self._pool = self._cuda.MemoryPool(self._allocate)
+        context: AbstractContextManager[object] = self._cuda.using_allocator(self._pool.malloc)
+        return context
+
     def current(self) -> int:
         return int(self._cuda.get_current_stream().ptr)
 
@@ -52,21 +77,49 @@ class CuPy:
 
 
 class PyTorch:
-    def __init__(self) -> None:
-        self._cuda = sys.modules["torch"].cuda
-        self._streams: dict[int, Any] = {}
+    """It has a current GPU of its own, which stays 0 if the user only names another in `device=`."""
 
-    def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
+    def __init__(self, gpu: int) -> None:
+        self._cuda, self._gpu = sys.modules["torch"].cuda, gpu
+        self._streams: dict[int, Any] = {}
+        self._pool: Any = None
+
+    @contextmanager
+    def entered(self, stream: int, is_passed: bool) -> Iterator[None]:
         if stream not in self._streams:
-            self._streams[stream] = self._cuda.ExternalStream(stream)
-        context: AbstractContextManager[object] = self._cuda.stream(self._streams[stream])
+            self._streams[stream] = self._cuda.ExternalStream(stream, device=self._gpu)
+        # Without the outer block, leaving the inner one would move the thread's context to PyTorch's current GPU.
+        with self._cuda.device(self._gpu), self._cuda.stream(self._streams[stream]):
+            yield
+
+    def keeping_scratch(self) -> AbstractContextManager[object]:
+        if self._pool is None:
+            if not hasattr(self._cuda, "use_mem_pool"):
+                raise InputError("a replayable op needs PyTorch 2.5 or later, to keep its scratch memory")
+            self._pool = self._cuda.MemPool()
+        context: AbstractContextManager[object] = self._cuda.use_mem_pool(self._pool, self._gpu)
         return context
 
     def current(self) -> int:
-        return int(self._cuda.current_stream().cuda_stream)
+        return int(self._cuda.current_stream(self._gpu).cuda_stream)
 
     def synchronize(self) -> None:
-        self._cuda.current_stream().synchronize()
+        self._cuda.current_stream(self._gpu).synchronize()
+
+
+def pytorch_modes() -> Callable[[], AbstractContextManager[object]]:
+    """Notes whether this thread is in `inference_mode` and `no_grad`. The result puts another into the same modes."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return nullcontext
+    is_inferring, has_gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+    @contextmanager
+    def entered() -> Iterator[None]:
+        with torch.inference_mode(is_inferring), torch.set_grad_enabled(has_gradients):
+            yield
+
+    return entered
 
 
 class Numba:
@@ -74,7 +127,7 @@ class Numba:
     array that was made on a stream, to that one. These are its implicit streams.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: int) -> None:
         self._cuda = import_module("numba.cuda")
         self._streams: dict[int, Any] = {}
         self._event: Any = None
@@ -110,6 +163,10 @@ class Numba:
             for stream in implicit:
                 self._order(stream, own)
 
+    def keeping_scratch(self) -> AbstractContextManager[object]:
+        """Numba has no pool, so an op that allocates fails its capture."""
+        return nullcontext()
+
     def current(self) -> int:
         return 0
 
@@ -119,7 +176,7 @@ class Numba:
 
 
 # By the package that defines the array's class, or one of its bases.
-_LIBRARIES: dict[str, Callable[[], Library]] = {"cupy": CuPy, "torch": PyTorch, "numba": Numba}
+_LIBRARIES: dict[str, Callable[[int], Library]] = {"cupy": CuPy, "torch": PyTorch, "numba": Numba}
 
 
 def owner(array: Any) -> str | None:
@@ -131,7 +188,8 @@ def owner(array: Any) -> str | None:
 class Libraries:
     """Those that have owned a GPU buffer of one program."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: int | None) -> None:
+        self._gpu = gpu or 0
         self.in_use: dict[str, Library] = {}
         self.memories: dict[str, Memory] = {}
         # The buffers whose arrays each have a stream of their own, which is so asked for before every step.
@@ -149,7 +207,7 @@ class Libraries:
             self._naming_streams.discard(name)
         if package:
             if package not in self.in_use:
-                self.in_use[package] = _LIBRARIES[package]()
+                self.in_use[package] = _LIBRARIES[package](self._gpu)
             # PyTorch's interface names no stream.
             stream = stream or self.in_use[package].current()
         return None if stream in _DEFAULT_STREAMS else stream
@@ -172,13 +230,15 @@ class Libraries:
             numba.streams_of_arrays = sorted(named)
         return sorted(named.union(streams).difference(_DEFAULT_STREAMS))
 
-    def entered(self, stream: int, is_passed: bool) -> AbstractContextManager[object]:
+    def entered(self, stream: int, is_passed: bool, is_replayable: bool) -> AbstractContextManager[object]:
         """Sends the work of all of them to an op's stream."""
-        if len(self.in_use) == 1:
+        if len(self.in_use) == 1 and not is_replayable:
             return next(iter(self.in_use.values())).entered(stream, is_passed)
         with ExitStack() as stack:
             for library in self.in_use.values():
                 stack.enter_context(library.entered(stream, is_passed))
+                if is_replayable:
+                    stack.enter_context(library.keeping_scratch())
             return stack.pop_all()
 
     def synchronize(self) -> None:

@@ -8,12 +8,15 @@ import numpy
 
 from ._arrays import Stream
 from ._native import InputError
-from ._ops import Op, View, part
+from ._ops import Op
+from ._views import View, part
 
 # One dimension of an access: ("single", element, 0, 0), ("fixed", start, end, step), or ("moving", index, low, high),
 # where the last two are added to the start and to the end of that index's range.
 Window = tuple[str, int, int, int]
 Bounds = tuple[int, int, int]
+# So many views are kept for one access. A schedule on a GPU needs far fewer.
+_MOST_BOXES = 256
 
 
 class LoopView(View):
@@ -23,12 +26,29 @@ class LoopView(View):
         super().__init__(buffer, [], read_only)
         self._fixed = [*(a if kind == "single" else slice(a, b, c) for kind, a, b, c in windows), ...]
         self._moving = [(dimension, a, b, c) for dimension, (kind, a, b, c) in enumerate(windows) if kind == "moving"]
+        self._boxes: dict[tuple[int, Bounds, Bounds], Any] = {}
+
+    def forget(self, array: Any) -> None:
+        if id(array) in self._known:
+            self._boxes.clear()
+        super().forget(array)
 
     def within(self, array: Any, start: Bounds, end: Bounds) -> Any:
+        whole = self.of(array)
+        # NumPy slices as quickly as a view could be looked up.
+        if isinstance(whole, numpy.ndarray):
+            return whole[self._region(start, end)]
+        if (box := (id(array), start, end)) not in self._boxes:
+            if len(self._boxes) == _MOST_BOXES:
+                self._boxes.clear()
+            self._boxes[box] = part(whole, self._region(start, end))
+        return self._boxes[box]
+
+    def _region(self, start: Bounds, end: Bounds) -> tuple[Any, ...]:
         region = self._fixed.copy()
         for dimension, index, low, high in self._moving:
             region[dimension] = slice(start[index] + low, end[index] + high)
-        return part(self.of(array), tuple(region))
+        return tuple(region)
 
 
 class LoopOp(Op):

@@ -3,60 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from inspect import Parameter
 from inspect import signature as inspect_signature
 from typing import Any
 
-import numpy
-
 from ._arrays import Stream
 from ._exceptions import Caught
-from ._libraries import Libraries, owner
+from ._libraries import Libraries
 from ._native import InputError, hand_over
+from ._views import View
 
 
 @dataclass
 class Shared:
     """What a program's ops have in common. It does not refer to the program, which can so be collected."""
 
+    libraries: Libraries
     arrays: dict[str, Any] = field(default_factory=dict)
     values: dict[str, object] = field(default_factory=dict)
     caught: Caught = field(default_factory=Caught)
-    libraries: Libraries = field(default_factory=Libraries)
+    # The accesses of all ops, each with its op's name.
+    views: list[tuple[str, View]] = field(default_factory=list)
+    # If ops may run on other threads: what gives those the modes of the thread that runs the step.
+    modes: Callable[[], AbstractContextManager[object]] | None = None
 
-
-def part(array: Any, index: tuple[Any, ...]) -> Any:
-    """A view of an array. The index ends in an ellipsis, which makes even one element a view."""
-    if isinstance(array, numpy.ndarray):
-        return array[index]
-    *places, _ = index
-    if not places:
-        return array
-    if owner(array) != "numba":
-        return array[index]
-    # Numba takes no ellipsis, and would fetch a lone element to the host. So that becomes an array of one.
-    if len(places) == array.ndim and all(isinstance(place, int) for place in places):
-        places[-1] = slice(places[-1], places[-1] + 1)
-    return array[tuple(places)]
-
-
-class View:
-    """One access of an op."""
-
-    def __init__(self, buffer: str, region: list[tuple[int, int, int, bool]], read_only: bool) -> None:
-        self.buffer, self.read_only = buffer, read_only
-        self._index = (*(start if single else slice(start, end, step) for start, end, step, single in region), ...)
-        self._array = self._view = None
-
-    def of(self, array: Any) -> Any:
-        if array is not self._array:
-            view = part(array, self._index)
-            if self.read_only and isinstance(view, numpy.ndarray):
-                view.flags.writeable = False
-            self._array, self._view = array, view
-        return self._view
+    def refuse_read_only(self, buffer: str) -> None:
+        """Refuses to let the buffer have a read-only array, if an op writes it."""
+        for op, view in self.views:
+            if view.buffer == buffer and not view.read_only:
+                raise InputError(f'op "{op}" writes buffer "{buffer}", so that cannot be a read-only array')
 
 
 class Requests:
@@ -89,7 +66,7 @@ class Op:
         self._shared, self._function, self._is_post = shared, function, is_post
         self._views: list[View] = []
         self._keywords: list[str] = []
-        self._reaches_gpu = False
+        self._reaches_gpu = self.is_replayable = False
 
     def replace(self, function: Callable[..., object]) -> None:
         """Gives it another function, which then needs a `fit`."""
@@ -97,9 +74,9 @@ class Op:
 
     def fit(self, name: str, views: list[View], uses: list[str]) -> None:
         """Works out what the function takes: all its views or none, and the keywords that it names."""
+        self._shared.views += ((name, view) for view in views)
         for view in views:
-            array = self._shared.arrays[view.buffer]
-            if not view.read_only and isinstance(array, numpy.ndarray) and not array.flags.writeable:
+            if not view.read_only and self._shared.libraries.memories[view.buffer].is_read_only:
                 raise InputError(f'op "{name}" writes buffer "{view.buffer}", which is a read-only array')
         self._reaches_gpu = any(self._shared.libraries.is_on_gpu(view.buffer) for view in views)
         offered = ["stream", self.own_keyword, *uses]
@@ -134,7 +111,10 @@ class Op:
         """Calls the function so that a GPU library's work goes to the op's stream, or if it has none, is waited for."""
         libraries = self._shared.libraries
         if libraries.in_use and stream:
-            with libraries.entered(stream, "stream" in keywords):
+            with libraries.entered(stream, "stream" in keywords, self.is_replayable):
+                return self._function(*views, **keywords)
+        if self._shared.modes:
+            with self._shared.modes():
                 return self._function(*views, **keywords)
         result = self._function(*views, **keywords)
         # A post only hands its arrays to MPI, and a wait there would cost the overlap that it is for.
@@ -149,7 +129,7 @@ class Op:
             if self._keywords:
                 offered = {**shared.values, "stream": Stream(stream), "tag": tag}
                 result = self._call(stream, views, {keyword: offered[keyword] for keyword in self._keywords})
-            elif shared.libraries.in_use:
+            elif shared.libraries.in_use or shared.modes:
                 result = self._call(stream, views, {})
             else:
                 result = self._function(*views)

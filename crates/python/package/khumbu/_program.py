@@ -12,20 +12,23 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 import numpy
 
-from ._arrays import Layout, Memory, describe, stream_address
+from ._arrays import Memory, describe, stream_address
+from ._libraries import Libraries, pytorch_modes
 from ._loops import LoopOp, LoopView, integers
 from ._native import Graph, InputError, Run, Schedule, Session
-from ._ops import Op, Shared, View
+from ._ops import Op, Shared
 from ._ranks import Ranks
 from ._swaps import SwappedArrays
 from ._tuning import Options, native_options
 from ._values import label
+from ._views import View
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Comm
     from typing_extensions import Self, Unpack
 
 Function = TypeVar("Function", bound=Callable[..., object])
+T = TypeVar("T")
 Names = str | Iterable[str]
 
 
@@ -74,14 +77,17 @@ class Program:
             raise InputError(f'the device is {device!r}, not "host" or "cuda"')
         ranks = None if comm is None else Ranks(comm)
         self._cuda = device == "cuda"
-        self._session, self._shared = Session(name, ranks, self._cuda), Shared()
+        self._session = Session(name, ranks, self._cuda)
+        self._shared = Shared(Libraries(self._session.gpu()))
         self._streams: list[object] = []
-        self._followed: list[int] = []
+        self._has_threads = False
         self._release = weakref.finalize(self, _release, self._session, ranks, threading.get_ident())
 
     def close(self) -> None:
         """Frees the program. A tuning in a time loop saves its trials so far."""
         self._session.close()
+        # This frees the scratch memory of its CUDA graphs.
+        self._shared.libraries.in_use.clear()
         self._release()
 
     def __enter__(self) -> Self:
@@ -107,11 +113,19 @@ class Program:
         if stream := self._shared.libraries.bind(name, array, memory):
             self._session.wait_for_stream(stream)
 
-    def _follow_libraries(self) -> None:
-        """Comes before anything runs steps, which then follow the streams that the arrays' libraries are using."""
-        if self._cuda and (streams := self._shared.libraries.users_streams(self._shared.arrays)) != self._followed:
-            self._session.follow_streams(streams)
-            self._followed = streams
+    def _run_steps(self, call: Callable[[], T]) -> T:
+        """Makes a native call that runs steps. They follow the streams that the arrays' libraries are using."""
+        shared = self._shared
+        if self._has_threads:
+            shared.modes = pytorch_modes()
+        if not self._cuda or not (streams := shared.libraries.users_streams(shared.arrays)):
+            return shared.caught.call(call)
+        self._session.follow_streams(streams)
+        try:
+            return shared.caught.call(call)
+        finally:
+            # The user may destroy them before the next call, which may be `finish` or `close`.
+            self._session.follow_streams([])
 
     def buffers(self, **arrays: Any) -> None:
         """Declares several arrays."""
@@ -127,24 +141,33 @@ class Program:
         if name not in self._shared.arrays:
             raise InputError(f'there is no buffer "{name}"; there are {", ".join(self._shared.arrays)}')
 
-    def _layout(self, name: str) -> Layout:
+    def _memory(self, name: str) -> Memory:
         self._require(name)
-        return self._shared.libraries.memories[name].layout
+        return self._shared.libraries.memories[name]
 
-    def _check_fit(self, name: str, new: Layout) -> None:
-        if new != (old := self._layout(name)):
-            raise InputError(f'buffer "{name}" has {old}, and cannot change to {new}')
+    def _check_fit(self, name: str, new: Memory) -> None:
+        if new.layout != (old := self._memory(name).layout):
+            raise InputError(f'buffer "{name}" has {old}, and cannot change to {new.layout}')
+        if new.is_read_only:
+            self._shared.refuse_read_only(name)
+
+    def _check_swap(self, a: str, b: str) -> None:
+        self._check_fit(a, self._memory(b))
+        self._check_fit(b, self._memory(a))
 
     def rebind(self, name: str, array: Any) -> None:
         """Binds a buffer to another array of the same type and shape, between steps."""
         memory = describe(name, array, self._cuda)
-        self._check_fit(name, memory.layout)
+        self._check_fit(name, memory)
+        old = self[name]
         self._rebind({name: array}, lambda: self._session.rebind(name, memory.address))
+        for _, view in self._shared.views:
+            view.forget(old)
         self._note_stream(name, array, memory)
 
     def swap(self, a: str, b: str) -> None:
         """Exchanges the arrays of two buffers, between steps."""
-        self._check_fit(a, self._layout(b))
+        self._check_swap(a, b)
         self._rebind({a: self[b], b: self[a]}, lambda: self._session.swap(a, b))
         self._shared.libraries.swap(a, b)
 
@@ -160,7 +183,9 @@ class Program:
 
     def swap_each_step(self, a: str, b: str) -> None:
         """Makes two buffers exchange their arrays after each step. `program[a]` gives the one that `a` has now."""
-        self._check_fit(a, self._layout(b))
+        self._check_swap(a, b)
+        if self._memory(a).is_read_only != self._memory(b).is_read_only:
+            raise InputError(f'buffers "{a}" and "{b}" cannot be swapped after each step, as only one is read-only')
         self._session.swap_each_step(a, b)
         if not isinstance(self._shared.arrays, SwappedArrays):
             self._shared.arrays = SwappedArrays(self._shared.arrays, self._session.address)
@@ -173,6 +198,7 @@ class Program:
         They must then be safe to run at the same time, and do without what this thread has set, such as `numpy.seterr`.
         """
         self._session.allow_threads()
+        self._has_threads = not self._cuda
 
     def run_ahead(self) -> None:
         """Lets `launch` issue a step while those before it still run, and has the steps tuned for that.
@@ -211,6 +237,7 @@ class Program:
         return [View(*reached) for reached in self._session.op(name, kind, clauses, op)]
 
     def _fit(self, name: str, op: Op, views: list[View], clauses: Clauses) -> None:
+        op.is_replayable = clauses.get("replayable", False)
         try:
             op.fit(name, views, [used.strip() for used in _join(clauses.get("uses", "")).split(",") if used])
         except InputError as error:
@@ -366,9 +393,8 @@ class Program:
         """Tunes now, loads the winner, and leaves the buffers as they were. Rank 0 gets the run."""
         caught = self._shared.caught
         native = native_options(options, caught)
-        self._follow_libraries()
         with caught.interruptible():
-            caught.call(lambda: self._session.tune(native))
+            self._run_steps(lambda: self._session.tune(native))
         return self.run
 
     def tune_online(self, steps: int, **options: Unpack[Options]) -> None:
@@ -382,9 +408,8 @@ class Program:
 
     def check(self) -> list[str]:
         """Looks for missing dependencies and undeclared writes, and returns a sentence for each."""
-        self._follow_libraries()
         with self._shared.caught.interruptible():
-            return self._shared.caught.call(self._session.check)
+            return self._run_steps(self._session.check)
 
     def step(self) -> None:
         """Runs one step. Until a tuning or a load, it runs the original, or the baseline if there is none."""
@@ -402,12 +427,10 @@ class Program:
         self._shared.caught.call(self._session.finish)
 
     def _advance(self, step: Callable[[], None]) -> None:
-        caught = self._shared.caught
-        self._follow_libraries()
         if self._session.is_settled():
-            return caught.call(step)
-        with caught.interruptible():
-            caught.call(step)
+            return self._run_steps(step)
+        with self._shared.caught.interruptible():
+            self._run_steps(step)
 
     @property
     def is_settled(self) -> bool:

@@ -76,7 +76,7 @@ impl Suspects {
         }
         match copy.filter(|_| failure.is_none()) {
             None => Ok(failure),
-            Some(name) => Err(Error::Input(format!(
+            Some(name) => Err(Error::Failed(format!(
                 "op {label:?} declares that it writes buffer {name:?}, which is in host memory, but leaves it as it \
                  was. {REMEDY}. Any such copy has been changed by the steps so far, so start the job again"
             ))),
