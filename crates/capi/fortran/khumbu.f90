@@ -14,7 +14,8 @@ module khumbu
   integer, parameter, public :: KHUMBU_HALF = -5, KHUMBU_BFLOAT16 = -6, KHUMBU_LONG_DOUBLE = -7, KHUMBU_QUAD = -8
   integer, parameter, public :: KHUMBU_COMPLEX_LONG_DOUBLE = -9, KHUMBU_COMPLEX_QUAD = -10
   ! A generic may name only kinds that exist. The third is quadruple precision, or in NVIDIA's compiler half.
-  integer, parameter :: third_kind = merge(real128, 2, real128 > 0), third_type = merge(KHUMBU_QUAD, KHUMBU_HALF, real128 > 0)
+  integer, parameter :: third_kind = merge(int(real128), 2, real128 > 0)
+  integer, parameter :: third_type = merge(KHUMBU_QUAD, KHUMBU_HALF, real128 > 0)
 
   ! What an op gets. It fails by setting `failure` to the cause. `index` is the one that it was declared with,
   ! so that one subroutine can serve many ops. An op with the clause "may_end" ends the step by setting `ends`.
@@ -53,17 +54,18 @@ module khumbu
     type(kept_body), pointer :: next => null()
   end type
 
-  type :: kept_shape
+  type :: kept_array
     character(:), allocatable :: name
-    integer, allocatable :: extents(:)
-    type(kept_shape), pointer :: next => null()
+    integer :: element
+    integer(c_size_t), allocatable :: extents(:), lower(:)
+    type(kept_array), pointer :: next => null()
   end type
 
   type, public :: khumbu_program
     private
     type(c_ptr) :: handle = c_null_ptr
     type(kept_body), pointer :: bodies => null()
-    type(kept_shape), pointer :: shapes => null()
+    type(kept_array), pointer :: arrays => null()
   contains
     procedure :: create => do_create, destroy => do_destroy, buffer_at => do_buffer_at
     procedure :: loop => do_loop
@@ -81,7 +83,9 @@ module khumbu
     procedure :: load => do_load, end => do_end, tune => do_tune
     procedure :: check => do_check, step => do_step, longest_batch => do_longest_batch
     procedure :: tune_online => do_tune_online, adopt_stream => do_adopt_stream, start_after => do_start_after
-    procedure :: output => do_output, parameter => do_parameter, rebind => do_rebind
+    procedure :: output => do_output
+    generic :: parameter => parameter_int32, parameter_int64
+    procedure, private :: parameter_int32, parameter_int64
     procedure :: rebind_at => do_rebind_at, is_settled => do_is_settled, verdict => do_verdict
     procedure :: figure => do_figure, field => do_field, original => do_original, stop => do_stop
     procedure, private :: buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
@@ -89,7 +93,18 @@ module khumbu
     ! The array must be contiguous, and have the attribute `target` or `pointer`. It keeps its bounds.
     generic :: buffer => buffer_third_kind
     generic :: buffer => buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
+    procedure, private :: rebind_double, rebind_float, rebind_complex_double, rebind_complex_float, rebind_int32, rebind_int64
+    procedure, private :: rebind_third_kind
+    ! The array must have the buffer's type, kind and bounds. For other types, `rebind_at` takes an address.
+    generic :: rebind => rebind_third_kind
+    generic :: rebind => rebind_double, rebind_float, rebind_complex_double, rebind_complex_float, rebind_int32, rebind_int64
   end type
+
+  ! What c_is_dense compares an array with. No other member of a C descriptor holds this size.
+  type, bind(c) :: probe_element
+    integer(c_int8_t) :: bytes(1009)
+  end type
+  type(probe_element) :: probe(2)
 
 contains
 
@@ -129,16 +144,6 @@ contains
       call halt(khumbu_error())
     end if
   end subroutine
-
-  function address(name, array)
-    character(*), intent(in) :: name
-    type(*), target :: array(..)
-    type(c_ptr) :: address
-    address = c_null_ptr
-    if (size(array, kind=c_size_t) == 0) return
-    if (.not. is_contiguous(array)) call halt('buffer "' // trim(name) // '" has gaps; declare the whole array')
-    address = c_loc(array)
-  end function
 
   subroutine keep(self, body, index)
     type(khumbu_program), intent(inout) :: self
@@ -181,7 +186,7 @@ contains
     integer, intent(out), optional :: stat
     integer(c_int) :: chosen
     chosen = KHUMBU_HOST_DEVICE
-    if (present(device)) chosen = device
+    if (present(device)) chosen = int(device, c_int)
     call self%destroy()
     call settle(c_create(self%handle, to_c(name), ranks, chosen), stat)
   end subroutine
@@ -189,7 +194,7 @@ contains
   subroutine do_destroy(self)
     class(khumbu_program), intent(inout) :: self
     type(kept_body), pointer :: kept
-    type(kept_shape), pointer :: known
+    type(kept_array), pointer :: known
     call settle(c_destroy(self%handle))
     self%handle = c_null_ptr
     do while (associated(self%bodies))
@@ -197,11 +202,42 @@ contains
       self%bodies => kept%next
       deallocate (kept)
     end do
-    do while (associated(self%shapes))
-      known => self%shapes
-      self%shapes => known%next
+    do while (associated(self%arrays))
+      known => self%arrays
+      self%arrays => known%next
       deallocate (known)
     end do
+  end subroutine
+
+  ! The memory of an array. `is_dense` is c_is_dense of it, which only the procedure that knows its type can ask.
+  type(c_ptr) function address(name, array, is_dense)
+    character(*), intent(in) :: name
+    type(*), target :: array(..)
+    integer(c_int), intent(in) :: is_dense
+    address = c_null_ptr
+    if (size(array, kind=c_size_t) == 0) return
+    if (is_dense == 0 .or. .not. is_contiguous(array)) call halt('buffer "' // trim(name) // '" has gaps between its ' // &
+      'elements, as a section with a stride or a component of an array has; declare the whole array, and name regions of it')
+    address = c_loc(array)
+  end function
+
+  subroutine add_buffer(self, name, data, element, extents, lower, stat)
+    type(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    type(c_ptr), intent(in) :: data
+    integer, intent(in) :: element
+    integer(c_size_t), intent(in) :: extents(:), lower(:)
+    integer, intent(out), optional :: stat
+    type(kept_array), pointer :: known
+    allocate (known)
+    known%name = trim(name)
+    known%element = element
+    known%extents = extents
+    known%lower = lower
+    known%next => self%arrays
+    self%arrays => known
+    call settle(c_fortran_array(self%handle, to_c(name), data, int(element, c_int), size(extents, kind=c_size_t), &
+                                extents, lower), stat)
   end subroutine
 
   ! A buffer by its address, for GPU memory and for other types.
@@ -213,27 +249,68 @@ contains
     integer, intent(in), optional :: lower(:)
     integer, intent(out), optional :: stat
     integer(c_size_t) :: first(size(extents))
-    type(kept_shape), pointer :: known
-    allocate (known)
-    known%name = trim(name)
-    known%extents = extents
-    known%next => self%shapes
-    self%shapes => known
     first = 1
     if (present(lower)) then
       if (size(lower) /= size(extents)) call halt('buffer "' // trim(name) // '" needs a lower bound for each dimension')
       first = lower
     end if
-    call settle(c_fortran_array(self%handle, to_c(name), data, int(element, c_int), size(extents, kind=c_size_t), &
-                                int(extents, c_size_t), first), stat)
+    call add_buffer(self, name, data, element, int(extents, c_size_t), first, stat)
   end subroutine
 
+  subroutine add_array(self, name, element, array, lower, is_dense, stat)
+    type(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer, intent(in) :: element
+    type(*), target :: array(..)
+    integer(c_size_t), intent(in) :: lower(:)
+    integer(c_int), intent(in) :: is_dense
+    integer, intent(out), optional :: stat
+    call add_buffer(self, name, address(name, array, is_dense), element, shape(array, c_size_t), lower, stat)
+  end subroutine
+
+  ! Regions and boxes were worked out for the declared array, so the new one must be just like it.
+  subroutine rebind_array(self, name, element, array, lower, is_dense, stat)
+    type(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer, intent(in) :: element
+    type(*), target :: array(..)
+    integer(c_size_t), intent(in) :: lower(:)
+    integer(c_int), intent(in) :: is_dense
+    integer, intent(out), optional :: stat
+    type(kept_array), pointer :: known
+    character(:), allocatable :: refusal
+    refusal = 'buffer "' // trim(name) // '" cannot change its '
+    known => self%arrays
+    do while (associated(known))
+      if (known%name == name) then
+        if (known%element /= element) call halt(refusal // "type or kind")
+        if (size(known%extents) /= rank(array)) call halt(refusal // "shape")
+        if (any(known%extents /= shape(array, c_size_t))) call halt(refusal // "shape")
+        if (any(known%lower /= lower .and. known%extents > 0)) &
+          call halt(refusal // "bounds; give a pointer to the array that has the declared ones")
+      end if
+      known => known%next
+    end do
+    call settle(c_rebind(self%handle, to_c(name), address(name, array, is_dense)), stat)
+  end subroutine
+
+  ! Only a pointer keeps an array's bounds, and a pointer has one type. So each type has its own two procedures.
   subroutine buffer_double(self, name, array, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
     real(c_double), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), KHUMBU_DOUBLE, shape(array), lbound(array), stat)
+    call add_array(self, name, KHUMBU_DOUBLE, array, lbound(array, kind=c_size_t), &
+                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine rebind_double(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    real(c_double), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call rebind_array(self, name, KHUMBU_DOUBLE, array, lbound(array, kind=c_size_t), &
+                      c_is_dense(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine buffer_float(self, name, array, stat)
@@ -241,7 +318,17 @@ contains
     character(*), intent(in) :: name
     real(c_float), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), KHUMBU_FLOAT, shape(array), lbound(array), stat)
+    call add_array(self, name, KHUMBU_FLOAT, array, lbound(array, kind=c_size_t), &
+                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine rebind_float(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    real(c_float), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call rebind_array(self, name, KHUMBU_FLOAT, array, lbound(array, kind=c_size_t), &
+                      c_is_dense(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine buffer_third_kind(self, name, array, stat)
@@ -249,7 +336,89 @@ contains
     character(*), intent(in) :: name
     real(third_kind), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), third_type, shape(array), lbound(array), stat)
+    call add_array(self, name, third_type, array, lbound(array, kind=c_size_t), &
+                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine rebind_third_kind(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    real(third_kind), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call rebind_array(self, name, third_type, array, lbound(array, kind=c_size_t), &
+                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine buffer_complex_double(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    complex(c_double), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call add_array(self, name, KHUMBU_COMPLEX_DOUBLE, array, lbound(array, kind=c_size_t), &
+                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine rebind_complex_double(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    complex(c_double), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call rebind_array(self, name, KHUMBU_COMPLEX_DOUBLE, array, lbound(array, kind=c_size_t), &
+                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine buffer_complex_float(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    complex(c_float), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call add_array(self, name, KHUMBU_COMPLEX_FLOAT, array, lbound(array, kind=c_size_t), &
+                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine rebind_complex_float(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    complex(c_float), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call rebind_array(self, name, KHUMBU_COMPLEX_FLOAT, array, lbound(array, kind=c_size_t), &
+                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine buffer_int32(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int32_t), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call add_array(self, name, 4, array, lbound(array, kind=c_size_t), &
+                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine rebind_int32(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int32_t), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call rebind_array(self, name, 4, array, lbound(array, kind=c_size_t), &
+                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine buffer_int64(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int64_t), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call add_array(self, name, 8, array, lbound(array, kind=c_size_t), &
+                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+  end subroutine
+
+  subroutine rebind_int64(self, name, array, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int64_t), pointer, intent(in) :: array(..)
+    integer, intent(out), optional :: stat
+    call rebind_array(self, name, 8, array, lbound(array, kind=c_size_t), &
+                      c_is_dense(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   ! Describes a component of a buffer of derived type: `count` values of the type `element`, from byte `offset` on.
@@ -260,38 +429,6 @@ contains
     integer, intent(out), optional :: stat
     call settle(c_field(self%handle, to_c(buffer), to_c(name), int(offset, c_size_t), int(element, c_int), &
                         int(count, c_size_t)), stat)
-  end subroutine
-
-  subroutine buffer_complex_double(self, name, array, stat)
-    class(khumbu_program), intent(inout) :: self
-    character(*), intent(in) :: name
-    complex(c_double), pointer, intent(in) :: array(..)
-    integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), KHUMBU_COMPLEX_DOUBLE, shape(array), lbound(array), stat)
-  end subroutine
-
-  subroutine buffer_complex_float(self, name, array, stat)
-    class(khumbu_program), intent(inout) :: self
-    character(*), intent(in) :: name
-    complex(c_float), pointer, intent(in) :: array(..)
-    integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), KHUMBU_COMPLEX_FLOAT, shape(array), lbound(array), stat)
-  end subroutine
-
-  subroutine buffer_int32(self, name, array, stat)
-    class(khumbu_program), intent(inout) :: self
-    character(*), intent(in) :: name
-    integer(c_int32_t), pointer, intent(in) :: array(..)
-    integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), 4, shape(array), lbound(array), stat)
-  end subroutine
-
-  subroutine buffer_int64(self, name, array, stat)
-    class(khumbu_program), intent(inout) :: self
-    character(*), intent(in) :: name
-    integer(c_int64_t), pointer, intent(in) :: array(..)
-    integer, intent(out), optional :: stat
-    call self%buffer_at(name, address(name, array), 8, shape(array), lbound(array), stat)
   end subroutine
 
   subroutine do_device(self, name, clauses, body, stat, index)
@@ -312,6 +449,7 @@ contains
     call c_f_pointer(user, kept)
     box%stream = stream
     box%tag = -1
+    box%index = kept%index
     box%first = int(iterations%from)
     box%last = int(iterations%to) - 1
     call kept%loop(box)
@@ -320,14 +458,16 @@ contains
   end function
 
   ! Its clauses have inclusive bounds: "over i in 2:511, j in 1:512; reads u(i-1:i+1, j-1:j+1); writes v(i, j)".
-  subroutine do_loop(self, name, clauses, body, stat)
+  subroutine do_loop(self, name, clauses, body, stat, index)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name, clauses
     procedure(khumbu_loop_body) :: body
     integer, intent(out), optional :: stat
+    integer, intent(in), optional :: index
     type(kept_body), pointer :: kept
     allocate (kept)
     kept%loop => body
+    if (present(index)) kept%index = index
     kept%next => self%bodies
     self%bodies => kept
     call settle(c_fortran_loop(self%handle, to_c(name), to_c(clauses), c_funloc(run_loop), c_loc(kept)), stat)
@@ -553,7 +693,7 @@ contains
     class(khumbu_program), intent(in) :: self
     character(*), intent(in) :: name
     do_address = c_address(self%handle, to_c(name))
-    if (.not. c_associated(do_address)) call settle(KHUMBU_BAD_INPUT)
+    if (.not. c_associated(do_address)) call halt(khumbu_error())
   end function
 
   subroutine do_longest_batch(self, steps, stat)
@@ -592,30 +732,22 @@ contains
     call settle(c_output(self%handle, to_c(name), merge(1_c_int, 0_c_int, rewritten)), stat)
   end subroutine
 
-  subroutine do_parameter(self, name, values, chosen, stat)
+  subroutine parameter_int32(self, name, values, chosen, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
-    integer(c_int), intent(in) :: values(:)
-    integer(c_int), target :: chosen
+    integer(c_int32_t), intent(in) :: values(:)
+    integer(c_int32_t), target :: chosen
     integer, intent(out), optional :: stat
     call settle(c_parameter(self%handle, to_c(name), size(values, kind=c_size_t), values, c_loc(chosen)), stat)
   end subroutine
 
-  subroutine do_rebind(self, name, array, stat)
+  subroutine parameter_int64(self, name, values, chosen, stat)
     class(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
-    type(*), target :: array(..)
+    integer(c_int64_t), intent(in) :: values(:)
+    integer(c_int64_t), target :: chosen
     integer, intent(out), optional :: stat
-    type(kept_shape), pointer :: known
-    logical :: fits
-    known => self%shapes
-    do while (associated(known))
-      fits = size(known%extents) == rank(array)
-      if (fits) fits = all(known%extents == shape(array))
-      if (known%name == name .and. .not. fits) call halt('buffer "' // trim(name) // '" cannot change its shape')
-      known => known%next
-    end do
-    call settle(c_rebind(self%handle, to_c(name), address(name, array)), stat)
+    call settle(c_parameter64(self%handle, to_c(name), size(values, kind=c_size_t), values, c_loc(chosen)), stat)
   end subroutine
 
   subroutine do_rebind_at(self, name, data, stat)

@@ -138,6 +138,18 @@ module khumbu_bindings
       integer(c_size_t), value :: count
       integer(c_int), intent(in) :: values(*)
     end function
+    integer(c_int) function c_parameter64(program, name, count, values, chosen) bind(c, name="khumbu_parameter64")
+      import
+      type(c_ptr), value :: program, chosen
+      character(kind=c_char), intent(in) :: name(*)
+      integer(c_size_t), value :: count
+      integer(c_int64_t), intent(in) :: values(*)
+    end function
+    integer(c_int) function c_is_dense(array, rank, probe) bind(c, name="khumbu_fortran_is_dense")
+      import
+      type(*), intent(in) :: array(..), probe(..)
+      integer(c_int), value :: rank
+    end function
     integer(c_int) function c_output(program, name, rewritten) bind(c, name="khumbu_output")
       import
       type(c_ptr), value :: program

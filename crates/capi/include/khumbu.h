@@ -157,6 +157,10 @@ int khumbu_fortran_array(khumbu_program *program,
                          const size_t *shape,
                          const ptrdiff_t *lower);
 
+// For the Fortran module: whether the elements of an array of `rank` dimensions lie side by side along the first.
+// `array` and `probe` are C descriptors. `probe` is of a contiguous array with one dimension, and elements of an odd size.
+int khumbu_fortran_is_dense(const void *array, int rank, const void *probe);
+
 // Describes a member of the structs in a buffer: `count` values of the type `element`, as for `khumbu_buffer`, from
 // byte `offset` on. Once a buffer has fields, only they are compared, and all other bytes count as padding.
 int khumbu_field(khumbu_program *program, const char *buffer, const char *name, size_t offset, int element, size_t count);
@@ -190,6 +194,9 @@ int khumbu_end(khumbu_program *program);
 // Adds a parameter, whose first value is the baseline's. `*chosen` is set to the schedule's value,
 // now and whenever that changes, so it must outlive the program.
 int khumbu_parameter(khumbu_program *program, const char *name, size_t count, const int *values, int *chosen);
+
+// As `khumbu_parameter`, for integers of 64 bits.
+int khumbu_parameter64(khumbu_program *program, const char *name, size_t count, const long long *values, long long *chosen);
 
 // Adds a condition on the parameters that every schedule must meet, such as "x * y <= 1024".
 // The first values must meet it.

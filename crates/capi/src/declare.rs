@@ -1,7 +1,7 @@
 //! Making a program, and declaring its buffers and ops.
 
 use std::cell::RefCell;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_longlong, c_void};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
@@ -149,6 +149,20 @@ pub unsafe extern "C" fn khumbu_fortran_array(
     })
 }
 
+/// For the Fortran module: whether the elements of an array of `rank` dimensions lie side by side along the first.
+/// `array` and `probe` are C descriptors. `probe` is of a contiguous array with one dimension, and elements of an odd size.
+// gfortran's `is_contiguous` is true of a component such as `cells%heat`, and only the C descriptor shows its stride.
+// Compilers lay that descriptor out differently, and Intel's renames `CFI_is_contiguous`. But each begins with the address
+// and the element's size, so the probe shows where the first stride is: in the next word that holds its element's size.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_fortran_is_dense(array: *const c_void, rank: c_int, probe: *const c_void) -> c_int {
+    const ELEMENT_SIZE: usize = 1;
+    // SAFETY: no word is read beyond the first stride, which both descriptors have unless `rank` is 0.
+    let word = |descriptor: *const c_void, place: usize| unsafe { descriptor.cast::<isize>().add(place).read() };
+    let stride = (ELEMENT_SIZE + 1..).find(|&place| word(probe, place) == word(probe, ELEMENT_SIZE));
+    c_int::from(rank == 0 || stride.is_some_and(|stride| word(array, stride) == word(array, ELEMENT_SIZE)))
+}
+
 /// Describes a member of the structs in a buffer: `count` values of the type `element`, as for `khumbu_buffer`, from
 /// byte `offset` on. Once a buffer has fields, only they are compared, and all other bytes count as padding.
 #[unsafe(no_mangle)]
@@ -267,6 +281,26 @@ pub extern "C" fn khumbu_end(program: Option<&khumbu_program>) -> c_int {
     declaring(program, Session::end)
 }
 
+unsafe fn add_parameter<T: Copy + Into<i64> + 'static>(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    count: usize,
+    values: *const T,
+    chosen: *mut T,
+) -> c_int {
+    declaring(program, |session| {
+        // SAFETY: the crate's contract.
+        let (name, values) =
+            unsafe { (text(name, "a parameter's name")?, list(values, count, "its list of values")?.to_vec()) };
+        let chosen = std::ptr::NonNull::new(chosen).ok_or_else(|| null("the place for a parameter's value"))?;
+        let listed = values.iter().map(|&value| khumbu::graph::Value::Integer(value.into())).collect();
+        // SAFETY: it outlives the program, and no op runs while a schedule is loaded.
+        let set = move |index: usize| values.get(index).into_iter().for_each(|&value| unsafe { chosen.write(value) });
+        set(0);
+        session.parameter(name, listed, set)
+    })
+}
+
 /// Adds a parameter, whose first value is the baseline's. `*chosen` is set to the schedule's value,
 /// now and whenever that changes, so it must outlive the program.
 #[unsafe(no_mangle)]
@@ -277,17 +311,21 @@ pub unsafe extern "C" fn khumbu_parameter(
     values: *const c_int,
     chosen: *mut c_int,
 ) -> c_int {
-    declaring(program, |session| {
-        // SAFETY: the crate's contract.
-        let (name, values) =
-            unsafe { (text(name, "a parameter's name")?, list(values, count, "its list of values")?.to_vec()) };
-        let chosen = std::ptr::NonNull::new(chosen).ok_or_else(|| null("the place for a parameter's value"))?;
-        let listed = values.iter().map(|&value| value.into()).collect();
-        // SAFETY: it outlives the program, and no op runs while a schedule is loaded.
-        let set = move |index: usize| values.get(index).into_iter().for_each(|&value| unsafe { chosen.write(value) });
-        set(0);
-        session.parameter(name, listed, set)
-    })
+    // SAFETY: the crate's contract.
+    unsafe { add_parameter(program, name, count, values, chosen) }
+}
+
+/// As `khumbu_parameter`, for integers of 64 bits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_parameter64(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    count: usize,
+    values: *const c_longlong,
+    chosen: *mut c_longlong,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    unsafe { add_parameter(program, name, count, values, chosen) }
 }
 
 /// Adds a condition on the parameters that every schedule must meet, such as "x * y <= 1024".

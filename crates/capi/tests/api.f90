@@ -54,7 +54,6 @@ program api
   call step%create("bounds")
   call step%buffer("a", a)
   call step%rebind("a", a)
-  if (command_argument_count() > 0) call step%rebind("a", a(:, 1:2))
   call step%device("inside", "writes a(-1:4, 3)", tangle)
   call step%device("outside", "writes a(5, :)", tangle, stat)
   if (stat /= KHUMBU_BAD_INPUT .or. index(khumbu_error(), "a(5, :)") == 0) error stop khumbu_error()

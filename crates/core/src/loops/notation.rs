@@ -71,7 +71,8 @@ enum End {
 }
 
 /// Reads `j in 1:513`. `inclusive` says whether the second bound is the last value, as in Fortran.
-fn parse_index(text: &str, inclusive: bool) -> Result<(&str, i64, End), String> {
+/// The start is `None` if it is left out.
+fn parse_index(text: &str, inclusive: bool) -> Result<(&str, Option<i64>, End), String> {
     let unreadable = || {
         let (form, back) = if inclusive { ("FIRST:LAST", "end-1") } else { ("START:END", "-1") };
         format!("has `over {text}`, but each index is written `NAME in {form}`, with numbers, or an end like {back}")
@@ -80,8 +81,8 @@ fn parse_index(text: &str, inclusive: bool) -> Result<(&str, i64, End), String> 
     let bounds = rest.trim_start().strip_prefix("in").or(rest.trim_start().strip_prefix('='));
     let (start, end) = bounds.and_then(|bounds| bounds.split_once(':')).ok_or_else(unreadable)?;
     let start = match Sum::parse(start) {
-        Some(Sum { name: None, number }) => number,
-        None if start.trim().is_empty() => inclusive.into(),
+        Some(Sum { name: None, number }) => Some(number),
+        None if start.trim().is_empty() => None,
         _ => return Err(unreadable()),
     };
     let end = match Sum::parse(end) {
@@ -204,15 +205,16 @@ impl Written<'_> {
     }
 }
 
-/// One past the last value that an index would take if it ran over the whole of the first dimension that it
-/// indexes. A dimension that the loop writes counts before one that it reads, and a map's rows count last.
-fn full_end(index: usize, written: &[Written], parsed: &[(Vec<Dimension>, Reach)]) -> Option<i64> {
+/// The start and, if it is known, the end that an index would have if it ran over the whole of the first dimension that
+/// it indexes. A dimension that the loop writes counts before one that it reads, and a map's rows count last.
+fn full_range(index: usize, written: &[Written], parsed: &[(Vec<Dimension>, Reach)]) -> Option<(i64, Option<i64>)> {
     let mut candidates = Vec::new();
     for (access, (dimensions, reach)) in written.iter().zip(parsed) {
         for (dimension, along) in dimensions.iter().zip(&reach.along).filter(|pair| pair.1.index() == Some(index)) {
+            let first = dimension.lower.unwrap_or(0);
             candidates.push(match along {
-                Along::Mapped { map, .. } => (2, map.rows().end),
-                _ => (i32::from(access.mode == Mode::Reads), dimension.size? as i64 + dimension.lower.unwrap_or(0)),
+                Along::Mapped { map, .. } => (2, (map.rows().start, Some(map.rows().end))),
+                _ => (i32::from(access.mode == Mode::Reads), (first, dimension.size.map(|size| first + size as i64))),
             });
         }
     }
@@ -249,9 +251,11 @@ impl Loop {
         for (index, (name, start, end)) in bounds.into_iter().enumerate() {
             let unknown =
                 || format!("counts the end of {name} from that of a buffer, but none is known; give a number");
+            let (first, full_end) = full_range(index, written, &parsed).unwrap_or((inclusive.into(), None));
+            let start = start.unwrap_or(first);
             let end = match end {
                 End::At(end) => end,
-                End::Back(distance) => full_end(index, written, &parsed).ok_or_else(unknown)? - distance,
+                End::Back(distance) => full_end.ok_or_else(unknown)? - distance,
             };
             let range: Range<i64> = start..end.max(start);
             indices.push(Index { name: name.into(), range });
