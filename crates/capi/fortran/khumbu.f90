@@ -6,7 +6,7 @@ module khumbu
   use khumbu_bindings
   implicit none
   private
-  public :: khumbu_ranks, khumbu_body, khumbu_loop_body, khumbu_error, khumbu_threads
+  public :: khumbu_ranks, khumbu_body, khumbu_loop_body, khumbu_error, khumbu_threads, khumbu_end_step
 
   integer, parameter, public :: KHUMBU_OK = 0, KHUMBU_FAILED = 1, KHUMBU_BAD_INPUT = 2
   integer, parameter, public :: KHUMBU_HOST_DEVICE = 0, KHUMBU_CUDA_DEVICE = 1
@@ -127,6 +127,11 @@ contains
     character(:), allocatable :: khumbu_error
     khumbu_error = from_c(c_error())
   end function
+
+  ! For the original step, which has no `op%ends`: call it before you return early.
+  subroutine khumbu_end_step()
+    call settle(c_end_step())
+  end subroutine
 
   subroutine halt(cause)
     character(*), intent(in) :: cause

@@ -44,6 +44,7 @@ struct Box : khumbu_box {
 };
 
 // In a host op with the clause "may_end": ends the step on all ranks, once the op returns.
+// The original step calls it too, wherever it returns early.
 inline void end_step() {
     if (int status = khumbu_end_step()) throw Error(status);
 }

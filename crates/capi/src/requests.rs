@@ -41,6 +41,7 @@ pub unsafe extern "C" fn khumbu_poll(
 
 /// In the callback of a host op with the clause "may_end": ends the step on all ranks once the callback
 /// returns. Ops that were declared later do not run, except to finish messages that have been started.
+/// The original step calls it too, wherever it returns early.
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_end_step() -> c_int {
     status(khumbu_front::end_step)

@@ -28,6 +28,16 @@ contains
     if (stops .and. runs == 20) call step%stop()
   end subroutine
 
+  subroutine original_that_ends()
+    if (u(1) > 1) call khumbu_end_step()
+    if (u(1) <= 1) u = u + 1
+  end subroutine
+
+  subroutine test(op)
+    type(khumbu_op), intent(inout) :: op
+    op%ends = u(1) > 1
+  end subroutine
+
   subroutine declare()
     call step%create("counter")
     call step%buffer("u", u)
@@ -59,6 +69,17 @@ program own_step
   end do
   if (nint(u(1)) /= 41) error stop "the time loop repeated or lost a step"
   call step%destroy()
+
+  u = 0
+  call step%create("ending")
+  call step%buffer("u", u)
+  call step%host("test", "may_end; reads u", test)
+  call step%device("add", "writes u", add, index=1)
+  call step%original(original_that_ends)
+  do i = 1, 3
+    call step%step()
+    if (step%ended_early() .neqv. i == 3) error stop "the original does not end the step"
+  end do
 
   ! Without the stop, this race would run into the test's time-out.
   call declare()

@@ -42,7 +42,7 @@ pub use khumbu_explain as explain;
 pub use khumbu_runtime::cuda;
 pub use khumbu_runtime::{
     Buffer, Buffers, Context, Declared, DeviceOp, Element, Error, HostContext, HostOp, LoopBuilder, Number, OpBuilder,
-    Outcome, Parameter, Program, Region, Request, Step, View, ViewMut,
+    Outcome, Parameter, Program, Region, Request, Step, View, ViewMut, end_original_step,
 };
 pub use khumbu_search as search;
 pub use khumbu_store as store;

@@ -35,7 +35,7 @@ pub fn hand_over(advance: Py<PyAny>) -> PyResult<()> {
     khumbu_front::hand_over(Rc::new(Requests(advance))).map_err(raise)
 }
 
-/// In a host op with `may_end=True`: ends the step on all ranks, once the op returns.
+/// In a host op with `may_end=True`, or in the original step: ends the step on all ranks, once that returns.
 #[pyfunction]
 pub fn end_step() -> PyResult<()> {
     khumbu_front::end_step().map_err(raise)

@@ -86,6 +86,20 @@ def test_what_the_original_raises_reaches_the_caller():
     assert counter.advance(2) == 2
 
 
+@pytest.mark.parametrize("online", [False, True])
+def test_a_loop_stops_in_the_same_step_under_the_original(online):
+    x = numpy.ones(8)
+    step = khumbu.Program("solver")
+    step.buffers(x=x)
+    step.host("converged", reads="x", may_end=True)(lambda x: khumbu.end_step() if x[0] < 1e-3 else None)
+    step.device("halve", writes="x")(lambda x: numpy.multiply(x, 0.5, out=x))
+    step.original(lambda: khumbu.end_step() if x[0] < 1e-3 else numpy.multiply(x, 0.5, out=x))
+    assert not step.check()
+    if online:
+        step.tune_online(20)
+    assert [step.step() or step.ended_early for _ in range(12)] == [False] * 10 + [True] * 2
+
+
 def test_a_lone_stream_has_all_the_threads():
     counter = Counter("original")
     counter.step.check()

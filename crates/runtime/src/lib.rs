@@ -14,6 +14,7 @@ pub use body::code::Outcome;
 pub use body::context::{Context, Parameter};
 pub use body::host::HostContext;
 pub use body::messages::Request;
+pub use body::running::end_original_step;
 #[doc(hidden)]
 pub use coordinator::Coordinator;
 pub use declare::builder::{Declared, DeviceOp, HostOp, OpBuilder};

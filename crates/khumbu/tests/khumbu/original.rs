@@ -150,3 +150,38 @@ fn the_original_may_borrow_several_buffers_but_none_twice() {
         assert_eq!(step.buffers().get(to), [if is_twice { 0 } else { 7 }]);
     }
 }
+
+#[test]
+fn an_original_that_ends_the_step_on_one_rank_ends_it_on_all() {
+    within(60, || {
+        khumbu::launch(2, |comm| {
+            let mut program = Program::new("countdown", &comm);
+            let left = program.buffer("left", vec![2 + 10 * comm.rank()]);
+            program.host("done").may_end().reads(left).run(move |op| {
+                if op.read(left)[0] == 0 {
+                    op.end_step();
+                }
+            });
+            program.device("count").writes(left).run(move |op| op.write(left)[0] -= 1);
+            program.original(move |buffers| match buffers.get_mut(left) {
+                [0] => khumbu::end_original_step(),
+                left => {
+                    left[0] -= 1;
+                    Ok(())
+                }
+            });
+            let mut step = program.build()?;
+            for ends in [false, false, true] {
+                step.run()?;
+                assert_eq!(step.ended_early(), ends);
+            }
+            Ok(())
+        })
+        .unwrap();
+
+        let mut program = Program::new("undeclared", &Comm::alone());
+        program.device("nothing").run(|_| ());
+        program.original(|_| khumbu::end_original_step());
+        assert!(program.build().unwrap().run().unwrap_err().to_string().contains("declare that op `may_end`"));
+    });
+}

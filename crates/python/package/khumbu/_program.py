@@ -439,7 +439,7 @@ class Program:
 
     @property
     def ended_early(self) -> bool:
-        """Whether an op called `end_step` in the latest step, on any rank."""
+        """Whether an op or the original called `end_step` in the latest step, on any rank."""
         return self._session.ended_early()
 
     @property

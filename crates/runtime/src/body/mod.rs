@@ -7,3 +7,4 @@ pub(crate) mod grant;
 pub(crate) mod host;
 pub(crate) mod looped;
 pub(crate) mod messages;
+pub(crate) mod running;

@@ -1,7 +1,6 @@
 //! Programs in other languages. Their buffers are the caller's memory, their ops are callbacks that
 //! reach it directly, and they send their own messages.
 
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,16 +8,17 @@ use std::sync::Arc;
 use khumbu_core::{Kind, Notation, OpSpec, Span, Value};
 
 use crate::body::grant::Mode;
-use crate::body::messages::Pending;
+use crate::body::running;
 use crate::cuda::Gpu;
 use crate::declare::op::{Body, Communication};
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::storage::{self, Storage};
-use crate::{Buffers, Context, Coordinator, Error, HostContext, Number, Program, Request, Step};
+use crate::{Buffers, Context, Coordinator, Error, Number, Program, Step};
 
 pub use crate::body::addresses::address;
 pub use crate::body::messages::Completion;
+pub use crate::body::running::{end_step, hand_over, hand_over_raw};
 pub use crate::declare::loops::LoopCallback;
 pub use crate::device::threads::threads;
 
@@ -173,7 +173,7 @@ impl Foreign {
                 Body::cuda(move |op| op.context.call(|| call(op.stream(), tag(&op.context))))
             }
             (Some(call), Kind::Device) => Body::stream(move |op| op.call(|| call(std::ptr::null_mut(), tag(op)))),
-            (Some(call), _) => Body::host(move |op| Running::during(op, || call(std::ptr::null_mut(), tag(op)))),
+            (Some(call), _) => Body::host(move |op| running::as_op(op, || call(std::ptr::null_mut(), tag(op)))),
         };
         self.program.add(spec, &accesses, body, communication);
         Ok(())
@@ -193,72 +193,6 @@ impl Foreign {
     pub fn finish(self) -> Program {
         self.program
     }
-}
-
-thread_local! {
-    /// The [`HostContext`] of the callback that this thread is in, or null. Callbacks have no argument for it.
-    static RUNNING: Cell<*const ()> = const { Cell::new(std::ptr::null()) };
-}
-
-/// Holds the outer callback's context, to put it back. An op of one program may run a step of another.
-struct Running(*const ());
-
-impl Running {
-    #[inline]
-    fn during<T>(op: &HostContext, callback: impl FnOnce() -> T) -> T {
-        let _outer = Self(RUNNING.replace(std::ptr::from_ref(op).cast()));
-        op.call(callback)
-    }
-
-    /// Runs `work` on the context of the op in hand, if `allows` says that it is the right kind. Else the error is `refusal`.
-    #[inline]
-    fn with(
-        allows: impl FnOnce(&HostContext) -> bool,
-        refusal: &str,
-        work: impl FnOnce(&HostContext) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        // SAFETY: the pointer is set only for as long as `during` borrows the context, on this thread.
-        match unsafe { RUNNING.get().cast::<HostContext>().as_ref() } {
-            Some(op) if allows(op) => work(op),
-            _ => Err(Error::Input(refusal.into())),
-        }
-    }
-}
-
-impl Drop for Running {
-    #[inline]
-    fn drop(&mut self) {
-        RUNNING.set(self.0);
-    }
-}
-
-fn leave_to_wait(pending: Pending) -> Result<(), Error> {
-    Running::with(|op| op.op.kind == Kind::Post, "only a post can hand over a request", |op| op.complete(pending))
-}
-
-/// As [`HostContext::hand_over`], from the callback of a post.
-pub fn hand_over(request: Rc<dyn Request>) -> Result<(), Error> {
-    leave_to_wait(Pending::Request(request))
-}
-
-/// As [`hand_over`], for a request in C.
-///
-/// # Safety
-/// `complete` must be good to call with `user` until the step ends.
-pub unsafe fn hand_over_raw(complete: Completion, user: *mut c_void) -> Result<(), Error> {
-    leave_to_wait(Pending::Foreign(complete, user))
-}
-
-/// As [`HostContext::end_step`], from the callback of a host op.
-pub fn end_step() -> Result<(), Error> {
-    Running::with(
-        |op| op.op.may_end,
-        "only a host op that is declared `may_end` can end the step",
-        |op| {
-            op.end_step();
-            Ok(())
-        },
-    )
 }
 
 fn find(buffers: &Buffers, name: &str) -> Result<usize, Error> {

@@ -9,9 +9,9 @@ use khumbu_comm::Comm;
 use khumbu_core::{Graph, Schedule};
 use khumbu_teams::Pool;
 
-use crate::body::addresses;
 use crate::body::code::guarded;
 use crate::body::messages::Traffic;
+use crate::body::{addresses, running};
 use crate::cuda::Gpu;
 use crate::declare::program::Hooks;
 use crate::device::Device;
@@ -166,7 +166,8 @@ impl Step {
         self.take_failure().map_or(Ok(()), |cause| Err(Error::Failed(cause)))
     }
 
-    /// Whether an op [ended](crate::HostContext::end_step) the latest step early. All ranks get the same answer.
+    /// Whether [an op](crate::HostContext::end_step) or [the original](crate::end_original_step) ended the latest step
+    /// early. All ranks get the same answer.
     pub fn ended_early(&self) -> bool {
         self.ended_early
     }
@@ -269,7 +270,13 @@ impl Step {
 
     fn run_original(&mut self) -> Result<(), Error> {
         self.fatally(|step| step.device.admit_host())?;
-        let Some(cause) = self.call_hook(|hooks, buffers| hooks.original.as_mut()?(buffers)) else { return Ok(()) };
+        let may_end = self.graph().ops().iter().any(|op| op.may_end);
+        let (failure, ends) =
+            running::as_original(may_end, || self.call_hook(|hooks, buffers| hooks.original.as_mut()?(buffers)));
+        let Some(cause) = failure else {
+            self.ended_early = may_end && self.fatally(|step| step.ranks.max(u8::from(ends).into()))? > 0.0;
+            return Ok(());
+        };
         let cause = format!("the original step failed: {cause}");
         if self.ranks.size() > 1 {
             // It may have left out messages that other ranks now wait for.
