@@ -69,9 +69,9 @@ module khumbu
   contains
     procedure :: create => do_create, destroy => do_destroy, buffer_at => do_buffer_at
     procedure :: loop => do_loop
-    ! Rows and offsets count from 1. Leave out `offsets`, and name `indices`, if each iteration has one index.
-    generic :: map => map_int32, map_int64
-    procedure, private :: map_int32, map_int64
+    ! Rows and offsets count from 1. Leave out `offsets`, and name `indices`, if iteration i has indices(i) or indices(:, i).
+    generic :: map => map_int32, map_int64, map_table_int32, map_table_int64
+    procedure, private :: map_int32, map_int64, map_table_int32, map_table_int64
     procedure :: device => do_device, host => do_host, post => do_post
     procedure :: poll => do_poll, ended_early => do_ended_early
     procedure :: wait => do_wait, on_reset => do_on_reset, verify => do_verify
@@ -504,6 +504,25 @@ contains
     else
       call self%map_int64(name, indices=int(indices, c_int64_t), stat=stat)
     end if
+  end subroutine
+
+  subroutine map_table_int64(self, name, indices, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int64_t), intent(in) :: indices(:, :)
+    integer, intent(out), optional :: stat
+    integer(c_int64_t) :: width, rows, row
+    width = size(indices, 1, c_int64_t)
+    rows = size(indices, 2, c_int64_t)
+    call self%map_int64(name, [(1 + row * width, row=0, rows)], reshape(indices, [width * rows]), stat)
+  end subroutine
+
+  subroutine map_table_int32(self, name, indices, stat)
+    class(khumbu_program), intent(inout) :: self
+    character(*), intent(in) :: name
+    integer(c_int32_t), intent(in) :: indices(:, :)
+    integer, intent(out), optional :: stat
+    call self%map_table_int64(name, int(indices, c_int64_t), stat)
   end subroutine
 
   subroutine do_host(self, name, clauses, body, stat, index)

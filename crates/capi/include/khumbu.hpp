@@ -97,8 +97,20 @@ class Program {
         });
         ok(khumbu_loop(get(), name.c_str(), clauses.c_str(), call_loop, &kept));
     }
-    // Each list is a container of integers, such as a std::vector. Without offsets, each iteration has one index.
-    template <class Indices> void map(Text name, const Indices &indices) { map(name, std::vector<int>(), indices); }
+    // Each list is a container of integers, such as a std::vector. Without offsets, each iteration has one item of
+    // `indices`, which is an integer, or a container of them.
+    template <class Indices> void map(Text name, const Indices &indices) {
+        if constexpr (std::is_convertible_v<decltype(*std::begin(indices)), long long>) {
+            map(name, std::vector<int>(), indices);
+        } else {
+            std::vector<long long> offsets{0}, all;
+            for (const auto &row : indices) {
+                all.insert(all.end(), std::begin(row), std::end(row));
+                offsets.push_back(static_cast<long long>(all.size()));
+            }
+            map(name, offsets, all);
+        }
+    }
     template <class Offsets, class Indices> void map(Text name, const Offsets &offsets, const Indices &indices) {
         const std::vector<long long> starts(std::begin(offsets), std::end(offsets)), all(std::begin(indices), std::end(indices));
         const size_t rows = starts.empty() ? all.size() : starts.size() - 1;

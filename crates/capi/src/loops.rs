@@ -85,9 +85,9 @@ unsafe fn integers(pointer: *const c_void, count: usize, size: usize, what: &str
 }
 
 /// Adds a map, for regions such as `p[columns(i)]`, as compressed rows: iteration `first + r` touches the elements that
-/// `indices` lists from `offsets[r]` up to `offsets[r + 1]`. There are `rows + 1` offsets; if that pointer is null, each
-/// row has one index. There are `count` indices. Both lists hold integers of `size` bytes, and are copied. Rows and
-/// offsets count from `first`, which is 0, or 1 in Fortran.
+/// `indices` lists from `offsets[r]` up to `offsets[r + 1]`. There are `rows + 1` offsets; if that pointer is null, the
+/// indices are a table with rows of one length. There are `count` indices. Both lists hold integers of `size` bytes, and are copied.
+/// Rows and offsets count from `first`, which is 0, or 1 in Fortran.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_map(
     program: Option<&khumbu_program>,
@@ -102,9 +102,19 @@ pub unsafe extern "C" fn khumbu_map(
     declaring(program, |session| {
         // SAFETY: the crate's contract.
         let (name, indices) = unsafe { (text(name, "a map's name")?, integers(indices, count, size, "its indices")?) };
-        // SAFETY: the crate's contract.
-        let offsets =
-            (!offsets.is_null()).then(|| unsafe { integers(offsets, rows.saturating_add(1), size, "its offsets") });
-        session.add_map(Map::new(name, offsets.transpose()?.as_deref(), indices, first.into()))
+        let offsets = match count.checked_div(rows) {
+            // SAFETY: the crate's contract.
+            _ if !offsets.is_null() => Some(unsafe { integers(offsets, rows.saturating_add(1), size, "its offsets") }?),
+            Some(width) if width * rows == count => {
+                Some((0..=rows).map(|row| (row * width) as i64 + i64::from(first)).collect())
+            }
+            Some(_) => {
+                return Err(Error::Input(format!(
+                    "map {name:?} has {count} indices, which do not make {rows} rows of one length; give it offsets"
+                )));
+            }
+            None => None,
+        };
+        session.add_map(Map::new(name, offsets.as_deref(), indices, first.into()))
     })
 }

@@ -92,6 +92,13 @@ void a_map_splits_off_the_rows_that_need_a_message() {
     wrong.buffer("q", q.data(), 5);
     wrong.map("columns", columns);
     refused([&] { wrong.loop("a", "over i in 0:7; reads q[columns(i)]", [](khumbu::Box) {}); }, {"at i = 5 it reaches 5"});
+    const int table[3][2] = {{0, 1}, {1, 2}, {2, 5}};
+    wrong.map("table", table);
+    wrong.map("ragged", std::vector<std::vector<int>>{{0, 1, 2}, {}, {3, 5}});
+    assert(khumbu_map(wrong.get(), "in_c", 3, nullptr, 6, table, sizeof(int), 0) == KHUMBU_OK);
+    for (const std::string map : {"table", "ragged", "in_c"})
+        refused([&] { wrong.loop(map, "over i in 0:3; reads q[" + map + "(i)]", [](khumbu::Box) {}); }, {"at i = 2 it reaches 5"});
+    assert(khumbu_map(wrong.get(), "uneven", 4, nullptr, 6, table, sizeof(int), 0) == KHUMBU_BAD_INPUT);
     refused([&] { wrong.device("b", "over i in 0:5; reads q", [] {}); }, {"only a loop"});
 }
 

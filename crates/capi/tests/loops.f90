@@ -62,6 +62,9 @@ program loops
   call step%buffer("u", u)
   call step%loop("second", "over j in 1:40; reads u(:, j+1)", second, stat)
   if (index(khumbu_error(), "at j = 40 it reaches 41, outside that dimension, which runs from -1 to 40") == 0) error stop
+  call step%map("table", reshape([0, 1, 2, 3, 4, 41], [2, 3]))
+  call step%loop("pick", "over k in 1:3; reads u(1, table(k))", pick, stat=stat)
+  if (index(khumbu_error(), "at k = 3 it reaches 41") == 0) error stop khumbu_error()
   call step%destroy()
   print "(a)", "loops work from Fortran"
 end program

@@ -105,3 +105,17 @@ def test_check_finds_a_stray_access_that_only_some_iterations_make(strays, where
     else:
         parts = [where, "writes v[" if writes else "reads u[", "at an offset of -2 from j and +0 from i"]
         assert any(all(part in mistake for part in parts) for mistake in mistakes), mistakes
+
+
+TABLE = numpy.array([[0, 1], [1, 2], [2, 5]])
+
+
+@pytest.mark.parametrize(
+    "table", [TABLE, numpy.asfortranarray(TABLE), TABLE.tolist(), TABLE.reshape(3, 1, 2), [[0, 1, 2], [], [3, 5]]]
+)
+def test_a_table_has_a_row_for_each_iteration(table):
+    step = khumbu.Program("table")
+    step.buffers(x=numpy.zeros(5))
+    step.map("near", None, table)
+    with pytest.raises(khumbu.InputError, match="at i = 2 it reaches 5"):
+        step.loop("gather", over="i in 0:3", reads="x[near(i)]")(lambda: None)

@@ -179,3 +179,12 @@ fn one_rank_ends_the_step_on_all_and_no_message_is_left_over() {
     };
     within(120, move || khumbu::launch(2, run).unwrap());
 }
+
+#[test]
+fn a_table_has_a_row_for_each_iteration() {
+    let mut program = Program::new("table", &Comm::alone());
+    let x = program.buffer("x", vec![0.0; 5]);
+    program.map_rows("near", &[[0, 1], [1, 2], [2, 5]]);
+    program.loop_over("gather", [("i", 0..3)]).reads(x, "near(i)").run(|_, _| ());
+    assert!(program.build().err().unwrap().to_string().contains("at i = 2 it reaches 5"));
+}

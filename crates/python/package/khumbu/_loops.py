@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy
@@ -17,6 +18,8 @@ Window = tuple[str, int, int, int]
 Bounds = tuple[int, int, int]
 # So many views are kept for one access. A schedule on a GPU needs far fewer.
 _MOST_BOXES = 256
+# As the native module takes a map's lists.
+INTEGER = numpy.int64
 
 
 class LoopView(View):
@@ -74,9 +77,25 @@ class LoopOp(Op):
         return None
 
 
+def compressed_rows(name: str, offsets: Any, indices: Any) -> tuple[bytes | None, bytes]:
+    """A map's two lists. Without offsets, `indices[i]` is the row of iteration i: one index, or any number of them."""
+    if offsets is not None:
+        return integers(name, offsets), integers(name, indices)
+    try:
+        table = numpy.asarray(indices)
+    except ValueError:
+        table = numpy.empty(0, object)
+    if table.dtype == object:
+        rows = [integers(name, row) for row in indices]
+        return integers(name, numpy.cumsum([0, *map(len, rows)]) // INTEGER().itemsize), b"".join(rows)
+    if table.ndim <= 1:
+        return None, integers(name, table)
+    return integers(name, numpy.arange(len(table) + 1) * math.prod(table.shape[1:])), integers(name, table)
+
+
 def integers(name: str, values: Any) -> bytes:
     """A list of a map's, as 64-bit integers."""
     array = numpy.asarray(values)
     if array.size and array.dtype.kind not in "iu":
         raise InputError(f'map "{name}" must be made of integers, and not of {array.dtype}')
-    return array.astype(numpy.int64).tobytes()
+    return array.astype(INTEGER).tobytes()

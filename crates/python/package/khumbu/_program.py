@@ -14,7 +14,7 @@ import numpy
 
 from ._arrays import Memory, describe, stream_address
 from ._libraries import Libraries, pytorch_modes
-from ._loops import LoopOp, LoopView, integers
+from ._loops import LoopOp, LoopView, compressed_rows
 from ._native import Graph, InputError, Run, Schedule, Session
 from ._ops import Op, Shared
 from ._ranks import Ranks
@@ -268,9 +268,10 @@ class Program:
         """Adds a map, for regions such as `p[columns(i)]`. Both lists are copied.
 
         Iteration i touches the elements `indices[offsets[i]:offsets[i + 1]]`, or if `offsets` is None, `indices[i]`.
+        That may be a row of a table, or a list.
         """
         try:
-            lists = None if offsets is None else integers(name, offsets), integers(name, indices)
+            lists = compressed_rows(name, offsets, indices)
         except InputError as error:
             self._session.spoil(str(error))
             raise

@@ -63,6 +63,16 @@ impl Program {
         }
     }
 
+    /// Adds a [map](Self::map) from a table, in which iteration `i` touches the elements that row `i` lists.
+    pub fn map_rows<I: Copy + TryInto<i64>>(&mut self, name: &str, rows: &[impl AsRef<[I]>]) {
+        let (mut offsets, mut indices) = (vec![0], Vec::new());
+        for row in rows {
+            indices.extend_from_slice(row.as_ref());
+            offsets.push(indices.len());
+        }
+        self.map(name, &offsets, &indices);
+    }
+
     /// Adds a loop whose buffers exist, and whose spec has no accesses yet.
     fn add_loop(&mut self, spec: OpSpec, declared: Loop, body: LoopBody) -> &mut OpSpec {
         let whole = declared.whole();
