@@ -29,6 +29,11 @@ pub unsafe extern "C" fn khumbu_swap_each_step(
     })
 }
 
+/// An empty buffer may have no memory, but null stands for an error.
+fn not_null(address: *mut c_void) -> *mut c_void {
+    if address.is_null() { std::ptr::dangling_mut::<u128>().cast() } else { address }
+}
+
 /// The memory that a buffer has now, or null after an error. In a callback, that is in the callback's own step: ask on
 /// its own thread, before any parallel region. Elsewhere it is an error if steps have been launched and not finished.
 #[unsafe(no_mangle)]
@@ -39,13 +44,13 @@ pub unsafe extern "C" fn khumbu_address(program: Option<&khumbu_program>, buffer
         // SAFETY: the crate's contract.
         let buffer = unsafe { text(buffer, "a buffer's name") }?;
         match khumbu_front::address(buffer) {
-            Some(found) => address = found?,
+            Some(found) => address = not_null(found?),
             None => name = Some(buffer),
         }
         Ok(())
     });
     if let Some(name) = name {
-        with(program, |session| session.address(name).map(|found| address = found));
+        with(program, |session| session.address(name).map(|found| address = not_null(found)));
     }
     address
 }

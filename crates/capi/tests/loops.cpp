@@ -102,7 +102,21 @@ void a_map_splits_off_the_rows_that_need_a_message() {
     refused([&] { wrong.device("b", "over i in 0:5; reads q", [] {}); }, {"only a loop"});
 }
 
+void a_rank_with_no_rows_need_not_ask_where_its_swapped_buffers_are() {
+    for (const int halo : {0, 1}) {
+        std::vector<double> old(2 * halo), fresh(2 * halo);
+        khumbu::Program step("empty");
+        step.buffer("old", old.data(), old.size());
+        step.buffer("new", fresh.data(), fresh.size());
+        step.loop("relax", "over j in 1:1; reads old[j-1:j+2]; writes new[j]", [](khumbu::Box) { assert(false); });
+        step.swap_each_step("old", "new");
+        step.step();
+        assert(step.address<double>("old"));
+    }
+}
+
 int main() {
+    a_rank_with_no_rows_need_not_ask_where_its_swapped_buffers_are();
     tuning_in_the_time_loop_cuts_and_keeps_the_bits();
     the_check_names_the_buffer_and_the_offset();
     a_map_splits_off_the_rows_that_need_a_message();

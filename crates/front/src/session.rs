@@ -296,11 +296,16 @@ impl Session {
         Ok(self.parts()?.0)
     }
 
+    /// Collective: an error on every rank, if any has one.
+    pub fn agree(&mut self, own: Result<(), Error>) -> Result<(), Error> {
+        khumbu_runtime::ranks(self.built()?).agree(own)
+    }
+
     /// Collective: the step, and the options to tune it with. A run is resumed only on buffers of the same shapes.
     fn for_tuning(&mut self) -> Result<(&mut Step, Options), Error> {
         let shapes: Vec<_> = self.arrays.iter().map(|array| format!("{} {:?}", array.name, array.shape)).collect();
         let (mut settings, apart) = (self.settings.clone(), self.check_rebound());
-        khumbu_runtime::ranks(self.built()?).agree(apart)?;
+        self.agree(apart)?;
         settings.about.extend((!shapes.is_empty()).then(|| ("buffers".into(), shapes.join(", "))));
         Ok((self.built()?, settings))
     }

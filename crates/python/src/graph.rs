@@ -24,7 +24,9 @@ pub struct Graph(pub core::Graph);
 impl Graph {
     #[new]
     fn new(spec: &Bound<'_, PyAny>) -> PyResult<Self> {
-        core::Graph::new(khumbu::store::from_json(&from_python(spec)?).map_err(unreadable)?).map(Self).map_err(raise)
+        core::Graph::written(khumbu::store::from_json(&from_python(spec)?).map_err(unreadable)?)
+            .map(Self)
+            .map_err(raise)
     }
 
     /// Reads a graph file.

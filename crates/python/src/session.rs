@@ -272,6 +272,11 @@ impl Session {
         })
     }
 
+    /// Collective: fails on all ranks if any has a mistake.
+    fn agree(&self, py: Python<'_>, mistake: Option<String>) -> PyResult<()> {
+        self.with(py, |session| session.agree(mistake.map(Error::Input).map_or(Ok(()), Err)))
+    }
+
     fn tune(&self, py: Python<'_>, options: &Options) -> PyResult<()> {
         self.with(py, |session| {
             session.settings = options.settings.clone();

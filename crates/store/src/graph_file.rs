@@ -39,7 +39,7 @@ pub fn read_graph(path: &Path) -> Result<Graph, Error> {
     };
     let source = toml::Deserializer::parse(&text).map_err(|cause| unreadable(None, &cause))?;
     let spec: Spec = wording::parse(source).map_err(|keyed| unreadable(keyed.key.as_deref(), &keyed.cause))?;
-    Graph::new(spec).map_err(|cause| fault(offset(&text, cause.place()), &cause.to_string()))
+    Graph::written(spec).map_err(|cause| fault(offset(&text, cause.place()), &cause.to_string()))
 }
 
 /// Counts tokens, which takes no memory. The error is the limit that they pass.

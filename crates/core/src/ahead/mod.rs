@@ -36,7 +36,7 @@ pub(crate) struct Lateness {
 
 /// Checks a spec's swaps, and adds the choice of late ops to the tables of its declared ops.
 pub(crate) fn add_to_tables(spec: &Spec, tables: &mut Tables) -> Result<(), GraphError> {
-    check_swaps(spec, tables)?;
+    check_swaps(spec)?;
     (tables.runs_ahead, tables.swaps) = (spec.run_ahead, spec.swaps.clone());
     // An early end decides which ops of its own step run, so those must all be in its pass.
     if !spec.run_ahead || tables.ops.iter().any(|op| op.may_end) {
@@ -75,27 +75,42 @@ fn can_hold_host(kind: Kind) -> bool {
     matches!(kind, Kind::Host | Kind::Wait)
 }
 
-fn check_swaps(spec: &Spec, tables: &Tables) -> Result<(), GraphError> {
+fn check_swaps(spec: &Spec) -> Result<(), GraphError> {
     if spec.swaps.len() > MOST_SWAPS {
         return Err(GraphError::new(
             &[Key::Field("swaps")],
             format!("the graph passes the limit of {MOST_SWAPS} swaps"),
         ));
     }
-    let used = || tables.ops.iter().flat_map(|op| op.accesses.iter().flatten()).map(|access| access.buffer.as_str());
-    for (index, pair) in spec.swaps.iter().enumerate() {
-        let refuse = |fault: String| Err(GraphError::new(&[Key::Field("swaps"), Key::Item(index)], fault));
-        if pair[0] == pair[1] {
-            return refuse(format!("buffer {:?} is swapped with itself", pair[0]));
-        }
-        if let Some(name) = pair.iter().find(|name| used().all(|buffer| buffer != *name)) {
-            return refuse(format!("buffer {name:?} is swapped, but no op uses it{}", did_you_mean(name, used())));
-        }
+    match spec.swaps.iter().position(|[a, b]| a == b) {
+        Some(index) => Err(wrong_swap(index, format!("buffer {:?} is swapped with itself", spec.swaps[index][0]))),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+fn wrong_swap(index: usize, fault: String) -> GraphError {
+    GraphError::new(&[Key::Field("swaps"), Key::Item(index)], fault)
 }
 
 impl Graph {
+    /// The graph of a spec that was written by hand, where a swapped buffer that no op uses is a slip. In a program's
+    /// graph it is not: buffers are declared there, and a rank with no rows uses none.
+    ///
+    /// # Errors
+    /// As [`Graph::new`], or if there is such a buffer.
+    pub fn written(spec: Spec) -> Result<Self, GraphError> {
+        let graph = Self::new(spec)?;
+        let used =
+            || graph.ops().iter().flat_map(|op| op.accesses.iter().flatten()).map(|access| access.buffer.as_str());
+        for (index, pair) in graph.spec().swaps.iter().enumerate() {
+            if let Some(name) = pair.iter().find(|name| used().all(|buffer| buffer != *name)) {
+                let hint = did_you_mean(name, used());
+                return Err(wrong_swap(index, format!("buffer {name:?} is swapped, but no op uses it{hint}")));
+            }
+        }
+        Ok(graph)
+    }
+
     /// Whether the host may go on to the next step before the ops of `schedule` are done.
     ///
     /// That is so if the graph says `run_ahead`. It is also so if the schedule ends with a stream's wait, which can

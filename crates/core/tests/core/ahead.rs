@@ -120,7 +120,8 @@ fn after_orders_the_next_step_too() {
 fn a_wrong_swap_is_refused_with_its_cause() {
     let with = |swaps: Value| {
         let ops = json!([{"name": "copy", "kind": "device", "reads": ["before"], "writes": ["after"]}]);
-        graph(json!({"name": "copy", "run_ahead": true, "swaps": swaps, "op": ops})).unwrap_err()
+        let spec = json!({"name": "copy", "run_ahead": true, "swaps": swaps, "op": ops});
+        khumbu_core::Graph::written(serde_json::from_value(spec).unwrap()).unwrap_err().to_string()
     };
     assert!(with(json!([["before", "aftre"]])).contains(r#"no op uses it (did you mean "after"?)"#));
     assert!(with(json!([["after", "after"]])).contains("swapped with itself"));

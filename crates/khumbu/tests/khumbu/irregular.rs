@@ -188,3 +188,46 @@ fn a_table_has_a_row_for_each_iteration() {
     program.loop_over("gather", [("i", 0..3)]).reads(x, "near(i)").run(|_, _| ());
     assert!(program.build().err().unwrap().to_string().contains("at i = 2 it reaches 5"));
 }
+
+#[test]
+fn a_setting_on_one_rank_leaves_all_in_step() {
+    type Setting = fn(&mut Program, Buffer<f64>);
+    let settings: [Setting; 7] = [
+        |program, _| program.equivalent("block"),
+        |program, _| {
+            let own = program.parameter("own", [1, 2]);
+            program.equivalent("own");
+            program.device("only here").uses(own).run(|_| ());
+        },
+        |program, _| program.longest_batch(1),
+        |program, _| program.on_reset(|_| ()),
+        |program, _| program.verify(|_| ()),
+        Program::output,
+        Program::rewritten_output,
+    ];
+    within(120, move || {
+        for (setting, rank) in settings.into_iter().flat_map(|setting| [(setting, 0), (setting, 1)]) {
+            let opinions = khumbu::launch(2, |comm| {
+                let mut program = Program::new("uneven", &comm);
+                let [x, y] = ["x", "y"].map(|name| program.buffer(name, vec![1.5; 4]));
+                let block = program.parameter("block", [1, 2]);
+                program
+                    .device("double")
+                    .reads(x)
+                    .writes(y)
+                    .uses(block)
+                    .run(move |op| op.write(y).fill(2.0 * op.read(x)[0]));
+                if comm.rank() == rank {
+                    setting(&mut program, y);
+                }
+                let mut step = program.build()?;
+                assert!(Tuner::on(&mut step).check()?.iter().all(|line| line.starts_with("note: ")));
+                Tuner::on(&mut step).trials(4).race_rounds(0).tune()?;
+                let names = step.graph().choices().iter().enumerate().filter(|&(choice, _)| step.is_equivalent(choice));
+                Ok(Vec::from_iter(names.map(|(_, choice)| choice.name.clone())))
+            })
+            .unwrap();
+            assert!(opinions[0] == opinions[1] && opinions[0].iter().all(|name| name == "own"), "{opinions:?}");
+        }
+    });
+}

@@ -16,6 +16,7 @@ from ._arrays import Memory, describe, stream_address
 from ._libraries import Libraries, pytorch_modes
 from ._loops import LoopOp, LoopView, compressed_rows
 from ._native import Graph, InputError, Run, Schedule, Session
+from ._native import Options as NativeOptions
 from ._ops import Op, Shared
 from ._ranks import Ranks
 from ._swaps import SwappedArrays
@@ -76,6 +77,7 @@ class Program:
         if device not in ("host", "cuda"):
             raise InputError(f'the device is {device!r}, not "host" or "cuda"')
         ranks = None if comm is None else Ranks(comm)
+        self._has_ranks = ranks is not None
         self._cuda = device == "cuda"
         self._session = Session(name, ranks, self._cuda)
         self._shared = Shared(Libraries(self._session.gpu()))
@@ -390,17 +392,28 @@ class Program:
         """Makes the next step start after the work that is now on a CUDA stream."""
         self._session.start_after(stream_address(stream))
 
+    def _agreed(self, options: Options) -> NativeOptions:
+        """The options of a tuning. If those of any rank are wrong, all ranks raise."""
+        try:
+            native = native_options(options, self._shared.caught)
+        except InputError as error:
+            if self._has_ranks:
+                self._session.agree(str(error))
+            raise
+        self._session.agree(None)
+        return native
+
     def tune(self, **options: Unpack[Options]) -> Run | None:
         """Tunes now, loads the winner, and leaves the buffers as they were. Rank 0 gets the run."""
         caught = self._shared.caught
-        native = native_options(options, caught)
+        native = self._agreed(options)
         with caught.interruptible():
             self._run_steps(lambda: self._session.tune(native))
         return self.run
 
     def tune_online(self, steps: int, **options: Unpack[Options]) -> None:
         """Makes up to `steps` calls of `step` try candidates, and later ones use the winner."""
-        native = native_options(options, self._shared.caught)
+        native = self._agreed(options)
         self._shared.caught.call(lambda: self._session.tune_online(steps, native))
 
     def load(self, path: str | PathLike[str]) -> None:

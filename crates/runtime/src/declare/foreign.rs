@@ -11,6 +11,7 @@ use crate::body::grant::Mode;
 use crate::body::running;
 use crate::cuda::Gpu;
 use crate::declare::op::{Body, Communication};
+use crate::execute::agreement::agree_on_device;
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::storage::{self, Storage};
@@ -44,6 +45,7 @@ impl Foreign {
     /// Collective: an empty program, on the host device or on the caller's GPU.
     pub fn new(name: &str, ranks: Rc<dyn Coordinator>, cuda: bool) -> Result<Self, Error> {
         let mut program = Program::new(name, &khumbu_comm::Comm::alone());
+        agree_on_device(&*ranks, cuda)?;
         program.gpu = cuda.then(|| Gpu::among(&*ranks)).transpose()?;
         program.foreign = Some(ranks);
         program.notation = Notation::Clauses;

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use khumbu_bell::process::Maker;
 
+use crate::declare::op::Op;
 use crate::execute::executor::Pass;
 use crate::{Buffer, Buffers, Element, Error, Program, Step};
 
@@ -78,6 +79,14 @@ impl Swaps {
             }
         }
     }
+}
+
+/// Whether any of a rank's ops reaches an element of a swapped buffer. On a rank with no rows, none may.
+pub(super) fn reaches_swapped_memory(ops: &[Op], buffers: &Buffers, swaps: &Swaps) -> bool {
+    let swapped = || swaps.pairs.iter().flatten().filter(|&&buffer| buffers.storage[buffer].len() > 0);
+    let accesses = ops.iter().flat_map(|op| [&op.spec.reads, &op.spec.writes, &op.spec.accumulates]).flatten();
+    let mut reached = accesses.filter(|access| access.region.iter().all(|span| span.start < span.end));
+    reached.any(|access| swapped().any(|&buffer| buffers.names[buffer] == access.buffer))
 }
 
 impl Program {

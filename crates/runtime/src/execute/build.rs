@@ -6,27 +6,26 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 
 use khumbu_bell::cpus::cores_among;
-use khumbu_core::{Graph, MAX_STREAMS, Notation, Schedule, Spec, did_you_mean};
+use khumbu_core::{Graph, MAX_STREAMS, Notation, Schedule, Spec};
 use khumbu_teams::Pool;
 
 use crate::body::context::Bindings;
 use crate::body::messages::Traffic;
 use crate::cuda::CudaDevice;
 use crate::declare::op::{Body, CudaCode, Op, StreamCode};
-use crate::declare::program::Hooks;
 use crate::declare::ranks::{unite_edges, unite_ops};
 use crate::device::Device;
 use crate::device::delayed::Delayed;
 use crate::device::host::{HostDevice, Resources};
 use crate::device::kernels::{Kernels, OpState};
-use crate::execute::ahead::{SLOTS, Stretch};
+use crate::execute::agreement::{agree_on_device, agree_on_hooks};
+use crate::execute::ahead::{SLOTS, Stretch, reaches_swapped_memory};
 use crate::execute::baseline::share_baseline;
 use crate::execute::cuts::Cuts;
 use crate::execute::executor::Control;
 use crate::execute::plan::Plan;
 use crate::{Coordinator, DefaultFloats, Error, Program, Step};
 
-const NO_ORIGINAL: &str = "no original step is registered, though other ranks have one; register it on all";
 const STACK: usize = 8 << 20;
 /// Fortran keeps whole arrays there. Only what is used takes memory.
 const FOREIGN_STACK: usize = 256 << 20;
@@ -42,20 +41,21 @@ impl Program {
         let own = self.comm.duplicate()?;
         let ranks: Rc<dyn Coordinator> = self.foreign.clone().unwrap_or_else(|| Rc::new(own.clone()));
         let mut ops = ranks.agree(self.take_ops())?;
+        agree_on_device(&*ranks, self.gpu.is_some())?;
+        let must_ask =
+            self.notation == Notation::Clauses && reaches_swapped_memory(&ops, &self.buffers, &self.hooks.swaps);
         let united = unite_ops(&*ranks, &self.spec, self.notation)?;
         let mut graph = unite_edges(&*ranks, united, &self.spec, self.notation)?;
         let loops = std::mem::take(&mut self.loops);
         let cuts = Cuts::add(&*ranks, &mut graph, &self.spec, loops, &mut ops, self.gpu.is_some())?;
 
-        let any_original = ranks.lowest(self.hooks.original.is_some())?.is_some();
-        ranks.agree(check_hooks(&graph, &self.hooks, any_original))?;
+        let parameters = find_parameters(&graph, &self.spec);
+        agree_on_hooks(&*ranks, &graph, &ops, &parameters, &mut self.hooks)?;
         share_baseline(&*ranks, &graph, &ops, &mut self.hooks)?;
 
-        let Self { comm, spec, buffers, parameters: settings, hooks, gpu, foreign, notation, .. } = self;
-        let parameters = find_parameters(&graph, &spec);
+        let Self { comm, spec, buffers, parameters: settings, hooks, gpu, foreign, .. } = self;
         let Parts { states, controls, on_streams, on_gpu } = Parts::of(&graph, ops, &parameters);
         let traffic = Traffic::new(&graph, own, comm.duplicate()?);
-        let must_ask = notation == Notation::Clauses && !spec.swaps.is_empty();
         let slots = if spec.run_ahead { SLOTS } else { 1 };
         let bindings = Bindings {
             program: buffers.program,
@@ -110,18 +110,6 @@ impl Program {
         step.ranks.agree(loaded)?;
         Ok(step)
     }
-}
-
-fn check_hooks(graph: &Graph, hooks: &Hooks, any_original: bool) -> Result<(), Error> {
-    let known = || graph.choices().iter().map(|choice| choice.name.as_str());
-    if let Some(name) = hooks.equivalent.iter().find(|name| known().all(|other| other != *name)) {
-        let hint = did_you_mean(name, known());
-        return Err(Error::Input(format!("{name:?} is declared equivalent, but is no choice or parameter{hint}")));
-    }
-    if any_original && hooks.original.is_none() {
-        return Err(Error::Input(NO_ORIGINAL.into()));
-    }
-    Ok(())
 }
 
 /// For each parameter of this rank's spec, its index among the graph's choices.

@@ -118,7 +118,7 @@ fn on_all_ranks<T>(ranks: &Ranks, own: Option<T>) -> Result<Option<T>, Error> {
 }
 
 /// Collective: for each flag, whether any rank has it set. The rounds grow with the kinds of rank, not their number.
-fn any_rank(ranks: &Ranks, own: Vec<bool>) -> Result<Vec<bool>, Error> {
+pub(super) fn any_rank(ranks: &Ranks, own: Vec<bool>) -> Result<Vec<bool>, Error> {
     let mut all = vec![false; own.len()];
     loop {
         let more: Vec<bool> = all.iter().zip(&own).map(|(all, own)| all | own).collect();

@@ -1,5 +1,6 @@
 //! Running a program under a schedule.
 
+pub(crate) mod agreement;
 pub(crate) mod ahead;
 mod allocator;
 pub(crate) mod baseline;
