@@ -249,9 +249,9 @@ int khumbu_fortran_loop(khumbu_program *program,
                         void *user);
 
 // Adds a map, for regions such as `p[columns(i)]`, as compressed rows: iteration `first + r` touches the elements that
-// `indices` lists from `offsets[r]` up to `offsets[r + 1]`. There are `rows + 1` offsets; if that pointer is null, each
-// row has one index. There are `count` indices. Both lists hold integers of `size` bytes, and are copied. Rows and
-// offsets count from `first`, which is 0, or 1 in Fortran.
+// `indices` lists from `offsets[r]` up to `offsets[r + 1]`. There are `rows + 1` offsets; if that pointer is null, the
+// indices are a table with rows of one length. There are `count` indices. Both lists hold integers of `size` bytes, and are copied.
+// Rows and offsets count from `first`, which is 0, or 1 in Fortran.
 int khumbu_map(khumbu_program *program,
                const char *name,
                size_t rows,
@@ -272,6 +272,7 @@ int khumbu_poll(khumbu_program *program, const char *name, const char *clauses, 
 
 // In the callback of a host op with the clause "may_end": ends the step on all ranks once the callback
 // returns. Ops that were declared later do not run, except to finish messages that have been started.
+// The original step calls it too, wherever it returns early.
 int khumbu_end_step(void);
 
 // Returns 1 if any rank called `khumbu_end_step` in the latest step, and else 0.

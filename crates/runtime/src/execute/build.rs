@@ -65,6 +65,7 @@ impl Program {
             was_asked: false.into(),
             parameters: settings,
         };
+        let may_end = graph.ops().iter().any(|op| op.may_end);
         let uses_threads = !hooks.stays_on_thread;
         let kernels = Arc::new(Kernels::new(graph, bindings, states, uses_threads));
         let device: Box<dyn Device> = if let Some(gpu) = &gpu {
@@ -99,6 +100,7 @@ impl Program {
             ranks,
             gpu,
             stretch: Stretch::new(must_ask),
+            may_end,
             ended_early: false,
             broken: None,
         };

@@ -40,6 +40,8 @@ pub struct Step {
     pub(crate) ranks: Rc<dyn Coordinator>,
     pub(crate) gpu: Option<Gpu>,
     pub(super) stretch: Stretch,
+    /// Whether any op may end the step, and so the original too.
+    pub(super) may_end: bool,
     pub(super) ended_early: bool,
     /// Set once communication or the device has failed, after which ranks are no longer in step.
     pub(super) broken: Option<Error>,
@@ -270,7 +272,7 @@ impl Step {
 
     fn run_original(&mut self) -> Result<(), Error> {
         self.fatally(|step| step.device.admit_host())?;
-        let may_end = self.graph().ops().iter().any(|op| op.may_end);
+        let may_end = self.may_end;
         let (failure, ends) =
             running::as_original(may_end, || self.call_hook(|hooks, buffers| hooks.original.as_mut()?(buffers)));
         let Some(cause) = failure else {
