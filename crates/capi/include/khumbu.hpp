@@ -79,7 +79,7 @@ class Program {
         ok(khumbu_field(get(), buffer.c_str(), name.c_str(), offset, element<Part>(), bytes / sizeof(Part)));
     }
 
-    // An op fails by throwing. What its lambda returns is ignored.
+    // An op fails by throwing. What its lambda returns is ignored, but must not be a new array.
     template <class F> void device(Text name, Text clauses, F body) { add(khumbu_device, name, clauses, std::move(body)); }
     template <class F> void host(Text name, Text clauses, F body) { add(khumbu_host, name, clauses, std::move(body)); }
     template <class F> void post(Text name, Text clauses, F body) { add(khumbu_post, name, clauses, std::move(body)); }
@@ -92,8 +92,8 @@ class Program {
     // `body` takes a Box, and may take an Op after it.
     template <class F> void loop(Text name, Text clauses, F body) {
         auto &kept = loops_.emplace_back([body = std::move(body)](const Box &box) mutable {
-            if constexpr (std::is_invocable_v<F &, Box, Op>) body(box, Op{box.stream, -1});
-            else body(box);
+            if constexpr (std::is_invocable_v<F &, Box, Op>) run(body, box, Op{box.stream, -1});
+            else run(body, box);
         });
         ok(khumbu_loop(get(), name.c_str(), clauses.c_str(), call_loop, &kept));
     }
@@ -245,9 +245,20 @@ class Program {
         }
     }
 
+    // Makes a call of the user's. A container that it returns by value would be its result, and would be lost.
+    template <class F, class... Arguments> static void run(F &body, Arguments &&...arguments) {
+        using Result = std::invoke_result_t<F &, Arguments...>;
+        static_assert(!HasSize<Result>::value, "an op must write its result to a buffer, and not return it");
+        static_cast<void>(body(std::forward<Arguments>(arguments)...));
+    }
+    template <class T, class = void> struct HasSize : std::false_type {};
+    template <class T> struct HasSize<T, std::void_t<decltype(std::declval<T>().size())>> : std::is_class<T> {};
+
     template <class F> Body *keep(F body) {
-        if constexpr (std::is_invocable_v<F &, Op>) return &bodies_.emplace_back(std::move(body));
-        else return &bodies_.emplace_back([body = std::move(body)](Op) mutable { body(); });
+        return &bodies_.emplace_back([body = std::move(body)]([[maybe_unused]] Op op) mutable {
+            if constexpr (std::is_invocable_v<F &, Op>) run(body, std::move(op));
+            else run(body);
+        });
     }
 
     template <class Add, class F> void add(Add op, Text name, Text clauses, F body) {

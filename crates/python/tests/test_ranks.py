@@ -84,7 +84,7 @@ for empty, width, ahead in [(0, 8, False), (0, 8, True), (1, 8, True), (1, 0, Fa
         heat.buffers(old=old, new=new, picked=numpy.zeros(rows))
         heat.map("near", None, numpy.zeros((rows, 2), int))
         heat.loop("relax", over="j in 1:-1", reads="old[j-1:j+2]", writes="new[j]")(relax)
-        heat.loop("pick", over="i in 0:", reads="new[near(i)]", writes="picked[i]")(lambda new, out: out.fill(new[0, 0]))
+        heat.loop("pick", over="i in 0:", reads="new[near(i)]", writes="picked[i]")(lambda new, to: to.fill(new[0, 0]))
         heat.swap_each_step("old", "new")
         if ahead:
             heat.run_ahead()

@@ -33,10 +33,7 @@ class Memory(NamedTuple):
     on_gpu: bool
     # The array interface, or what stands for it. Under DLPack, keeping this keeps the memory.
     interface: dict[str, Any]
-
-    @property
-    def is_read_only(self) -> bool:
-        return bool(self.interface["data"][1])
+    is_read_only: bool
 
 
 def _is_plain(dtype: numpy.dtype[Any]) -> bool:
@@ -73,7 +70,11 @@ def describe(name: str, array: Any, cuda: bool) -> Memory:
     if not row_major and not packed(1):
         raise InputError(f'buffer "{name}" has gaps; declare the whole array, and name regions of it')
     members = [BFLOAT16] if interface.get("is_bfloat16") else fields(array, dtype)
-    return Memory(interface["data"][0] or 0, Layout(dtype, shape, not row_major, members), on_gpu, interface)
+    address, is_read_only = interface["data"]
+    # For such an array, as for JAX's, `a += b` makes a new one.
+    is_immutable = hasattr(array, "__add__") and not hasattr(array, "__iadd__")
+    layout = Layout(dtype, shape, not row_major, members)
+    return Memory(address or 0, layout, on_gpu, interface, is_read_only or is_immutable)
 
 
 @dataclass(frozen=True)

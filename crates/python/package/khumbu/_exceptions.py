@@ -25,7 +25,7 @@ USUAL: dict[int, Any] = {
 
 
 def without_traps(callback: Callable[..., T]) -> Callable[..., T]:
-    """A callback as it runs on values that are not the user's: NumPy neither warns of overflows and NaNs, nor raises."""
+    """A callback for values that are not the user's: NumPy neither warns of overflows and NaNs, nor raises."""
     return numpy.errstate(all="ignore")(callback)
 
 

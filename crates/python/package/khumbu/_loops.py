@@ -10,12 +10,11 @@ import numpy
 from ._arrays import Stream
 from ._native import InputError
 from ._ops import Op
-from ._views import View, part
+from ._views import Bounds, View, part
 
 # One dimension of an access: ("single", element, 0, 0), ("fixed", start, end, step), or ("moving", index, low, high),
 # where the last two are added to the start and to the end of that index's range.
 Window = tuple[str, int, int, int]
-Bounds = tuple[int, int, int]
 # So many views are kept for one access. A schedule on a GPU needs far fewer.
 _MOST_BOXES = 256
 # As the native module takes a map's lists.
@@ -40,14 +39,14 @@ class LoopView(View):
         whole = self.of(array)
         # NumPy slices as quickly as a view could be looked up.
         if isinstance(whole, numpy.ndarray):
-            return whole[self._region(start, end)]
+            return whole[self.index(start, end)]
         if (box := (id(array), start, end)) not in self._boxes:
             if len(self._boxes) == _MOST_BOXES:
                 self._boxes.clear()
-            self._boxes[box] = part(whole, self._region(start, end))
+            self._boxes[box] = part(whole, self.index(start, end))
         return self._boxes[box]
 
-    def _region(self, start: Bounds, end: Bounds) -> tuple[Any, ...]:
+    def index(self, start: Bounds, end: Bounds) -> tuple[Any, ...]:
         region = self._fixed.copy()
         for dimension, index, low, high in self._moving:
             region[dimension] = slice(start[index] + low, end[index] + high)
@@ -63,15 +62,18 @@ class LoopOp(Op):
     def run(self, stream: int, start: Bounds, end: Bounds) -> str | None:
         shared, views = self._shared, self._views
         try:
+            before = self._before(start, end)
             arrays = [
                 view.within(shared.arrays[view.buffer], start, end) for view in views if isinstance(view, LoopView)
             ]
             if self._keywords:
                 box = tuple(map(range, start[: self.indices], end))
                 offered = {**shared.values, "stream": Stream(stream), "box": box}
-                self._call(stream, arrays, {keyword: offered[keyword] for keyword in self._keywords})
+                result = self._call(stream, arrays, {keyword: offered[keyword] for keyword in self._keywords})
             else:
-                self._call(stream, arrays, {})
+                result = self._call(stream, arrays, {})
+            if result is not None:
+                self._judge(result, before, start, end)
         except BaseException as error:
             return shared.caught.note(error)
         return None

@@ -13,7 +13,8 @@ from ._arrays import Stream
 from ._exceptions import Caught
 from ._libraries import Libraries
 from ._native import InputError, hand_over
-from ._views import View
+from ._returned import Region, Returned, Targets
+from ._views import Bounds, View
 
 
 @dataclass
@@ -67,6 +68,8 @@ class Op:
         self._views: list[View] = []
         self._keywords: list[str] = []
         self._reaches_gpu = self.is_replayable = False
+        self._written: list[View] = []
+        self._returned: Returned | None = None
 
     def replace(self, function: Callable[..., object]) -> None:
         """Gives it another function, which then needs a `fit`."""
@@ -75,8 +78,10 @@ class Op:
     def fit(self, name: str, views: list[View], uses: list[str]) -> None:
         """Works out what the function takes: all its views or none, and the keywords that it names."""
         self._shared.views += ((name, view) for view in views)
-        for view in views:
-            if not view.read_only and self._shared.libraries.memories[view.buffer].is_read_only:
+        self._written, memories = [view for view in views if not view.read_only], self._shared.libraries.memories
+        self._returned = None if self._is_post else Returned(f'op "{name}"', memories, declares=True)
+        for view in self._written:
+            if memories[view.buffer].is_read_only:
                 raise InputError(f'op "{name}" writes buffer "{view.buffer}", which is a read-only array')
         self._reaches_gpu = any(self._shared.libraries.is_on_gpu(view.buffer) for view in views)
         offered = ["stream", self.own_keyword, *uses]
@@ -122,9 +127,22 @@ class Op:
             libraries.synchronize()
         return result
 
+    def _targets(self, start: Bounds, end: Bounds) -> Targets:
+        return [(view.buffer, view.index(start, end)) for view in self._written]
+
+    def _before(self, start: Bounds = (), end: Bounds = ()) -> list[Region] | None:
+        if self._returned and self._returned.needs_checksums:
+            return self._returned.before(self._targets(start, end), self._shared.arrays)
+        return None
+
+    def _judge(self, result: object, before: list[Region] | None, start: Bounds = (), end: Bounds = ()) -> None:
+        if self._returned and not self._returned.is_cleared:
+            self._returned.judge(result, self._targets(start, end), before)
+
     def __call__(self, stream: int, tag: int) -> str | None:
         shared = self._shared
         try:
+            before = self._before()
             views = [view.of(shared.arrays[view.buffer]) for view in self._views]
             if self._keywords:
                 offered = {**shared.values, "stream": Stream(stream), "tag": tag}
@@ -136,6 +154,19 @@ class Op:
             if self._is_post:
                 requests = list(result) if isinstance(result, Iterable) else [result]
                 hand_over(Requests([request for request in requests if request is not None], shared.caught))
+            elif result is not None:
+                self._judge(result, before)
         except BaseException as error:
             return shared.caught.note(error)
         return None
+
+
+class Original(Op):
+    """The step as the user's code has it, which may write any buffer."""
+
+    def __init__(self, shared: Shared, function: Callable[..., object]) -> None:
+        super().__init__(shared, function)
+        self._returned = Returned("the original step", shared.libraries.memories, declares=False)
+
+    def _targets(self, start: Bounds, end: Bounds) -> Targets:
+        return [(buffer, (...,)) for buffer in self._shared.arrays]

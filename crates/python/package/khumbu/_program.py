@@ -17,7 +17,7 @@ from ._libraries import Libraries, pytorch_modes
 from ._loops import LoopOp, LoopView, compressed_rows
 from ._native import Graph, InputError, Run, Schedule, Session
 from ._native import Options as NativeOptions
-from ._ops import Op, Shared
+from ._ops import Op, Original, Shared
 from ._ranks import Ranks
 from ._swaps import SwappedArrays
 from ._tuning import Options, native_options
@@ -360,7 +360,7 @@ class Program:
         It gives the result that schedules must match and the time that they must beat, and `step` calls it for
         as long as no schedule has been shown to be faster.
         """
-        self._session.original(Op(self._shared, function))
+        self._session.original(Original(self._shared, function))
         return function
 
     def on_reset(self, function: Function) -> Function:

@@ -9,6 +9,9 @@ import numpy
 
 from ._libraries import owner
 
+# A value for each index of a loop. Other ops have none.
+Bounds = tuple[int, ...]
+
 
 def part(array: Any, index: tuple[Any, ...]) -> Any:
     """A view of an array. The index ends in an ellipsis, which makes even one element a view."""
@@ -47,6 +50,10 @@ class View:
         self._index = (*(start if single else slice(start, end, step) for start, end, step, single in region), ...)
         # By the ids of the arrays that swaps bring. Each array is kept, so that no other gets its id.
         self._known: dict[int, tuple[Any, Any]] = {}
+
+    def index(self, start: Bounds, end: Bounds) -> tuple[Any, ...]:
+        """Its place in the buffer, for a loop's iterations from `start` to `end`."""
+        return self._index
 
     def forget(self, array: Any) -> None:
         """Lets go of an array that a buffer no longer has."""
