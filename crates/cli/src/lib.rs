@@ -1,5 +1,6 @@
 //! The `khumbu` command, as a function. docs/commands.md describes it.
 
+mod advise;
 mod bench;
 mod check;
 mod command;
@@ -38,6 +39,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run an MPI program as it is, and say what overlap would gain
+    Advise(advise::Arguments),
     /// Search for the fastest schedule of a workload or a graph
     Tune(Box<tune::Arguments>),
     /// Run a workload under the best schedule of a run
@@ -85,6 +88,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     output::JSON.store(json, Relaxed);
     let result = match command {
+        Command::Advise(arguments) => advise::main(&arguments),
         Command::Tune(arguments) => tune::main(&arguments),
         Command::Run(arguments) => run::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),

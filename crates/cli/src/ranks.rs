@@ -24,9 +24,14 @@ fn launched() -> Option<Launched> {
     LAUNCHERS.iter().find_map(|[tasks, rank]| Some(Launched { tasks: number(tasks)?, rank: number(rank).unwrap_or(0) }))
 }
 
+/// The rank that a launcher gave this process.
+pub(crate) fn own() -> usize {
+    launched().map_or(0, |launched| launched.rank)
+}
+
 /// Whether this process is the one that prints.
 pub(crate) fn speaks() -> bool {
-    launched().is_none_or(|launched| launched.rank == 0)
+    own() == 0
 }
 
 /// Call before reporting an error. A launcher ends all tasks as soon as one fails, and rank 0 most

@@ -1,5 +1,6 @@
 //! Tests that drive the real binary.
 
+mod advise;
 mod commands;
 mod jobs;
 mod launched;
