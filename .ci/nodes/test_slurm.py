@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 
-from cluster import CLUSTER, ROOT, Case, is_running, needs_openmpi5
+from cluster import BUILT, CLUSTER, OPENMPI5, ROOT, Case, is_running, needs_openmpi5
 
 WORKLOAD, COMMAND, RULES = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/slurm.md").read_text(), re.DOTALL)
 # A job that has not ended can be in many states, such as SIGNALING.
@@ -77,6 +77,14 @@ class Slurm(Case):
         self.on_first_node("scancel", job)
         self.assert_interrupted(job, "step", state="CANCELLED")
         self.assertIn("killed by SIGUSR1, so it is run again", self.read(f"slurm-{job}.out"))
+
+    @needs_openmpi5
+    def test_advice_under_srun(self):
+        subprocess.run(["mpicc", ROOT / "crates/advise/tests/programs/ring.c", "-o", self.folder / "ring"], check=True)
+        srun = ["srun", "--nodes=2", "--mpi=pmix", "env", f"LD_LIBRARY_PATH={OPENMPI5}/lib", BUILT / "khumbu"]
+        ended = self.on_first_node(*srun, "advise", "--out=advice", "--", "./ring", "wildcard")
+        self.assertIn("traced 2 ranks on 2 nodes", ended.stderr)
+        self.assertEqual(json.loads(self.read("advice/advice.json"))["messages"], {"matched": 80, "unmatched": 0})
 
     @needs_openmpi5
     def test_a_workload_runs_on_openmpi_5(self):

@@ -146,7 +146,7 @@ def main() -> None:
     khumbu = Path(os.environ.get("KHUMBU") or contest.prefix() / "bin/khumbu").absolute()
     stored = BUILT / "cases.json"
 
-    results = {}
+    results: dict[str, float] = {}
     if options.again:
         results |= summarise(khumbu, [Case(**case) for case in json.loads(stored.read_text())], show=True)
     else:
