@@ -56,6 +56,7 @@ struct Declared : State {
         step.host("watch", "reads new[0]; writes seen", [this] { seen += at("new")[0]; });
         step.swap_each_step("old", "new");
         step.run_ahead();
+        step.allow_threads();
         step.set("race_rounds", 0);
         step.set("trials", 4);
     }
