@@ -222,13 +222,14 @@ class Libraries:
 
     def users_streams(self, arrays: dict[str, Any]) -> list[int]:
         """Looks up the streams, but for the default, on which the user may have work for these arrays."""
-        streams = {library.current() for library in self.in_use.values()}
-        # While steps run ahead, a swapped array cannot be looked up by its name. The items still have each array once.
-        naming = (array for name, array in arrays.items() if name in self._naming_streams)
-        named = {array.__cuda_array_interface__.get("stream") for array in naming}.difference(_DEFAULT_STREAMS)
+        named: list[int] = []
+        if self._naming_streams:
+            # While steps run ahead, a swapped array cannot be looked up by its name. The items have each array once.
+            naming = (array for name, array in arrays.items() if name in self._naming_streams)
+            named += {array.__cuda_array_interface__.get("stream") for array in naming}.difference(_DEFAULT_STREAMS)
         if isinstance(numba := self.in_use.get("numba"), Numba):
-            numba.streams_of_arrays = sorted(named)
-        return sorted(named.union(streams).difference(_DEFAULT_STREAMS))
+            numba.streams_of_arrays = named
+        return named + [own for library in self.in_use.values() if (own := library.current()) not in _DEFAULT_STREAMS]
 
     def entered(self, stream: int, is_passed: bool, is_replayable: bool) -> AbstractContextManager[object]:
         """Sends the work of all of them to an op's stream."""
