@@ -145,7 +145,8 @@ int khumbu_create(khumbu_program **program, const char *name, const khumbu_ranks
 int khumbu_destroy(khumbu_program *program);
 
 // Declares memory of yours as a row-major buffer of 0 to 4 dimensions. `element` is one of the float
-// types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind.
+// types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind, but not
+// another GPU's, or the host's copy of an array that OpenACC or OpenMP keeps on the GPU.
 int khumbu_buffer(khumbu_program *program, const char *name, void *data, int element, size_t dimensions, const size_t *shape);
 
 // As `khumbu_buffer`, but column-major, with each dimension's first index in `lower`.

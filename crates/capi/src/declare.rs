@@ -115,7 +115,8 @@ unsafe fn array(name: *const c_char, element: c_int, dimensions: usize, shape: *
 }
 
 /// Declares memory of yours as a row-major buffer of 0 to 4 dimensions. `element` is one of the float
-/// types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind.
+/// types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind, but not
+/// another GPU's, or the host's copy of an array that OpenACC or OpenMP keeps on the GPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_buffer(
     program: Option<&khumbu_program>,
