@@ -41,7 +41,8 @@ inline CUfunction compile_kernel(const char *name) {
     return kernel;
 }
 
-// Stands for `name<<<blocks, threads, 0, stream>>>(arguments...)`. `Kernel` is the type of `name`.
+// Stands for `name<<<blocks, threads, 0, stream>>>(arguments...)`. `Kernel` is the type of `name`, which no other
+// kernel of the program may have.
 template <class Kernel> struct ByNvrtc;
 template <class... Arguments> struct ByNvrtc<void(Arguments...)> {
     static void launch(const char *name, dim3 blocks, dim3 threads, cudaStream_t stream, Arguments... arguments) {

@@ -1,9 +1,12 @@
-"""Runs plain ops of CuPy or PyTorch through the wheel: `python3 libraries.py cupy|torch [--small]`."""
+"""Runs ops of CuPy, PyTorch or Numba through the wheel: `python3 libraries.py cupy|torch|numba [--small]`."""
 
+import gc
+import json
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import khumbu
@@ -17,10 +20,21 @@ class Library(NamedTuple):
     add: Callable[..., object]
     # Makes a new stream the current one.
     on_new_stream: Callable[[], AbstractContextManager[object]]
+    # It takes an array, an axis and `out`.
+    sum: Callable[..., object]
+    # Gives the driver all memory that the library has cached.
+    empty_pool: Callable[[], object]
 
 
 def cupy(module: Any) -> Library:
-    return Library(module.asarray, module.asnumpy, module.add, lambda: module.cuda.Stream(non_blocking=True))
+    return Library(
+        module.asarray,
+        module.asnumpy,
+        module.add,
+        lambda: module.cuda.Stream(non_blocking=True),
+        module.sum,
+        module.get_default_memory_pool().free_all_blocks,
+    )
 
 
 def torch(module: Any) -> Library:
@@ -29,7 +43,16 @@ def torch(module: Any) -> Library:
         lambda tensor: tensor.numpy(force=True),
         module.add,
         lambda: module.cuda.stream(module.cuda.Stream()),
+        module.sum,
+        module.cuda.empty_cache,
     )
+
+
+def load_replay(step: khumbu.Program, ops: list[str]) -> None:
+    """Loads the schedule that replays `ops` in this order on one stream, in a program that runs ahead."""
+    actions = [{"op": op, "stream": 0} for op in ops]
+    Path("replay.json").write_text(json.dumps({"format": 2, "choices": {"graph replay": "on"}, "actions": actions}))
+    step.load("replay.json")
 
 
 def plain_ops_are_right(library: Library, length: int) -> None:
@@ -75,15 +98,85 @@ def an_op_that_leaves_its_stream_is_named(library: Library, length: int) -> None
     print("an op that leaves its stream is named")
 
 
+def loops_replay_and_run_ahead(library: Library, length: int) -> None:
+    old, new, total = (library.upload(numpy.zeros(size)) for size in (length, length, 1))
+    calls, steps = [], 10
+    with khumbu.Program("replayed", device="cuda") as step:
+        step.buffers(old=old, new=new, total=total)
+        step.loop("add", over=f"i in 0:{length}", reads="old[i]", writes="new[i]", replayable=True)(
+            lambda old, new: library.add(old, 1, out=new)
+        )
+        step.device("sum", reads="new", writes="total[0]", replayable=True)(
+            lambda new, total: calls.append(library.sum(new, 0, out=total))
+        )
+        step.swap_each_step("old", "new")
+        step.run_ahead()
+        load_replay(step, ["add", "sum"])
+        for turn in (1, 2):
+            # CuPy destroys this stream before the steps are finished.
+            with library.on_new_stream():
+                for _ in range(steps):
+                    step.launch()
+            step.finish()
+            assert library.download(total)[0] == turn * steps * length, "replayed steps are wrong"
+            # The graphs still have the address of the sum's scratch memory.
+            library.empty_pool()
+    assert len(calls) == 3, f"the op should be called once, and captured for each phase of the swap: {len(calls)}"
+    print("loops replay and run ahead, and their scratch memory stays")
+
+
+def a_pinned_tensor_outlives_its_program(module: Any, length: int) -> None:
+    there = module.tensor(numpy.ones(length), device="cuda")
+    here = module.empty(length, dtype=module.float64, pin_memory=True)
+    with khumbu.Program("pinned", device="cuda") as step:
+        step.buffers(there=there, here=here)
+        step.device("fetch", reads="there", writes="here")(lambda there, here: here.copy_(there, non_blocking=True))
+        step.step()
+    assert (here.numpy() == 1).all(), "a copy to a pinned tensor is wrong"
+    del step, here
+    gc.collect()
+    module.cuda.synchronize()
+    print("a pinned tensor is filled, and freed after its program")
+
+
+def numba_kernels_get_their_regions(cuda: Any, side: int) -> None:
+    def add_one(x: Any, y: Any) -> None:
+        j = cuda.grid(1)
+        for i in range(x.shape[0] if j < x.shape[1] else 0):
+            y[i, j] = x[i, j] + 1
+
+    kernel, values = cuda.jit(add_one), numpy.arange(side * side * 3.0).reshape(side, side, 3)
+    x, y, z = (cuda.to_device(numpy.asfortranarray(values)) for _ in "xyz")
+    with khumbu.Program("numba", device="cuda") as step:
+        step.buffers(x=x, y=y, z=z)
+        step.device("passed", reads="x[:, :, 2]", writes="y[:, :, 0]")(
+            lambda x, y, stream: kernel[1, side, stream.numba](x, y)
+        )
+        step.loop("implicit", over=f"j in 0:{side}", reads="y[:, j, 0]", writes="z[:, j, 1]")(
+            lambda y, z: kernel[1, side](y, z)
+        )
+        assert (mistakes := step.check()) == [], mistakes
+        run = step.tune(trials=6, race_rounds=0, out="numba-run")
+        assert run and (errors := [trial.error for trial in run.trials if trial.error]) == [], errors
+        step.step()
+    assert (z.copy_to_host()[:, :, 1] == values[:, :, 2] + 2).all(), "a kernel has been given other elements"
+    print("kernels get their regions of arrays in Fortran's order, with their stream and without")
+
+
 def main() -> None:
-    name = sys.argv[1]
+    name, is_small = sys.argv[1], "--small" in sys.argv
     module = import_module(name)
     print(name, module.__version__)
+    if name == "numba":
+        return numba_kernels_get_their_regions(import_module("numba.cuda"), 8 if is_small else 256)
     library = {"cupy": cupy, "torch": torch}[name](module)
     # At the full size, a kernel takes far longer than its launch.
-    length = 64 if "--small" in sys.argv else 1 << 24
+    length = 64 if is_small else 1 << 24
     plain_ops_are_right(library, length)
     an_op_that_leaves_its_stream_is_named(library, length)
+    loops_replay_and_run_ahead(library, length)
+    if name == "torch":
+        a_pinned_tensor_outlives_its_program(module, length)
 
 
 if __name__ == "__main__":

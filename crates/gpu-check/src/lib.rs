@@ -4,6 +4,7 @@
 pub mod conformance;
 pub mod replay;
 pub mod results;
+pub mod table;
 
 use khumbu::cuda::Gpu;
 use khumbu::graph::{Process, Schedule, Space};

@@ -7,7 +7,7 @@ mod removed_sync;
 
 use khumbu::cuda::Gpu;
 use khumbu::{Comm, Error};
-use khumbu_gpu_check::{conformance, replay, results};
+use khumbu_gpu_check::{conformance, replay, results, table};
 use khumbu_workloads::spmv::Matrix;
 
 fn workloads(small: bool) -> Result<(), Error> {
@@ -27,7 +27,6 @@ fn graphs(comm: &Comm, programs: u64) -> Result<(), Error> {
 }
 
 fn run(comm: &Comm, part: &str, small: bool) -> Result<(), Error> {
-    // Holding the context spares each of the many short launches from making it again.
     let gpu = Gpu::open(comm)?;
     let programs = if small { 12 } else { 60 };
     match part {
@@ -46,6 +45,7 @@ fn run(comm: &Comm, part: &str, small: bool) -> Result<(), Error> {
         "bandwidth" => bench::bandwidth(comm, &gpu, small),
         "cusparse" => bench::cusparse(comm, &gpu, small),
         "executor" => bench::executor(comm, &gpu, small),
+        "table" => table::print(&gpu),
         _ => Err(Error::Input(format!("there is no part {part:?}; the bundle's `run` calls this program"))),
     }
 }

@@ -6,7 +6,13 @@ import gpu_fakes
 
 __version__ = "(a fake)"
 _fake = gpu_fakes.torch()
-cuda, add = _fake.modules["torch"].cuda, _fake.add
+cuda, add, sum, float64 = _fake.modules["torch"].cuda, _fake.add, _fake.sum, "f8"
+cuda.synchronize = lambda: gpu_fakes.call("cudaDeviceSynchronize")
+
+
+def empty(length: int, dtype: str, pin_memory: bool) -> Any:
+    assert dtype == float64 and pin_memory
+    return _fake.pinned(length)
 
 
 def tensor(values: Any, device: str) -> Any:

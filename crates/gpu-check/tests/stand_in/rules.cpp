@@ -139,6 +139,14 @@ void an_illegal_call_spoils_a_capture(Fixture f) {
     EXPECT(value_of(f.gpu) == 2 && !has_raced());
 }
 
+// No other test has used the second GPU yet.
+void a_context_has_its_own_streams_and_ends_with_its_last_release(Fixture f) {
+    Fixture other(1);
+    EXPECT(cuEventRecord(f.fork, other.one) == CUDA_ERROR_INVALID_HANDLE);
+    OK(cuDevicePrimaryCtxRelease(1));
+    EXPECT(cuCtxSynchronize() == CUDA_ERROR_CONTEXT_IS_DESTROYED);
+}
+
 ncclUniqueId id;
 
 // Two ranks swap a value and sum it, three times, by a graph.
@@ -178,6 +186,7 @@ int main() {
     for (auto test : {kernels_race_only_on_the_same_bytes_and_without_a_sync, the_host_races_with_a_copy_that_it_has_not_waited_for,
                       a_write_by_other_host_code_is_seen, only_blocking_streams_follow_the_default_stream,
                       only_copies_between_the_host_and_the_gpu_are_counted, a_graph_runs_at_each_launch_in_the_order_of_its_edges,
-                      an_illegal_call_spoils_a_capture, nccl_passes_and_sums_values})
+                      an_illegal_call_spoils_a_capture, a_context_has_its_own_streams_and_ends_with_its_last_release,
+                      nccl_passes_and_sums_values})
         test(Fixture());
 }
