@@ -20,7 +20,7 @@ from contest import TRANSPORTS, Command
 
 BUILT = contest.ROOT / "target/peers/advise"
 # For each program and size, the steps in a turn, which then takes about 20 ms.
-STEPS = {("cg", 24): 100, ("cg", 32): 50, ("euler", 128): 20, ("euler", 192): 10}
+STEPS = {("cg", 20): 100, ("cg", 32): 50, ("euler", 64): 60, ("euler", 128): 20}
 # Rank 0 has this much more work than rank 1.
 IMBALANCES = [0, 0.3]
 LAUNCHES = 3

@@ -27,6 +27,11 @@ pub const RANK_VARIABLE: &str = "KHUMBU_ADVISE_RANK";
 /// On rank 0, the variable with the program's process id, and the descriptor and inode of its socket to the watcher.
 pub const WATCHER_VARIABLE: &str = "KHUMBU_ADVISE_WATCHER";
 
+/// The file that a rank makes in the folder of the ranks' files when it is about to abort the job.
+pub const ABORTED: &str = "aborted";
+/// The last file of the advice to be written, beside that folder.
+pub const REPORT: &str = "advice.txt";
+
 /// The size of a record in a file.
 pub const RECORD_BYTES: usize = 32;
 

@@ -8,18 +8,19 @@ use std::convert::Infallible;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Command};
+use std::time::Duration;
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 
-use crate::format::{FOLDER_VARIABLE, RANK_VARIABLE, WATCHER_VARIABLE, rank_file};
-use crate::{Advice, Error, JSON, RANKS, REPORT, TIMELINE, analyse, store, writing};
+use crate::format::{ABORTED, FOLDER_VARIABLE, RANK_VARIABLE, REPORT, WATCHER_VARIABLE, rank_file};
+use crate::{Advice, Error, JSON, RANKS, TIMELINE, analyse, store, writing};
 
 const TRACER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libkhumbu_tracer.so"));
 /// Descriptors for the program are at least this, since shell scripts take low ones for themselves.
@@ -57,10 +58,22 @@ fn is_static(program: &OsStr) -> Option<bool> {
     Some(elf.elf_program_headers().iter().all(|header| header.p_type(elf.endian()) != object::elf::PT_INTERP))
 }
 
+/// Waits until the program has ended, or a rank has made the file `aborted`. Returns false if it never started.
+fn wait_for_end(mut socket: &UnixStream, aborted: &Path) -> io::Result<bool> {
+    socket.set_read_timeout(Some(Duration::from_millis(250)))?;
+    while !aborted.exists() {
+        match socket.read(&mut [0]) {
+            Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            bytes => return Ok(bytes? == 0),
+        }
+    }
+    Ok(true)
+}
+
 /// Starts the watcher, which runs `analyse` when the program ends. Returns the program's end of the socket.
 /// A byte that is written to it dismisses the watcher.
-fn watch(analyse: impl FnOnce()) -> io::Result<UnixStream> {
-    let (mut watchers_end, programs_end) = UnixStream::pair()?;
+fn watch(aborted: &Path, analyse: impl FnOnce()) -> io::Result<UnixStream> {
+    let (watchers_end, programs_end) = UnixStream::pair()?;
     // SAFETY: the command has no other thread that could hold a lock.
     let fork = || checked(unsafe { libc::fork() });
     let child = fork()?;
@@ -79,7 +92,7 @@ fn watch(analyse: impl FnOnce()) -> io::Result<UnixStream> {
                 for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGUSR1, libc::SIGUSR2] {
                     libc::signal(signal, libc::SIG_IGN);
                 }
-                if io::copy(&mut watchers_end, &mut io::sink()).is_ok_and(|bytes| bytes == 0) {
+                if wait_for_end(&watchers_end, aborted).is_ok_and(|has_run| has_run) {
                     analyse();
                 }
             }
@@ -96,7 +109,11 @@ fn prepare(folder: &Path, rank: usize) -> Result<(), Error> {
     let ranks = folder.join(RANKS);
     writing(folder, |_| fs::create_dir_all(&ranks))?;
     let own = ["calls", "notes", "starting"].map(|extension| rank_file(&ranks, rank, extension));
-    let results = [JSON, REPORT, TIMELINE].map(|name| folder.join(name)).into_iter().filter(|_| rank == 0);
+    let results = [JSON, REPORT, TIMELINE]
+        .map(|name| folder.join(name))
+        .into_iter()
+        .chain([ranks.join(ABORTED)])
+        .filter(|_| rank == 0);
     own.into_iter()
         .chain(results)
         .try_for_each(|path| writing(&path, |path| File::create(path).and_then(|_| fs::remove_file(path))))
@@ -120,11 +137,15 @@ pub fn launch(
             let cause = "is a static binary, whose calls cannot be traced; link it with MPI's shared library";
             report(store(&folder, Advice::none(&format!("{} {cause}", program.display()))));
         } else if rank == 0 {
-            let descriptor = bequeath(watcher.insert(watch(|| report(analyse(&folder)))?))?;
+            let descriptor =
+                bequeath(watcher.insert(watch(&folder.join(RANKS).join(ABORTED), || report(analyse(&folder)))?))?;
             let inode = fs::metadata(format!("/proc/self/fd/{descriptor}"))?.ino();
             command.env(WATCHER_VARIABLE, format!("{} {descriptor} {inode}", process::id()));
         }
-        command.env("LD_PRELOAD", preload()?).env(FOLDER_VARIABLE, folder.join(RANKS));
+        // AddressSanitizer would stop a program in which another library is loaded before it.
+        let mut sanitizer = OsString::from("verify_asan_link_order=0:");
+        sanitizer.extend(env::var_os("ASAN_OPTIONS"));
+        command.env("ASAN_OPTIONS", sanitizer).env("LD_PRELOAD", preload()?).env(FOLDER_VARIABLE, folder.join(RANKS));
         Err(command.env(RANK_VARIABLE, rank.to_string()).args(arguments).exec())
     };
     let Err(cause) = start();

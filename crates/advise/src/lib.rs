@@ -37,7 +37,7 @@ pub use launch::launch;
 /// The folder of the ranks' files, inside the one for the advice.
 const RANKS: &str = "ranks";
 const JSON: &str = "advice.json";
-const REPORT: &str = "advice.txt";
+
 const TIMELINE: &str = "trace.json";
 
 /// Why there is no advice.
@@ -58,7 +58,7 @@ fn writing<T>(path: &Path, write: impl FnOnce(&Path) -> io::Result<T>) -> Result
 
 fn store(folder: &Path, advice: Advice) -> Result<Advice, Error> {
     writing(&folder.join(JSON), |path| fs::write(path, serde_json::to_string_pretty(&advice)? + "\n"))?;
-    writing(&folder.join(REPORT), |path| fs::write(path, advice.to_string()))?;
+    writing(&folder.join(format::REPORT), |path| fs::write(path, advice.to_string()))?;
     Ok(advice)
 }
 

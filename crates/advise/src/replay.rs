@@ -18,7 +18,7 @@ pub struct Assumptions {
 }
 
 pub const LOW: Assumptions = Assumptions { independent: 0.3, hides_lateness: false };
-pub const LIKELY: Assumptions = Assumptions { independent: 0.75, hides_lateness: false };
+pub const LIKELY: Assumptions = Assumptions { independent: 0.9, hides_lateness: false };
 pub const HIGH: Assumptions = Assumptions { independent: 1.0, hides_lateness: true };
 
 pub struct Outcome {

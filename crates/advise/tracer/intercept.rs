@@ -69,7 +69,7 @@ pub unsafe fn intercept(function: &'static Function, words: &mut [usize]) -> i32
         match (function.kind, MPI.get()) {
             (Kind::Init, None) => return recorder::begin(&MPI, || call(words)),
             (Kind::Finalize, _) => recorder::finish(),
-            (Kind::Abort, _) => recorder::end(),
+            (Kind::Abort, _) => crate::ending::at_abort(),
             // SAFETY: the caller's promise.
             (_, Some(mpi)) => return unsafe { trace(mpi, thread, function, words, call) },
             (_, None) => {}

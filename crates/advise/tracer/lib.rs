@@ -3,6 +3,7 @@
 //! It uses no `mpi.h` and no other crate. Arguments pass through it as machine words, so one build serves Open MPI
 //! and MPICH. Whatever goes wrong in here ends the tracing, and leaves the program running.
 
+mod ending;
 #[allow(dead_code, reason = "the analysis uses the rest")]
 #[path = "../src/format.rs"]
 mod format;
@@ -20,4 +21,4 @@ mod system;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = recorder::end;
+static AT_EXIT: extern "C" fn() = ending::at_exit;

@@ -2,18 +2,15 @@
 
 use std::fmt::{Arguments, Write as _};
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::mem::ManuallyDrop;
-use std::os::fd::FromRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::os::unix::net::UnixStream;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::time::UNIX_EPOCH;
 use std::{env, process};
 
-use crate::format::{FOLDER_VARIABLE, RANK_VARIABLE, Record, Ring, WATCHER_VARIABLE, rank_file};
+use crate::format::{FOLDER_VARIABLE, RANK_VARIABLE, Record, Ring, rank_file};
 use crate::memory::{self, WorkingSet};
 use crate::messages::Messages;
 use crate::mpi::Mpi;
@@ -145,6 +142,7 @@ pub fn begin(found: &OnceLock<Mpi>, init: impl FnOnce() -> i32) -> i32 {
                     *slot = Some(recorder);
                     TRACED.store(process::id(), Relaxed);
                     _ = found.set(mpi);
+                    crate::ending::delay_sigterm();
                 }
                 (Err(cause), _) => complain(format_args!("cannot write in {}: {cause}", folder.display())),
                 (_, Err(cause)) => complain(cause),
@@ -166,21 +164,16 @@ pub fn finish() {
     drop(RECORDER.lock().map(|mut recorder| recorder.take()));
 }
 
-/// Runs when a process exits or aborts the job. On rank 0 it waits for the advice, which a launcher would cut short.
-pub extern "C" fn end() {
-    let is_traced = TRACED.load(Relaxed) == process::id();
+pub fn is_traced() -> bool {
+    TRACED.load(Relaxed) == process::id()
+}
+
+/// Writes what is left, in a process that ends without `MPI_Finalize`.
+pub fn close() {
     // A signal handler may exit while the lock is held.
-    if is_traced && let Ok(mut recorder) = RECORDER.try_lock() {
+    if is_traced()
+        && let Ok(mut recorder) = RECORDER.try_lock()
+    {
         recorder.take().iter_mut().for_each(|recorder| drop(recorder.flush()));
-    }
-    let watcher = env::var(WATCHER_VARIABLE).unwrap_or_default();
-    let numbers: Vec<u64> = watcher.split(' ').filter_map(|word| word.parse().ok()).collect();
-    let [program, descriptor, inode] = numbers[..] else { return };
-    let is_open = || fs::metadata(format!("/proc/self/fd/{descriptor}")).is_ok_and(|file| file.ino() == inode);
-    if (is_traced || program == u64::from(process::id())) && is_open() {
-        system::flush_stdout();
-        // SAFETY: the descriptor is still the socket that the command left open, and it is not closed here.
-        let mut socket = ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(descriptor as i32) });
-        drop(socket.shutdown(std::net::Shutdown::Write).and_then(|()| socket.read_to_end(&mut Vec::new())));
     }
 }

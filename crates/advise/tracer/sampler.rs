@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use crate::format::Record;
-use crate::system::{gettid, now};
+use crate::system::{Action, gettid, now, sigaction};
 
 /// In nanoseconds: a tick of a usual kernel, and no multiple of a round length of step.
 const PERIOD: i64 = 3_970_000;
@@ -26,15 +26,6 @@ static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
 #[repr(C)]
-struct Action {
-    handler: usize,
-    mask: [u64; 16],
-    flags: c_int,
-    restorer: usize,
-}
-
-#[derive(Default)]
-#[repr(C)]
 struct Event {
     value: usize,
     signal: c_int,
@@ -46,7 +37,7 @@ struct Event {
 // The C library had these in librt until 2.34.
 #[link(name = "rt")]
 unsafe extern "C" {
-    fn sigaction(signal: c_int, new: Option<&Action>, old: Option<&mut Action>) -> c_int;
+
     fn timer_create(clock: c_int, event: &Event, timer: &mut usize) -> c_int;
     fn timer_settime(timer: usize, flags: c_int, times: &[i64; 4], old: usize) -> c_int;
     fn timer_delete(timer: usize) -> c_int;
@@ -73,8 +64,7 @@ impl Sampler {
         const SIGINFO_ONSTACK_RESTART: c_int = 0x4 | 0x0800_0000 | 0x1000_0000;
         const SIGEV_THREAD_ID: c_int = 4;
         const CLOCK_THREAD_CPUTIME_ID: c_int = 3;
-        let action =
-            Action { handler: take as *const () as usize, flags: SIGINFO_ONSTACK_RESTART, ..Action::default() };
+        let action = Action::new(take as *const () as usize, SIGINFO_ONSTACK_RESTART);
         let event = Event { signal: SIGNAL, notify: SIGEV_THREAD_ID, thread: gettid(), ..Event::default() };
         let (mut present, mut timer) = (Action::default(), 0);
         // SAFETY: the structures are laid out as the C library's, and the handler uses only atomics and the clock.

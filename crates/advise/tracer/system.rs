@@ -28,7 +28,25 @@ struct Segment {
     alignment: usize,
 }
 
+/// What a signal does. The default is to take the default action.
+#[derive(Default)]
+#[repr(C)]
+pub struct Action {
+    pub handler: usize,
+    mask: [u64; 16],
+    flags: c_int,
+    restorer: usize,
+}
+
+impl Action {
+    pub fn new(handler: usize, flags: c_int) -> Self {
+        Self { handler, flags, ..Self::default() }
+    }
+}
+
 unsafe extern "C" {
+    pub fn sigaction(signal: c_int, new: Option<&Action>, old: Option<&mut Action>) -> c_int;
+    pub safe fn raise(signal: c_int) -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
     safe fn getrlimit(resource: c_int, limits: &mut [usize; 2]) -> c_int;
 

@@ -94,6 +94,7 @@ int main(int argc, char **argv) {
     fflush(stdout);
 
     if (!strcmp(end, "abort") && rank == ranks - 1) MPI_Abort(comm, STATUS);
+    if (!strcmp(end, "term")) raise(SIGTERM);
     if (!strcmp(end, "kill")) raise(SIGKILL);
     MPI_Barrier(comm);
     if (is("split")) MPI_Comm_free(&comm);
