@@ -246,6 +246,11 @@ impl Space {
         // The indices in `target` of the actions taken so far, ascending.
         let mut taken: Vec<usize> = Vec::new();
         let mut wait = 0;
+        let is_offered =
+            |(choice, value): (usize, &Option<usize>)| value.is_none_or(|value| self.values(choice).contains(&value));
+        let is_allowed = target.choices.len() == self.graph.choices().len()
+            && target.choices.iter().enumerate().all(is_offered)
+            && self.graph.allows(&target.choices);
         loop {
             let mut take = |at: usize| taken.binary_search(&at).inspect_err(|&place| taken.insert(place, at));
             let decision = match state.phase {
@@ -284,7 +289,13 @@ impl Space {
                     _ => Decision::StreamWait { before },
                 }),
             };
-            self.decisions_into(&state, &mut open);
+            match decision {
+                // The target shows that its values can be completed, so that needs no search.
+                Some(chosen @ Decision::Choose { .. }) if is_allowed => {
+                    open = vec![chosen];
+                }
+                _ => self.decisions_into(&state, &mut open),
+            }
             let Some(decision) = decision.filter(|decision| open.contains(decision)) else { return (path, state) };
             self.advance(&mut state, decision);
             path.push(decision);

@@ -5,7 +5,7 @@
 //! validation, on measured trials alone, decides between the two and sets the number of leaves.
 
 use fixedbitset::FixedBitSet;
-use khumbu_core::{Graph, Process, Run, Schedule, Space};
+use khumbu_core::{Decision, Graph, Process, Run, Schedule, Space};
 use khumbu_search::Model;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -272,14 +272,43 @@ impl Rules {
     }
 }
 
+/// A trial's choices, where each parameter in turn gets a random value if the constraints allow it. Asking the space for
+/// the values that are allowed would take a search, which is too slow for thousands of schedules.
+fn varied(graph: &Graph, trial: &Schedule, rng: &mut SmallRng) -> Vec<Option<usize>> {
+    let mut choices = trial.choices.clone();
+    for (index, parameter) in graph.choices().iter().enumerate().filter(|(_, choice)| choice.is_parameter) {
+        let before = choices[index];
+        choices[index] = before.map(|_| rng.random_range(0..parameter.values.len()));
+        if !graph.allows(&choices) {
+            choices[index] = before;
+        }
+    }
+    choices
+}
+
 /// A schedule for the model to label: half the time a random one, and otherwise one that begins as
 /// a trial does, so that the rules are sharpest among schedules like those that were tried.
 fn unmeasured(space: &Space, trials: &[(Schedule, f64)], rng: &mut SmallRng) -> Schedule {
-    let mut state = space.initial();
+    let mut start = Vec::new();
     if rng.random_bool(0.5) {
-        let path = space.path(&trials[rng.random_range(0..trials.len())].0);
-        path[..rng.random_range(0..=path.len())].iter().for_each(|&decision| space.advance(&mut state, decision));
+        start = space.path(&trials[rng.random_range(0..trials.len())].0);
+        start.truncate(rng.random_range(0..=start.len()));
     }
+    let (graph, mut start) = (space.graph(), start.into_iter());
+    let mut choices = graph.choose(|choice| match start.next() {
+        Some(Decision::Choose { value, .. }) => value,
+        _ => rng.random_range(0..graph.choices()[choice].values.len()),
+    });
+    if !graph.allows(&choices) {
+        choices = varied(graph, &trials[rng.random_range(0..trials.len())].0, rng);
+    }
+    let mut state = space.initial();
+    graph.choose(|choice| {
+        let value = choices[choice].unwrap_or(0);
+        space.advance(&mut state, Decision::Choose { choice, value });
+        value
+    });
+    start.for_each(|decision| space.advance(&mut state, decision));
     loop {
         let decisions = space.decisions(&state);
         if decisions.is_empty() {

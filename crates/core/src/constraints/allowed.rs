@@ -3,7 +3,7 @@
 use num_bigint::BigUint;
 
 use super::Constraint;
-use super::search::Search;
+use super::search::{BUDGET, Search};
 use crate::{Graph, Process, Space};
 
 impl Graph {
@@ -29,18 +29,31 @@ impl Graph {
 impl Space {
     /// The values that the next open choice may take after those in `made`.
     pub(crate) fn allowed(&self, choice: usize, made: &[Option<usize>]) -> Vec<usize> {
-        let (graph, mut allowed) = (self.graph(), self.values(choice).to_vec());
+        let (graph, all) = (self.graph(), self.values(choice));
         if !graph.tables().constraints.iter().any(|constraint| constraint.parameters.contains(&choice)) {
-            return allowed;
+            return all.to_vec();
         }
         let values = |parameter: usize| self.values(parameter).to_vec();
         let mut search = Search::linked(graph.tables(), made, choice, &mut graph.open_parameters(made), &values);
-        allowed.retain(|&value| {
-            search.open[0].1 = vec![value];
-            search.solve(&mut made.to_vec())
-        });
-        // Only a restriction that drops first values can leave nothing, and they meet every constraint.
-        if allowed.is_empty() { vec![0] } else { allowed }
+        // A value whose search gives up is left out, unless that would leave none.
+        let mut budget = BUDGET;
+        loop {
+            let mut gave_up = false;
+            let can_be_completed = |&value: &usize| {
+                (search.open[0].1, search.budget) = (vec![value], budget);
+                let is_solved = search.solve(&mut made.to_vec());
+                gave_up |= search.budget == 0;
+                is_solved
+            };
+            let allowed: Vec<usize> = all.iter().copied().filter(can_be_completed).collect();
+            if !allowed.is_empty() {
+                return allowed;
+            } else if !gave_up {
+                // Only a restriction that drops first values can leave nothing, and they meet every constraint.
+                return vec![0];
+            }
+            budget = budget.saturating_mul(2);
+        }
     }
 
     /// A full set of choices that meets the constraints. For each choice that needs a value, `pick`
@@ -54,7 +67,7 @@ impl Space {
     }
 
     /// Makes a full set of choices meet the constraints, by changing parameters other than `kept`
-    /// where it must. Returns `None` if no such change does.
+    /// where it must. Returns `None` if it finds no such change.
     ///
     /// # Panics
     /// If `choices` does not fit [`Graph::choices`].
@@ -79,7 +92,7 @@ impl Space {
     }
 
     /// In how many ways the parameters can be given values, once every alternative has been picked.
-    /// `None` if that takes more than `work` tries, which it uses up.
+    /// `None` if that takes more than `work`, which it uses up.
     pub(crate) fn combinations(&self, made: &mut [Option<usize>], work: &mut usize) -> Option<BigUint> {
         let (graph, mut total) = (self.graph(), BigUint::from(1u8));
         let (mut open, values) = (graph.open_parameters(made), |parameter: usize| self.values(parameter).to_vec());

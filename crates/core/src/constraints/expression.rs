@@ -1,22 +1,16 @@
 //! One constraint: its text, parsed and evaluated with `evalexpr`.
 
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
-
 use evalexpr::{ContextWithMutableVariables, EvalexprError, EvalexprResult, HashMapContext, Node, Operator};
 
+use super::bounds::Condition;
 use crate::{Choice, Value, did_you_mean};
 
 /// Parsing and evaluating recurse, and this many bytes cannot nest deeply enough to fill a stack.
 const LONGEST: usize = 1000;
 /// To rule a value out, a search may have to try every combination of a constraint's other parameters.
 const MOST_COMBINATIONS: usize = 100_000_000;
-/// A constraint with no more combinations than this remembers its verdict on each, in one byte.
-const REMEMBERED: usize = 1 << 20;
-const UNKNOWN: u8 = 0;
-const MET: u8 = 1;
-const BROKEN: u8 = 2;
+/// `evalexpr` takes about this many times as long as intervals do, as it first puts the values in a hash map.
+const EXACT_WORK: usize = 10;
 
 const SYNTAX: &str = "write it as in C, such as \"x * y <= 1024 && (pad == 0 || x % 32 != 0)\"";
 
@@ -29,8 +23,9 @@ pub(crate) struct Constraint {
     /// What the text calls each of them.
     names: Vec<String>,
     tree: Node,
-    combinations: usize,
-    verdicts: OnceLock<Box<[AtomicU8]>>,
+    condition: Condition,
+    /// Its operators and operands.
+    size: usize,
 }
 
 /// Whether an error depends on the values, as a division by zero does, and not on the text.
@@ -141,7 +136,9 @@ impl Constraint {
                 "constraint {text:?} passes the limit of {MOST_COMBINATIONS} combinations of values; split it into several"
             ));
         }
-        let constraint = Self { text: text.into(), parameters, names, tree, combinations, verdicts: OnceLock::new() };
+        let choice_named = |name: &str| parameters[names.partition_point(|other| other.as_str() < name)];
+        let (condition, size) = (Condition::new(&tree, choices, &choice_named), tree.iter().count());
+        let constraint = Self { text: text.into(), parameters, names, tree, condition, size };
         match truth(&constraint.tree, &constraint.context(choices, &vec![Some(0); choices.len()]), true) {
             Err(cause) if !is_arithmetic(&cause) => Err(unreadable(&in_words(&cause))),
             _ => Ok(constraint),
@@ -164,20 +161,24 @@ impl Constraint {
 
     /// Whether each of its parameters has a value, and those values break it. So do values that it cannot be evaluated on.
     pub fn is_broken(&self, choices: &[Choice], made: &[Option<usize>]) -> bool {
-        let mut combination = 0;
-        for &parameter in &self.parameters {
-            let Some(value) = made[parameter] else { return false };
-            combination = combination * choices[parameter].values.len() + value;
+        self.is_decided(made) && self.rules_out(choices, made, &mut 0)
+    }
+
+    fn is_decided(&self, made: &[Option<usize>]) -> bool {
+        self.parameters.iter().all(|&parameter| made[parameter].is_some())
+    }
+
+    /// Whether the values so far break it, whatever its other parameters get. Until all have values, it may not see that
+    /// they do. It takes its work out of `budget`.
+    pub(super) fn rules_out(&self, choices: &[Choice], made: &[Option<usize>], budget: &mut usize) -> bool {
+        *budget = budget.saturating_sub(self.size);
+        let outcomes = self.condition.outcomes(made);
+        let is_in_doubt = outcomes.yes && (outcomes.no || outcomes.fails);
+        if is_in_doubt && self.is_decided(made) {
+            *budget = budget.saturating_sub(EXACT_WORK * self.size);
+            return truth(&self.tree, &self.context(choices, made), false) != Ok(true);
         }
-        let evaluate = || truth(&self.tree, &self.context(choices, made), false) != Ok(true);
-        if self.combinations > REMEMBERED {
-            return evaluate();
-        }
-        let verdicts = self.verdicts.get_or_init(|| (0..self.combinations).map(|_| AtomicU8::new(UNKNOWN)).collect());
-        if verdicts[combination].load(Relaxed) == UNKNOWN {
-            verdicts[combination].store(if evaluate() { BROKEN } else { MET }, Relaxed);
-        }
-        verdicts[combination].load(Relaxed) == BROKEN
+        !outcomes.yes
     }
 
     /// The values of its parameters, as `x = 64, y = 32`.
@@ -187,5 +188,80 @@ impl Constraint {
             format!("{} = {}", choice.name, choice.values[made[parameter].unwrap_or(0)])
         };
         self.parameters.iter().map(value).collect::<Vec<_>>().join(", ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::{Graph, Kind, OpSpec, Parameter, Spec};
+
+    fn term(rng: &mut SmallRng, depth: usize) -> String {
+        let leaves = ["a", "b", "c", "d", "a", "b", "c", "0", "2", "7", "0.5", "3000000000", "true", "\"y\""];
+        let forms =
+            ["(L + R)", "(L - R)", "(L * R)", "(L / R)", "(L % R)", "(L ^ R)", "(-L)", "min(L, R)", "max(L, R, 1)"];
+        if depth == 0 || rng.random_bool(0.3) {
+            return (*leaves.choose(rng).unwrap()).into();
+        }
+        forms.choose(rng).unwrap().replace('L', &term(rng, depth - 1)).replace('R', &term(rng, depth - 1))
+    }
+
+    fn condition(rng: &mut SmallRng, depth: usize) -> String {
+        match rng.random_range(0..if depth == 0 { 4 } else { 7 }) {
+            0 => "d".into(),
+            1..4 => {
+                format!("{} {} {}", term(rng, 2), ["<", "<=", ">", ">=", "==", "!="].choose(rng).unwrap(), term(rng, 2))
+            }
+            4 => format!("!({})", condition(rng, depth - 1)),
+            5 => format!("({} && {})", condition(rng, depth - 1), condition(rng, depth - 1)),
+            _ => format!("({} || {})", condition(rng, depth - 1), condition(rng, depth - 1)),
+        }
+    }
+
+    #[test]
+    fn intervals_never_lack_the_true_outcome() {
+        let lists: [[Value; 3]; 7] = [
+            [1.into(), 2.into(), 9.into()],
+            [(-7).into(), 0.into(), 3.into()],
+            [(-5).into(), (-1).into(), (-2).into()],
+            [Value::Integer(1 << 53), Value::Integer((1 << 53) + 1), Value::Integer(i64::MAX)],
+            [0.1.into(), 2.0.into(), 1e300.into()],
+            [true.into(), false.into(), "x".into()],
+            ["x".into(), "y".into(), "z".into()],
+        ];
+        let (mut rng, mut pruned) = (SmallRng::seed_from_u64(0), 0);
+        for _ in 0..3000 {
+            let mut spec = Spec::new("kernel");
+            spec.ops.push(OpSpec::new("kernel", Kind::Host));
+            let numbers =
+                ["a", "b", "c"].map(|name| Parameter::new(name, lists[..5].choose(&mut rng).unwrap().to_vec()));
+            spec.parameters = numbers.into();
+            let last =
+                if rng.random() { vec![true.into(), false.into()] } else { lists.choose(&mut rng).unwrap().to_vec() };
+            spec.parameters.push(Parameter::new("d", last));
+            let (graph, text) = (Graph::new(spec).unwrap(), condition(&mut rng, 2));
+            let choices = graph.choices();
+            let Ok(constraint) = Constraint::new(&text, &[("a", 0), ("b", 1), ("c", 2), ("d", 3)], choices) else {
+                continue;
+            };
+            for _ in 0..20 {
+                let full: Vec<_> =
+                    choices.iter().map(|choice| Some(rng.random_range(0..choice.values.len()))).collect();
+                let partial: Vec<_> = full.iter().map(|value| value.filter(|_| rng.random())).collect();
+                let exact = truth(&constraint.tree, &constraint.context(choices, &full), false);
+                for made in [&full, &partial] {
+                    let outcomes = constraint.condition.outcomes(made);
+                    let included =
+                        exact.as_ref().map_or(outcomes.fails, |&met| if met { outcomes.yes } else { outcomes.no });
+                    assert!(included, "{text} with {}, of which {made:?}", constraint.describe(choices, &full));
+                    pruned += usize::from(!outcomes.yes && !constraint.is_decided(made));
+                }
+            }
+        }
+        assert!(pruned > 1000, "only {pruned} partial sets of values were ruled out");
     }
 }

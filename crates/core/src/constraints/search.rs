@@ -4,6 +4,10 @@ use super::Constraint;
 use crate::tables::Tables;
 use crate::{GraphError, Key};
 
+/// The work after which a search for one set of values gives up: a few milliseconds. A solver makes many such searches for
+/// one proposal, and looks at its time limit only between proposals.
+pub(super) const BUDGET: usize = 200_000;
+
 /// The values to try for each parameter, in order.
 pub(super) type Values<'a> = &'a dyn Fn(usize) -> Vec<usize>;
 
@@ -13,7 +17,7 @@ pub(super) struct Search<'a> {
     constraints: Vec<&'a Constraint>,
     /// The parameters in the order in which they get values, with the values to try.
     pub open: Vec<(usize, Vec<usize>)>,
-    /// How many more values may be tried.
+    /// How much more work may be done.
     pub budget: usize,
 }
 
@@ -42,7 +46,7 @@ impl<'a> Search<'a> {
             constraints.push(constraint);
         }
         let open = order.into_iter().map(|parameter| (parameter, values(parameter))).collect();
-        Self { tables, constraints, open, budget: usize::MAX }
+        Self { tables, constraints, open, budget: BUDGET }
     }
 
     /// Calls `found` for each way to give values to the open parameters from `depth` on, until it returns true.
@@ -56,7 +60,8 @@ impl<'a> Search<'a> {
             self.budget -= 1;
             made[parameter] = Some(self.open[depth].1[index]);
             let broken = |constraint: &&Constraint| {
-                constraint.parameters.contains(&parameter) && constraint.is_broken(&self.tables.choices, made)
+                constraint.parameters.contains(&parameter)
+                    && constraint.rules_out(&self.tables.choices, made, &mut self.budget)
             };
             if !self.constraints.iter().any(broken) && self.visit(depth + 1, made, found) {
                 return true;
@@ -73,8 +78,8 @@ impl<'a> Search<'a> {
 
 /// Refuses a constraint that the first values break. It says so if no other values would do either.
 pub(crate) fn check_defaults(tables: &Tables, place: &[Key]) -> Result<(), GraphError> {
-    /// The values to try before giving up on the better message.
-    const BUDGET: usize = 2_000_000;
+    /// The work to do before giving up on the better message.
+    const PATIENCE: usize = 100 * BUDGET;
     let (choices, defaults) = (&tables.choices, vec![Some(0); tables.choices.len()]);
     let Some(broken) = tables.constraints.iter().find(|constraint| constraint.is_broken(choices, &defaults)) else {
         return Ok(());
@@ -83,7 +88,7 @@ pub(crate) fn check_defaults(tables: &Tables, place: &[Key]) -> Result<(), Graph
     let impossible = broken.parameters.first().is_none_or(|&start| {
         let all = |parameter: usize| (0..choices[parameter].values.len()).collect();
         let mut search = Search::linked(tables, &made, start, &mut (0..choices.len()).collect(), &all);
-        search.budget = BUDGET;
+        search.budget = PATIENCE;
         !search.solve(&mut made) && search.budget > 0
     });
     let text = &broken.text;

@@ -115,3 +115,36 @@ fn a_bad_constraint_is_refused_with_its_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+/// Eight parameters from 1 to 10, which is as many combinations as a constraint may have.
+fn large_space(constraint: &str) -> Space {
+    let mut spec = spec(&[constraint]);
+    let parameter = |name| Parameter::new(name, (1..=10).map(Value::from).collect());
+    spec.parameters = ["a", "b", "c", "d", "e", "f", "g", "h"].map(parameter).into();
+    Space::new(&Graph::new(spec).unwrap(), 1).unwrap()
+}
+
+#[test]
+fn a_few_values_among_a_hundred_million_are_all_found() {
+    khumbu_testkit::within(60, || {
+        // Up to two steps from the first values; or from the last, with the first values too; or three factors of 2.
+        let cases = [
+            ("a+b+c+d+e+f+g+h <= 10", 45),
+            ("a+b+c+d+e+f+g+h >= 78 || max(a,b,c,d,e,f,g,h) == 1", 46),
+            ("a*b*c*d*e*f*g*h == 8 || a*b*c*d*e*f*g*h < 2", 121),
+        ];
+        for (constraint, count) in cases {
+            let space = large_space(constraint);
+            assert_eq!((Walk::new(space.clone()).count(), space.orders().count), (count, count.to_string()));
+        }
+    });
+}
+
+#[test]
+fn a_constraint_that_intervals_cannot_see_through_still_gives_legal_values() {
+    khumbu_testkit::within(60, || {
+        let space = large_space("(a + 2*(b+c+d+e+f+g+h)) % 2 == 1");
+        let choices = space.choose(|_, values| values[values.len() - 1]);
+        assert_eq!(choices, [8, 9, 9, 9, 9, 9, 9, 9].map(Some));
+    });
+}
