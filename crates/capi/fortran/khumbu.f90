@@ -221,8 +221,8 @@ contains
     integer(c_int), intent(in) :: is_dense
     address = c_null_ptr
     if (size(array, kind=c_size_t) == 0) return
-    if (is_dense == 0 .or. .not. is_contiguous(array)) call halt('buffer "' // trim(name) // '" has gaps between its ' // &
-      'elements, as a section with a stride or a component of an array has; declare the whole array, and name regions of it')
+    if (is_dense == 0 .or. .not. is_contiguous(array)) call halt('buffer "' // trim(name) // '" is not contiguous: ' // &
+      'it is a section that skips or reverses elements, or a component of an array; declare the whole array')
     address = c_loc(array)
   end function
 

@@ -13,8 +13,8 @@ refused() {
         fi
     done
 }
-refused '"bad" has gaps' component complex plane pointer section
-refused '"field" has gaps' rebound
+refused '"bad" is not contiguous' component complex plane pointer section
+refused '"field" is not contiguous' rebound
 refused '"field" cannot change its type or kind' kind type
 refused '"field" cannot change its shape' shape
 refused '"field" cannot change its bounds' bounds

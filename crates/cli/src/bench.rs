@@ -199,7 +199,7 @@ fn sweep(comm: &Comm, arguments: &Arguments) -> Result<Output, Error> {
         |path: &PathBuf| File::create(path).map_err(|cause| format!("cannot write {}: {cause}", path.display()));
     let file = arguments.file.as_ref().filter(|_| comm.rank() == 0).map(create).transpose();
     if comm.any(file.is_err())? {
-        return Err(Error::Input(file.err().unwrap_or_default()));
+        return Err(Error::Failed(file.err().unwrap_or_default()));
     }
     let file = file.ok().flatten();
 

@@ -153,7 +153,10 @@ impl Options {
                 tolerance @ 0.0.. => self.tolerance = Some(tolerance),
                 _ => return Err("it must be 0 or more".into()),
             },
-            "timeout" => self.timeout = Some(duration(value)?),
+            "timeout" => match duration(value) {
+                Ok(timeout) if !timeout.is_zero() => self.timeout = Some(timeout),
+                _ => return Err("give a positive time, such as 30s, 5m or 1h".into()),
+            },
             _ => match key.split_once('.') {
                 Some(("about", fact)) => drop(self.about.insert(fact.into(), value.into())),
                 Some(("note", fact)) => drop(self.notes.insert(fact.into(), value.into())),

@@ -80,8 +80,8 @@ pub(crate) fn warn(run: &Run, now: &BTreeMap<String, String>) {
     }
 }
 
-/// Says so on stderr if a result was tuned on buffers of other types or shapes. Runs that record none pass.
-pub(crate) fn warn_of_other_buffers(then: &Provenance, now: &BTreeMap<String, String>) {
+/// How the buffers differ from those of an earlier tuning, in words, if they do.
+pub(crate) fn other_buffers(then: &Provenance, now: &BTreeMap<String, String>) -> Option<String> {
     let differs = |(name, then): (&String, &String)| {
         now.get(name).filter(|now| *now != then).map(|now| format!("{name:?} was {then}, and is {now}"))
     };
@@ -90,11 +90,15 @@ pub(crate) fn warn_of_other_buffers(then: &Provenance, now: &BTreeMap<String, St
         let more = differences.split_off(MOST_DIFFERENCES).len();
         differences.push(format!("and {more} more"));
     }
-    if !differences.is_empty() {
+    (!differences.is_empty()).then(|| differences.join("; "))
+}
+
+/// Says so on stderr if a result was tuned on buffers of other types or shapes. Runs that record none pass.
+pub(crate) fn warn_of_other_buffers(then: &Provenance, now: &BTreeMap<String, String>) {
+    if let Some(differences) = other_buffers(then, now) {
         crate::say(format_args!(
-            "warning: the schedule was tuned on other buffers ({}). Its choices and parameters were verified only for \
-             the old types and shapes, and may give a wrong result now; tune again in a new folder",
-            differences.join("; ")
+            "warning: the schedule was tuned on other buffers ({differences}). Its choices and parameters were verified only for \
+             the old types and shapes, and may give a wrong result now; tune again in a new folder"
         ));
     }
 }

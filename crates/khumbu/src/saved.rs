@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use khumbu_core::{Graph, NamedSchedule, Provenance, Schedule, Value};
+use khumbu_core::{Graph, Kind, NamedSchedule, Provenance, Schedule, Value};
 use khumbu_runtime::{Error, Step};
 
 use crate::tuning::orders::Order;
@@ -14,13 +14,22 @@ fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<
     let beside = path.parent().filter(|folder| path.ends_with("best.json") && folder.join("run.json").exists());
     let folder = path.is_dir().then_some(path).or(beside);
     let Some(run) = folder.map(khumbu_store::load_run).transpose().map_err(file_error)? else {
-        let schedule = read_file(step.graph(), path)?;
-        warn_of_other_data(&khumbu_store::read_tuned_for(path), step, buffers);
+        let then = khumbu_store::read_tuned_for(path);
+        let schedule =
+            read_file(step.graph(), path).map_err(|fault| match provenance::other_buffers(&then, buffers) {
+                Some(sizes) => Error::Input(format!("{fault}; it was tuned at another size ({sizes})")),
+                None => fault,
+            })?;
+        warn_of_other_data(&then, step, buffers);
         return Ok(schedule);
     };
     let refuse = |cause: &str| Error::Input(format!("{}: {cause}", path.display()));
     let difference = run.graph.difference(step.graph());
-    let is_resized = difference.is_some() && differ_only_in_cuts(&run.graph, step.graph());
+    // Edges, values and constraints may all follow from the size. The schedule is checked against the new ones.
+    let sizes = provenance::other_buffers(&run.provenance, buffers);
+    let is_resized = difference.is_some()
+        && (differ_only_in_cuts(&run.graph, step.graph())
+            || sizes.is_some() && declared_ops(&run.graph).eq(declared_ops(step.graph())));
     if let Some([then, now]) = difference.filter(|_| !is_resized) {
         return Err(refuse(&format!(
             "the schedule was made for another graph, which has {then} where this one has {now}"
@@ -35,8 +44,10 @@ fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<
     };
     if is_resized {
         let named = run.graph.name(&with_offered_tiles(best, &run.graph, step.graph()));
-        let unfit =
-            |cause| refuse(&format!("the loops have other extents now, and cannot be cut as they were: {cause}"));
+        let sizes = sizes.unwrap_or("the loops have other extents now".into());
+        let unfit = |cause| {
+            refuse(&format!("the schedule was tuned at another size ({sizes}), and does not fit this one: {cause}"))
+        };
         return step.graph().resolve(&named).map_err(unfit);
     }
     let named = run.graph.name(&best);
@@ -58,6 +69,12 @@ fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
          run one after the other, so it may not be the fastest",
     );
     Some(mended)
+}
+
+/// A graph's ops, without the pieces of its loops.
+fn declared_ops(graph: &Graph) -> impl Iterator<Item = (&str, Kind)> {
+    let declared = graph.ops().iter().enumerate().filter(|&(index, _)| graph.piece(index).is_none());
+    declared.map(|(_, op)| (op.name.as_str(), op.kind))
 }
 
 /// Whether two graphs declare the same, though their loops may be cut in other ways, as at another size.

@@ -224,6 +224,18 @@ pub fn sweep_runs(folder: &Path) -> impl Iterator<Item = PathBuf> {
     inside.filter(|path| path.to_string_lossy().ends_with("-bytes") && path.join(HEADER).exists())
 }
 
+/// Takes a lock in `folder`. Some cluster file systems have no locks, and there the run goes ahead without one.
+fn wait_for_lock(folder: &Path, try_lock: impl Fn() -> Result<(), TryLockError>) -> Result<(), Error> {
+    // A command that a killed job was just starting shares its lock for a moment.
+    for pause in std::iter::repeat_n(Duration::from_millis(10), 30) {
+        match try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(pause),
+            _ => return Ok(()),
+        }
+    }
+    Err(Error::input(folder, "another tuning is using this folder; wait for it, or name another folder"))
+}
+
 /// A run folder that this process is writing. It is locked until dropped.
 #[derive(Debug)]
 pub struct RunFolder {
@@ -232,11 +244,19 @@ pub struct RunFolder {
 }
 
 impl RunFolder {
-    /// Checks that a folder holds neither a run nor a sweep.
+    /// Checks that no other tuning is using a folder, and that it holds neither a run nor a sweep.
     ///
     /// # Errors
-    /// If it does.
+    /// If either is so.
     pub fn check_free(path: &Path) -> Result<(), Error> {
+        // A tuning locks its journal, and a sweep the folder itself.
+        for locked in [path.join(JOURNAL).as_path(), path].into_iter().filter_map(|path| File::open(path).ok()) {
+            wait_for_lock(path, || locked.try_lock_shared())?;
+        }
+        Self::check_empty(path)
+    }
+
+    fn check_empty(path: &Path) -> Result<(), Error> {
         let advice =
             if path.join(HEADER).exists() || path.join(JOURNAL).metadata().is_ok_and(|journal| journal.len() > 0) {
                 "a run; resume it (in the command, with --resume), or name"
@@ -255,7 +275,7 @@ impl RunFolder {
     pub fn create(path: &Path, run: &Run) -> Result<Self, Error> {
         Self::check_free(path)?;
         let folder = Self::lock(path)?;
-        Self::check_free(path)?;
+        Self::check_empty(path)?;
         folder.describe(run)?;
         Ok(folder)
     }
@@ -276,7 +296,11 @@ impl RunFolder {
     /// If the stored run is of another graph or subject, is in use, or is damaged.
     pub fn resume(path: &Path, run: &mut Run) -> Result<Self, Error> {
         if !path.join(HEADER).exists() {
-            return Self::create(path, run);
+            match Self::create(path, run) {
+                // Another job has started the run in the meantime.
+                Err(Error::Input(_)) if path.join(HEADER).exists() => {}
+                created => return created,
+            }
         }
         let stored = read_header(path)?;
         let (then, now) = (&stored.provenance.subject, &run.provenance.subject);
@@ -285,7 +309,13 @@ impl RunFolder {
         let keys = ["workload", "ranks"].into_iter().chain(then.keys().chain(now.keys()).map(String::as_str));
         let subject = keys.map(|key| (key, show(then.get(key)), show(now.get(key))));
         let graph = stored.graph.difference(&run.graph).map(|[then, now]| ("graph", then, now));
-        if let Some((what, then, now)) = subject.chain(graph).find(|(_, then, now)| then != now) {
+        // At another size the graph may differ too, as loops are cut in other ways. The size is then the cause.
+        let buffers = stored.provenance.buffers.iter().filter(|_| graph.is_some()).filter_map(|(name, then)| {
+            let now = run.provenance.buffers.get(name)?;
+            Some(("buffers", format!("{name} as {then}"), format!("{name} as {now}")))
+        });
+        if let Some((what, then, now)) = subject.chain(buffers).chain(graph.clone()).find(|(_, then, now)| then != now)
+        {
             return Err(Error::input(
                 path,
                 format!(
@@ -330,14 +360,7 @@ impl RunFolder {
         let open = std::fs::create_dir_all(path)
             .and_then(|()| OpenOptions::new().create(true).append(true).open(path.join(JOURNAL)));
         let journal = open.map_err(|cause| Error::unwritable(path, &cause))?;
-        // Some cluster file systems have no locks. There the run goes ahead without one.
-        let held = || matches!(journal.try_lock(), Err(TryLockError::WouldBlock));
-        // A command that a killed job was just starting shares its lock for a moment.
-        if std::iter::repeat_n(Duration::from_millis(10), 30)
-            .all(|pause| held().then(|| std::thread::sleep(pause)).is_some())
-        {
-            return Err(Error::input(path, "another tuning is using this folder; wait for it, or name another folder"));
-        }
+        wait_for_lock(path, || journal.try_lock())?;
         Ok(Self { path: path.into(), journal })
     }
 

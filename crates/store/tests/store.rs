@@ -132,9 +132,10 @@ fn a_folder_is_refused_if_taken_locked_different_or_newer() {
     let held = store(path, &run);
     let contents = || ["run.json", "trials.jsonl"].map(|name| fs::read(path.join(name)).unwrap());
     let (before, refusal) = (contents(), |mut run: Run| RunFolder::resume(path, &mut run).unwrap_err().to_string());
-    assert!(RunFolder::create(path, &run).unwrap_err().to_string().contains("already holds a run"));
+    assert!(RunFolder::create(path, &run).unwrap_err().to_string().contains("another tuning is using"));
     assert!(refusal(fresh(&run.graph)).contains("another tuning is using"));
     drop(held);
+    assert!(RunFolder::create(path, &run).unwrap_err().to_string().contains("already holds a run"));
     assert!(refusal(fresh(&spmv())).contains("this tuning has device op \"Scatter\""));
     let mut other = fresh(&run.graph);
     other.provenance.subject.insert("ranks".into(), "3".into());

@@ -43,6 +43,9 @@ fn require_same_sweep(folder: &Path, heading: &Table) -> Result<(), Error> {
 impl Ledger {
     /// Locks the folder, and reads the rows that earlier jobs of this sweep found.
     pub fn open(folder: &Path, heading: Table, resume: bool) -> Result<Self, Error> {
+        if !resume || folder.join("run.json").exists() {
+            store::RunFolder::check_free(folder).map_err(file_error)?;
+        }
         let path = folder.display();
         let lock = std::fs::create_dir_all(folder).and_then(|()| File::open(folder));
         let lock = lock.map_err(|cause| Error::Failed(format!("cannot write {path}: {cause}")))?;
@@ -50,9 +53,6 @@ impl Ledger {
             return Err(Error::Input(format!(
                 "{path}: another tuning is using this folder; wait for it, or name another folder"
             )));
-        }
-        if !resume || folder.join("run.json").exists() {
-            store::RunFolder::check_free(folder).map_err(file_error)?;
         }
         require_same_sweep(folder, &heading)?;
         let earlier = if folder.join(Table::FILE).exists() { read_table(folder)?.rows } else { Vec::new() };

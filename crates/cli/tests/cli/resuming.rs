@@ -77,6 +77,7 @@ fn a_sweeps_folder_is_protected() {
     let held = std::fs::File::open(desk.path("sweep")).unwrap();
     held.lock().unwrap();
     desk.refuses(tune, &["--resume"], "another tuning is using");
+    desk.refuses(tune, &[], "another tuning is using");
     held.unlock().unwrap();
     assert_eq!(contents(), before);
     desk.write("sweep/table.json", &before[0].replace("\"format\": 1", "\"format\": 2"));

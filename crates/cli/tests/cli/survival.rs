@@ -98,6 +98,8 @@ fn a_folder_in_use_or_finished_is_left_alone() {
         .unwrap();
     until(|| desk.path("ready").exists());
     desk.refuses("tune spmv.toml --out run --resume --command", &["echo 1"], "another tuning is using");
+    desk.refuses("tune spmv.toml --out run --command", &["echo 1"], "another tuning is using");
+    desk.refuses("tune allreduce --bytes 8 --out run", &[], "another tuning is using");
     desk.write("go", "");
     assert_eq!(end(child).status, 0);
     let contents = || {

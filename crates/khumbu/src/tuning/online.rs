@@ -60,7 +60,9 @@ impl Online {
         let (ranks, setup) = (khumbu_runtime::ranks(step), setup.for_step(step)?);
         let watchdog = setup.options.timeout.map(|timeout| (Watchdog::start(step, timeout), "".into()));
         let (before, stop) = (step.schedule().clone(), Arc::clone(&setup.stop));
-        let start = ranks.agree((ranks.rank() == 0).then(|| Lead::start(step, setup, budget, entered)).transpose())?;
+        let start = (ranks.rank() == 0).then(|| Lead::start(step, setup, budget, entered)).transpose();
+        Order::share(Some(&start.as_ref().map_or_else(Order::failed, |_| Order::Done)), &*ranks)?;
+        let start = start?;
 
         step.watch_streams();
         let mut online = Self {

@@ -379,6 +379,8 @@ fn a_tuned_cut_loads_at_other_sizes_and_its_bodies_may_use_a_team() {
             assert!(step.buffers().get(u).iter().enumerate().all(|(i, &u)| u == 2.0 * i as f64));
         }
         let refusal = khumbu::load_schedule(&mut doubling(1).0, folder.path()).unwrap_err().to_string();
-        assert!(refusal.contains("the loops have other extents now"), "{refusal}");
+        assert!(refusal.contains("tuned at another size (\"u\" was"), "{refusal}");
+        let refusal = Tuner::on(&mut doubling(512).0).resume(folder.path()).tune().unwrap_err().to_string();
+        assert!(refusal.contains("difference in buffers: the run has u as"), "{refusal}");
     });
 }

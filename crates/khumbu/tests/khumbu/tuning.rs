@@ -180,3 +180,11 @@ fn a_slow_step_gets_some_trials_with_no_budget() {
     let run = Tuner::on(&mut step).race_rounds(0).tune().unwrap().unwrap();
     assert_eq!(run.trials.len(), 6);
 }
+
+#[test]
+fn a_timeout_of_zero_is_refused_and_is_no_hang() {
+    let mut program = Program::new("idle", &Comm::alone());
+    program.host("idle").run(|_| ());
+    let refusal = Tuner::new(program).timeout(Duration::ZERO).tune().err().unwrap();
+    assert!(matches!(&refusal, Error::Input(cause) if cause.contains("give a positive time")), "{refusal}");
+}

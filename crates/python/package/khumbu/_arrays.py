@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -40,6 +41,26 @@ def _is_plain(dtype: numpy.dtype[Any]) -> bool:
     return dtype.isnative and not dtype.hasobject
 
 
+def _is_packed(steps: list[tuple[int, int]], stride: int) -> bool:
+    """Whether dimensions, each a stride and a size from the fastest on, pack elements of `stride` bytes."""
+    for own, size in steps:
+        if own != stride:
+            return False
+        stride *= size
+    return True
+
+
+def _why_not_packed(steps: list[tuple[int, int]], itemsize: int) -> str:
+    if _is_packed(sorted(steps), itemsize):
+        return "is transposed into an order that is neither C's nor Fortran's; declare the array as it lies in memory"
+    if _is_packed(sorted((abs(stride), size) for stride, size in steps), itemsize):
+        return "is reversed along a dimension; declare the array as it lies in memory"
+    extent = itemsize + sum(abs(stride) * (size - 1) for stride, size in steps)
+    if extent < itemsize * math.prod(size for _, size in steps) or any(stride == 0 for stride, _ in steps):
+        return "has elements that share memory, as a broadcast array does; declare the array that it was made from"
+    return "has gaps; declare the whole array, and name regions of it"
+
+
 def describe(name: str, array: Any, cuda: bool) -> Memory:
     """The memory of a NumPy array, of one with DLPack, or under CUDA of one with the CUDA array interface."""
     if isinstance(array, numpy.ndarray):
@@ -58,17 +79,12 @@ def describe(name: str, array: Any, cuda: bool) -> Memory:
     if not _is_plain(dtype) or isinstance(array, numpy.ndarray) and not _is_plain(array.dtype):
         raise InputError(f'buffer "{name}" must hold plain data, in the byte order of this machine')
 
-    def packed(order: int) -> bool:
-        expected = dtype.itemsize
-        for size, stride in list(zip(shape, interface["strides"], strict=True))[::order]:
-            if size > 1 and stride != expected:
-                return 0 in shape
-            expected *= size
-        return True
-
-    row_major = interface.get("strides") is None or packed(-1)
-    if not row_major and not packed(1):
-        raise InputError(f'buffer "{name}" has gaps; declare the whole array, and name regions of it')
+    strides = interface.get("strides")
+    # The dimensions in which it matters how far apart the elements are.
+    steps = [step for step in zip(strides, shape, strict=True) if step[1] > 1] if strides and 0 not in shape else []
+    row_major = _is_packed(steps[::-1], dtype.itemsize)
+    if not row_major and not _is_packed(steps, dtype.itemsize):
+        raise InputError(f'buffer "{name}" {_why_not_packed(steps, dtype.itemsize)}')
     members = [BFLOAT16] if interface.get("is_bfloat16") else fields(array, dtype)
     address, is_read_only = interface["data"]
     # For such an array, as for JAX's, `a += b` makes a new one.

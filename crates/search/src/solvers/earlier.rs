@@ -25,8 +25,10 @@ pub struct Earlier {
     timings: Timings,
 }
 
+/// The ops that were declared. The pieces of loops are left out, as they depend on the size.
 fn op_names(graph: &Graph) -> FxHashSet<&str> {
-    graph.ops().iter().map(|op| op.name.as_str()).collect()
+    let declared = graph.ops().iter().enumerate().filter(|&(index, _)| graph.piece(index).is_none());
+    declared.map(|(_, op)| op.name.as_str()).collect()
 }
 
 /// How far a value is from the one that is wanted. Lists of sizes often change with the size of the problem.
