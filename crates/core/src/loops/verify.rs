@@ -4,23 +4,37 @@
 //! through the ops as they were *declared*, and marks on a grid of each buffer the latest number that
 //! read, wrote or accumulated each cell. A call that finds a later number from an earlier op would
 //! overtake it. Grids have a line only where some region starts or ends, so they stay small.
+//! Along a map they have a line at each element, and its regions are visited without being listed.
 
 use std::collections::BTreeMap;
 
-use fixedbitset::FixedBitSet;
-
 use super::{Along, Call, Loop, Mode, Reach, Tile};
-use crate::{Graph, Span};
+use crate::{Access, Graph, Span};
 
 /// A box of elements, or of iterations. Dimensions left out are whole.
 type Region = Vec<Span>;
 
-/// One region that is used, by which declared op, and when.
-struct Use {
+/// What is used of a buffer, by which declared op, and when.
+struct Use<'a> {
     op: usize,
     time: u32,
     mode: Mode,
-    region: Region,
+    what: What<'a>,
+}
+
+enum What<'a> {
+    Access(&'a Region),
+    Iterations(&'a Reach, Tile),
+}
+
+impl What<'_> {
+    /// Calls `visit` with each box that it reaches.
+    fn each_region(&self, visit: &mut impl FnMut(&Region) -> Result<(), String>) -> Result<(), String> {
+        match self {
+            Self::Access(region) => visit(region),
+            Self::Iterations(reach, tile) => each_region(&reach.along, tile, &mut Region::new(), visit),
+        }
+    }
 }
 
 /// Checks that the pieces of one cut do each iteration of the loops in `cut` once, that they keep the declared
@@ -50,7 +64,7 @@ pub fn verify(graph: &Graph, loops: &[Option<Loop>], cut: &[usize], pieces: &[(u
                             op,
                             time,
                             mode,
-                            region: access.region.clone(),
+                            what: What::Access(&access.region),
                         });
                     }
                 }
@@ -66,10 +80,12 @@ pub fn verify(graph: &Graph, loops: &[Option<Loop>], cut: &[usize], pieces: &[(u
                 tiles.get_mut(&call.op).ok_or_else(|| blame("it calls another loop".into()))?.push(call.tile);
             }
             for reach in &declared.reaches {
-                for region in regions(reach, &call.tile) {
-                    check_declared(graph, op, reach, &region).map_err(blame)?;
-                    uses.entry(&reach.buffer).or_default().push(Use { op: call.op, time, mode: reach.mode, region });
-                }
+                let what = What::Iterations(reach, call.tile);
+                let mut declared = Vec::from_iter(&graph.ops()[op].accesses[reach.mode as usize]);
+                declared.retain(|access| access.buffer == reach.buffer);
+                declared.sort_by_key(|access| first_of(&access.region));
+                what.each_region(&mut |region| check_declared(graph, (op, &declared), reach, region)).map_err(blame)?;
+                uses.entry(&reach.buffer).or_default().push(Use { op: call.op, time, mode: reach.mode, what });
             }
         }
     }
@@ -88,49 +104,56 @@ fn check_inside(declared: &Loop, call: &Call) -> Result<(), String> {
     }
 }
 
-/// The boxes that the iterations of `tile` reach.
-fn regions(reach: &Reach, tile: &Tile) -> Vec<Region> {
+/// Calls `visit` with each box that the iterations of `tile` reach, whose leading dimensions are `region`.
+fn each_region(
+    along: &[Along],
+    tile: &Tile,
+    region: &mut Region,
+    visit: &mut impl FnMut(&Region) -> Result<(), String>,
+) -> Result<(), String> {
+    let Some((first, rest)) = along.split_first() else { return visit(region) };
     let between = |start: i64, end: i64| Span { start: start as usize, end: end as usize, step: 1 };
-    let mut regions = vec![Region::new()];
-    for along in &reach.along {
-        let spans = match along {
-            Along::Fixed(span) => vec![*span],
-            Along::Near { index, offsets } => {
-                vec![between(tile.from[*index] + offsets.start, tile.to[*index] + offsets.end - 1)]
-            }
-            Along::Mapped { index, map, shift } => {
-                let runs = consecutive(map.entries(tile.range(*index)));
-                runs.into_iter().map(|(start, end)| between(start + shift, end + shift)).collect()
-            }
-        };
-        let spans = spans.iter().filter(|span| span.start < span.end);
-        regions = spans.flat_map(|&span| regions.iter().map(move |region| [region, &[span][..]].concat())).collect();
+    let mut with = |span: Span| {
+        region.push(span);
+        let visited = if span.start < span.end { each_region(rest, tile, region, visit) } else { Ok(()) };
+        region.pop();
+        visited
+    };
+    match first {
+        Along::Fixed(span) => with(*span),
+        Along::Near { index, offsets } => {
+            with(between(tile.from[*index] + offsets.start, tile.to[*index] + offsets.end - 1))
+        }
+        Along::Mapped { index, map, shift } => {
+            let mut elements = map.entries(tile.range(*index)).iter().map(|&entry| i64::from(entry) + shift);
+            elements.try_for_each(|element| with(between(element, element + 1)))
+        }
     }
-    regions
 }
 
-/// The start and the end of each run of consecutive numbers among `entries`.
-fn consecutive(entries: &[u32]) -> Vec<(i64, i64)> {
-    let (Some(&least), Some(&greatest)) = (entries.iter().min(), entries.iter().max()) else { return Vec::new() };
-    let mut seen = FixedBitSet::with_capacity((greatest - least) as usize + 1);
-    seen.extend(entries.iter().map(|entry| (entry - least) as usize));
-    let sorted: Vec<i64> = seen.ones().map(|place| place as i64 + i64::from(least)).collect();
-    sorted.chunk_by(|a, b| a + 1 == *b).map(|run| (run[0], run[run.len() - 1] + 1)).collect()
+fn first_of(region: &Region) -> usize {
+    region.first().map_or(0, |span| span.start)
 }
 
 /// The graph orders ops by what they declare, so that must hold all that they reach.
-fn check_declared(graph: &Graph, op: usize, reach: &Reach, region: &Region) -> Result<(), String> {
+fn check_declared(
+    graph: &Graph,
+    (op, declared): (usize, &[&Access]),
+    reach: &Reach,
+    region: &Region,
+) -> Result<(), String> {
     let holds = |outer: &Region| {
         outer.iter().enumerate().all(|(dimension, outer)| {
             let inner = region.get(dimension).unwrap_or(&Span::ALL);
             outer == inner || outer.step == 1 && outer.start <= inner.start && inner.end <= outer.end
         })
     };
-    let declared = &graph.ops()[op].accesses[reach.mode as usize];
-    if declared.iter().any(|access| access.buffer == reach.buffer && holds(&access.region)) {
+    // They ascend, so the last that starts early enough is the likeliest.
+    let early_enough = &declared[..declared.partition_point(|access| first_of(&access.region) <= first_of(region))];
+    if early_enough.iter().rev().any(|access| holds(&access.region)) {
         return Ok(());
     }
-    let access = crate::Access { buffer: reach.buffer.clone(), region: region.clone() };
+    let access = Access { buffer: reach.buffer.clone(), region: region.clone() };
     Err(format!("op {:?} {} {access} without declaring it", graph.label(op), reach.mode.keyword()))
 }
 
@@ -138,43 +161,56 @@ fn check_declared(graph: &Graph, op: usize, reach: &Reach, region: &Region) -> R
 struct Grid {
     /// For each dimension, ascending.
     lines: Vec<Vec<usize>>,
+    /// For each dimension, how many of its first elements have a line each.
+    dense: Vec<usize>,
 }
 
 impl Grid {
-    fn new<'a>(regions: impl Iterator<Item = &'a Region>) -> Self {
+    fn new<'a>(all: impl Iterator<Item = &'a What<'a>>) -> Self {
         let mut lines: Vec<Vec<usize>> = Vec::new();
-        for region in regions {
-            lines.resize(lines.len().max(region.len()), vec![0, usize::MAX]);
-            for (lines, span) in lines.iter_mut().zip(region) {
+        let mut dense: Vec<usize> = Vec::new();
+        for what in all {
+            let spans = match what {
+                What::Access(region) => Vec::from_iter(region.iter().map(|&span| (span, false))),
+                What::Iterations(reach, tile) => Vec::from_iter(
+                    reach.along.iter().map(|along| (along.hull(tile), matches!(along, Along::Mapped { .. }))),
+                ),
+            };
+            lines.resize(lines.len().max(spans.len()), vec![0, usize::MAX]);
+            dense.resize(lines.len(), 0);
+            for ((lines, dense), (span, is_mapped)) in lines.iter_mut().zip(&mut dense).zip(spans) {
                 lines.extend([span.start, span.end]);
-                if span.step > 1 && span.end != usize::MAX {
+                if is_mapped {
+                    *dense = span.end.max(*dense);
+                } else if span.step > 1 && span.end != usize::MAX {
                     lines.extend((span.start..span.end).step_by(span.step).flat_map(|index| [index, index + 1]));
                 }
             }
         }
-        for lines in &mut lines {
-            lines.sort_unstable();
+        for (lines, &dense) in lines.iter_mut().zip(&dense) {
+            lines.extend(0..dense);
+            lines.sort();
             lines.dedup();
         }
-        Self { lines }
+        Self { lines, dense }
     }
 
     fn len(&self) -> usize {
         self.lines.iter().map(|lines| lines.len() - 1).product()
     }
 
-    /// The numbers of the cells that make up a region.
-    fn cells(&self, region: &Region) -> Vec<usize> {
-        let mut cells = vec![0];
-        for (dimension, lines) in self.lines.iter().enumerate() {
-            let span = region.get(dimension).unwrap_or(&Span::ALL);
-            let place = |line: usize| lines.partition_point(|&other| other < line);
-            let is_taken = |&place: &usize| span.end == usize::MAX || span.contains(lines[place]);
-            let own: Vec<usize> = (place(span.start)..place(span.end)).filter(is_taken).collect();
-            cells =
-                cells.iter().flat_map(|outer| own.iter().map(move |place| outer * (lines.len() - 1) + place)).collect();
+    /// Calls `visit` with the number of each cell of a region, within the cell `outer` of the dimensions before `dimension`.
+    fn each_cell(&self, region: &Region, dimension: usize, outer: usize, visit: &mut impl FnMut(usize)) {
+        let Some(lines) = self.lines.get(dimension) else { return visit(outer) };
+        let span = region.get(dimension).unwrap_or(&Span::ALL);
+        let place = |line: usize| {
+            if line < self.dense[dimension] { line } else { lines.partition_point(|&other| other < line) }
+        };
+        for place in place(span.start)..place(span.end) {
+            if span.step == 1 || span.end == usize::MAX || span.contains(lines[place]) {
+                self.each_cell(region, dimension + 1, outer * (lines.len() - 1) + place, visit);
+            }
         }
-        cells
     }
 
     /// The first element of a cell.
@@ -196,10 +232,11 @@ fn check_once(whole: &Tile, tiles: &[Tile]) -> Result<(), String> {
         (0..whole.from.len()).map(span).collect()
     };
     let (all, regions) = (region(whole), tiles.iter().map(region).collect::<Vec<_>>());
-    let grid = Grid::new(regions.iter().chain([&all]));
-    let mut runs = vec![0u32; grid.len()];
-    regions.iter().flat_map(|region| grid.cells(region)).for_each(|cell| runs[cell] += 1);
-    match grid.cells(&all).into_iter().find(|&cell| runs[cell] != 1) {
+    let grid = Grid::new(Vec::from_iter(regions.iter().chain([&all]).map(What::Access)).iter());
+    let (mut runs, mut wrong) = (vec![0u32; grid.len()], None);
+    regions.iter().for_each(|region| grid.each_cell(region, 0, 0, &mut |cell| runs[cell] += 1));
+    grid.each_cell(&all, 0, 0, &mut |cell| wrong = wrong.or((runs[cell] != 1).then_some(cell)));
+    match wrong {
         Some(cell) => Err(format!("would run its iteration number {:?} {} times", grid.corner(cell), runs[cell])),
         None => Ok(()),
     }
@@ -210,7 +247,7 @@ fn check_order(graph: &Graph, buffer: &str, mut uses: Vec<Use>) -> Result<(), St
         return Ok(());
     }
     uses.sort_by_key(|used| (used.op, used.time));
-    let grid = Grid::new(uses.iter().map(|used| &used.region));
+    let grid = Grid::new(uses.iter().map(|used| &used.what));
     // For each cell and mode, the latest time at which it was used so, and by which op.
     let mut latest = vec![[(0u32, u32::MAX); 3]; grid.len()];
     for used in &uses {
@@ -219,18 +256,24 @@ fn check_order(graph: &Graph, buffer: &str, mut uses: Vec<Use>) -> Result<(), St
             Mode::Writes => &Mode::ALL,
             Mode::Accumulates => &[Mode::Reads, Mode::Writes],
         };
-        for cell in grid.cells(&used.region) {
+        let mut clash = None;
+        let mut mark = |cell: usize| {
             for &rival in rivals {
                 let (time, op) = latest[cell][rival as usize];
-                let is_own = op as usize == used.op;
-                if time > used.time || is_own && time != used.time {
-                    let (own, other) = (graph.label(used.op), graph.label(op as usize));
-                    let element = grid.corner(cell);
-                    return Err(format!("{own:?} and {other:?} would meet out of order at {buffer}{element:?}"));
+                if time > used.time || op as usize == used.op && time != used.time {
+                    clash.get_or_insert((cell, op as usize));
                 }
             }
             let entry = &mut latest[cell][used.mode as usize];
             *entry = (*entry).max((used.time, used.op as u32));
+        };
+        used.what.each_region(&mut |region| {
+            grid.each_cell(region, 0, 0, &mut mark);
+            Ok(())
+        })?;
+        if let Some((cell, other)) = clash {
+            let (own, other, element) = (graph.label(used.op), graph.label(other), grid.corner(cell));
+            return Err(format!("{own:?} and {other:?} would meet out of order at {buffer}{element:?}"));
         }
     }
     Ok(())
