@@ -116,6 +116,8 @@ pub(crate) struct HostDevice {
     team: usize,
     /// How many streams the schedule uses.
     used: usize,
+    /// Whether each op runs as it is issued. An untuned step then does just what its plain loop does, whatever it declares.
+    is_plain_loop: bool,
     events: Vec<Mark>,
     /// For each pass that may be unfinished, oldest first, where each stream ended.
     passes: VecDeque<Mark>,
@@ -142,6 +144,7 @@ impl HostDevice {
             resources,
             team,
             used: 0,
+            is_plain_loop: false,
             events: Vec::new(),
             passes: VecDeque::new(),
         }
@@ -230,6 +233,7 @@ impl Device for HostDevice {
             }
         }
         self.used = streams;
+        self.is_plain_loop = stack.is_none() && streams == 1 && schedule.order().is_sorted_by_key(|issue| issue.op);
         self.events.resize(schedule.actions.len(), Mark::default());
         Ok(())
     }
@@ -237,6 +241,7 @@ impl Device for HostDevice {
     #[inline]
     fn issue(&mut self, op: usize, stream: usize) -> Result<(), Error> {
         self.queues.push(stream, Entry::Op(self.job(op)));
+        while self.is_plain_loop && self.host_idle() {}
         let gains = match self.habit(op) {
             Habit::Blocks => true,
             // A lone stream's first step stays on this thread, where the caller's OpenMP team already is.
