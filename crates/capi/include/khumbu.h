@@ -287,7 +287,7 @@ int khumbu_set(khumbu_program *program, const char *key, const char *value);
 int khumbu_tune(khumbu_program *program);
 
 // Collective: makes up to `steps` calls of `khumbu_step` try candidates, and later ones use the winner.
-// No step is repeated. With the option "out", the next job starts from this one's result.
+// No host op is repeated. With the option "out", the next job starts from this one's result.
 int khumbu_tune_online(khumbu_program *program, size_t steps);
 
 // Ends the tuning on all ranks after the step in hand, with its trials saved and its best so far loaded. Later

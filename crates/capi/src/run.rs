@@ -30,7 +30,7 @@ pub extern "C" fn khumbu_tune(program: Option<&khumbu_program>) -> c_int {
 }
 
 /// Collective: makes up to `steps` calls of `khumbu_step` try candidates, and later ones use the winner.
-/// No step is repeated. With the option "out", the next job starts from this one's result.
+/// No host op is repeated. With the option "out", the next job starts from this one's result.
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_tune_online(program: Option<&khumbu_program>, steps: usize) -> c_int {
     with(program, |session| session.tune_online(steps, |tuner| stoppable(tuner, program)))

@@ -52,6 +52,8 @@ void tuning_in_the_time_loop_cuts_and_keeps_the_bits() {
 
 void the_check_names_the_buffer_and_the_offset() {
     refused([] { Sweeps(2).step.check(); }, {"loop \"first\" at j = 31, i = 31 reads u[29, 31]", "-2 from j and +0 from i"});
+    refused([] { Sweeps(2).step.check(); }, {"Declare: reads u[j-2:j+1, i:i+2]; writes v[j, i]"});
+    refused([] { Sweeps(3).step.tune(); }, {"op \"first\" reaches something that it does not declare"});
     refused([] { Sweeps(1, 1).step.check(); }, {"loop \"first\"", "writes v[32, 31]", "+1 from j"});
     refused([] { Sweeps(1, 0, true).step.check(); }, {"loop \"second\" has iterations that depend on each other", "\"total\""});
     for (const char *reads : {"; reads sums[i-1]", ""}) {

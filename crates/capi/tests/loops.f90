@@ -57,6 +57,16 @@ program loops
   back = 2
   call step%check(stat)
   if (index(khumbu_error(), "reads u(16, 18), at an offset of +0 from i and -2 from j") == 0) error stop khumbu_error()
+  if (index(khumbu_error(), "Declare: reads u(i:i+1, j-2:j); writes v(i, j)") == 0) error stop khumbu_error()
+
+  call step%create("draft")
+  call step%buffer("u", u)
+  call step%buffer("v", v)
+  call step%loop("first", "over i in 1:end-1, j in 1:end-1", first)
+  call step%loop("second", "over j in 1:end-1", second)
+  call step%check(stat)
+  if (index(khumbu_error(), "Declare: reads u(i:i+1, j-2:j); writes v(i, j)") == 0) error stop khumbu_error()
+  if (index(khumbu_error(), "Declare: reads v(:, j+1); writes u(:, j)") == 0) error stop khumbu_error()
 
   call step%create("wrong")
   call step%buffer("u", u)

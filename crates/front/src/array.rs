@@ -2,7 +2,7 @@
 
 use khumbu::graph::Span;
 use khumbu_runtime::Number;
-use khumbu_runtime::foreign::Layout;
+use khumbu_runtime::foreign::{Indexing, Layout};
 
 /// What a buffer holds.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +54,9 @@ pub struct Index {
 impl Array {
     pub(crate) fn layout(&self) -> Layout {
         let (number, count) = self.element.numbers();
-        Layout { number, count, shape: self.in_memory(self.shape.clone()) }
+        let lower = self.in_memory(self.lower.iter().map(|&lower| lower as i64).collect());
+        let indexing = Indexing { lower, column_major: self.column_major };
+        Layout { number, count, shape: self.in_memory(self.shape.clone()), indexing }
     }
 
     /// Puts something of each dimension in row-major order.

@@ -39,6 +39,8 @@ pub struct LoopClauses {
     pub declared: Loop,
     /// Its accesses, in the order that they were written.
     pub reaches: Vec<LoopReach>,
+    /// Whether it declares no region to count its ends from, so that they had to be guessed. It can then only be checked.
+    pub(crate) is_draft: bool,
 }
 
 impl LoopClauses {
@@ -67,11 +69,28 @@ impl LoopClauses {
         } else if over.is_empty() {
             return Err("needs its indices, as in `over j in 1:513, i in 1:511`".into());
         }
-        let declared = Loop::parse(&over.join(", "), inclusive, &written, maps)?;
+        let (declared, is_draft) = match Loop::parse(&over.join(", "), inclusive, &written, maps) {
+            Err(cause) if written.is_empty() => (draft(&over, inclusive, arrays).ok_or(cause)?, true),
+            parsed => (parsed?, false),
+        };
         let reaches =
             written.iter().zip(&declared.reaches).map(|(written, reach)| LoopReach::new(written, &reach.along));
-        Ok(Self { spec, reaches: reaches.collect(), declared })
+        Ok(Self { spec, reaches: reaches.collect(), declared, is_draft })
     }
+}
+
+/// A loop without regions, whose ends count from those of the first of the largest arrays. Its indices are taken to follow
+/// the slowest dimensions there, in the order in which both are written.
+fn draft(over: &[&str], inclusive: bool, arrays: &[Array]) -> Option<Loop> {
+    let array = arrays.iter().rev().max_by_key(|array| array.shape.iter().product::<usize>())?;
+    let mut indices = Vec::from_iter(over.iter().filter_map(|index| index.split([' ', '\t', '=']).next()));
+    if inclusive {
+        indices.splice(..0, vec![":"; array.shape.len().checked_sub(indices.len())?]);
+    }
+    let region = if inclusive { format!("({})", indices.join(", ")) } else { format!("[{}]", indices.join(", ")) };
+    let written = Written { mode: Mode::Writes, buffer: &array.name, region: &region, extent: array.extent() };
+    let parsed = Loop::parse(&over.join(", "), inclusive, &[written], &[]).ok()?;
+    Some(Loop { reaches: Vec::new(), ..parsed })
 }
 
 impl LoopReach {

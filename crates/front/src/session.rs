@@ -31,6 +31,8 @@ pub struct Session {
     maker: Maker,
     /// The buffers whose memory has changed since they were last found to be apart from the others.
     rebound: Vec<String>,
+    /// A loop that has only its indices so far, whose ends are a guess.
+    draft: Option<String>,
     /// The options of later tunings.
     pub settings: Options,
 }
@@ -58,6 +60,7 @@ impl Session {
             is_python: false,
             maker: Maker::here(),
             rebound: Vec::new(),
+            draft: None,
             settings: Options::default(),
         })
     }
@@ -170,6 +173,7 @@ impl Session {
             let parsed = parsed.map_err(|cause| Error::Input(format!("loop {name:?} {cause}")))?;
             program.add_loop(parsed.spec.clone(), parsed.declared.clone(), body).map(|()| parsed)
         })
+        .inspect(|parsed| self.draft = self.draft.take().or(parsed.is_draft.then(|| name.into())))
     }
 
     /// Adds a map, or keeps the reason why it could not be made.
@@ -264,6 +268,13 @@ impl Session {
         if let State::Built(step) = &mut self.state { foreign::note_rebind(step, name) } else { Ok(()) }
     }
 
+    /// Refuses to run a program that can only be checked.
+    #[inline]
+    fn check_complete(&self) -> Result<(), Error> {
+        let advice = "has no regions to count the end of its indices from; `check` gives the regions to declare";
+        self.draft.as_ref().map_or(Ok(()), |name| Err(Error::Input(format!("loop {name:?} {advice}"))))
+    }
+
     /// Refuses buffers that share memory, until they are bound apart again.
     #[inline]
     fn check_rebound(&mut self) -> Result<(), Error> {
@@ -313,6 +324,7 @@ impl Session {
     /// Collective: tunes now. `adjust` may set options that are not text.
     pub fn tune(&mut self, adjust: impl FnOnce(Tuner<&mut Step>) -> Tuner<&mut Step>) -> Result<(), Error> {
         (self.online, self.record) = (None, None);
+        self.check_complete()?;
         let (step, options) = self.for_tuning()?;
         self.record = step.refusing_host_copies(|step| adjust(Tuner::on(step).options(options)).tune())?;
         Ok(())
@@ -325,6 +337,7 @@ impl Session {
         adjust: impl FnOnce(Tuner<&mut Step>) -> Tuner<&mut Step>,
     ) -> Result<(), Error> {
         (self.online, self.record) = (None, None);
+        self.check_complete()?;
         let (step, options) = self.for_tuning()?;
         self.online = Some(adjust(Tuner::on(step).options(options)).online(steps)?);
         Ok(())
@@ -352,7 +365,7 @@ impl Session {
     /// Collective: runs one step.
     #[inline]
     pub fn step(&mut self) -> Result<(), Error> {
-        self.check_rebound()?;
+        self.check_complete().and_then(|()| self.check_rebound())?;
         match self.parts()? {
             (step, Some(online)) => online.step(step),
             (step, None) => step.run(),
@@ -362,7 +375,7 @@ impl Session {
     /// Collective: issues one step of a program that runs ahead.
     #[inline]
     pub fn launch(&mut self) -> Result<(), Error> {
-        self.check_rebound()?;
+        self.check_complete().and_then(|()| self.check_rebound())?;
         match self.parts()? {
             (step, Some(online)) => online.launch(step),
             (step, None) => step.launch(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use khumbu_core::{Graph, Kind, NamedSchedule, Provenance, Schedule, Value};
-use khumbu_runtime::{Error, Step};
+use khumbu_runtime::{Error, Step, guard};
 
 use crate::tuning::orders::Order;
 use crate::{file_error, provenance, warn_of_other_hardware};
@@ -129,8 +129,12 @@ fn warn_of_other_data(then: &Provenance, step: &Step, buffers: &BTreeMap<String,
 /// A run folder says what it was made for. If that is other hardware, another number of ranks, or buffers of other
 /// types or shapes, there is a warning on stderr. A `best.json` without its folder still tells the last two.
 ///
+/// If the program has loops to cut, its next step tests the schedule, and runs its device ops a few times more for that.
+/// Should the schedule fail, the program goes on untuned, with a warning.
+///
 /// # Errors
-/// On every rank, if the file is not a schedule, or was made for another graph.
+/// On every rank, if the file is not a schedule, or was made for another graph, or if a check or a tuning of this step has
+/// found a mistake in its declarations.
 pub fn load_schedule(step: &mut Step, path: impl AsRef<Path>) -> Result<(), Error> {
     let (ranks, buffers) = (khumbu_runtime::ranks(step), step.shapes()?);
     let order = || {
@@ -138,7 +142,10 @@ pub fn load_schedule(step: &mut Step, path: impl AsRef<Path>) -> Result<(), Erro
             .map_or_else(|error| Order::failed(&error), |own| Order::Load(step.graph().name(&own)))
     };
     match Order::share((ranks.rank() == 0).then(order).as_ref(), &*ranks)? {
-        Order::Load(named) => step.load(&step.graph().resolve(&named)?),
+        Order::Load(named) => {
+            guard::begin(step, None, false)?;
+            guard::load(step, &step.graph().resolve(&named)?)
+        }
         _ => Err(Error::Failed("the ranks are out of step".into())),
     }
 }

@@ -175,7 +175,8 @@ impl<'a> Tuner<&'a mut Step> {
     /// [`Online::step`]. It has settled on the winner after at most `steps`, and sooner if the profile shows
     /// little to gain, or the search has cost a few percent of the time that those steps take.
     ///
-    /// No step is repeated, so results cannot be compared. Choices and parameters therefore take only
+    /// No host op or message is repeated. If the program has loops, its device ops run a few times more, to test each
+    /// cut. Choices and parameters take only
     /// the baseline's values, those that passed together in the run folder's checked trials, and those that are
     /// [declared equivalent](Program::equivalent). The run folder is always resumed: if it holds
     /// a tuning that spent as many steps, its winner is used from the first step on.
@@ -207,8 +208,9 @@ impl<'a> Tuner<&'a mut Step> {
     }
 
     /// Collective: looks for mistakes in what the ops declare, and returns a sentence for each: a step that cannot be
-    /// repeated, work that outlives its op, writes that were not declared, pairs of ops that lack a dependency, and
-    /// ops that differ from the original step. The buffers end as they were.
+    /// repeated, work that outlives its op, a reach that is too short, pairs of ops that lack a dependency, and ops that
+    /// differ from the original step. The buffers end as they were. After a mistake that could change a result, the step
+    /// runs only untuned.
     ///
     /// # Errors
     /// If an op fails in the declared order.
@@ -221,6 +223,7 @@ impl<'a> Tuner<&'a mut Step> {
              The check also disturbs the data slightly, which may keep a loop from ending.";
         Watchdog::start(self.subject, timeout)
             .watch(&what.into(), || khumbu_runtime::check(self.subject, options.tolerance))
+            .map(|findings| findings.iter().map(ToString::to_string).collect())
     }
 }
 

@@ -65,8 +65,9 @@ def test_a_loop_is_split_around_a_message_but_never_tiled():
         def fetch(stream):
             copy(here.ctypes.data + 1, target.address.value + 1, 64, stream)
 
-        assert all(trial.seconds for trial in step.tune(trials=6, race_rounds=0).trials)
-        assert boxes == {range(1, 65), range(1, 2), range(2, 65)}
+        trials = step.tune(trials=6, race_rounds=0).trials
+        assert all(trial.seconds and "tiles" not in repr(trial.schedule) for trial in trials)
+        assert boxes >= {range(1, 65), range(1, 3), range(3, 65)}
         assert step.check() == []
         step.step()
         assert list(here[1:65]) == [7] * 64

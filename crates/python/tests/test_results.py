@@ -166,7 +166,7 @@ def test_an_input_that_cannot_be_written_is_left_alone(tmp_path):
 def test_check_says_when_its_disturbance_makes_an_op_fail(capfd):
     step = khumbu.Program("weights")
     step.buffers(weights=numpy.array([0.25, 0.75]))
-    step.host("sum", reads="weights")(lambda weights: numpy.testing.assert_equal(weights.sum(), 1))
+    step.host("sum", writes="weights")(lambda weights: numpy.testing.assert_equal(weights.sum(), 1))
     assert step.check() == [] and "its disturbance made the step fail" in capfd.readouterr().err
 
 
@@ -258,7 +258,7 @@ def test_a_crash_on_disturbed_data_says_so():
 import khumbu, numpy, os
 step = khumbu.Program("strict")
 step.buffers(counts=numpy.arange(8.0))
-step.host("count", reads="counts")(lambda counts: (counts % 1).any() and os.abort())
+step.host("count", writes="counts")(lambda counts: (counts % 1).any() and os.abort())
 step.check()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)

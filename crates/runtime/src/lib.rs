@@ -7,8 +7,8 @@ mod coordinator;
 mod declare;
 mod device;
 mod execute;
-mod measure;
 mod memory;
+mod verify;
 
 pub use body::code::Outcome;
 pub use body::context::{Context, Parameter};
@@ -31,11 +31,13 @@ pub use execute::step::Step;
 #[doc(hidden)]
 pub use execute::step::ranks;
 #[doc(hidden)]
-pub use measure::{bench::Bench, bench::running, check::check, rig::Fault, stopwatch};
+pub use execute::{stopwatch, trust::Fault};
 pub use memory::buffer::{Buffer, Element, Region};
 pub use memory::number::Number;
 pub use memory::storage::Buffers;
 pub use memory::view::{View, ViewMut};
+#[doc(hidden)]
+pub use verify::{bench::Bench, bench::running, check::check, finding::Finding, live as guard};
 
 /// Why a program could not be built, run or tuned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -103,17 +103,8 @@ pub struct Reach {
     pub mode: Mode,
     /// An entry for each leading dimension, slowest first. Dimensions left out are taken whole.
     pub along: Vec<Along>,
-    /// How the user indexes the buffer, for messages.
-    pub(super) spelling: Spelling,
-}
-
-/// How a region was written.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Spelling {
-    /// In Fortran's notation, each dimension's first index, slowest first.
-    pub lower: Option<Vec<i64>>,
-    /// Whether the slowest dimension is written last.
-    pub column_major: bool,
+    /// Cuts are made as if each range of it were this many elements longer at both ends. See [`Loop::with_margin`].
+    pub margin: i64,
 }
 
 /// A box of iterations, which one call of a loop's body does. An index that the loop lacks runs from 0 to 1.
@@ -147,9 +138,25 @@ pub struct Loop {
     /// Whether the body is lent every element between the least and the greatest that a map lists,
     /// as a Rust body is. Other ops must then keep clear of the gaps too.
     pub borrows_gaps: bool,
+    /// Whether a call of the body costs as much as many iterations, as in Python.
+    pub has_slow_calls: bool,
 }
 
 impl Reach {
+    /// Its dimensions, with the margin. They may stick out of the buffer.
+    pub(super) fn widened(&self) -> impl Iterator<Item = Along> {
+        let (margin, elements) = (self.margin, self.margin as usize);
+        self.along.iter().map(move |along| match along {
+            Along::Near { index, offsets } => {
+                Along::Near { index: *index, offsets: offsets.start - margin..offsets.end + margin }
+            }
+            &Along::Fixed(Span { start, end, step: 1 }) if end - start > 1 => {
+                Along::Fixed(Span { start: start.saturating_sub(elements), end: end.saturating_add(elements), step: 1 })
+            }
+            other => other.clone(),
+        })
+    }
+
     /// Refuses a reach that leaves its buffer, or that uses an index twice. `shape` has the size
     /// of each dimension, and `first` what the user calls its first element.
     pub(super) fn check(&self, indices: &[Index], shape: &[usize], first: &[i64]) -> Result<(), String> {
@@ -200,7 +207,21 @@ impl Reach {
 impl Loop {
     /// A loop with no iterations.
     pub fn empty() -> Self {
-        Self { indices: vec![Index { name: "i".into(), range: 0..0 }], reaches: Vec::new(), borrows_gaps: false }
+        Self {
+            indices: vec![Index { name: "i".into(), range: 0..0 }],
+            reaches: Vec::new(),
+            borrows_gaps: false,
+            has_slow_calls: false,
+        }
+    }
+
+    /// The same loop, for a body that nothing keeps within its reach. It is cut so that the commonest slips do no
+    /// harm: a range that ends one short, here or in a neighbouring op, and the side of an upwind stencil that was
+    /// forgotten. Maps and single numbers have no ends, and get no margin.
+    #[must_use]
+    pub fn with_margin(mut self) -> Self {
+        self.reaches.iter_mut().for_each(|reach| reach.margin = 1);
+        self
     }
 
     /// All its iterations.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 
 use super::block::{Block, Runs};
-use super::{Along, Loop, Map, Mode, Reach};
+use super::{Along, Loop, Mode, Reach};
 use crate::{Access, Span};
 
 /// A dimension of a piece's access is given to the graph as at most this many spans. Beyond that, the smallest
@@ -26,23 +26,13 @@ pub(super) struct Footprint<'a> {
 }
 
 fn span(range: Range<i64>) -> Span {
-    Span { start: range.start as usize, end: range.end as usize, step: 1 }
+    Span { start: range.start.max(0) as usize, end: range.end as usize, step: 1 }
 }
 
 /// Whether any of the ascending `spans` may share an index with `other`.
 fn meets(spans: &[Span], other: &Span) -> bool {
     let first = spans.partition_point(|span| span.end <= other.start);
     spans[first..].iter().take_while(|span| span.start < other.end).any(|span| span.may_overlap(other))
-}
-
-/// The entries of some rows of a map, each moved by `shift`.
-fn mapped(map: &Map, shift: i64, rows: &Runs) -> Runs {
-    let Some(hull) = map.hull(rows.hull()) else { return Runs::default() };
-    let mut marks = FixedBitSet::with_capacity((hull.end - hull.start) as usize);
-    for run in rows.ranges() {
-        map.entries(run.clone()).iter().for_each(|&entry| marks.insert(entry as usize - hull.start as usize));
-    }
-    marks.ones().map(|mark| mark as i64 + hull.start + shift).map(|element| element..element + 1).collect()
 }
 
 /// `spans` with the smallest gaps closed, so that there are at most `most`.
@@ -70,7 +60,11 @@ impl<'a> Footprint<'a> {
                     let runs = block.0[*index].ranges().iter();
                     runs.map(|run| run.start + offsets.start..run.end - 1 + offsets.end).collect()
                 }
-                Along::Mapped { index, map, shift } => mapped(map, *shift, &block.0[*index]),
+                Along::Mapped { index, map, shift } => map
+                    .runs(block.0[*index].ranges())
+                    .into_iter()
+                    .map(|run| run.start + shift..run.end + shift)
+                    .collect(),
             };
             elements.ranges().iter().cloned().map(span).collect()
         };
@@ -100,14 +94,14 @@ impl<'a> Footprint<'a> {
             && self.dimensions.iter().zip(&other.dimensions).all(overlap)
     }
 
-    /// The iterations of `block` that conflict with it through `reach`, if there are any.
+    /// The iterations of `block` that conflict with it through `reach` and its margin, if there are any.
     pub fn conflicting(&self, reach: &Reach, block: &Block) -> Option<Block> {
         if self.buffer != reach.buffer || !self.mode.conflicts_with(reach.mode) || block.is_empty() {
             return None;
         }
         let mut found = block.clone();
-        for (along, spans) in reach.along.iter().zip(&self.dimensions) {
-            match along {
+        for (along, spans) in reach.widened().zip(&self.dimensions) {
+            match &along {
                 Along::Fixed(own) if meets(spans, own) => {}
                 Along::Fixed(_) => return None,
                 Along::Near { index, offsets } => {
@@ -117,11 +111,21 @@ impl<'a> Footprint<'a> {
                     found.0[*index] = block.0[*index].intersection(&values);
                 }
                 Along::Mapped { index, map, shift } => {
-                    let touches = |entries: Range<i64>| meets(spans, &span(entries.start + shift..entries.end + shift));
-                    let listed = |row: &Range<i64>| {
-                        map.hull(row.clone()).is_some_and(touches)
-                            && map.entries(row.clone()).iter().any(|&entry| touches(entry.into()..i64::from(entry) + 1))
-                    };
+                    // Each entry is looked up, so those that the spans hold are marked first.
+                    let end = map.hull(block.0[*index].hull()).map_or(0, |hull| hull.end);
+                    let entry =
+                        |element: usize| (element.min(i64::MAX as usize / 2) as i64 - shift).clamp(0, end) as usize;
+                    let mut marks = FixedBitSet::with_capacity(end as usize);
+                    for span in spans.iter().filter(|span| span.start < span.end) {
+                        match span.step {
+                            1 => marks.insert_range(entry(span.start)..entry(span.end)),
+                            _ => marks.extend(
+                                (entry(span.start)..entry(span.end))
+                                    .filter(|&own| span.contains((own as i64 + shift) as usize)),
+                            ),
+                        }
+                    }
+                    let listed = |row: &Range<i64>| map.entries(row.clone()).iter().any(|&entry| marks[entry as usize]);
                     found.0[*index] = block.0[*index].values().map(|row| row..row + 1).filter(listed).collect();
                 }
             }
@@ -154,6 +158,18 @@ impl Loop {
                 }
             }
         }
+    }
+
+    /// The loop as its pieces declare it. Its inputs include their margins, so that a piece follows whatever writes there.
+    /// Its outputs do not, or its own pieces could not run side by side.
+    pub(super) fn as_pieces_declare(&self) -> Self {
+        let mut wider = self.clone();
+        for reach in &mut wider.reaches {
+            if self.reaches.iter().all(|own| own.buffer != reach.buffer || own.mode == Mode::Reads) {
+                reach.along = reach.widened().collect();
+            }
+        }
+        wider
     }
 
     /// The reads, writes and accumulations of the whole loop, as a graph takes them.

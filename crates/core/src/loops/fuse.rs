@@ -84,8 +84,8 @@ impl Member<'_> {
         let leaders = Footprint::of_reach(other, &followers).conflicting(own, self.core)?;
         Some([0, 1].map(|axis| {
             let at_most = self.extent(&leaders, axis).end - 1 - later.extent(&followers, axis).start;
-            let by_offsets = |(own, other)| Some(later.offsets(other, axis)?.1 - self.offsets(own, axis)?.0);
-            own.along.iter().zip(&other.along).filter_map(by_offsets).fold(at_most, i64::min)
+            let by_offsets = |(own, other)| Some(later.offsets(&other, axis)?.1 - self.offsets(own, axis)?.0);
+            own.along.iter().zip(other.widened()).filter_map(by_offsets).fold(at_most, i64::min)
         }))
     }
 }

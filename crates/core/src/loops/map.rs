@@ -1,7 +1,10 @@
 //! Maps, which list for each iteration the elements that it touches.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
 
 /// Each call of a loop's body asks for the bounds of its rows, so those of groups of this many are kept too.
 /// Looking at every row would add about 2% to a sparse product.
@@ -86,6 +89,26 @@ impl Map {
     pub fn entries(&self, rows: Range<i64>) -> &[u32] {
         let offset = |row: i64| self.offsets[(row - self.first) as usize];
         &self.entries[offset(rows.start)..offset(rows.end)]
+    }
+
+    /// The entries of some rows, as ranges that ascend and do not touch.
+    pub fn runs(&self, rows: &[Range<i64>]) -> Vec<Range<i64>> {
+        let entries = || rows.iter().flat_map(|rows| self.entries(rows.clone())).map(|&entry| entry as usize);
+        let (least, greatest) = (entries().min().unwrap_or(0), entries().max().unwrap_or(0));
+        let mut runs: Vec<Range<i64>> = Vec::new();
+        let mut add = |entry: usize| match runs.last_mut() {
+            Some(run) if run.end >= entry as i64 => run.end = entry as i64 + 1,
+            _ => runs.push(entry as i64..entry as i64 + 1),
+        };
+        // Marking them is quicker than sorting them, unless they are few and far apart.
+        if entries().count() * usize::BITS as usize > greatest - least {
+            let mut marks = FixedBitSet::with_capacity(greatest - least + 1);
+            entries().for_each(|entry| marks.insert(entry - least));
+            marks.ones().for_each(|mark| add(least + mark));
+        } else {
+            BTreeSet::from_iter(entries()).into_iter().for_each(add);
+        }
+        runs
     }
 
     /// From the least entry of these rows to one past the greatest, unless they have none.

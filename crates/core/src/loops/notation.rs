@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::declare::Spelling;
 use super::map::is_name;
 use super::{Along, Index, Loop, MAX_INDICES, Map, Mode, Reach};
 use crate::{Span, did_you_mean};
@@ -242,9 +241,7 @@ impl Loop {
             let dimensions = access.dimensions().map_err(|cause| access.blame(&cause))?;
             let along = dimensions.iter().map(|dimension| dimension.parse(&names, maps)).collect::<Result<_, _>>();
             let along = along.map_err(|cause| access.blame(&cause))?;
-            let lower = dimensions.iter().map(|dimension| dimension.lower).collect();
-            let spelling = Spelling { lower, column_major: access.extent.column_major };
-            parsed.push((dimensions, Reach { buffer: access.buffer.into(), mode: access.mode, along, spelling }));
+            parsed.push((dimensions, Reach { buffer: access.buffer.into(), mode: access.mode, along, margin: 0 }));
         }
 
         let mut indices = Vec::new();
@@ -268,10 +265,9 @@ impl Loop {
             reach.check(&indices, shape, &first).map_err(|cause| access.blame(&cause))?;
             if access.extent.column_major {
                 reach.along.reverse();
-                reach.spelling.lower.iter_mut().for_each(|lower| lower.reverse());
             }
             reaches.push(reach);
         }
-        Ok(Self { indices, reaches, borrows_gaps: false })
+        Ok(Self { indices, reaches, borrows_gaps: false, has_slow_calls: false })
     }
 }

@@ -15,7 +15,7 @@ use super::block::Block;
 use super::footprint::Footprint;
 use super::fuse::{self, Shape};
 use super::program::Program;
-use super::split::{Chain, LEAST_CORE, Obstacles, Parts, split};
+use super::split::{Chain, Obstacles, Parts, split};
 use crate::Graph;
 
 /// With more units than this, those that offer the same ways and tiles share one decision. A step then has
@@ -169,7 +169,7 @@ fn core_in_chain(program: &Program, op: usize, members: &[(usize, Block)], obsta
     let whole = Block::from(declared.whole());
     let core = obstacles.clear_part(declared, &whole);
     let Some(&(first, _)) = members.first() else { return Some(core) };
-    if core.count() < LEAST_CORE * whole.count() || program.is_held_back(op, first) {
+    if !declared.is_worth_having(&core, &whole) || program.is_held_back(op, first) {
         return None;
     }
     let mut cores: Vec<_> = members.iter().map(|(member, core)| (program.declared(*member), core)).collect();

@@ -182,7 +182,7 @@ impl Builder<'_> {
         let (mut accesses, mut shares, mut over) = (<[Vec<Access>; 3]>::default(), Vec::new(), Vec::new());
         for (op, blocks) in &members {
             let declared = self.loops[*op].as_ref().expect("only loops are cut");
-            declared.declare(blocks, &mut accesses);
+            declared.as_pieces_declare().declare(blocks, &mut accesses);
             let all = Block::from(declared.whole()).count().max(1.0);
             shares.push(blocks.iter().map(Block::count).sum::<f64>() / all);
             over.push(declared.in_words(blocks));

@@ -21,7 +21,12 @@ use crate::Kind;
 
 /// A core is only worth having if it keeps this share of its loop. A message that would take more of it is
 /// not avoided, and a loop that would keep less does not join a chain.
-pub(super) const LEAST_CORE: f64 = 0.5;
+const LEAST_CORE: f64 = 0.5;
+
+/// Where calls are slow, a core that takes more calls than this must have so many iterations for each, which is about what
+/// NumPy does in the time of one call. Otherwise a rim of scattered rows would make the loop many times slower.
+const FEW_CALLS: usize = 16;
+const ITERATIONS_FOR_A_SLOW_CALL: f64 = 500.0;
 
 /// Loops whose cores run as one op.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,7 +86,7 @@ impl<'a> Obstacles<'a> {
             pairs.filter_map(|(footprint, reach)| footprint.conflicting(reach, block)).collect()
         };
         let mut all = hits(&self.wished);
-        all.retain(|hit| block.clear_of(hit).count() >= LEAST_CORE * block.count());
+        all.retain(|hit| declared.is_worth_having(&block.clear_of(hit), block));
         all.extend(hits(&self.required));
         // A corner costs nothing once the sides are gone, but a whole row if it is taken first.
         all.sort_by(|a, b| b.count().total_cmp(&a.count()));
@@ -91,7 +96,7 @@ impl<'a> Obstacles<'a> {
 
 impl Loop {
     /// Its indices from the slowest in memory to the fastest, going by the first buffer that it writes.
-    pub(super) fn slowest_first(&self) -> [usize; MAX_INDICES] {
+    pub fn slowest_first(&self) -> [usize; MAX_INDICES] {
         let mut reaches: Vec<_> = self.reaches.iter().collect();
         reaches.sort_by_key(|reach| reach.mode == super::Mode::Reads);
         let mut order = [0, 1, 2];
@@ -100,6 +105,14 @@ impl Loop {
             reaches.iter().find_map(dimension).unwrap_or(usize::MAX)
         });
         order
+    }
+
+    /// Whether `core` is enough of `all`, and not too scattered.
+    pub(super) fn is_worth_having(&self, core: &Block, all: &Block) -> bool {
+        let calls: usize = core.0.iter().map(|runs| runs.ranges().len()).product();
+        let is_quick =
+            !self.has_slow_calls || calls <= FEW_CALLS || core.count() >= ITERATIONS_FOR_A_SLOW_CALL * calls as f64;
+        is_quick && core.count() >= LEAST_CORE * all.count()
     }
 
     /// Its iterations outside `core`.

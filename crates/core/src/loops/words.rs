@@ -2,41 +2,17 @@
 
 use super::block::{Block, Runs};
 use super::selection::groups;
-use super::{Along, Loop, Part, Piece, Tile};
+use super::{Loop, Part, Piece};
 use crate::{Graph, Value};
 
 /// A set with more runs than this is given by its size.
 const MOST_LISTED_RUNS: usize = 4;
 
 impl Loop {
-    /// The first iteration of a tile, as `j = 5, i = 7`.
-    pub fn iteration_in_words(&self, tile: &Tile) -> String {
-        let values = self.indices.iter().zip(tile.from).map(|(index, value)| format!("{} = {value}", index.name));
+    /// An iteration, as `j = 5, i = 7`.
+    pub fn iteration_in_words(&self, iteration: &[i64]) -> String {
+        let values = self.indices.iter().zip(iteration).map(|(index, value)| format!("{} = {value}", index.name));
         Vec::from_iter(values).join(", ")
-    }
-
-    /// An element of a buffer as the user would write it, and how far it lies from the first iteration of `tile`:
-    /// `u[4, 7], at an offset of -1 from j and +0 from i`. `element` counts from 0, slowest dimension first.
-    pub fn element_in_words(&self, buffer: &str, element: &[usize], tile: &Tile) -> String {
-        let reaches = self.reaches.iter().filter(|reach| reach.buffer == buffer);
-        let reach = reaches.min_by_key(|reach| reach.along.iter().all(|along| along.index().is_none()));
-        let spelling = reach.map(|reach| reach.spelling.clone()).unwrap_or_default();
-        let (mut places, mut offsets) = (Vec::new(), Vec::new());
-        for (dimension, &place) in element.iter().enumerate() {
-            let place = place as i64 + spelling.lower.as_ref().and_then(|lower| lower.get(dimension)).unwrap_or(&0);
-            places.push(place.to_string());
-            if let Some(Along::Near { index, .. }) = reach.and_then(|reach| reach.along.get(dimension)) {
-                offsets.push(format!("{:+} from {}", place - tile.from[*index], self.indices[*index].name));
-            }
-        }
-        if spelling.column_major {
-            places.reverse();
-            offsets.reverse();
-        }
-        let (open, close) = if spelling.lower.is_some() { ('(', ')') } else { ('[', ']') };
-        let offsets =
-            if offsets.is_empty() { String::new() } else { format!(", at an offset of {}", offsets.join(" and ")) };
-        format!("{buffer}{open}{}{close}{offsets}", places.join(", "))
     }
 
     /// Some of its iterations, as `j in 1:2 and 511:512, i in 0:64`. An end is one past the last value.

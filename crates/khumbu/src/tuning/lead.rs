@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use khumbu_core::{Run, Schedule, StopReason};
-use khumbu_runtime::{Error, Fault, Step};
+use khumbu_runtime::{Error, Fault, Step, guard};
 use khumbu_search::{Answer, Failure, Request};
 
 use super::machine::{Machine, Method, Question};
@@ -38,8 +38,8 @@ pub(super) struct Lead {
     /// What the machine is waiting for, and the steps that have been profiled for it so far.
     request: Option<Request>,
     profiled: Vec<Reply>,
-    /// Whether the step in hand only warms up.
-    is_warming_up: bool,
+    /// Whether the steps in hand are no sample: they warm up, test their schedule, or have ended early.
+    pub is_untimed: bool,
     /// Whether the application has ended, or asked the tuning to stop.
     pub is_abandoned: bool,
     /// When the application last handed over control.
@@ -111,7 +111,7 @@ impl Lead {
             verified,
             request: None,
             profiled: Vec::new(),
-            is_warming_up: false,
+            is_untimed: false,
             is_abandoned: false,
             entered,
         };
@@ -123,8 +123,11 @@ impl Lead {
         self.meter.held += std::mem::replace(&mut self.entered, Instant::now()).elapsed().as_secs_f64();
     }
 
-    /// Answers all questions that need no step, up to one that does.
-    pub fn decide(&mut self) -> Result<Decision, Error> {
+    /// Answers all questions that need no step, up to one that does. There is no `step` once the tuning is abandoned.
+    pub fn decide(&mut self, step: Option<&Step>) -> Result<Decision, Error> {
+        // The trials so far are kept for the job that has mended the mistake.
+        let mistake = step.and_then(guard::mistake);
+        self.is_abandoned |= mistake.is_some();
         loop {
             self.clock();
             let Self { machine: Some(machine), meter, verified, is_abandoned, .. } = self else {
@@ -148,24 +151,36 @@ impl Lead {
                     machine.run_out(StopReason::Cost)?;
                 }
                 Question::Measure(_) if meter.left() == 0 => machine.tell(Ok(Answer::Profiles(Vec::new())))?,
-                Question::Measure(request) => return Ok(self.step_for(request)),
+                Question::Measure(request) => {
+                    let (Request::Sample(schedule) | Request::Profile(schedule) | Request::Admit(schedule)) = &request;
+                    match step.and_then(|step| guard::verdict(step, schedule)) {
+                        Some(Err(fault)) => machine.tell(Err(Failure::Trial(fault)))?,
+                        verdict => return Ok(self.step_for(request, verdict.is_none())),
+                    }
+                }
                 Question::Ended => {
                     let machine = self.machine.take().expect("it was just asked");
-                    let run = machine.close(|summary| self.meter.note_break_even(summary))?;
+                    let run = machine.close(|summary| {
+                        self.meter.note_break_even(summary);
+                        summary.warnings.extend(mistake.map(|mistake| format!("the job went on untuned: {mistake}")));
+                    })?;
                     return Ok(Decision::Settle(run.map(Box::new)));
                 }
             }
         }
     }
 
-    fn step_for(&mut self, request: Request) -> Decision {
-        self.is_warming_up = self.meter.is_warming_up();
+    fn step_for(&mut self, request: Request, is_untested: bool) -> Decision {
+        self.is_untimed = self.meter.is_warming_up() || is_untested;
         if let Some(machine) = &mut self.machine {
             machine.method.effort = self.meter.effort();
         }
         let steps = self.meter.steps_in_a_sample();
         let decision = match &request {
-            _ if self.is_warming_up => Decision::Step(None, Order::Time(1)),
+            _ if self.meter.is_warming_up() => Decision::Step(None, Order::Time(1)),
+            Request::Sample(schedule) | Request::Profile(schedule) if is_untested => {
+                Decision::Step(Some(schedule.clone()), Order::Time(1))
+            }
             Request::Profile(schedule) => Decision::Step(Some(schedule.clone()), Order::Profile),
             Request::Sample(schedule) | Request::Admit(schedule) => {
                 Decision::Step(Some(schedule.clone()), Order::Time(steps))
@@ -178,7 +193,7 @@ impl Lead {
     /// Takes the outcome of a step. The request stays if it needs more steps.
     pub fn observe(&mut self, reply: Result<Reply, Fault>) -> Result<(), Error> {
         let answer = match (reply, &self.request) {
-            _ if self.is_warming_up || self.is_abandoned => return Ok(()),
+            _ if self.is_untimed || self.is_abandoned => return Ok(()),
             (Err(cause), _) => Err(Failure::Trial(cause)),
             (Ok(reply), Some(Request::Profile(_))) => {
                 self.profiled.push(reply);

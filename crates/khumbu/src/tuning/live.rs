@@ -95,9 +95,9 @@ impl<'a> Live<'a> {
         }
     }
 
-    /// Returns the program to the state that it came in.
-    pub fn reset(mut self) -> Result<(), Error> {
-        self.bench.reset()
+    /// As [`Bench::close`].
+    pub fn close(self, before: &Schedule, has_winner: bool) -> Result<(), Error> {
+        self.bench.close(before, has_winner)
     }
 
     fn command(&mut self, order: &Order) -> Result<Reply, Failure> {
@@ -183,15 +183,10 @@ impl Evaluator for Live<'_> {
     fn admit(&mut self, schedule: &Schedule) -> Result<(), Failure> {
         self.load(schedule)?;
         let baseline = self.baseline.get_or_insert_with(|| schedule.clone()).clone();
-        let is_as_declared = (&schedule.choices, &schedule.actions) == (&baseline.choices, &baseline.actions);
         match self.command(&Order::Check) {
             Err(Failure::Trial(cause)) if *schedule == baseline => {
                 Err(Failure::Fatal(format!("the baseline failed, so no result can be checked: {cause}")))
             }
-            Err(Failure::Trial(cause)) if is_as_declared && baseline.original => Err(Failure::Fatal(format!(
-                "the declared ops do not do what the original step does: {cause}\n\
-                 If that buffer is only scratch, mark the step's real results as outputs."
-            ))),
             checked => checked.map(drop),
         }
     }

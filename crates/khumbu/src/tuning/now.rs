@@ -72,12 +72,9 @@ pub(crate) fn step(setup: Setup, step: &mut Step) -> Result<Option<Run>, Error> 
         }
         None => live.follow().map(|()| None),
     };
-    let reset = live.reset();
-    if record.is_err() {
-        // The tuning's own error says more than one from going back would.
-        drop(step.load(&before));
-    }
-    record.and_then(|record| reset.map(|()| record))
+    // The tuning's own error says more than one from going back would.
+    let closed = live.close(&before, record.is_ok());
+    record.and_then(|record| closed.map(|()| record))
 }
 
 /// Searches a recording in place of a machine.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use khumbu_core::{Run, Schedule};
-use khumbu_runtime::{Coordinator, Error, Fault, Step, stopwatch};
+use khumbu_runtime::{Coordinator, Error, Fault, Step, guard, stopwatch};
 
 use super::lead::{Decision, Lead, Start};
 use super::orders::{Order, Reply};
@@ -58,6 +58,7 @@ impl Online {
     pub(crate) fn start(step: &mut Step, setup: Setup, budget: usize) -> Result<Self, Error> {
         let entered = Instant::now();
         let (ranks, setup) = (khumbu_runtime::ranks(step), setup.for_step(step)?);
+        guard::begin(step, setup.options.tolerance, true)?;
         let watchdog = setup.options.timeout.map(|timeout| (Watchdog::start(step, timeout), "".into()));
         let (before, stop) = (step.schedule().clone(), Arc::clone(&setup.stop));
         let start = (ranks.rank() == 0).then(|| Lead::start(step, setup, budget, entered)).transpose();
@@ -76,7 +77,7 @@ impl Online {
             record: None,
         };
         let decision = start.map(|start| match start {
-            Start::Search(lead) => online.lead.insert(lead).decide(),
+            Start::Search(lead) => online.lead.insert(lead).decide(Some(step)),
             Start::Stored(run) => Ok(Decision::Settle(Some(run))),
         });
         online.follow(step, decision).map(|()| online)
@@ -97,7 +98,7 @@ impl Online {
                     if let Some((_, loaded)) = &mut self.watchdog {
                         *loaded = watchdog::under(&named);
                     }
-                    step.load(&step.graph().resolve(&named)?)?;
+                    guard::load(step, &step.graph().resolve(&named)?)?;
                 }
                 order => {
                     self.next = order;
@@ -168,13 +169,15 @@ impl Online {
         self.watchdog = watchdog;
 
         let (stepped, outcome) = ran?;
+        // A step that ends early does less than the others, so its time says nothing.
+        self.lead.iter_mut().for_each(|lead| lead.is_untimed |= step.ended_early());
         let Some(Outcome { reply, is_stopped }) = outcome else {
             self.lead.iter_mut().for_each(|lead| lead.clock());
             return stepped;
         };
         let decision = self.lead.as_mut().map(|lead| {
             lead.is_abandoned |= is_stopped;
-            lead.observe(reply).and_then(|()| lead.decide())
+            lead.observe(reply).and_then(|()| lead.decide(Some(step)))
         });
         stepped.and(self.follow(step, decision))
     }
@@ -244,7 +247,7 @@ impl Drop for Online {
         let _floats = khumbu_runtime::DefaultFloats::enter();
         lead.is_abandoned = true;
         lead.entered = Instant::now();
-        if let Err(error) = lead.decide() {
+        if let Err(error) = lead.decide(None) {
             crate::say(format_args!("warning: the tuning's result could not be saved: {error}"));
         }
     }

@@ -421,7 +421,7 @@ class Program:
         self._session.load(path)
 
     def check(self) -> list[str]:
-        """Looks for missing dependencies and undeclared writes, and returns a sentence for each."""
+        """Looks for mistakes in the declarations, and returns a sentence for each, with what to declare."""
         with self._shared.caught.interruptible():
             return self._run_steps(self._session.check)
 

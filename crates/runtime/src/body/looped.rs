@@ -53,6 +53,15 @@ pub(crate) struct Looped {
     pub body: LoopBody,
 }
 
+impl Looped {
+    /// Calls a body of the host device here and now, and returns the cause if it fails.
+    pub fn call(&self, outer: &Context, tile: &Tile) -> Option<String> {
+        let (LoopBody::Stream(body), mut grants) = (&self.body, Vec::new()) else { unreachable!("it needs a stream") };
+        self.reaches.narrow(tile, &mut grants);
+        lock(body)(&Context { grants: &grants, lent: Cell::new(0), ..*outer }, tile)
+    }
+}
+
 /// The calls that an op makes, which change only between steps. Each names its loop by its place in the op's list.
 pub(crate) type Calls = Arc<Mutex<Vec<Call>>>;
 

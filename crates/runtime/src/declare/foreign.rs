@@ -22,6 +22,7 @@ pub use crate::body::messages::Completion;
 pub use crate::body::running::{end_step, hand_over, hand_over_raw};
 pub use crate::declare::loops::LoopCallback;
 pub use crate::device::threads::threads;
+pub use crate::memory::indexing::Indexing;
 
 /// An op's code. It gets the CUDA stream or null, and its channel's tag or -1.
 pub type Callback = Arc<dyn Fn(*mut c_void, i32) -> Result<(), String> + Send + Sync>;
@@ -34,6 +35,8 @@ pub struct Layout {
     pub count: usize,
     /// Row-major, with up to four dimensions.
     pub shape: Vec<usize>,
+    /// How the program indexes it.
+    pub indexing: Indexing,
 }
 
 /// A program being declared by calls, in place of closures.
@@ -108,7 +111,8 @@ impl Foreign {
         }
         // SAFETY: the caller's promise.
         let storage = unsafe { borrow(name, buffers.names.len(), start, bytes, self.program.gpu.clone()) }?;
-        self.program.add_buffer(name, shape, element, storage);
+        let area = self.program.add_buffer(name, shape, element, storage);
+        self.program.buffers.indexings[area.buffer as usize] = layout.indexing.clone();
         self.program.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Input(mistake)))
     }
 

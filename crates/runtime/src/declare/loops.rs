@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use khumbu_core::loops::{self, Call, Extent, Loop, MAX_INDICES, Map, Tile, Written};
-use khumbu_core::{Kind, OpSpec};
+use khumbu_core::{Kind, Notation, OpSpec};
 
 use crate::body::grant::Mode;
 use crate::body::looped::{Calls, LoopBody, Looped, Reaches, body_of};
@@ -73,8 +73,14 @@ impl Program {
         self.map(name, &offsets, &indices);
     }
 
+    /// Whether a body can reach only what it declared. That is so in Rust, except for a kernel on a GPU.
+    pub(crate) fn are_reaches_enforced(&self) -> bool {
+        self.foreign.is_none() && self.gpu.is_none()
+    }
+
     /// Adds a loop whose buffers exist, and whose spec has no accesses yet.
     fn add_loop(&mut self, spec: OpSpec, declared: Loop, body: LoopBody) -> &mut OpSpec {
+        let declared = if self.are_reaches_enforced() { declared } else { declared.with_margin() };
         let whole = declared.whole();
         let access = |reach: &loops::Reach| {
             let buffer = self.buffers.names.iter().position(|name| *name == reach.buffer).expect("the buffer exists");
@@ -211,7 +217,8 @@ impl Foreign {
                 op.call(|| call(std::ptr::null_mut(), tile).err())
             })))
         };
-        program.add_loop(spec, declared, body);
+        let has_slow_calls = program.notation == Notation::Python;
+        program.add_loop(spec, Loop { has_slow_calls, ..declared }, body);
         program.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Input(mistake)))
     }
 }

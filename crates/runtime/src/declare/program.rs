@@ -19,6 +19,7 @@ use crate::device::delayed::Latencies;
 use crate::execute::ahead::Swaps;
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
+use crate::memory::indexing::Indexing;
 use crate::memory::storage::Storage;
 use crate::{Buffer, Buffers, Coordinator, Element, Error, Number, Outcome, Parameter};
 
@@ -98,7 +99,14 @@ impl Program {
         static PROGRAMS: AtomicU32 = AtomicU32::new(0);
         let program =
             PROGRAMS.update(Relaxed, Relaxed, |count| count.checked_add(1).expect("fewer than 2^32 programs"));
-        let buffers = Buffers { program, names: Vec::new(), areas: Vec::new(), types: Vec::new(), storage: Vec::new() };
+        let buffers = Buffers {
+            program,
+            names: Vec::new(),
+            areas: Vec::new(),
+            types: Vec::new(),
+            indexings: Vec::new(),
+            storage: Vec::new(),
+        };
         Self {
             comm: comm.clone(),
             spec: Spec::new(name),
@@ -202,10 +210,11 @@ impl Program {
         self.require(!self.buffers.names.iter().any(|other| other == name), || {
             format!("two buffers are named {name:?}; rename one")
         });
-        let Buffers { program, names, areas, types, storage: all } = &mut self.buffers;
+        let Buffers { program, names, areas, types, indexings, storage: all } = &mut self.buffers;
         let (dimensions, shape) =
             (shape.len().max(1) as u8, std::array::from_fn(|dimension| shape.get(dimension).copied().unwrap_or(1)));
         names.push(name.into());
+        indexings.push(Indexing::default());
         all.push(storage);
         let size = types.push_mut(element).size;
         *areas.push_mut(Area::whole(*program, names.len() as u32 - 1, dimensions, shape, size))

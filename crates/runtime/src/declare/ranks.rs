@@ -65,7 +65,7 @@ pub(crate) fn uneven_names(ranks: &Ranks, lacking: &[String]) -> Result<Vec<Stri
             ..=LISTED => format!("ranks {} have", with.join(", ")),
             count => format!("{count} of the {} ranks have", ranks.size()),
         };
-        format!("note: only {who} {name}; if all should, check its spelling")
+        format!("only {who} {name}; if all should, check its spelling")
     };
     ranks.share_value(&without.iter().map(note).collect(), 0)
 }

@@ -26,7 +26,7 @@ const NEVER_ASKED: &str = "the program has its buffers swapped after each step, 
 /// How far a step is with running ahead.
 pub(crate) struct Stretch {
     /// Whether the caller has launched a step and not finished it, whatever the schedule made of that.
-    is_open: bool,
+    pub(super) is_open: bool,
     /// The passes that have been issued.
     passes: usize,
     /// Whether the callbacks can follow the swaps only by asking for addresses, as in C and Fortran.
@@ -158,7 +158,7 @@ impl Step {
     pub fn launch(&mut self) -> Result<(), Error> {
         self.check_can_launch()?;
         self.stretch.is_open = true;
-        self.advance(|_| ())?;
+        self.advance(|| ())?;
         self.outcome()
     }
 
@@ -187,14 +187,14 @@ impl Step {
 
     /// Takes the program one step on, swaps included. If the schedule runs ahead, the step may still be under way.
     #[inline]
-    pub(crate) fn advance(&mut self, after: impl FnMut(&Buffers)) -> Result<(), Error> {
+    pub(crate) fn advance(&mut self, after: impl FnMut()) -> Result<(), Error> {
         self.start(after)?;
         self.hooks.swaps.apply(&mut self.buffers);
         Ok(())
     }
 
     /// Issues the next pass of the stretch.
-    pub(super) fn issue_ahead(&mut self, after: impl FnMut(&Buffers)) -> Result<(), Error> {
+    pub(super) fn issue_ahead(&mut self, after: impl FnMut()) -> Result<(), Error> {
         let slots = self.kernels.bindings.slots;
         let slot = self.stretch.passes % slots;
         let pass = Pass { early: Some(slot), late: self.stretch.passes.checked_sub(1).map(|last| last % slots) };
@@ -229,7 +229,7 @@ impl Step {
         self.check_unbroken().and_then(|()| self.admit_host_for_late_ops()).inspect_err(|_| self.give_up())?;
         if self.plan.has_late_ops() {
             let late = Some((passes - 1) % self.kernels.bindings.slots);
-            self.issue(Pass { early: None, late }, true, |_| ())?;
+            self.issue(Pass { early: None, late }, true, || ())?;
         }
         self.drain()
     }

@@ -24,6 +24,7 @@ use crate::execute::baseline::share_baseline;
 use crate::execute::cuts::Cuts;
 use crate::execute::executor::Control;
 use crate::execute::plan::Plan;
+use crate::execute::trust::Trust;
 use crate::{Coordinator, DefaultFloats, Error, Program, Step};
 
 const STACK: usize = 8 << 20;
@@ -53,6 +54,7 @@ impl Program {
         agree_on_hooks(&*ranks, &graph, &ops, &parameters, &mut self.hooks)?;
         share_baseline(&*ranks, &graph, &ops, &mut self.hooks)?;
 
+        let are_reaches_enforced = self.are_reaches_enforced();
         let Self { comm, spec, buffers, parameters: settings, hooks, gpu, foreign, .. } = self;
         let Parts { states, controls, on_streams, on_gpu } = Parts::of(&graph, ops, &parameters);
         let traffic = Traffic::new(&graph, own, comm.duplicate()?);
@@ -93,6 +95,7 @@ impl Program {
             buffers,
             hooks,
             cuts,
+            trust: Trust { are_reaches_enforced, ..Trust::default() },
             parameters,
             schedule: Schedule::default(),
             plan: Plan::default(),

@@ -52,6 +52,7 @@ impl Pass {
 /// which until then hold pointers into the buffers. Only a step that runs ahead, and has been issued whole, leaves
 /// that to its [`Step`](crate::Step).
 pub(super) struct Launch<'a> {
+    pub plan: &'a Plan,
     pub device: &'a mut dyn Device,
     pub traffic: &'a mut Traffic,
     pub kernels: &'a Kernels,
@@ -97,7 +98,8 @@ impl Drop for Launch<'_> {
 impl Launch<'_> {
     /// Issues the plan, calls `after` as each instruction ends, and returns whether an op ended the step early.
     /// An error leaves the ranks out of step, and so ends them all.
-    pub fn issue(&mut self, plan: &Plan, pass: Pass, mut after: impl FnMut()) -> Result<bool, Error> {
+    pub fn issue(mut self, pass: Pass, mut after: impl FnMut()) -> Result<bool, Error> {
+        let plan = self.plan;
         self.traffic.begin_step();
         self.device.begin_step().map_err(|error| self.broken.insert(error).clone())?;
         if self.runs_ahead {
@@ -120,6 +122,16 @@ impl Launch<'_> {
         }
         self.is_issued = true;
         Ok(has_ended)
+    }
+
+    /// Carries out a few instructions of a step, and returns the ending to go on by, if one of them ends it.
+    pub fn carry_out_all(mut self, instructions: &[Instruction]) -> Result<Option<usize>, Error> {
+        let mut ending = None;
+        for &instruction in instructions {
+            ending = self.carry_out(instruction).map_err(|error| self.broken.insert(error).clone())?.or(ending);
+        }
+        self.is_issued = true;
+        Ok(ending)
     }
 
     /// Returns the ending to go on by, if the instruction ends the step.

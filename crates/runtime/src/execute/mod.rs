@@ -8,4 +8,8 @@ mod build;
 pub(crate) mod cuts;
 mod executor;
 mod plan;
+pub(crate) mod serial;
+mod shapes;
 pub(crate) mod step;
+pub mod stopwatch;
+pub(crate) mod trust;

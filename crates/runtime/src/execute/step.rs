@@ -20,6 +20,7 @@ use crate::execute::ahead::Stretch;
 use crate::execute::cuts::Cuts;
 use crate::execute::executor::{Control, Launch, Pass};
 use crate::execute::plan::Plan;
+use crate::execute::trust::{OneStep, Trust};
 use crate::{Buffers, Coordinator, DefaultFloats, Error};
 
 /// A built program with a schedule loaded: at first its original step, or else its baseline.
@@ -32,6 +33,7 @@ pub struct Step {
     pub(crate) buffers: Buffers,
     pub(crate) hooks: Hooks,
     pub(crate) cuts: Cuts,
+    pub(crate) trust: Trust,
     /// For each of this rank's parameters, its index among the graph's choices.
     pub(super) parameters: Vec<usize>,
     pub(crate) schedule: Schedule,
@@ -120,6 +122,7 @@ impl Step {
             self.graph().check_replay(&schedule, replay)?;
         }
         self.complete()?;
+        self.trust.tests = None;
         self.kernels.bindings.was_asked.store(false, Relaxed);
         self.cuts.load(&schedule.choices)?;
         schedule.original &= self.has_original();
@@ -158,7 +161,7 @@ impl Step {
     /// ranks go on. If an op that communicates fails, that is not possible, and all ranks are aborted.
     #[inline]
     pub fn run(&mut self) -> Result<(), Error> {
-        self.execute(|_| ())?;
+        self.execute(|| ())?;
         self.hooks.swaps.apply(&mut self.buffers);
         self.outcome()
     }
@@ -197,15 +200,18 @@ impl Step {
     /// Runs a step to its end, without its swaps, and calls `after` as each action of its first pass ends. Only fatal
     /// failures are returned.
     #[inline]
-    pub(crate) fn execute(&mut self, after: impl FnMut(&Buffers)) -> Result<(), Error> {
+    pub(crate) fn execute(&mut self, after: impl FnMut()) -> Result<(), Error> {
         self.start(after)?;
         self.complete()
     }
 
     /// Issues a step. Unless its schedule runs ahead, it is then done.
     #[inline]
-    pub(super) fn start(&mut self, after: impl FnMut(&Buffers)) -> Result<(), Error> {
+    pub(super) fn start(&mut self, after: impl FnMut()) -> Result<(), Error> {
         self.check_unbroken()?;
+        if let Some(tests) = self.trust.tests {
+            return self.test_first(tests);
+        }
         self.ended_early = false;
         self.stretch.note_step();
         if self.schedule.original {
@@ -218,8 +224,16 @@ impl Step {
         }
     }
 
+    #[cold]
+    fn test_first(&mut self, tests: OneStep) -> Result<(), Error> {
+        let (_floats, was_open) = (DefaultFloats::enter(), self.stretch.is_open);
+        let tested = tests(self);
+        self.stretch.is_open = was_open;
+        tested
+    }
+
     #[inline]
-    pub(super) fn check_unbroken(&self) -> Result<(), Error> {
+    pub(crate) fn check_unbroken(&self) -> Result<(), Error> {
         self.broken.clone().map_or(Ok(()), Err)
     }
 
@@ -234,8 +248,15 @@ impl Step {
     }
 
     #[inline]
-    pub(super) fn issue(&mut self, pass: Pass, runs_ahead: bool, mut after: impl FnMut(&Buffers)) -> Result<(), Error> {
-        let mut launch = Launch {
+    pub(super) fn issue(&mut self, pass: Pass, runs_ahead: bool, after: impl FnMut()) -> Result<(), Error> {
+        self.ended_early = self.begin_launch(runs_ahead).issue(pass, after)?;
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn begin_launch(&mut self, runs_ahead: bool) -> Launch<'_> {
+        Launch {
+            plan: &self.plan,
             device: &mut *self.device,
             traffic: &mut self.traffic,
             kernels: &self.kernels,
@@ -246,9 +267,7 @@ impl Step {
             is_admitted: false,
             is_issued: false,
             runs_ahead,
-        };
-        self.ended_early = launch.issue(&self.plan, pass, || after(&self.buffers))?;
-        Ok(())
+        }
     }
 
     /// Drops what steps that ran ahead have left queued or in flight, once the ranks are out of step.
@@ -337,7 +356,7 @@ mod tests {
             program.device("other").run(|_| ());
             program.baseline([("slow", 0), ("other", 1)]);
             let mut step = program.build().unwrap();
-            let interrupt = |_: &_| panic!("planted after {:?}", has_started.recv());
+            let interrupt = || panic!("planted after {:?}", has_started.recv());
             assert!(catch_unwind(AssertUnwindSafe(|| step.execute(interrupt))).is_err());
             assert_eq!(step.buffers().get(a), [7; 64]);
             assert!(step.run().unwrap_err().to_string().contains("cut a step short"));

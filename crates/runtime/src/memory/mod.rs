@@ -2,7 +2,11 @@
 
 pub(crate) mod buffer;
 pub(crate) mod element;
+pub(crate) mod elements;
+pub(crate) mod indexing;
 pub(crate) mod number;
+pub(crate) mod patch;
+pub(crate) mod shelf;
 pub(crate) mod snapshot;
 pub(crate) mod storage;
 pub(crate) mod view;

@@ -81,6 +81,7 @@ impl Number {
         if self == Self::F80 { 10 } else { self.size() }
     }
 
+    #[inline(always)]
     fn format(self) -> Option<Format> {
         let (fraction, exponent) = match self {
             Self::F16 => (10, 5),
@@ -114,6 +115,33 @@ impl Number {
             Self::F128 => 1e-20,
             Self::Signed(_) | Self::Unsigned(_) | Self::Bytes(_) => 0.0,
         }
+    }
+
+    /// Changes the number in `bytes` mildly, by an amount that `salt` picks. The same call again undoes that exactly.
+    ///
+    /// A float keeps its sign and its exponent, but 0 becomes about 0.15. Infinities and NaNs mark something, and stay.
+    /// Anything else changes in its lowest bit.
+    #[inline(always)]
+    pub(crate) fn flip(self, bytes: &mut [u8], salt: u32) {
+        /// So many leading bits of a fraction may change: by 1% to 50% of the value, which is beyond a tolerance.
+        const BITS: u32 = 6;
+        let Some(format) = self.format() else { return bytes[0] ^= 1 };
+        // Only the leading word of a float matters. But it is read and written with the word below, as vectors need.
+        let skipped = self.significant_bytes().saturating_sub(size_of::<u32>());
+        let (bytes, mut pair) =
+            (&mut bytes[skipped.saturating_sub(size_of::<u32>())..self.significant_bytes()], [0; size_of::<u64>()]);
+        pair[..bytes.len()].copy_from_slice(bytes);
+        let (pair, below) = (u64::from_le_bytes(pair), if skipped > 0 { u32::BITS } else { 0 });
+        let (fraction, shift) = (format.fraction - 8 * skipped as u32, format.exponent_shift() - 8 * skipped as u32);
+        let (bits, exponent) = ((pair >> below) as u32, (low_bits(format.exponent) as u32) << shift);
+
+        let lowest = fraction - BITS - 1;
+        let change = (salt >> (u32::BITS - BITS) | 1) << lowest;
+        let eighth = ((format.bias() - 3) as u32) << shift | u32::from(format.stores_one) << fraction;
+        let rest = bits & (exponent | low_bits(shift) as u32) & !((low_bits(BITS) as u32) << lowest);
+        let change = if rest == 0 || rest == eighth { change ^ eighth } else { change };
+        let change = if bits & exponent == exponent { 0 } else { change };
+        bytes.copy_from_slice(&(pair ^ u64::from(change) << below).to_le_bytes()[..bytes.len()]);
     }
 
     /// The float at the start of `bytes`, rounded to an `f64`.
@@ -157,11 +185,17 @@ impl Number {
     }
 
     /// Stores a finite value at the start of `bytes`. One that is too large for the format is not stored.
+    #[inline]
     pub(crate) fn write(self, value: f64, bytes: &mut [u8]) {
-        let format = self.format().expect("only floats are written");
-        if self == Self::F64 {
-            return bytes[..8].copy_from_slice(&value.to_ne_bytes());
+        match self {
+            Self::F64 => bytes[..8].copy_from_slice(&value.to_ne_bytes()),
+            Self::F32 if (value as f32).is_finite() => bytes[..4].copy_from_slice(&(value as f32).to_ne_bytes()),
+            _ => self.write_any(value, bytes),
         }
+    }
+
+    fn write_any(self, value: f64, bytes: &mut [u8]) {
+        let format = self.format().expect("only floats are written");
         let source = Self::F64.read_wide(&value.to_ne_bytes());
         let biased = source.exponent + format.bias();
         if biased >= low_bits(format.exponent) as i32 {
@@ -212,6 +246,18 @@ mod tests {
             let mut written = [0; 16];
             number.write(value, &mut written);
             assert_eq!((written, number.read(&written)), (bits.to_le_bytes(), value), "{number}");
+        }
+        for number in [Number::F16, Number::BF16, Number::F32, Number::F64, Number::F80, Number::F128] {
+            for (value, salt) in [0.0, -0.0, 0.125, 1.0, -300.0].into_iter().zip([0, u32::MAX, 7 << 27].repeat(2)) {
+                let mut given = [0; 16];
+                number.write(value, &mut given);
+                let mut bytes = given;
+                number.flip(&mut bytes, salt);
+                let moved = (number.read(&bytes) - value).abs();
+                assert!(moved > 0.005 * value.abs() && moved < 0.2 + 0.5 * value.abs(), "{number} {value}: {moved}");
+                number.flip(&mut bytes, salt);
+                assert_eq!(bytes, given);
+            }
         }
         assert_eq!(Number::F16.read(&[1, 0]), 0.5f64.powi(24));
         assert_eq!(Number::F16.read(&[0, 0xfc]), f64::NEG_INFINITY);

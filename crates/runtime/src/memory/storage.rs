@@ -2,11 +2,15 @@
 
 use std::any::Any;
 use std::borrow::Cow;
+use std::io::Write;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 
+use crate::cuda::place::Place;
 use crate::cuda::{Gpu, Memory};
 use crate::memory::buffer::Area;
 use crate::memory::element::ElementType;
+use crate::memory::indexing::Indexing;
 use crate::{Buffer, Element, Error};
 
 /// `bytes` bytes from `start`, which nothing but a step or a borrow of this reaches.
@@ -55,13 +59,21 @@ impl Storage {
         self.bytes
     }
 
-    /// Whether kernels on its GPU can reach it at full speed, if that is known. A caller's memory may be of any kind.
-    pub fn is_in_gpu_memory(&self) -> Option<bool> {
-        match &self.gpu {
-            None => Some(false),
-            Some(_) if self.owner.is::<Memory>() => Some(true),
-            Some(gpu) => gpu.has_address(self.start),
+    /// Whether kernels on its GPU can reach it at full speed. A caller's memory may be of any kind.
+    pub fn is_in_gpu_memory(&self) -> Result<bool, Error> {
+        let Some(gpu) = &self.gpu else { return Ok(false) };
+        Ok(self.owner.is::<Memory>() || gpu.place(self.start)? == Place::Gpu)
+    }
+
+    /// Whether it can be written. A constant of a C program cannot, nor a file that is mapped for reading.
+    pub fn is_writable(&self) -> bool {
+        if self.gpu.is_some() || self.bytes == 0 {
+            return true;
         }
+        // The system is asked to store the first byte again, as it reports an error where a store of ours would crash.
+        let (Ok((reader, mut writer)), Ok(first)) = (std::io::pipe(), self.read_part(0..1)) else { return false };
+        // SAFETY: it has a first byte, which gets the value that it has, and no step is running.
+        writer.write_all(&first).is_ok() && unsafe { libc::read(reader.as_raw_fd(), self.start.cast(), 1) == 1 }
     }
 
     pub fn read(&self) -> Result<Cow<'_, [u8]>, Error> {
@@ -78,6 +90,20 @@ impl Storage {
         }
     }
 
+    /// Lets `change` work on a range of its bytes, which a GPU lends to the host for that time.
+    pub fn edit(
+        &mut self,
+        range: Range<usize>,
+        change: impl FnOnce(&mut [u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if self.gpu.is_none() {
+            // SAFETY: it is host memory, which is borrowed exclusively.
+            return change(&mut unsafe { std::slice::from_raw_parts_mut(self.start, self.bytes) }[range]);
+        }
+        let mut bytes = self.read_part(range.clone())?.into_owned();
+        change(&mut bytes).and_then(|()| self.write_part(range.start, &bytes))
+    }
+
     pub fn fill(&mut self, value: u8) -> Result<(), Error> {
         // SAFETY: it has that length, and is borrowed exclusively.
         unsafe {
@@ -91,11 +117,17 @@ impl Storage {
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
         assert_eq!(bytes.len(), self.bytes, "a buffer cannot change its length");
-        // SAFETY: both have that length, and this one is borrowed exclusively.
+        self.write_part(0, bytes)
+    }
+
+    pub fn write_part(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        assert!(offset + bytes.len() <= self.bytes);
+        let start = self.start.wrapping_add(offset);
+        // SAFETY: they fit there, and it is borrowed exclusively.
         unsafe {
             match &self.gpu {
-                Some(gpu) => gpu.copy(self.start, bytes.as_ptr(), self.bytes)?,
-                None => self.start.copy_from_nonoverlapping(bytes.as_ptr(), self.bytes),
+                Some(gpu) => gpu.copy(start, bytes.as_ptr(), bytes.len())?,
+                None => start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()),
             }
         }
         Ok(())
@@ -119,6 +151,7 @@ pub struct Buffers {
     /// Each buffer, whole.
     pub(crate) areas: Vec<Area>,
     pub(crate) types: Vec<ElementType>,
+    pub(crate) indexings: Vec<Indexing>,
     pub(crate) storage: Vec<Storage>,
 }
 

@@ -105,6 +105,11 @@ impl Step {
         outcome
     }
 
+    /// The buffers that may be only host copies. It is not collective.
+    pub(crate) fn possible_host_copies(&self) -> Result<std::collections::BTreeSet<usize>, Error> {
+        Ok(self.gpu.as_ref().map(|gpu| self.suspects(gpu)).transpose()?.unwrap_or_default().0.into_keys().collect())
+    }
+
     fn suspects(&self, gpu: &Gpu) -> Result<Suspects, Error> {
         let ops = self.graph().ops().iter().zip(&self.kernels.ops);
         let grants = ops.filter(|(op, _)| op.kind == Kind::Device).flat_map(|(_, state)| &state.grants);

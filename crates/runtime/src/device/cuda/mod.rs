@@ -25,7 +25,7 @@ mod gate;
 mod gpu;
 pub(crate) mod host_copy;
 mod nvrtc;
-mod place;
+pub(crate) mod place;
 mod replay;
 mod resources;
 mod sieve;

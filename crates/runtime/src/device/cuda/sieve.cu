@@ -47,17 +47,17 @@ __device__ bool is_finite(double value) { return value - value == 0; }
 __device__ double magnitude(double value) { return value < 0 ? -value : value; }
 
 // A block takes `per_chunk` elements of `stride` bytes, each with `count` numbers of `size` bytes from `offset` on. It
-// sets its flag if any of them is not close to the wanted one. `ignored` is null, or has a byte for each element.
-extern "C" __global__ void sieve(const unsigned char *now, const unsigned char *wanted, const unsigned char *ignored,
-                                 unsigned char *flags, Word elements, Word per_chunk, Word stride, Word offset, Word count,
-                                 Word size, Word format, double tolerance, double margin, Word ignores_undefined) {
+// sets its flag if any of them is not close to the wanted one.
+extern "C" __global__ void sieve(const unsigned char *now, const unsigned char *wanted, unsigned char *flags, Word elements,
+                                 Word per_chunk, Word stride, Word offset, Word count, Word size, Word format,
+                                 double tolerance, double margin, Word ignores_undefined) {
     const Word first = blockIdx.x * per_chunk, end = first + per_chunk < elements ? first + per_chunk : elements;
     bool differs = false;
     for (Word number = first * count + threadIdx.x; number < end * count; number += blockDim.x) {
         const Word element = count == 1 ? number : number / count;
         const Word place = element * stride + offset + (number - element * count) * size;
         const Word own_bits = bits_at(now + place, size), wanted_bits = bits_at(wanted + place, size);
-        if (own_bits == wanted_bits || (ignored && ignored[element])) continue;
+        if (own_bits == wanted_bits) continue;
         if (format != EXACT) {
             const double own = value_of(own_bits, format), right = value_of(wanted_bits, format);
             if (!is_finite(right) && (ignores_undefined || (own != own && right != right))) continue;

@@ -4,7 +4,6 @@
 //! others as it judges any buffer. So both devices come to the same conclusions, in the same words.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::c_int;
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
@@ -21,10 +20,6 @@ const SMALLEST_CHUNK_BYTES: usize = 4096;
 const THREADS: u32 = 256;
 /// The GPU may round the bound on a difference otherwise than the host, so it gets one that is a little tighter.
 const CAUTION: f64 = 1.0 - 1e-12;
-
-const POINTER_MEMORY_TYPE: c_int = 2;
-const POINTER_DEVICE_ORDINAL: c_int = 9;
-const MEMORY_TYPE_DEVICE: c_int = 2;
 
 /// Which numbers of each element are compared, and how closely.
 #[derive(Clone, Copy)]
@@ -97,10 +92,10 @@ impl Sieve {
     /// If the test is exact, it fails in each of them.
     ///
     /// # Safety
-    /// Both must be `bytes` bytes of this GPU's memory. `ignored` must be null, or a byte there for each element.
+    /// Both must be `bytes` bytes of this GPU's memory.
     pub unsafe fn suspects(
         &self,
-        [now, wanted, ignored]: [*const u8; 3],
+        [now, wanted]: [*const u8; 2],
         bytes: usize,
         test: &Test,
     ) -> Result<Vec<Range<usize>>, Error> {
@@ -109,7 +104,7 @@ impl Sieve {
         let mut flags = vec![0u8; elements.div_ceil(per_chunk)];
         let [count, size, format] = test.numbers();
         // Each of the kernel's parameters has 64 bits.
-        let pointers = [now, wanted, ignored, self.flags.start].map(|pointer| pointer.expose_provenance() as u64);
+        let pointers = [now, wanted, self.flags.start].map(|pointer| pointer.expose_provenance() as u64);
         let layout = [elements, per_chunk, test.stride, test.offset, count, size, format].map(|value| value as u64);
         let bounds = [test.tolerance, test.margin].map(|bound| (bound * CAUTION).to_bits());
         let words = [&pointers[..], &layout, &bounds, &[test.ignores_undefined.into()]].concat();
@@ -126,20 +121,5 @@ impl Sieve {
         let chunk_bytes = per_chunk * test.stride;
         let flagged = (0..flags.len()).filter(|&chunk| flags[chunk] != 0);
         Ok(flagged.map(|chunk| chunk * chunk_bytes..bytes.min((chunk + 1) * chunk_bytes)).collect())
-    }
-}
-
-impl Gpu {
-    /// Whether an address is in this GPU's memory or in managed memory, if the driver can say.
-    pub(crate) fn has_address(&self, address: *const u8) -> Option<bool> {
-        let ask = self.0.driver.cuPointerGetAttribute?;
-        let attribute = |which: c_int| {
-            let mut value: c_int = 0;
-            // SAFETY: both attributes are integers. An address that the driver does not know only gives an error.
-            let code = unsafe { ask((&raw mut value).cast(), which, address.addr() as u64) };
-            (code == super::driver::SUCCESS).then_some(value)
-        };
-        let is_on_a_gpu = attribute(POINTER_MEMORY_TYPE) == Some(MEMORY_TYPE_DEVICE);
-        Some(is_on_a_gpu && attribute(POINTER_DEVICE_ORDINAL) == self.0.retained)
     }
 }

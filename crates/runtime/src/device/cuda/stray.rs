@@ -136,7 +136,7 @@ fn look<T>(op: &CudaContext, is_held: bool, body: impl FnOnce() -> T) -> Result<
     drop(hold);
     gpu.synchronize()?;
     for Output { area, first, storage, snapshot } in &outputs {
-        if snapshot.first_change(storage, area.element, |element| area.holds(first + element))?.is_some() {
+        if snapshot.changes(storage, area.element, None, usize::MAX)?.iter().any(|own| area.holds(first + own)) {
             return Ok((outcome, true));
         }
     }

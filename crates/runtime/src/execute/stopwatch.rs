@@ -18,23 +18,31 @@ fn conclude(step: &mut Step, seconds: f64) -> Result<Result<f64, Fault>, Error> 
     Ok(Err(step.ranks.first_complaint(failure)?.unwrap_or_default()))
 }
 
-/// Runs a batch of `steps` from a barrier, and returns the slowest rank's seconds a step.
+/// Runs a batch of `steps` from a barrier, and returns the slowest rank's seconds a step. A step that
+/// [ends early](Step::ended_early) also ends the batch.
 pub fn time(step: &mut Step, steps: usize) -> Result<Result<f64, Fault>, Error> {
+    Ok(time_counted(step, steps)?.0)
+}
+
+/// The same, with the number of steps that it took.
+pub(crate) fn time_counted(step: &mut Step, steps: usize) -> Result<(Result<f64, Fault>, usize), Error> {
     step.complete()?;
     step.fatally(|step| step.device.admit_host())?;
     step.ranks.barrier()?;
     let start = Instant::now();
     // Only a program that is declared to run ahead has its addresses kept for several steps.
     let is_one_at_a_time = !step.graph().spec().run_ahead;
-    for _ in 0..steps {
-        step.advance(|_| ())?;
+    let mut taken = 0;
+    while taken == 0 || taken < steps && !step.ended_early {
+        taken += 1;
+        step.advance(|| ())?;
         if is_one_at_a_time {
             step.complete()?;
         }
     }
     step.complete()?;
     step.await_original()?;
-    conclude(step, start.elapsed().as_secs_f64().max(1e-9) / steps as f64)
+    Ok((conclude(step, start.elapsed().as_secs_f64().max(1e-9) / taken as f64)?, taken))
 }
 
 /// Runs one step from a barrier, and returns the slowest rank's seconds, and on rank 0 each rank's profile.
@@ -52,7 +60,7 @@ pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Er
     step.ranks.barrier()?;
     step.fatally(|step| step.device.start_clock())?;
     marks.push(Instant::now());
-    step.advance(|_| marks.push(Instant::now()))?;
+    step.advance(|| marks.push(Instant::now()))?;
     step.await_device()?;
     step.kernels.profiling.store(false, Relaxed);
     step.fatally(|step| step.device.read_clock())?;

@@ -1,5 +1,7 @@
 //! When wrong results are the program's fault and not a schedule's, and what the user is then told.
 
+use crate::verify::finding::Finding;
+
 /// Orders of ops that are known to be right can be wrong only through a mistake in the declarations. A majority of
 /// at least this many shows that it is no rare race.
 const FEWEST_WRONG_ORDERS: usize = 3;
@@ -15,6 +17,33 @@ pub(crate) fn not_repeatable(difference: &str) -> String {
     format!(
         "the step is not repeatable: run again from the same buffers, it gives another result. {ADVICE}. If only \
          rounding differs, widen `tolerance`. {DAMAGE}. In the later run, {difference}"
+    )
+}
+
+pub(crate) const ONLY_EARLY_ENDS: &str = "every step that was timed ended early, so the gain says nothing of whole steps. \
+                                          Tune from a state in which the step runs to its end";
+
+pub(crate) fn wrongly_declared(mistake: &Finding) -> String {
+    match mistake {
+        Finding::UnlikeOriginal { difference, .. } => format!(
+            "the declared ops do not do what the original step does: {difference}\n\
+             If that buffer is only scratch, mark the step's real results as outputs."
+        ),
+        other => other.to_string(),
+    }
+}
+
+pub(crate) fn unlike_original_later(difference: &str) -> String {
+    format!(
+        "the declared ops give the original step's result only while the data are at rest. With noise on them, {difference}. \
+         If the program can never be in such a state, tune after some steps"
+    )
+}
+
+pub(crate) fn changed_unseen(buffer: &str) -> String {
+    format!(
+        "some steps change buffer {buffer:?}, though the first does not, and no op declares that it writes there. Declare \
+         that, or if the buffer is only scratch, mark the step's real results as outputs"
     )
 }
 

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use khumbu_core::Kind;
 
 use crate::cuda::stray::{self, BOTH_LOOKS, Conduct};
-use crate::measure::accesses;
-use crate::measure::rig::{AS_GIVEN, Rig};
+use crate::verify::accesses;
+use crate::verify::rig::{AS_GIVEN, Rig};
 use crate::{Error, Fault, Step};
 
 /// The records of those of `ops` that can be examined. One that communicates cannot run alone: it waits for other ranks.
@@ -61,12 +61,13 @@ impl Rig<'_> {
     /// Collective: gives the loaded schedule's new ops every kind of look, and returns why a step failed, if one did.
     /// These steps are extra, as ops that run alone would hide the races that a comparison is to show.
     pub fn examine_new_ops(&mut self) -> Result<Option<Fault>, Error> {
-        let mut ops = self.loaded_ops();
+        let (schedule, mut ops) = (self.step.schedule.clone(), self.loaded_ops());
         ops.retain(|&op| self.examined.insert(op));
         if conducts(self.step, &ops).next().is_some() {
             for _ in 0..BOTH_LOOKS {
                 examine(self.step, &ops);
-                if let Some(failure) = self.run(AS_GIVEN)? {
+                self.start(AS_GIVEN)?;
+                if let Some(failure) = self.run(&schedule, 1)? {
                     return Ok(Some(failure));
                 }
             }

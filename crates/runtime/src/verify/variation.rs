@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use khumbu_core::Graph;
+
 use crate::Step;
-use crate::measure::accesses;
+use crate::execute::serial::plain;
+use crate::verify::accesses;
 
 /// A value for each choice and parameter, with 0 for one that is not made or makes no difference.
 pub(crate) type Variant = Vec<usize>;
@@ -11,6 +14,17 @@ pub(crate) type Variant = Vec<usize>;
 pub(crate) fn variant(step: &Step, choices: &[Option<usize>]) -> Variant {
     let value = |(choice, made): (usize, &Option<usize>)| made.filter(|_| !step.is_equivalent(choice)).unwrap_or(0);
     choices.iter().enumerate().map(value).collect()
+}
+
+/// The same alternatives and values, with all loops whole, no op late, and none replayed.
+pub(crate) fn uncut(graph: &Graph, choices: &[Option<usize>]) -> Vec<Option<usize>> {
+    let made = |choice: usize| choices.get(choice).copied().flatten().filter(|_| !graph.is_cut(choice)).unwrap_or(0);
+    plain(graph, &graph.choose(made))
+}
+
+/// Whether these choices cut any loop.
+pub(crate) fn has_cuts(graph: &Graph, choices: &[Option<usize>]) -> bool {
+    graph.dag(choices).ops().iter().any(|&op| graph.piece(op).is_some())
 }
 
 /// The alternatives that an op lies in, innermost first, each as a choice and one of its values.
@@ -64,4 +78,12 @@ pub(crate) fn private_buffers(step: &Step) -> BTreeSet<usize> {
         }
     }
     private
+}
+
+/// The buffers that are only the scratch of alternatives which `choices` leave out: no other op touches them, and those
+/// alternatives read what they have written there. What is only written is a result, which every alternative must give.
+pub(crate) fn scratch_of_others(step: &Step, choices: &[Option<usize>]) -> BTreeSet<usize> {
+    let (mut others, chosen) = (accesses::all_ops(step), step.graph().dag(choices));
+    others.retain(|op| !chosen.ops().contains(op));
+    &accesses::read(step, &others) - &accesses::touched(step, chosen.ops())
 }

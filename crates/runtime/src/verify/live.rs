@@ -1,0 +1,236 @@
+//! Tests a schedule on a running job, before the job's data depend on it. Host ops and messages are never repeated.
+//!
+//! The tests take the place of one step. That step runs for real in the declared order, and what each host op and message
+//! writes is recorded. Then *dry runs* repeat the device ops from the step's starting state, with the recording in place
+//! of the others: one under a [mask], and one with the schedule's cuts. Last, the real step's result is put back.
+//!
+//! Nothing is repeated in a program that has no loops to cut.
+
+use khumbu_core::{Kind, Schedule};
+
+use crate::execute::serial;
+use crate::execute::trust::Passed;
+use crate::memory::patch::Patch;
+use crate::verify::accesses;
+use crate::verify::case::{Case, DECLARED_ORDER};
+use crate::verify::change::Change;
+use crate::verify::finding::Finding;
+use crate::verify::mask;
+use crate::verify::rig::{AS_GIVEN, Recording, Rig};
+use crate::verify::variation::{has_cuts, uncut};
+use crate::verify::{order, original};
+use crate::{Error, Fault, Step};
+
+/// Forgets which schedules have passed, as the program may have changed since. A program without loops has its original
+/// step compared only if it `is_tuning`. It is not collective.
+///
+/// # Errors
+/// If a mistake in the declarations is known.
+pub fn begin(step: &mut Step, tolerance: Option<f64>, is_tuning: bool) -> Result<(), Error> {
+    let is_original_compared = !step.has_original() || !is_tuning && step.graph().spec().cuts.is_empty();
+    step.trust.passed = Passed { tolerance, is_tuning, is_original_compared, ..Passed::default() };
+    step.trust.require_no_mistake()
+}
+
+/// The mistake in the declarations that keeps the step from being tuned, if one has been found. It is not collective.
+pub fn mistake(step: &Step) -> Option<&str> {
+    step.trust.mistake.as_deref()
+}
+
+/// Whether a schedule may run. It is `None` if that takes a step to find out. It is not collective.
+pub fn verdict(step: &Step, schedule: &Schedule) -> Option<Result<(), Fault>> {
+    let (graph, trust) = (step.graph(), &step.trust);
+    let choices = serial::plain(graph, &schedule.choices);
+    let is_declared_order = || *schedule == graph.default_schedule().canonical();
+    if schedule.original && step.has_original() || !step.has_original() && is_declared_order() {
+        return Some(Ok(()));
+    } else if let Some(fault) = trust.mistake.as_ref().or(trust.wrong_cuts.get(&choices)) {
+        return Some(Err(fault.clone()));
+    }
+    let are_ops_tested = || graph.dag(&uncut(graph, &choices)).ops().iter().all(|op| trust.passed.ops.contains(op));
+    let is_cut_tested = || !has_cuts(graph, &choices) || trust.passed.cuts.contains(&choices);
+    let has_passed = graph.spec().cuts.is_empty() || are_ops_tested() && is_cut_tested();
+    (trust.passed.is_original_compared && has_passed).then_some(Ok(()))
+}
+
+/// What runs if the declarations cannot be trusted: the original step, or else the declared ops one at a time.
+pub(crate) fn safe_schedule(step: &Step) -> Schedule {
+    let mut schedule = step.graph().default_schedule();
+    schedule.original = step.has_original();
+    if schedule.original {
+        schedule
+    } else {
+        serial::schedule(step.graph(), &schedule.choices, step.graph().dag(&schedule.choices).ops())
+    }
+}
+
+/// Collective: loads a schedule, which the next steps test if that is still to be done. One that fails its tests never
+/// runs: the program then goes on untuned, with a warning.
+pub fn load(step: &mut Step, schedule: &Schedule) -> Result<(), Error> {
+    let verdict = verdict(step, schedule);
+    if let Some(Err(fault)) = &verdict {
+        // A tuning goes on to other cuts.
+        if step.rank() == 0 && (!step.trust.passed.is_tuning || step.trust.mistake.is_some()) {
+            eprintln!("warning: the step runs untuned, because no other schedule is known to be safe: {fault}");
+        }
+        return step.load(&safe_schedule(step));
+    }
+    step.load(schedule)?;
+    step.trust.tests = verdict.is_none().then_some(step_and_test);
+    Ok(())
+}
+
+/// Takes the program one step on, and tests the loaded schedule.
+fn step_and_test(step: &mut Step) -> Result<(), Error> {
+    let (wanted, tolerance) = (step.schedule.clone(), step.trust.passed.tolerance);
+    step.trust.tests = None;
+    // A step that ends early tests too little, and the one after it will likely do the same.
+    let rig = (!step.ended_early()).then(|| Rig::new(step, tolerance)).transpose();
+    let failure = match rig {
+        Ok(Some(mut rig)) => test(&mut rig, &wanted)?,
+        untested => {
+            let no_room = untested.err();
+            step.check_unbroken()?;
+            step.trust.mistake = no_room.map(|cause| cause.to_string());
+            step.load(&safe_schedule(step)).and_then(|()| step.execute(|| ()))?;
+            step.take_failure()
+        }
+    };
+    load(step, &wanted)?;
+    failure.into_iter().for_each(|failure| step.kernels.fail(failure));
+    Ok(())
+}
+
+/// Runs the declared order for real, and returns why it failed. The recording is an error if there is no room for it.
+fn record(rig: &mut Rig, choices: &[Option<usize>]) -> Result<(Option<Fault>, Result<Recording, Error>), Error> {
+    let mut patches = Vec::new();
+    let failure = rig.walk(choices, &rig.order(choices), |rig, serial, op| {
+        serial.run(rig.step, op)?;
+        if !accesses::is_repeatable(rig.step, op) {
+            // A message may arrive as late as its wait.
+            let declared = &rig.step.graph().ops()[op];
+            let done = Vec::from_iter(declared.posts.iter().copied().chain(declared.wait.is_none().then_some(op)));
+            patches.push(Patch::of(&rig.step.buffers, accesses::changed_by(rig.step, &done)).map(|patch| (op, patch)));
+        }
+        Ok(())
+    })?;
+    Ok((failure, rig.step.ranks.agree(patches.into_iter().collect())))
+}
+
+/// Takes the step, and makes the tests that are due. Returns why the step failed.
+fn test(rig: &mut Rig, wanted: &Schedule) -> Result<Option<Fault>, Error> {
+    let choices = uncut(rig.step.graph(), &wanted.choices);
+    let (rough, is_original) = (Case::roughening(rig, &choices)?, !rig.step.trust.passed.is_original_compared);
+    let (failure, recording) = match is_original {
+        true => (rig.run(&original::schedule(rig), 1)?, Ok(Recording::new())),
+        false => record(rig, &choices)?,
+    };
+    if failure.is_some() || rig.step.ended_early() {
+        return Ok(failure);
+    }
+    rig.note_changes()?;
+    let mut found = Ok(None);
+    if is_original {
+        found = Ok(original::undeclared_write(rig)?);
+        rig.step.trust.passed.is_original_compared = true;
+    }
+    // Unless it has only device ops, the declared step cannot run beside the original, and is left for the next step.
+    let lacks_recording =
+        is_original && rig.anywhere(rig.order(&choices).iter().any(|&op| !accesses::is_repeatable(rig.step, op)))?;
+    if matches!(found, Ok(None)) && !lacks_recording && !rig.step.graph().spec().cuts.is_empty() {
+        let compared = if is_original { original::results(rig)? } else { accesses::outputs(rig.step, &rig.changing) };
+        found = recording.and_then(|recording| {
+            refuse_host_copies(rig)?;
+            let real = rig.snapshot(rig.changing.clone())?;
+            let mut given = Case::new(&choices, AS_GIVEN, 1, real.clone());
+            given.retain(&compared);
+            rig.recording = Some(recording);
+            let found = dry_runs(rig, given, is_original, rough, wanted);
+            rig.set_disturbed(false);
+            rig.step.fatally(|step| {
+                real.iter().try_for_each(|(&buffer, own)| own.restore(&mut step.buffers.storage[buffer]))
+            })?;
+            rig.mend(&real.keys().copied().collect()).and(found)
+        });
+    }
+    rig.step.check_unbroken()?;
+    // What cannot be tested, for want of room, is not trusted either.
+    rig.step.trust.mistake =
+        found.as_ref().map_or_else(|cause| Some(cause.to_string()), |found| found.as_ref().map(Finding::to_string));
+    let Ok(Some(Finding::Unrepeatable { difference })) = found else { return Ok(None) };
+    let harm = format!(
+        "a device op keeps state outside the buffers, which the test of a cut has changed by running it again: {difference}. \
+         In a program with loops, declare that state as a buffer, or make the op a host op"
+    );
+    Ok(Some(rig.step.trust.mistake.insert(harm).clone()))
+}
+
+/// After the real step. A dry run would change a GPU's own copy of an array, which nothing could put back.
+fn refuse_host_copies(rig: &mut Rig) -> Result<(), Error> {
+    let suspects = rig.step.ranks.agree(rig.step.possible_host_copies())?;
+    let name = (&suspects - &rig.changed(&suspects)?).pop_first().map(|buffer| &rig.step.buffers.names[buffer]);
+    let refusal =
+        name.map(|name| format!("buffer {name:?} may be only the host's copy of an array (see docs/offload.md)"));
+    rig.agree(refusal)?.map_or(Ok(()), |refusal| Err(Error::Input(refusal)))
+}
+
+/// Why the dry runs differ from the real step in this way: their own ops are unsteady, or the recording lacks something.
+fn explain(rig: &mut Rig, choices: &[Option<usize>], difference: String, is_original: bool) -> Result<Finding, Error> {
+    let again = match Case::of_declared_order(rig, choices, AS_GIVEN)? {
+        Ok(mut case) => case.unrepeatable(rig)?,
+        Err(_) => None,
+    };
+    Ok(match again {
+        Some(difference) => Finding::Unrepeatable { difference },
+        None if is_original => Finding::UnlikeOriginal { difference, is_only_disturbed: false },
+        None => Finding::Unrecorded { difference },
+    })
+}
+
+/// Tests the ops and the cuts of `wanted`, and returns the mistake that this shows. `given` has the real step's result.
+fn dry_runs(
+    rig: &mut Rig,
+    mut given: Case,
+    is_original: bool,
+    rough: Option<Vec<Change>>,
+    wanted: &Schedule,
+) -> Result<Option<Finding>, Error> {
+    let (graph, choices) = (rig.step.graph().clone(), given.choices.clone());
+    let mut ops = rig.order(&choices);
+    ops.retain(|op| !rig.step.trust.passed.ops.contains(op));
+    // From the real step's own state, the other tests show this too.
+    if !ops.is_empty() && (is_original || rough.is_some()) {
+        let origin = if is_original { original::ORIGIN } else { "the real step" };
+        if let Some(difference) = given.difference(rig, origin, |rig| rig.run_serially(&choices))? {
+            return explain(rig, &choices, difference, is_original).map(Some);
+        }
+    }
+    let own = rough.map(|changes| Case::of_declared_order(rig, &choices, &changes)).transpose()?.and_then(Result::ok);
+    let mut case = match own {
+        None if is_original => Case::of_declared_order(rig, &choices, AS_GIVEN)?.map_err(Error::Failed)?,
+        own => own.unwrap_or(given),
+    };
+    match mask::first_mistake(rig, &mut case, &ops)? {
+        None => rig.step.trust.passed.ops.extend(ops),
+        Some(Finding::Unrepeatable { difference }) => return explain(rig, &choices, difference, false).map(Some),
+        stray => return Ok(stray),
+    }
+    let cut = serial::plain(&graph, &wanted.choices);
+    if has_cuts(&graph, &cut) {
+        // Each piece runs as early as it may, and each message arrives as late.
+        let lateness = |op: usize| (graph.ops()[op].kind == Kind::Wait, graph.ops()[op].kind != Kind::Device);
+        let order = order::cheapest_first(&graph.dag(&cut), &[], lateness);
+        let wrong = case.difference(rig, DECLARED_ORDER, |rig| rig.walk(&cut, &order, Rig::run_op))?;
+        let wrong = match wrong {
+            Some(difference) => {
+                Some(format!("the result of its cuts is wrong: {difference}. `check` says what to declare"))
+            }
+            None => case.other_bits(rig, &case.buffers())?,
+        };
+        match wrong {
+            Some(fault) => drop(rig.step.trust.wrong_cuts.insert(cut, fault)),
+            None => drop(rig.step.trust.passed.cuts.insert(cut)),
+        }
+    }
+    Ok(None)
+}
