@@ -87,8 +87,8 @@ pub fn find(trace: &Trace, window: &Range<i64>) -> Vec<Exchange> {
     let running = (1.0 - 2.0 * trace.preempted(window)).max(0.0);
     for (exchange, cost) in exchanges.iter_mut().zip(costs) {
         let Some((cost, kind)) = cost else { continue };
-        let total = if slowdowns[&kind] > COLD { exchange.transfer.max(cost.plain) } else { cost.plain };
-        exchange.hideable = running * (1.0 - cost.busy / total);
+        let total = if slowdowns[&kind] > COLD { exchange.transfer } else { exchange.transfer.min(cost.plain) };
+        exchange.hideable = running * (1.0 - cost.busy / total.max(1.0)).max(0.0);
     }
     exchanges
 }
