@@ -109,10 +109,15 @@ impl Advice {
                 Ok(())
             };
         }
+        if self.preempted > CROWDED {
+            return writeln!(
+                out,
+                "No gain from overlap shows, but the ranks shared their cores. Give each its own, and try again."
+            );
+        }
         let is_large = |part: f64| part / seconds >= WORTHWHILE - 1.0;
         let reason =
             match (is_large(parts.hideable_transfers), is_large(parts.late_ranks), is_large(parts.other_transfers)) {
-                _ if self.preempted > CROWDED => "the ranks share their cores with other work",
                 (true, true, _) => "the ranks that could hide their transfers would only wait longer for a late one",
                 (true, false, _) => "too little work follows the exchanges",
                 (false, true, _) if parts.late_ranks > parts.other_transfers => {
