@@ -14,6 +14,10 @@ use crate::transport::{Cost, Transports, quantile};
 const PACKING_DIVISOR: i64 = 16;
 /// Cold caches can make an exchange so many times slower than the probe. If it is slower still, it waits for the network.
 const COLD: f64 = 3.0;
+/// The core's own share of an exchange is taken to be so many times slower than in the probe, whose caches are warm.
+const COLD_COPY: f64 = 1.5;
+/// The share of the gaps after an exchange that are shorter than usual.
+const UNUSUAL: f64 = 0.2;
 /// Which of an exchange's times is compared with the probe. It is above the median, since a late rank does not wait.
 const TYPICAL: f64 = 0.6;
 
@@ -26,6 +30,9 @@ pub struct Exchange {
     pub transfer: f64,
     /// The share of that which needs no core.
     pub hideable: f64,
+    /// The work that can likely run meanwhile. Exchanges of one site and size most likely serve one kernel, so this is
+    /// the shortest usual gap after them. A longer one also holds later kernels, which need that one's results.
+    pub work: f64,
 }
 
 /// Sets `follows_work` of every call, going by the gaps in `window`.
@@ -65,6 +72,7 @@ pub fn find(trace: &Trace, window: &Range<i64>) -> Vec<Exchange> {
     let (mut exchanges, mut costs) = (Vec::new(), Vec::new());
     // One that is slow by chance must not look hideable. So those of a site and a size are judged together.
     let mut slowdowns = HashMap::<_, Vec<f64>>::new();
+    let mut gaps = HashMap::<_, Vec<f64>>::new();
     for (index, rank) in trace.ranks.iter().enumerate() {
         for calls in calls_of_exchanges(rank, window) {
             let own = &rank.calls[calls.clone()];
@@ -78,17 +86,23 @@ pub fn find(trace: &Trace, window: &Range<i64>) -> Vec<Exchange> {
                     .filter(|cost| cost.plain > 0.0);
             let kind = (own[0].site, bytes_sent.checked_ilog2());
             slowdowns.entry(kind).or_default().extend(cost.map(|cost| transfer / cost.plain));
-            costs.push(cost.map(|cost| (cost, kind)));
-            exchanges.push(Exchange { rank: index, calls, bytes_sent, transfer, hideable: 0.0 });
+            costs.push((cost, kind));
+            let work = rank.gap_before(calls.end) as f64;
+            if rank.calls.get(calls.end).is_some_and(|next| next.follows_work) {
+                gaps.entry((index, kind)).or_default().push(work);
+            }
+            exchanges.push(Exchange { rank: index, calls, bytes_sent, transfer, hideable: 0.0, work });
         }
     }
     let slowdowns: HashMap<_, f64> = slowdowns.into_iter().map(|(kind, all)| (kind, quantile(all, TYPICAL))).collect();
+    let gaps: HashMap<_, f64> = gaps.into_iter().map(|(kind, all)| (kind, quantile(all, UNUSUAL))).collect();
     // A transfer also stalls while either of its two ranks waits for a core, and no overlap hides that.
     let running = (1.0 - 2.0 * trace.preempted(window)).max(0.0);
-    for (exchange, cost) in exchanges.iter_mut().zip(costs) {
-        let Some((cost, kind)) = cost else { continue };
+    for (exchange, (cost, kind)) in exchanges.iter_mut().zip(costs) {
+        exchange.work = gaps.get(&(exchange.rank, kind)).map_or(exchange.work, |usual| usual.min(exchange.work));
+        let Some(cost) = cost else { continue };
         let total = if slowdowns[&kind] > COLD { exchange.transfer } else { exchange.transfer.min(cost.plain) };
-        exchange.hideable = running * (1.0 - cost.busy / total.max(1.0)).max(0.0);
+        exchange.hideable = running * (1.0 - COLD_COPY * cost.busy / total.max(1.0)).max(0.0);
     }
     exchanges
 }

@@ -13,13 +13,13 @@ use crate::trace::Trace;
 pub struct Assumptions {
     /// The share of the work after an exchange that needs none of its data.
     pub independent: f64,
-    /// Whether that work also fills the wait for a late rank, as far as the transport lets it.
-    pub hides_lateness: bool,
+    /// Whether all of the gap counts as that work, and also fills the wait for a late rank.
+    pub is_best_case: bool,
 }
 
-pub const LOW: Assumptions = Assumptions { independent: 0.3, hides_lateness: false };
-pub const LIKELY: Assumptions = Assumptions { independent: 0.9, hides_lateness: false };
-pub const HIGH: Assumptions = Assumptions { independent: 1.0, hides_lateness: true };
+pub const LOW: Assumptions = Assumptions { independent: 0.3, is_best_case: false };
+pub const LIKELY: Assumptions = Assumptions { independent: 0.9, is_best_case: false };
+pub const HIGH: Assumptions = Assumptions { independent: 1.0, is_best_case: true };
 
 pub struct Outcome {
     pub speedup: f64,
@@ -72,11 +72,12 @@ impl<'a> Replay<'a> {
 
             let current = exchanges.get(next[index]).filter(|one| one.rank == index && one.calls.contains(&at));
             if let Some(exchange) = current {
-                let late = if assumptions.hides_lateness { ready - start } else { 0.0 };
+                let late = if assumptions.is_best_case { ready - start } else { 0.0 };
                 let hides = &mut hidden[next[index]];
                 *hides += exchange.hideable * (call.transfer() as f64 + late);
                 if at + 1 == exchange.calls.end {
-                    *hides = hides.min(assumptions.independent * rank.gap_before(at + 1) as f64);
+                    let work = if assumptions.is_best_case { rank.gap_before(at + 1) as f64 } else { exchange.work };
+                    *hides = hides.min(assumptions.independent * work);
                     gain += *hides;
                     next[index] += 1;
                 }

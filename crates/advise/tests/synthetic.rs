@@ -38,6 +38,13 @@ fn no_more_is_hidden_than_there_is_work() {
 }
 
 #[test]
+fn later_kernels_hide_an_exchange_only_in_the_best_case() {
+    let advice = advise(&Job { stages: vec![50_000, 50_000, 200_000], ..Job::default() });
+    assert_near(&advice["overlap_speedup"], 600.0 / (600.0 - 3.0 * 45.0));
+    assert_near(&advice["overlap_range"][1], 600.0 / (600.0 - 200.0));
+}
+
+#[test]
 fn a_transport_that_needs_the_core_hides_nothing() {
     let advice = advise(&Job { probe: [60_000, 60_000], ..Job::default() });
     assert_near(&advice["overlap_range"][1], 1.0);
