@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Graph, Illegal, MAX_STREAMS, Schedule, Value, did_you_mean};
+use crate::{Action, Graph, Illegal, Issue, Kind, MAX_STREAMS, Schedule, Value, did_you_mean};
 
 /// A schedule in its JSON form. [`Graph::name`] makes one, and [`Graph::resolve`] reads one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +132,41 @@ impl Graph {
             schedule.high_priority |= 1 << stream;
         }
         Ok(schedule)
+    }
+
+    /// A stored schedule for loops that are cut in the same way, but into other pieces: at another size, or with another
+    /// margin. Each piece takes the place and the stream of the stored one that is most like it, as far as the edges allow.
+    /// It is `None` if anything else differs.
+    pub fn refit(&self, named: &NamedSchedule) -> Option<Schedule> {
+        let choices = self.resolve_choices(&named.choices).ok()?;
+        let dag = self.dag(&choices);
+        let stored =
+            Vec::from_iter(named.actions.iter().filter_map(|action| Some((action.op.as_deref()?, action.stream))));
+        let mut left = Vec::new();
+        for &op in dag.ops() {
+            let name = self.ops()[op].name.as_str();
+            let mut place = stored.iter().position(|other| other.0 == name);
+            if let Some(piece) = self.piece(op) {
+                // A piece is named for its loops and its part, as in `flux+tend.rim`.
+                let has_own_loop = |other: &str| {
+                    other.split(['+', '.']).any(|word| piece.loops.iter().any(|&own| self.ops()[own].name == word))
+                };
+                let is_alike = |other: &str| other.ends_with("rim") == name.ends_with("rim") && has_own_loop(other);
+                place = place.or(stored.iter().position(|other| is_alike(other.0))).or(Some(0));
+            }
+            let stream = (self.ops()[op].kind == Kind::Device).then_some(stored.get(place?)?.1.unwrap_or(0));
+            left.push((place?, Issue { op, stream }));
+        }
+        left.sort_by_key(|own| own.0);
+        let mut order = Vec::new();
+        while let Some(next) =
+            left.iter().position(|own| left.iter().all(|other| !dag.predecessors(own.1.op).contains(&other.1.op)))
+        {
+            order.push(left.remove(next).1);
+        }
+        let has_pieces = order.iter().any(|issue| self.piece(issue.op).is_some());
+        Some(self.place(choices, &order))
+            .filter(|schedule| has_pieces && !named.original && self.check(schedule).is_ok())
     }
 
     fn resolve_choices(&self, named: &BTreeMap<String, Value>) -> Result<Vec<Option<usize>>, Illegal> {

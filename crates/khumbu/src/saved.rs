@@ -48,7 +48,7 @@ fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<
         let unfit = |cause| {
             refuse(&format!("the schedule was tuned at another size ({sizes}), and does not fit this one: {cause}"))
         };
-        return step.graph().resolve(&named).map_err(unfit);
+        return step.graph().resolve(&named).or_else(|fault| mend(step.graph(), &named).ok_or(fault)).map_err(unfit);
     }
     let named = run.graph.name(&best);
     Ok(step.graph().resolve(&named).or_else(|fault| mend(step.graph(), &named).ok_or(fault))?)
@@ -63,6 +63,12 @@ fn read_file(graph: &Graph, path: &Path) -> Result<Schedule, Error> {
 }
 
 fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
+    if let Some(refitted) = graph.refit(stored) {
+        crate::say(
+            "warning: the loops are cut into other pieces than when the schedule was tuned, so it may not be the fastest",
+        );
+        return Some(refitted);
+    }
     let mended = graph.mend(stored)?;
     crate::say(
         "warning: the schedule overlaps a collective with a device op that communicates, which can deadlock. They now \
@@ -78,7 +84,7 @@ fn declared_ops(graph: &Graph) -> impl Iterator<Item = (&str, Kind)> {
 }
 
 /// Whether two graphs declare the same, though their loops may be cut in other ways, as at another size.
-fn differ_only_in_cuts(then: &Graph, now: &Graph) -> bool {
+pub(crate) fn differ_only_in_cuts(then: &Graph, now: &Graph) -> bool {
     let uncut = |graph: &Graph| {
         let mut spec = graph.spec().clone();
         // Conflicts may name pieces. The schedule is still checked against those of the graph that runs it.

@@ -1,4 +1,6 @@
 import itertools
+import shutil
+import time
 
 import khumbu
 import numpy
@@ -119,3 +121,31 @@ def test_a_table_has_a_row_for_each_iteration(table):
     step.map("near", None, table)
     with pytest.raises(khumbu.InputError, match="at i = 2 it reaches 5"):
         step.loop("gather", over="i in 0:3", reads="x[near(i)]")(lambda: None)
+
+
+@pytest.mark.parametrize("way", ["folder", "lone file", "resume"])
+def test_a_run_whose_loops_had_other_pieces_still_loads_and_resumes(way, tmp_path, capfd):
+    def build(end):
+        def relax(old, new):
+            time.sleep(0.005 * (len(new) > 200))
+            new[...] = old[:-2] + old[2:]
+
+        step = khumbu.Program("pieces")
+        step.buffers(**{name: numpy.ones((256, 256)) for name in "uvw"})
+        step.loop("a", over="j in 1:-1", reads="u[j-1:j+2]", writes="v[j]")(relax)
+        step.device("wrap", reads="v[1]", writes="v[-1]")(lambda edge, ghost: numpy.copyto(ghost, edge))
+        # This loop has a rim only if its margin meets the copy.
+        step.loop("b", over=f"j in 1:{end}", reads="v[j]", writes="w[j]")(lambda v, w: numpy.copyto(w, v))
+        step.loop("c", over="j in 1:-1", reads="v[j-1:j+2]", writes="u[j]")(relax)
+        return step
+
+    stored = len(build(-9).tune(trials=4, race_rounds=0, out=tmp_path / "run").trials)
+    step = build(-1)
+    if way == "resume":
+        assert "run together" in repr(step.tune(trials=3, race_rounds=0, resume=tmp_path / "run").best)
+        assert len((tmp_path / "run/earlier/trials.jsonl").read_text().splitlines()) == stored
+    else:
+        step.load(tmp_path / "run" if way == "folder" else shutil.copy(tmp_path / "run/best.json", tmp_path))
+    step.step()
+    said = capfd.readouterr().err
+    assert "cut into other pieces" in said and "untuned" not in said and step["u"][100, 0] == 4

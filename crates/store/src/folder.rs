@@ -280,6 +280,24 @@ impl RunFolder {
         Ok(folder)
     }
 
+    /// Moves all that a folder holds into its new subfolder `earlier`, and returns that.
+    ///
+    /// # Errors
+    /// If it is in use, or cannot be written.
+    pub fn set_aside(path: &Path) -> Result<PathBuf, Error> {
+        let _locked = Self::lock(path)?;
+        let moved = || {
+            let names =
+                std::fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>()?;
+            // An earlier one goes along, so the new one gets its name last.
+            let (new, earlier) = (path.join("earlier.new"), path.join("earlier"));
+            std::fs::create_dir(&new)?;
+            names.iter().try_for_each(|name| std::fs::rename(path.join(name), new.join(name)))?;
+            std::fs::rename(&new, &earlier).map(|()| earlier)
+        };
+        moved().map_err(|cause| Error::unwritable(path, &cause))
+    }
+
     /// Writes the run's graph and provenance.
     ///
     /// # Errors

@@ -9,6 +9,7 @@ use khumbu_runtime::{Error, Step};
 use khumbu_search::{Earlier, Solver};
 
 use crate::options::{Options, STOPS_WHEN_DONE};
+use crate::saved::differ_only_in_cuts;
 use crate::{file_error, provenance};
 
 /// The budget of anything but a program, if none is set.
@@ -124,6 +125,7 @@ impl Setup {
 
     /// The problem of searching `space` by measuring.
     pub fn problem(&mut self, space: Space, baseline: Baseline) -> Result<Problem, Error> {
+        self.set_aside_other_cuts(space.graph())?;
         let mut run = self.describe(space.graph(), Source::Measured, Some(&baseline));
         let solver = match self.own_solver.take() {
             Some(make) => {
@@ -136,6 +138,26 @@ impl Setup {
             None => self.options.search.build(space.clone()),
         };
         Ok(Problem { run, solver: self.warm_up(solver, &space)?, baseline: Some(baseline.schedule) })
+    }
+
+    /// A run of this very program cannot be resumed if its loops were cut into other pieces, as its trials name those. So it is
+    /// moved into a folder of its own, and the new run starts from it.
+    fn set_aside_other_cuts(&mut self, graph: &Graph) -> Result<(), Error> {
+        let Some(folder) = self.options.out.as_deref().filter(|_| self.options.resume) else { return Ok(()) };
+        let has_other_cuts = khumbu_store::read_header(folder).is_ok_and(|stored| {
+            (&stored.provenance.subject, &stored.provenance.buffers) == (&self.options.about, &self.buffers)
+                && stored.graph.difference(graph).is_some()
+                && differ_only_in_cuts(&stored.graph, graph)
+        });
+        if has_other_cuts {
+            let earlier = khumbu_store::RunFolder::set_aside(folder).map_err(file_error)?;
+            crate::say(format_args!(
+                "warning: the loops are cut into other pieces than in the stored run, which is now in {}; the tuning starts from it",
+                earlier.display()
+            ));
+            self.options.from.get_or_insert(earlier);
+        }
+        Ok(())
     }
 
     /// Lets a solver of `process` start from the earlier tuning that the options name, if they name one.
