@@ -18,7 +18,7 @@ struct Sweeps {
         step.buffer("u", u.data(), N, N);
         step.buffer("v", v.data(), N, N);
         step.buffer("total", &total);
-        step.loop("first", "over j in 2:-2, i in 1:-1; reads u[j-1:j+1, i:i+2]; writes v[j, i]", [=](khumbu::Box box) {
+        step.loop("first", "over j in 3:-3, i in 1:-1; reads u[j-1:j+1, i:i+2]; writes v[j, i]", [=](khumbu::Box box) {
             for (auto j = box.from[0]; j < box.to[0]; j++)
                 for (auto i = box.from[1]; i < box.to[1]; i++) v[(j + ahead) * N + i] = u[(j - back) * N + i] + u[j * N + i + 1];
         });
