@@ -241,6 +241,17 @@ fn wait_for_lock(folder: &Path, try_lock: impl Fn() -> Result<(), TryLockError>)
 pub struct RunFolder {
     path: PathBuf,
     journal: File,
+    /// The process that took the lock.
+    owner: u32,
+}
+
+impl Drop for RunFolder {
+    /// Closing the file is not enough, since a forked child shares its lock.
+    fn drop(&mut self) {
+        if self.owner == std::process::id() {
+            drop(self.journal.unlock());
+        }
+    }
 }
 
 impl RunFolder {
@@ -379,7 +390,7 @@ impl RunFolder {
             .and_then(|()| OpenOptions::new().create(true).append(true).open(path.join(JOURNAL)));
         let journal = open.map_err(|cause| Error::unwritable(path, &cause))?;
         wait_for_lock(path, || journal.try_lock())?;
-        Ok(Self { path: path.into(), journal })
+        Ok(Self { path: path.into(), journal, owner: std::process::id() })
     }
 
     /// Where the folder is.
