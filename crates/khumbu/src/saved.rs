@@ -149,6 +149,7 @@ pub fn load_schedule(step: &mut Step, path: impl AsRef<Path>) -> Result<(), Erro
     };
     match Order::share((ranks.rank() == 0).then(order).as_ref(), &*ranks)? {
         Order::Load(named) => {
+            crate::tuning::crash::catch_crashes();
             guard::begin(step, None, false)?;
             guard::load(step, &step.graph().resolve(&named)?)
         }

@@ -164,6 +164,11 @@ impl Lead {
                         self.meter.note_break_even(summary);
                         summary.warnings.extend(mistake.map(|mistake| format!("the job went on untuned: {mistake}")));
                     })?;
+                    if run.is_none() && !self.is_abandoned {
+                        crate::say(
+                            "warning: the step stays untuned, because too few whole steps ran within the budget",
+                        );
+                    }
                     return Ok(Decision::Settle(run.map(Box::new)));
                 }
             }

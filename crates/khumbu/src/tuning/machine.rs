@@ -132,8 +132,12 @@ impl Machine {
                 }
                 Ok(None) if self.phase == Phase::InTrial => self.end_trial()?,
                 Ok(None) => return Ok(Question::Ended),
-                // Stopped before any trial has ended, a tuning has no result, but has not failed either.
-                Err(_) if self.is_stopped() && self.tuning.run().timed().next().is_none() => {
+                // Stopped before any trial has ended, a tuning has no result, but has not failed either. Nor has a time loop
+                // whose steps all ended early.
+                Err(_)
+                    if (self.is_stopped() || !self.method.checks_results)
+                        && self.tuning.run().timed().next().is_none() =>
+                {
                     return Ok(Question::Ended);
                 }
                 Err(failure) => return Err(Error::Failed(failure.to_string())),

@@ -58,6 +58,7 @@ impl Online {
     pub(crate) fn start(step: &mut Step, setup: Setup, budget: usize) -> Result<Self, Error> {
         let entered = Instant::now();
         let (ranks, setup) = (khumbu_runtime::ranks(step), setup.for_step(step)?);
+        super::crash::catch_crashes();
         guard::begin(step, setup.options.tolerance, true)?;
         let watchdog = setup.options.timeout.map(|timeout| (Watchdog::start(step, timeout), "".into()));
         let (before, stop) = (step.schedule().clone(), Arc::clone(&setup.stop));

@@ -14,6 +14,8 @@ use super::crash::LastWords;
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// Time for the other ranks' watchdogs to say where they are.
 const GRACE: Duration = Duration::from_millis(500);
+/// Bytes of stack for its thread, which must start in a job that has filled its memory.
+const STACK: usize = 256 << 10;
 
 /// When the work in hand began, and what it is.
 type Watched = Option<(Instant, Arc<str>)>;
@@ -45,7 +47,7 @@ impl Watchdog {
     fn spawn(rank: usize, limit: Duration, work: Watched, running: impl Fn() -> Vec<String> + Send + 'static) -> Self {
         let (watched, (alive, ended)) = (Arc::new(Mutex::new(work)), mpsc::channel());
         let shared = Arc::clone(&watched);
-        std::thread::spawn(move || {
+        let spawned = std::thread::Builder::new().stack_size(STACK).spawn(move || {
             while ended.recv_timeout(GRACE / 2) == Err(RecvTimeoutError::Timeout) {
                 let late = shared
                     .lock()
@@ -65,6 +67,11 @@ impl Watchdog {
                 LastWords::exit(&cause);
             }
         });
+        if let Err(cause) = spawned {
+            crate::say(format_args!(
+                "warning: the time-out does not apply, because no thread could be started: {cause}"
+            ));
+        }
         Self { watched, _alive: alive }
     }
 
