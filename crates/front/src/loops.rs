@@ -79,14 +79,19 @@ impl LoopClauses {
     }
 }
 
+/// A slowest dimension this short holds the components of a field, and no index runs along it.
+const COMPONENTS: usize = 8;
+
 /// A loop without regions, whose ends count from those of the first of the largest arrays. Its indices are taken to follow
 /// the slowest dimensions there, in the order in which both are written.
 fn draft(over: &[&str], inclusive: bool, arrays: &[Array]) -> Option<Loop> {
     let array = arrays.iter().rev().max_by_key(|array| array.shape.iter().product::<usize>())?;
     let mut indices = Vec::from_iter(over.iter().filter_map(|index| index.split([' ', '\t', '=']).next()));
-    if inclusive {
-        indices.splice(..0, vec![":"; array.shape.len().checked_sub(indices.len())?]);
-    }
+    let spare = array.shape.len().checked_sub(indices.len())?;
+    let components =
+        array.in_memory(array.shape.clone()).into_iter().take(spare).take_while(|&size| size <= COMPONENTS);
+    let components = components.count();
+    indices.splice(..0, vec![":"; if inclusive { spare - components } else { components }]);
     let region = if inclusive { format!("({})", indices.join(", ")) } else { format!("[{}]", indices.join(", ")) };
     let written = Written { mode: Mode::Writes, buffer: &array.name, region: &region, extent: array.extent() };
     let parsed = Loop::parse(&over.join(", "), inclusive, &[written], &[]).ok()?;
