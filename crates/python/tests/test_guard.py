@@ -1,5 +1,6 @@
 """What `check` tells the user to declare, and that the guard leaves a right program alone."""
 
+import json
 import re
 import subprocess
 import sys
@@ -287,3 +288,139 @@ def test_only_whole_steps_are_timed():
     assert all(trial.seconds > 0.002 for trial in step.tune(trials=2).trials)
     x[:] = 0
     assert "ended early" in str(step.tune(trials=2))
+
+
+@pytest.mark.parametrize("has_sum", [False, True])
+def test_a_stray_read_shows_though_its_update_is_within_the_tolerance(has_sum):
+    def build():
+        u = (300 + grids(1)[0]).astype("f4")
+        f, total = numpy.zeros_like(u), numpy.zeros(1, "f4")
+        step = program(u=u, f=f, total=total)
+
+        @step.loop(over="j in 1:-1", reads="u[j-1:j+2], total", writes="f[j]")
+        def tendency(box):
+            f[rows(box)] = u[rows(box, 1)] - u[rows(box, -1)]
+
+        @step.loop(over="j in 5:-5", reads="f[j]", writes="u[j]", **({"accumulates": "total"} if has_sum else {}))
+        def update(box):
+            u[rows(box)] += 0.005 * f[rows(box, 4)]
+            total[0] += u[rows(box)].sum() * has_sum
+
+        return step
+
+    assert "reads f[j:j+5]" in declared(build().check())[0]
+    with pytest.raises(khumbu.Error, match='"update" reaches'):
+        build().tune(**QUICK)
+
+
+@pytest.mark.parametrize("call", ["check", "tune", "tune_online"])
+def test_noise_keeps_to_the_size_of_small_quantities(call):
+    u, v, highest = numpy.zeros((200, 200)), numpy.zeros((200, 200)), []
+    u[101, 103] = 1e-9
+    step = program(u=u, v=v)
+
+    @step.loop(over="j in 1:-1", reads="u[j-1:j+2]", writes="v[j]")
+    def spread(box):
+        highest.append(u[rows(box)].max())
+        v[rows(box)] = (u[rows(box, -1)] + u[rows(box, 1)]) / 2
+
+    step.loop("back", over="j in 1:-1", reads="v[j]", writes="u[j]")(lambda v, u: numpy.copyto(u, v))
+    {"check": step.check, "tune": lambda: step.tune(**QUICK), "tune_online": lambda: step.tune_online(40)}[call]()
+    for _ in range(40):
+        step.step()
+    assert 0 < max(highest) < 1.1e-9
+
+
+def two_loops(step, calls):
+    @step.loop(over="j in 0:", reads="u[j]", writes="v[j]")
+    def there(u, v):
+        calls.append(len(u))
+        v[...] = u + 1
+
+    step.loop("back", over="j in 0:", reads="v[j]", writes="u[j]")(lambda v, u: numpy.copyto(u, v))
+
+
+def test_a_time_loop_does_not_repeat_a_device_op_whose_state_needs_resetting():
+    (u, v), clock, calls = grids(2, (600, 600)), [], []
+    step = program(u=u, v=v)
+    two_loops(step, calls)
+    step.device("source", writes="u[1]")(lambda row: clock.append(row.fill(len(clock))))
+    step.on_reset(clock.clear)
+    step.tune_online(40)
+    for _ in range(40):
+        step.step()
+    assert len(clock) == 40 and len(calls) > 40
+
+
+@pytest.mark.parametrize("phase", [0, 1])
+def test_a_loaded_cut_is_used_though_every_second_step_ends_early(tmp_path, phase):
+    def build(ends):
+        (u, v), calls = grids(2, (600, 600)), []
+        step = program(u=u, v=v)
+        step.host("converged", reads="u[0, 0]", may_end=True)(lambda _: khumbu.end_step() if ends() else None)
+        two_loops(step, calls)
+        return step, calls
+
+    build(lambda: False)[0].tune(**QUICK, out=tmp_path / "run")
+    trials = [json.loads(line) for line in (tmp_path / "run/trials.jsonl").read_text().splitlines()]
+    fused = next(trial for trial in trials if "fused" in trial["schedule"]["choices"].values())
+    (tmp_path / "fused.json").write_text(json.dumps(fused["schedule"]))
+    taken = []
+    step, calls = build(lambda: len(taken) % 2 == phase)
+    step.load(tmp_path / "fused.json")
+    for _ in range(20):
+        calls.clear()
+        step.step()
+        taken.append(len(calls))
+    assert max(taken[-2:]) > 1
+
+
+def test_a_time_loop_whose_steps_all_end_early_goes_on(capfd):
+    u, v = grids(2)
+    step = program(u=u, v=v)
+    step.host("converged", reads="u[0, 0]", may_end=True)(lambda _: khumbu.end_step())
+    two_loops(step, [])
+    step.tune_online(20)
+    for _ in range(30):
+        step.step()
+    assert step.is_settled and "too few whole steps" in capfd.readouterr().err
+
+
+def near(box, down, right):
+    return rows(box, down), slice(box[1].start + right, box[1].stop + right)
+
+
+def life(box, u, v, cells, **_):
+    alive = sum(cells[near(box, down, right)] for down in (-1, 0, 1) for right in (-1, 0, 1))
+    v[near(box, 0, 0)] = (alive == 3) | (alive == 4) & (cells[near(box, 0, 0)] == 1)
+
+
+def lake(box, u, v, water, **_):
+    numpy.copyto(v[near(box, 0, 0)], u[near(box, 1, 0)], where=water[near(box, 0, 0)] == 1)
+
+
+def least(box, u, lowest, **_):
+    lowest[0] = min(lowest[0], u[near(box, 0, 0)].min())
+
+
+def scatter(box, u, v, **_):
+    v[near(box, 0, 0)] -= u[near(box, 0, 0)]
+    v[near(box, 1, 0)] += u[near(box, 0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("body", "regions"),
+    [
+        (life, "reads cells[j-1:j+2, i-1:i+2]; writes v[j, i]"),
+        (lake, "reads u[j+1, i]; reads water[j, i]; writes v[j, i]"),
+        (least, "reads u[j, i]; accumulates lowest"),
+        (scatter, "reads u[j, i]; accumulates v[j:j+2, i]"),
+    ],
+)
+def test_the_regions_of_loops_that_are_no_plain_stencils(body, regions):
+    (u, v, dice), water = grids(3), numpy.zeros((N, N - 8), "i4")
+    water[5:12, 5:12] = 1
+    arrays = {"u": u, "v": v, "cells": (dice > 0.6).astype("i4"), "water": water, "lowest": numpy.array([1e30])}
+    step = program(**arrays)
+    step.loop("bare", over="j in 1:-1, i in 1:-1")(lambda box: body(box, **arrays))
+    assert declared(step.check()) == [regions]

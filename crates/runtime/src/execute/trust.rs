@@ -38,6 +38,8 @@ pub(crate) struct Passed {
     pub tolerance: Option<f64>,
     pub is_tuning: bool,
     pub is_original_compared: bool,
+    /// How many steps have gone by since a test became due.
+    pub attempts: usize,
     pub ops: BTreeSet<usize>,
     pub cuts: BTreeSet<Vec<Option<usize>>>,
 }

@@ -104,9 +104,10 @@ pub(crate) fn looped(step: &Step, op: usize) -> Option<Loop> {
 /// Whether an op can run again without the program or another rank noticing.
 pub(crate) fn is_repeatable(step: &Step, op: usize) -> bool {
     let declared = &step.graph().ops()[op];
-    // An op without any buffer can only be working on something else.
-    let has_buffers = step.cuts.loops.contains_key(&op) || of(step, op).next().is_some();
-    declared.kind == khumbu_core::Kind::Device && !communicates(step, op) && has_buffers
+    // An op without any buffer can only be working on something else. So may any but a loop, where state must be reset.
+    let is_on_buffers =
+        step.cuts.loops.contains_key(&op) || of(step, op).next().is_some() && step.hooks.reset.is_none();
+    declared.kind == khumbu_core::Kind::Device && !communicates(step, op) && is_on_buffers
 }
 
 pub(crate) fn communicates(step: &Step, op: usize) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::verify::accesses::{self, Set};
-use crate::verify::change::{self, Change, Survey};
+use crate::verify::change::{self, Change, Noise, Survey};
 use crate::verify::compare::{Closeness, Expected};
 use crate::verify::rig::{AS_GIVEN, Rig, Snapshots};
 use crate::verify::rounding;
@@ -70,19 +70,19 @@ impl Case {
 
     /// Noise for the floats that ops write, where they are at rest: among zeros, stale data looks just like fresh data.
     /// The buffers must be as they were given. It is `None` if no rank needs any.
-    pub fn roughening(rig: &mut Rig, choices: &[Option<usize>]) -> Result<Option<Vec<Change>>, Error> {
+    pub fn roughening(rig: &mut Rig, choices: &[Option<usize>], noise: Noise) -> Result<Option<Vec<Change>>, Error> {
         let (mut written, tolerance) = (accesses::changed_by(rig.step, &rig.order(choices)), rig.tolerance);
         written.retain(|buffer, _| rig.saved.contains_key(buffer) && !rig.poisoned.contains(buffer));
-        let changes = rig
-            .step
-            .fatally(|step| change::for_floats(&step.buffers, &written, tolerance, Survey::roughen_if_at_rest))?;
+        let changes = rig.step.fatally(|step| {
+            change::for_floats(&step.buffers, &written, (tolerance, noise), Survey::roughen_if_at_rest)
+        })?;
         Ok(rig.anywhere(!changes.is_empty())?.then_some(changes))
     }
 
     /// As [`Self::of_declared_order`], from a roughened state if the program bears that, and else from its own.
     pub fn roughened(rig: &mut Rig, choices: &[Option<usize>]) -> Result<Result<Self, Fault>, Error> {
         rig.start(AS_GIVEN)?;
-        if let Some(changes) = Self::roughening(rig, choices)?
+        if let Some(changes) = Self::roughening(rig, choices, Noise::Visible)?
             && let Ok(case) = Self::of_declared_order(rig, choices, &changes)?
         {
             return Ok(Ok(case));

@@ -12,6 +12,10 @@ pub(crate) const SAMPLE: usize = 4096;
 const SLIGHT: f64 = 1e-2;
 /// It moves it by up to this many times the tolerance, so that most values leave that, but never by more than half.
 const TOLERANCES: f64 = 25.0;
+/// [`Noise::Visible`] is at least this share of a value, so that it outlasts being multiplied by a time step.
+const VISIBLE: f64 = 1e-5;
+/// Noise on zeros is a share of at least this, so that products of a few such values do not underflow in single precision.
+const SMALLEST_QUANTITY: f64 = 1e-9;
 /// Multiplying by it scatters neighbouring places, so that differences change too. It is 2^32 over the golden ratio.
 const SCATTER: u32 = 0x9e37_79b9;
 /// A field is at rest if one value fills this share of it.
@@ -19,10 +23,10 @@ const AT_REST: f64 = 0.25;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rule {
-    /// Noise on the values that equal `usual`. They shrink, or if they are 0, become small and positive.
-    Roughen { usual: f64, share: f64 },
-    /// The same, and the others move towards `usual`. So a position stays in its domain, and a density positive.
-    Jitter { usual: f64, share: f64 },
+    /// The values that equal `usual` move by up to `step`.
+    Roughen { usual: f64, step: f64 },
+    /// The same, and the others move a `share` towards `usual`. So a position stays in its domain, and a density positive.
+    Jitter { usual: f64, step: f64, share: f64 },
     /// About half of the values that equal `usual` become `other`. So a mask stays a mask, and an index an index.
     Mix { usual: f64, other: f64 },
     /// Floats move far beyond any tolerance, but stay finite, as a kernel may clear one by multiplying with 0. Anything else
@@ -140,21 +144,14 @@ impl Change {
         let noise = |place: usize, share: f64| {
             share * table[place.wrapping_add((place >> 8).wrapping_mul(SCATTER as usize) >> 24) % 256]
         };
-        let roughened = |place, value: f64, share| {
-            if value == 0.0 { noise(place, share) } else { value - noise(place, share) * value }
-        };
         match self.rule {
-            Rule::Roughen { usual, share } => {
-                set_floats(
-                    buffers,
-                    own,
-                    |place, value| if value == usual { roughened(place, value, share) } else { value },
-                )
+            Rule::Roughen { usual, step } => {
+                set_floats(buffers, own, |place, value| if value == usual { value + noise(place, step) } else { value })
             }
-            Rule::Jitter { usual, share } => set_floats(buffers, own, |place, value| {
+            Rule::Jitter { usual, step, share } => set_floats(buffers, own, |place, value| {
                 let way =
                     if (usual - value).abs() < value.abs() { usual - value } else { value.copysign(usual - value) };
-                if value == usual { roughened(place, value, share) } else { value + noise(place, share) * way }
+                value + noise(place, if value == usual { step } else { share * way })
             }),
             Rule::Mix { usual, other } => {
                 let moves = |place| self.elements.count() == 1 || random(seed, place) < 0.5;
@@ -220,7 +217,9 @@ pub(crate) struct Survey {
     /// The share of the sample that has this value.
     pub filled: f64,
     /// The share of itself by which noise should move a value.
-    pub share: f64,
+    share: f64,
+    /// How far it should move the usual value.
+    step: f64,
 }
 
 impl Survey {
@@ -238,29 +237,70 @@ impl Survey {
         let filled = if is_repeated { commonest.len() as f64 / sample.len() as f64 } else { 0.0 };
         let usual = if filled >= AT_REST { commonest.first() } else { sample.get(sample.len() / 2) };
         let share = (TOLERANCES * tolerance.unwrap_or(field.number.default_tolerance())).clamp(SLIGHT, 0.5);
-        Ok(Self { usual: usual.copied().unwrap_or(0.0), filled, share })
+        let usual = usual.copied().unwrap_or(0.0);
+        Ok(Self { usual, filled, share, step: if usual == 0.0 { share } else { -share * usual } })
     }
 
     pub fn roughen_if_at_rest(&self) -> Option<Rule> {
-        (self.filled >= AT_REST).then_some(Rule::Roughen { usual: self.usual, share: self.share })
+        (self.filled >= AT_REST).then_some(Rule::Roughen { usual: self.usual, step: self.step })
     }
 
     pub fn jitter(&self) -> Option<Rule> {
-        Some(Rule::Jitter { usual: self.usual, share: self.share })
+        Some(Rule::Jitter { usual: self.usual, step: self.step, share: self.share })
     }
+}
+
+/// How much a value at rest is moved. Less is safer: the program may abort on a negative pressure, or index a table.
+#[derive(Clone, Copy)]
+pub(crate) enum Noise {
+    /// Only the last quarter of its digits change, which is enough where bits are compared.
+    Faint,
+    /// It leaves the tolerance.
+    Visible,
+}
+
+/// The size of the smallest kind of quantity in some regions, if that is below 1. A zero has no size of its own.
+fn smallest_quantity(buffers: &Buffers, regions: &Regions) -> Result<f64, Error> {
+    let mut smallest = 1.0_f64;
+    for (buffer, field, elements) in float_fields(buffers, regions) {
+        let largest_of = |elements: &Elements| {
+            let mut largest = 0.0_f64;
+            buffers.visit(buffer, elements, |_, bytes| {
+                let places = buffers.types[buffer].places(&field, bytes.len());
+                largest = places.map(|place| field.number.read(&bytes[place..]).abs()).fold(largest, f64::max);
+                Ok(())
+            })?;
+            Ok::<_, Error>(Some(largest).filter(|largest| largest.is_normal()))
+        };
+        // A sample misses a point source.
+        let largest =
+            largest_of(&elements.sample(SAMPLE))?.map_or_else(|| largest_of(elements), |own| Ok(Some(own)))?;
+        smallest = smallest.min(largest.unwrap_or(1.0));
+    }
+    Ok(smallest)
 }
 
 /// A change for each field of floats in `regions` for which `pick` has a rule, going by what they hold now.
 pub(crate) fn for_floats(
     buffers: &Buffers,
     regions: &Regions,
-    tolerance: Option<f64>,
+    (tolerance, noise): (Option<f64>, Noise),
     pick: impl Fn(&Survey) -> Option<Rule>,
 ) -> Result<Vec<Change>, Error> {
-    let mut changes = Vec::new();
+    let (mut changes, mut smallest) = (Vec::new(), None);
     for (buffer, field, elements) in float_fields(buffers, regions) {
-        let rule = pick(&Survey::of(buffers, (buffer, &field, elements), tolerance)?);
-        changes.extend(rule.map(|rule| Change { buffer, field, elements: elements.clone(), rule }));
+        let mut survey = Survey::of(buffers, (buffer, &field, elements), tolerance)?;
+        let share = match noise {
+            Noise::Faint => field.number.epsilon().max(f64::EPSILON).powf(0.75),
+            Noise::Visible => (TOLERANCES * tolerance.unwrap_or(field.number.default_tolerance())).max(VISIBLE),
+        };
+        if survey.usual == 0.0 && smallest.is_none() {
+            smallest = Some(smallest_quantity(buffers, regions)?.max(SMALLEST_QUANTITY));
+        }
+        // Upwards, since a value at the start of a table must not fall off it, and one at its end is rounded down.
+        let size = smallest.filter(|_| survey.usual == 0.0).unwrap_or(survey.usual.abs());
+        survey.step = share.min(survey.share) * size;
+        changes.extend(pick(&survey).map(|rule| Change { buffer, field, elements: elements.clone(), rule }));
     }
     Ok(changes)
 }

@@ -13,7 +13,7 @@ use crate::execute::trust::Passed;
 use crate::memory::patch::Patch;
 use crate::verify::accesses;
 use crate::verify::case::{Case, DECLARED_ORDER};
-use crate::verify::change::Change;
+use crate::verify::change::{Change, Noise};
 use crate::verify::finding::Finding;
 use crate::verify::mask;
 use crate::verify::rig::{AS_GIVEN, Recording, Rig};
@@ -84,8 +84,11 @@ pub fn load(step: &mut Step, schedule: &Schedule) -> Result<(), Error> {
 fn step_and_test(step: &mut Step) -> Result<(), Error> {
     let (wanted, tolerance) = (step.schedule.clone(), step.trust.passed.tolerance);
     step.trust.tests = None;
-    // A step that ends early tests too little, and the one after it will likely do the same.
-    let rig = (!step.ended_early()).then(|| Rig::new(step, tolerance)).transpose();
+    // A step that ends early tests too little, and the one after it will likely do the same. But they may alternate, so two
+    // steps in a row are tried all the same, ever more rarely.
+    step.trust.passed.attempts += 1;
+    let is_due = (step.trust.passed.attempts / 2).is_power_of_two();
+    let rig = (is_due || !step.ended_early()).then(|| Rig::new(step, tolerance)).transpose();
     let failure = match rig {
         Ok(Some(mut rig)) => test(&mut rig, &wanted)?,
         untested => {
@@ -120,7 +123,8 @@ fn record(rig: &mut Rig, choices: &[Option<usize>]) -> Result<(Option<Fault>, Re
 /// Takes the step, and makes the tests that are due. Returns why the step failed.
 fn test(rig: &mut Rig, wanted: &Schedule) -> Result<Option<Fault>, Error> {
     let choices = uncut(rig.step.graph(), &wanted.choices);
-    let (rough, is_original) = (Case::roughening(rig, &choices)?, !rig.step.trust.passed.is_original_compared);
+    let (rough, is_original) =
+        (Case::roughening(rig, &choices, Noise::Faint)?, !rig.step.trust.passed.is_original_compared);
     let (failure, recording) = match is_original {
         true => (rig.run(&original::schedule(rig), 1)?, Ok(Recording::new())),
         false => record(rig, &choices)?,
@@ -128,6 +132,7 @@ fn test(rig: &mut Rig, wanted: &Schedule) -> Result<Option<Fault>, Error> {
     if failure.is_some() || rig.step.ended_early() {
         return Ok(failure);
     }
+    rig.step.trust.passed.attempts = 0;
     rig.note_changes()?;
     let mut found = Ok(None);
     if is_original {
@@ -160,7 +165,7 @@ fn test(rig: &mut Rig, wanted: &Schedule) -> Result<Option<Fault>, Error> {
     let Ok(Some(Finding::Unrepeatable { difference })) = found else { return Ok(None) };
     let harm = format!(
         "a device op keeps state outside the buffers, which the test of a cut has changed by running it again: {difference}. \
-         In a program with loops, declare that state as a buffer, or make the op a host op"
+         In a program with loops, declare that state as a buffer, give it an `on_reset`, or make the op a host op"
     );
     Ok(Some(rig.step.trust.mistake.insert(harm).clone()))
 }

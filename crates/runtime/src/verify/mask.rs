@@ -14,6 +14,7 @@ use crate::memory::patch::digest;
 use crate::verify::accesses::{self, Declared, Set};
 use crate::verify::case::{Case, DECLARED_ORDER};
 use crate::verify::change::{self, random};
+use crate::verify::compare::Closeness;
 use crate::verify::finding::Finding;
 use crate::verify::rig::Rig;
 use crate::{Error, Fault, Step};
@@ -24,6 +25,9 @@ pub(crate) const FEW_PARTS: usize = 16;
 pub(crate) const MANY_PARTS: usize = 8192;
 /// A call may cost much, whatever its box. So thin parts are given up if the first hundredth of them takes this long.
 const PATIENCE: Duration = Duration::from_millis(100);
+/// Runs with and without the mask alternate this often before last bits are blamed on it. A sum by two threads has two
+/// outcomes, and keeps to that pattern by chance once in 30,000 times.
+const ALTERNATIONS: usize = 8;
 
 /// About `most` boxes that make up `tile`: slabs along the slowest index, which are each divided at another place along the
 /// other indices. The first and the last slab are thin, as bodies often treat them apart.
@@ -164,7 +168,7 @@ pub(crate) struct Trial {
 }
 
 /// Runs one step, with each op that has a trial under that. Returns why it failed.
-pub(crate) fn run(
+fn run(
     rig: &mut Rig,
     choices: &[Option<usize>],
     trial: &dyn Fn(usize) -> Option<Trial>,
@@ -196,6 +200,39 @@ pub(crate) fn run(
         Ok(())
     })?;
     rig.step.fatally(|step| mask.lift(step)).map(|()| failure)
+}
+
+/// How the result of `case` changes when each op that has a trial is put to it.
+///
+/// A small update hides a stray read within any tolerance. But loops in parts may round differently anyway. So other bits
+/// count if the same parts without a mask give others again, and both runs always give their own.
+pub(crate) fn difference(
+    rig: &mut Rig,
+    case: &mut Case,
+    trial: &dyn Fn(usize) -> Option<Trial>,
+) -> Result<Option<String>, Error> {
+    let (choices, buffers) = (case.choices.clone(), case.buffers());
+    if let Some(difference) = case.difference(rig, DECLARED_ORDER, |rig| run(rig, &choices, trial))? {
+        return Ok(Some(difference));
+    }
+    let Some(other_bits) = case.compare(rig, &buffers, Closeness::SameBits, DECLARED_ORDER)? else { return Ok(None) };
+    let digests = |rig: &mut Rig| {
+        let own = |step: &Step, buffer: usize| digest(&step.buffers, &change::whole(&step.buffers, [buffer]));
+        rig.step.fatally(|step| buffers.iter().map(|&buffer| own(step, buffer)).collect::<Result<Vec<_>, _>>())
+    };
+    let unmasked = |op: usize| trial(op).map(|own| Trial { hidden: Regions::new(), ..own });
+    let (mut runs, mut suspects) = (vec![digests(rig)?], Vec::from_iter(0..buffers.len()));
+    while runs.len() < 2 * ALTERNATIONS {
+        rig.start_in(&case.changes, case.is_swapped)?;
+        run(rig, &choices, if runs.len() % 2 == 0 { trial } else { &unmasked })?;
+        let (now, first_alike) = (digests(rig)?, runs.get(runs.len() % 2));
+        suspects.retain(|&own| first_alike.map_or(now[own] != runs[0][own], |first| now[own] == first[own]));
+        if !rig.anywhere(!suspects.is_empty())? {
+            return Ok(None);
+        }
+        runs.push(now);
+    }
+    Ok(Some(other_bits.cause()))
 }
 
 /// The trials that keep a tuning safe. Each op has masked only the buffers in which a stray access would race, so one that
@@ -241,15 +278,14 @@ pub(crate) fn test(
         return Ok(Ok(Vec::new()));
     }
     // A wait that declares nothing is tested along with its posts.
-    let (choices, mut tested) = (case.choices.clone(), Vec::new());
+    let mut tested = Vec::new();
     for &op in ops {
         let is_no_wait = rig.step.graph().ops()[op].posts.is_empty();
         tested.extend((is_no_wait || rig.anywhere(accesses::of(rig.step, op).next().is_some())?).then_some(op));
     }
     let ops = &tested[..];
     let difference = |rig: &mut Rig, case: &mut Case, group: &[usize]| {
-        let trial = |op: usize| group.contains(&op).then(|| trials[op].clone());
-        case.difference(rig, DECLARED_ORDER, |rig| run(rig, &choices, &trial))
+        difference(rig, case, &|op| group.contains(&op).then(|| trials[op].clone()))
     };
     let Some(first) = difference(rig, case, ops)? else { return Ok(Ok(Vec::new())) };
     let compared = case.buffers();

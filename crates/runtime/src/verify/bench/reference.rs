@@ -8,6 +8,7 @@ use khumbu_core::Schedule;
 use crate::execute::serial;
 use crate::verify::accesses::{self, Set};
 use crate::verify::case::{Case, DECLARED_ORDER, Wrong};
+use crate::verify::change::Noise;
 use crate::verify::finding::Finding;
 use crate::verify::mask;
 use crate::verify::rig::{AS_GIVEN, POISON, Rig};
@@ -125,7 +126,7 @@ impl Reference {
             return Ok(None);
         }
         rig.start(AS_GIVEN)?;
-        let Some(changes) = Case::roughening(rig, &choices)? else { return Ok(None) };
+        let Some(changes) = Case::roughening(rig, &choices, Noise::Visible)? else { return Ok(None) };
         let difference = original::difference_from(rig, &choices, &changes)?;
         Ok(difference.map(|difference| Finding::UnlikeOriginal { difference, is_only_disturbed: true }))
     }

@@ -11,10 +11,10 @@ use super::{fit, wild};
 use crate::memory::buffer::Area;
 use crate::memory::elements::{Elements, Regions};
 use crate::verify::accesses::{self, Declared, Set};
-use crate::verify::case::{Case, DECLARED_ORDER};
-use crate::verify::change::{self, Change, Survey};
+use crate::verify::case::Case;
+use crate::verify::change::{self, Change, Noise, Survey};
 use crate::verify::finding::Finding;
-use crate::verify::mask::{self, MANY_PARTS, Trial};
+use crate::verify::mask::{self, FEW_PARTS, MANY_PARTS, Trial};
 use crate::verify::rig::{self, AS_GIVEN, Rig};
 use crate::{Error, Step};
 
@@ -23,7 +23,9 @@ use crate::{Error, Step};
 const PROBES: [[f64; MAX_INDICES]; 5] = [[0.5; 3], [0.31, 0.77, 0.19], [0.83, 0.23, 0.64], [0.0; 3], [1.0; 3]];
 const WILD_PROBES: [[f64; MAX_INDICES]; 3] = [PROBES[1], PROBES[3], PROBES[4]];
 /// A reach is tested and widened at most this many times. Each time finds one more kind of iteration that strays.
-const MOST_ROUNDS: usize = 4;
+const MOST_ROUNDS: usize = 16;
+/// It is given up once so many of those iterations have shown nothing new.
+const MOST_IN_VAIN: usize = 4;
 /// A few hundred iterations take far less time than this.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -33,19 +35,26 @@ type Seen = BTreeMap<usize, Vec<Sighting>>;
 /// What some iterations of a loop use, and then others until the reach that fits them all passes under a mask.
 fn observe_loop(probe: &mut Probe, declared: &Loop, most_parts: usize) -> Result<Vec<Sighting>, Error> {
     let (mut tiles, mut seen) = (Vec::from(PROBES.map(|shares| fit::iteration(declared, shares))), Vec::new());
-    for _ in 0..MOST_ROUNDS {
+    let (mut fitted, mut in_vain) = (declared.clone(), 0);
+    for round in 0..MOST_ROUNDS {
         let known = seen.len();
         for tile in tiles.drain(..) {
-            seen.extend(
-                probe.observe(Some(tile), &Declared::by_tile(probe.step, declared, &tile))?.unwrap_or_default(),
-            );
+            seen.extend(probe.observe(Some(tile), &Declared::by_tile(probe.step, &fitted, &tile))?.unwrap_or_default());
         }
-        let is_settled = known > 0 && (seen.len() == known || declared.reaches.iter().any(fit::is_mapped));
-        let fitted = fit::fitted(probe.step, declared, &seen);
-        match if is_settled { None } else { probe.straying_iteration(&fitted, most_parts)? } {
-            Some(tile) => tiles.push(tile),
-            None => break,
+        if round == 0 && declared.reaches.is_empty() && seen.iter().all(|one| one.how == Use::Reads) {
+            // The loop works on a part of its range, such as the sea.
+            tiles = probe.writing_iterations(declared)?;
+            continue;
         }
+        in_vain += usize::from(round > 0 && seen.len() == known);
+        if in_vain == MOST_IN_VAIN || known > 0 && declared.reaches.iter().any(fit::is_mapped) {
+            break;
+        }
+        fitted = fit::fitted(probe.step, declared, &seen);
+        // Few parts are quick, and another number of them has other iterations at its edges.
+        let mut tries = [FEW_PARTS + round, most_parts].into_iter().map(|most| probe.straying_iteration(&fitted, most));
+        let Some(tile) = tries.find_map(Result::transpose) else { break };
+        tiles.push(tile?);
     }
     Ok(seen)
 }
@@ -61,8 +70,9 @@ fn observe_in_turn(
     rig.start(AS_GIVEN)?;
     let (saved, tolerance) = (Set::from_iter(rig.saved.keys().copied()), rig.tolerance);
     let all = change::whole(&rig.step.buffers, saved.iter().copied());
-    let jitter: Vec<Change> =
-        rig.step.fatally(|step| change::for_floats(&step.buffers, &all, tolerance, Survey::jitter))?;
+    let jitter: Vec<Change> = rig
+        .step
+        .fatally(|step| change::for_floats(&step.buffers, &all, (tolerance, Noise::Visible), Survey::jitter))?;
     rig.start(&jitter)?;
     let changes = if rig.run_serially(choices)?.is_some() { AS_GIVEN } else { &jitter };
     rig.start(changes)?;
@@ -107,11 +117,11 @@ fn observe_in_turn(
 /// What an op that communicates reads beyond its declaration. It cannot run alone, and its mistake may show only on another
 /// rank. So each question takes a whole step, in which one rank masks a part of a buffer.
 fn observe_message(rig: &mut Rig, case: &mut Case, op: usize) -> Result<Vec<Sighting>, Error> {
-    let (ranks, choices) = (crate::ranks(rig.step), case.choices.clone());
+    let ranks = crate::ranks(rig.step);
     let (all, areas) = (change::whole(&rig.step.buffers, rig.watched()), rig.step.buffers.areas.clone());
     let mut differs = |hidden: Regions| {
         let trial = |own: usize| (own == op).then(|| Trial { hidden: hidden.clone(), parts: None });
-        Ok::<_, Error>(case.difference(rig, DECLARED_ORDER, |rig| mask::run(rig, &choices, &trial))?.is_some())
+        Ok::<_, Error>(mask::difference(rig, case, &trial)?.is_some())
     };
     let (mut asker, mut end) = (0, ranks.size());
     while end - asker > 1 {

@@ -6,11 +6,15 @@ use khumbu_core::Span;
 use khumbu_core::loops::{Along, Loop, MAX_INDICES, Mode, Reach, Tile};
 
 use super::observe::{Sighting, Use};
-use super::wild::AROUND;
 use crate::Step;
 use crate::body::grant;
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::verify::accesses;
+
+/// Iterations may differ by this many elements in what they use, and still share a region: both sides of a wide upwind stencil.
+const SLACK: i64 = 6;
+/// A buffer this small that all iterations write is taken to hold reductions.
+const FEW_ELEMENTS: usize = 8;
 
 /// An iteration, and the start and the end of what it uses in each dimension.
 type Seen = ([i64; MAX_INDICES], [(usize, usize); DIMENSIONS]);
@@ -31,7 +35,7 @@ fn hull(ranges: impl Iterator<Item = (i64, i64)>) -> (i64, i64) {
 fn along(looped: &Loop, seen: &[Seen], dimension: usize, size: usize, free: &[usize]) -> Along {
     let ranges =
         || seen.iter().map(|(iteration, bounds)| (iteration, (bounds[dimension].0 as i64, bounds[dimension].1 as i64)));
-    let (fixed, size, slack) = (hull(ranges().map(|own| own.1)), size as i64, 2 * AROUND as i64);
+    let (fixed, size, slack) = (hull(ranges().map(|own| own.1)), size as i64, SLACK);
     let widest = ranges().map(|(_, (start, end))| end - start).max().unwrap_or(0);
     let near = |&index: &usize| {
         let (offsets, values) = (
@@ -83,9 +87,12 @@ pub(crate) fn fitted(step: &Step, declared: &Loop, sightings: &[Sighting]) -> Lo
             let index = dimensions.push_mut(along(declared, &seen, dimension, area.shape[dimension], &free)).index();
             free.retain(|&other| Some(other) != index);
         }
-        // An element that several iterations update is a sum.
+        // An element that several iterations update is a sum. An iteration may leave a minimum as it is, or replace it.
+        let is_wide = |along: &Along| matches!(along, Along::Near { offsets, .. } if offsets.end - offsets.start > 1);
         let is_shared = free.iter().any(|&index| declared.whole().range(index).count() > 1);
-        let is_sum = is_shared && own.iter().all(|one| one.how == Use::Updates);
+        let is_updated = own.iter().any(|one| one.how == Use::Updates);
+        let is_sum = is_updated && (is_shared || dimensions.iter().any(is_wide))
+            || is_written && is_shared && area.elements() <= FEW_ELEMENTS;
         let mode = if is_sum { Mode::Accumulates } else { [Mode::Reads, Mode::Writes][usize::from(is_written)] };
         let mode = widened.first().map_or(mode, |reach| reach.mode);
         looped.reaches.insert(place, Reach { buffer: name.clone(), mode, along: dimensions, margin: 0 });

@@ -18,7 +18,7 @@ use khumbu_core::{Process, Space};
 use crate::execute::serial;
 use crate::verify::accesses::{self, Set};
 use crate::verify::case::{Case, DECLARED_ORDER};
-use crate::verify::change::{self, Change, Survey};
+use crate::verify::change::{self, Change, Noise, Survey};
 use crate::verify::finding::Finding;
 use crate::verify::late::{self, Patience};
 use crate::verify::mask::{self, MANY_PARTS, Trial};
@@ -254,15 +254,15 @@ impl Checker<'_> {
 /// The states to check from, the most disturbed first. What ops write is jittered. So is an input that holds one value
 /// throughout. Any other may be a mask, a table or a symmetric matrix, and hides nothing.
 fn disturbances(rig: &mut Rig, choices: &[Option<usize>]) -> Result<Vec<Vec<Change>>, Error> {
-    let (ops, tolerance) = (accesses::all_ops(rig.step), rig.tolerance);
+    let (ops, noise) = (accesses::all_ops(rig.step), (rig.tolerance, Noise::Visible));
     let mut written = accesses::changed_by(rig.step, &ops);
     written.retain(|buffer, _| rig.saved.contains_key(buffer));
     let mut constants = &accesses::touched(rig.step, &rig.order(choices)) - &rig.changing;
     constants.retain(|&buffer| rig.step.buffers.storage[buffer].is_writable());
     let (jitter, rough) = rig.step.fatally(|step| {
         let if_uniform = |survey: &Survey| survey.roughen_if_at_rest().filter(|_| survey.filled == 1.0);
-        let rough = change::for_floats(&step.buffers, &change::whole(&step.buffers, constants), tolerance, if_uniform)?;
-        Ok((change::for_floats(&step.buffers, &written, tolerance, Survey::jitter)?, rough))
+        let rough = change::for_floats(&step.buffers, &change::whole(&step.buffers, constants), noise, if_uniform)?;
+        Ok((change::for_floats(&step.buffers, &written, noise, Survey::jitter)?, rough))
     })?;
     let most = rig.anywhere(!rough.is_empty())?.then(|| [&jitter[..], &rough].concat());
     Ok(most.into_iter().chain([jitter, Vec::new()]).collect())

@@ -96,6 +96,10 @@ pub(crate) fn sightings(
             let place = edge(one, dimension, false, matters)?;
             one = slab(one, dimension, place, place + 1);
         }
+        // Flips can cancel, as in a count of neighbours, and then bisection has gone astray.
+        if !matters(&one)? {
+            continue;
+        }
         let (bounds, example) =
             (area.spans.map(|span| (span.start, span.end)), one.offset(one.spans.map(|span| span.start)));
         sightings.push(Sighting { buffer: area.buffer as usize, how, iteration, bounds, example, is_wild: false });
@@ -215,20 +219,44 @@ impl Probe<'_> {
 
     /// An iteration that reaches further than `looped` says, if one shows when the loop runs in `most` parts.
     pub fn straying_iteration(&mut self, looped: &Loop, most: usize) -> Result<Option<Tile>, Error> {
-        let mut suspects = parts(looped, looped.whole(), most);
-        if !self.stray(looped, &suspects)? {
-            return Ok(None);
+        // A smaller part has a smaller reach, so it strays if the larger one does.
+        bisect(looped, most, false, |parts| self.stray(looped, parts))
+    }
+
+    /// The first and the last iteration that change any buffer.
+    pub fn writing_iterations(&mut self, looped: &Loop) -> Result<Vec<Tile>, Error> {
+        let mut write = |parts: &[Tile]| {
+            parts.iter().try_for_each(|&part| self.run(Some(part)).map(drop))?;
+            let changed = changes(self.step, self.before, &Regions::new())?;
+            self.mend().map(|()| !changed.is_empty())
+        };
+        [false, true]
+            .into_iter()
+            .filter_map(|is_last| bisect(looped, FEW_PARTS, is_last, &mut write).transpose())
+            .collect()
+    }
+}
+
+/// The first iteration of a loop in `most` parts that makes `holds` true, or with `is_last`, the last.
+fn bisect(
+    looped: &Loop,
+    most: usize,
+    is_last: bool,
+    mut holds: impl FnMut(&[Tile]) -> Result<bool, Error>,
+) -> Result<Option<Tile>, Error> {
+    let mut suspects = parts(looped, looped.whole(), most);
+    if !holds(&suspects)? {
+        return Ok(None);
+    }
+    loop {
+        if let [only] = suspects[..] {
+            suspects = parts(looped, only, FEW_PARTS);
         }
-        loop {
-            // A smaller part has a smaller reach, so it strays if the larger one does.
-            if let [only] = suspects[..] {
-                suspects = parts(looped, only, FEW_PARTS);
-            }
-            if let [only] = suspects[..] {
-                return Ok(Some(only));
-            }
-            let second = suspects.split_off(suspects.len() / 2);
-            suspects = if self.stray(looped, &suspects)? { suspects } else { second };
+        if let [only] = suspects[..] {
+            return Ok(Some(only));
         }
+        let second = suspects.split_off(suspects.len() / 2);
+        let (tried, other) = if is_last { (second, suspects) } else { (suspects, second) };
+        suspects = if holds(&tried)? { tried } else { other };
     }
 }

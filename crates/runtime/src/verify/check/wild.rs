@@ -17,8 +17,9 @@ use crate::verify::change::{self, SAMPLE, random};
 use crate::verify::compare::scale;
 use crate::{Error, Number, Step};
 
-/// The neighbourhood is this many elements wider than the reach, which holds the other side of a fifth-order stencil.
-pub(crate) const AROUND: usize = 3;
+/// The neighbourhood is this many elements wider than the reach, which holds the other side of a fifth-order stencil
+/// even if only the farthest element of this side is declared.
+const AROUND: usize = 6;
 /// A region with more elements than this is left as it is.
 const LARGEST: usize = 1 << 21;
 /// The kinds of state. The first `TAME` keep to the size of each buffer's own values.
