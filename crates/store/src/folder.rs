@@ -241,6 +241,17 @@ fn wait_for_lock(folder: &Path, try_lock: impl Fn() -> Result<(), TryLockError>)
 pub struct RunFolder {
     path: PathBuf,
     journal: File,
+    /// The process that took the lock.
+    owner: u32,
+}
+
+impl Drop for RunFolder {
+    /// Closing the file is not enough, since a forked child shares its lock.
+    fn drop(&mut self) {
+        if self.owner == std::process::id() {
+            drop(self.journal.unlock());
+        }
+    }
 }
 
 impl RunFolder {
@@ -278,6 +289,24 @@ impl RunFolder {
         Self::check_empty(path)?;
         folder.describe(run)?;
         Ok(folder)
+    }
+
+    /// Moves all that a folder holds into its new subfolder `earlier`, and returns that.
+    ///
+    /// # Errors
+    /// If it is in use, or cannot be written.
+    pub fn set_aside(path: &Path) -> Result<PathBuf, Error> {
+        let _locked = Self::lock(path)?;
+        let moved = || {
+            let names =
+                std::fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>()?;
+            // An earlier one goes along, so the new one gets its name last.
+            let (new, earlier) = (path.join("earlier.new"), path.join("earlier"));
+            std::fs::create_dir(&new)?;
+            names.iter().try_for_each(|name| std::fs::rename(path.join(name), new.join(name)))?;
+            std::fs::rename(&new, &earlier).map(|()| earlier)
+        };
+        moved().map_err(|cause| Error::unwritable(path, &cause))
     }
 
     /// Writes the run's graph and provenance.
@@ -361,7 +390,7 @@ impl RunFolder {
             .and_then(|()| OpenOptions::new().create(true).append(true).open(path.join(JOURNAL)));
         let journal = open.map_err(|cause| Error::unwritable(path, &cause))?;
         wait_for_lock(path, || journal.try_lock())?;
-        Ok(Self { path: path.into(), journal })
+        Ok(Self { path: path.into(), journal, owner: std::process::id() })
     }
 
     /// Where the folder is.
