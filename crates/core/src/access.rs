@@ -5,6 +5,36 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// How an op uses a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// It only reads it.
+    Reads,
+    /// It writes it, and may read it too.
+    Writes,
+    /// It adds to it, in any order.
+    Accumulates,
+}
+
+impl Mode {
+    /// In the order of an op's lists of accesses.
+    pub const ALL: [Self; 3] = [Self::Reads, Self::Writes, Self::Accumulates];
+
+    /// Whether two uses of one element must keep their order.
+    pub fn conflicts_with(self, other: Self) -> bool {
+        self != other || self == Self::Writes
+    }
+
+    /// The keyword that declares it.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Reads => "reads",
+            Self::Writes => "writes",
+            Self::Accumulates => "accumulates",
+        }
+    }
+}
+
 /// The indices `start, start + step, …` below `end`, along one dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Span {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
+use crate::access::Mode;
 use crate::tables::{Guard, Node, Tables};
 use crate::{Access, Kind, Op};
 
@@ -118,21 +119,14 @@ fn channel_edges(tables: &Tables, present: &[usize], incoming: &mut Incoming) {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Read,
-    Write,
-    Accumulate,
-}
-
 /// The network counts as a buffer that any number of MPI calls can share, but that a device op which
 /// communicates cannot share with them: NCCL and MPI can deadlock when they overlap. Among themselves such
 /// ops [take turns](crate::turns), which needs no edges unless their order is fixed.
 fn network_use(tables: &Tables, op: &Op) -> Option<Mode> {
     match op.kind {
         Kind::Wait => None,
-        Kind::Device => op.channel.map(|_| if tables.fixed_turns { Mode::Write } else { Mode::Accumulate }),
-        _ => (op.channel.is_some() || op.collective).then_some(Mode::Read),
+        Kind::Device => op.channel.map(|_| if tables.fixed_turns { Mode::Writes } else { Mode::Accumulates }),
+        _ => (op.channel.is_some() || op.collective).then_some(Mode::Reads),
     }
 }
 
@@ -160,7 +154,7 @@ pub(crate) fn conflicts(
     declared_order.sort_by_key(|&op| tables.positions[op]);
     for second in declared_order {
         let op = &tables.ops[second];
-        let declared = op.accesses.iter().zip([Mode::Read, Mode::Write, Mode::Accumulate]);
+        let declared = op.accesses.iter().zip(Mode::ALL);
         let declared = declared.flat_map(|(list, mode)| list.iter().map(move |access| (mode, access)));
         let mut known = std::mem::take(&mut behind[second]);
         for (mode, access) in declared.chain(network_use(tables, op).map(|mode| (mode, &network))) {
@@ -168,7 +162,7 @@ pub(crate) fn conflicts(
                 .entry(&access.buffer)
                 .or_insert_with(|| (Cause::Buffer(access.buffer.as_str().into()), Vec::new()));
             for other in earlier.iter().rev() {
-                let (first, clashes) = (other.op, mode != other.mode || mode == Mode::Write);
+                let (first, clashes) = (other.op, mode.conflicts_with(other.mode));
                 let is_news = first != second && !known.contains(first);
                 if clashes && is_news && access.may_overlap(other.access) && tables.together(first, second) {
                     found.push((first, second, cause.clone()));

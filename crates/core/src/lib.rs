@@ -59,7 +59,7 @@ mod union;
 mod value;
 mod walk;
 
-pub use access::{Access, Span};
+pub use access::{Access, Mode, Span};
 pub use choice::Choice;
 pub use count::Orders;
 pub use dag::{Dag, Edge};

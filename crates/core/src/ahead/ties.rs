@@ -6,7 +6,8 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::can_hold_host;
-use crate::edges::{Incoming, Mode, releaser};
+use crate::access::Mode;
+use crate::edges::{Incoming, releaser};
 use crate::tables::Tables;
 use crate::{Access, Cause, Dag, Kind, Op};
 
@@ -85,7 +86,7 @@ pub(crate) fn conflicts(tables: &Tables, present: &[usize]) -> Vec<Tie> {
     let mut uses: FxHashMap<&str, Vec<(usize, Mode, &Access)>> = FxHashMap::default();
     let mut buffers = Vec::new();
     for &op in present {
-        for (list, mode) in tables.ops[op].accesses.iter().zip([Mode::Read, Mode::Write, Mode::Accumulate]) {
+        for (list, mode) in tables.ops[op].accesses.iter().zip(Mode::ALL) {
             for access in list {
                 let list = uses.entry(&access.buffer).or_default();
                 buffers.extend(list.is_empty().then_some(access.buffer.as_str()));
@@ -102,7 +103,7 @@ pub(crate) fn conflicts(tables: &Tables, present: &[usize]) -> Vec<Tie> {
             later_name = after_swaps(tables, later_name);
             for &(from, first_mode, first) in &uses[buffer] {
                 for &(to, second_mode, second) in uses.get(later_name).into_iter().flatten() {
-                    let clashes = first_mode != second_mode || first_mode == Mode::Write;
+                    let clashes = first_mode.conflicts_with(second_mode);
                     let overlaps = || first.region.iter().zip(&second.region).all(|(a, b)| a.may_overlap(b));
                     if clashes && overlaps() && tables.together(from, to) {
                         found.push(Tie { from, to, steps, cause: cause.clone() });

@@ -4,40 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Map;
-use crate::Span;
+use crate::{Mode, Span};
 
 /// The most indices that a loop may have.
 pub const MAX_INDICES: usize = 3;
-
-/// How an op uses a region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// It only reads it.
-    Reads,
-    /// It writes it, and may read it too.
-    Writes,
-    /// It adds to it, in any order.
-    Accumulates,
-}
-
-impl Mode {
-    /// In the order of an op's lists of accesses.
-    pub const ALL: [Self; 3] = [Self::Reads, Self::Writes, Self::Accumulates];
-
-    /// Whether two uses of one element must keep their order.
-    pub(super) fn conflicts_with(self, other: Self) -> bool {
-        self != other || self == Self::Writes
-    }
-
-    /// The keyword that declares it.
-    pub fn keyword(self) -> &'static str {
-        match self {
-            Self::Reads => "reads",
-            Self::Writes => "writes",
-            Self::Accumulates => "accumulates",
-        }
-    }
-}
 
 /// One of a loop's indices.
 #[derive(Clone, Debug, PartialEq, Eq)]

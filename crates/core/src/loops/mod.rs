@@ -32,7 +32,9 @@ mod verify;
 mod words;
 
 pub(crate) use cut::add_cuts;
-pub use declare::{Along, Call, Index, Loop, MAX_INDICES, Mode, Reach, Tile};
+pub use declare::{Along, Call, Index, Loop, MAX_INDICES, Reach, Tile};
+
+pub use crate::access::Mode;
 pub(crate) use file::{maps, read_loop};
 pub use map::Map;
 pub use notation::{Extent, Written};

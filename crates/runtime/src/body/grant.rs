@@ -4,18 +4,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+pub(crate) use khumbu_core::Mode;
+
 use crate::lock;
 use crate::memory::buffer::Area;
 
 /// The most accesses that one op may declare, as each has a bit in a word.
 pub(crate) const MAX_GRANTS: usize = u64::BITS as usize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Reads,
-    Writes,
-    Accumulates,
-}
 
 /// One declared access.
 #[derive(Clone, Debug)]
@@ -33,8 +28,7 @@ impl Grant {
     /// The grants of an op with at most [`MAX_GRANTS`] accesses. `on_gpu` says where a buffer is.
     pub fn all(accesses: &[(Area, Mode)], on_gpu: impl Fn(usize) -> bool) -> Vec<Self> {
         let grant = |&(area, mode): &(Area, Mode)| {
-            let is_rival =
-                |(other, how): &(Area, Mode)| (mode != *how || mode == Mode::Writes) && area.may_overlap(other);
+            let is_rival = |(other, how): &(Area, Mode)| mode.conflicts_with(*how) && area.may_overlap(other);
             let rivals = accesses.iter().enumerate().map(|(index, other)| u64::from(is_rival(other)) << index).sum();
             Self { area, mode, rivals, on_gpu: on_gpu(area.buffer as usize), twin: None }
         };

@@ -27,7 +27,7 @@ pub struct LoopBuilder<'a, const N: usize> {
     spec: OpSpec,
     over: String,
     /// Each with its whole buffer, and its region in brackets.
-    accesses: Vec<(Area, loops::Mode, String)>,
+    accesses: Vec<(Area, Mode, String)>,
 }
 
 impl Program {
@@ -87,7 +87,7 @@ impl Program {
             let mut area = self.buffers.areas[buffer];
             area.whole = reach.along.is_empty();
             area.spans.iter_mut().zip(&reach.along).for_each(|(span, along)| *span = along.hull(&whole));
-            (area, [Mode::Reads, Mode::Writes, Mode::Accumulates][reach.mode as usize])
+            (area, reach.mode)
         };
         let accesses: Vec<(Area, Mode)> = declared.reaches.iter().map(access).collect();
         let (grants, exact) = (self.grants(&spec.name, &accesses), declared.accesses());
@@ -106,7 +106,7 @@ impl Program {
 }
 
 impl<'a, const N: usize> LoopBuilder<'a, N> {
-    fn access<T: Element>(mut self, buffer: Buffer<T>, mode: loops::Mode, region: &str) -> Self {
+    fn access<T: Element>(mut self, buffer: Buffer<T>, mode: Mode, region: &str) -> Self {
         let region = if region.trim().is_empty() { String::new() } else { format!("[{region}]") };
         self.accesses.push((crate::Region::from(buffer).area, mode, region));
         self
@@ -115,17 +115,17 @@ impl<'a, const N: usize> LoopBuilder<'a, N> {
     /// Declares what one iteration reads. The region is written as in NumPy, without brackets, and may name the indices
     /// and maps: `"j-1:j+2, 1:-1"`, `"columns(i)"`, or `""` for the whole buffer.
     pub fn reads<T: Element>(self, buffer: Buffer<T>, region: &str) -> Self {
-        self.access(buffer, loops::Mode::Reads, region)
+        self.access(buffer, Mode::Reads, region)
     }
 
     /// Declares what one iteration writes, and may read too.
     pub fn writes<T: Element>(self, buffer: Buffer<T>, region: &str) -> Self {
-        self.access(buffer, loops::Mode::Writes, region)
+        self.access(buffer, Mode::Writes, region)
     }
 
     /// Declares what one iteration adds to atomically.
     pub fn accumulates<T: Element>(self, buffer: Buffer<T>, region: &str) -> Self {
-        self.access(buffer, loops::Mode::Accumulates, region)
+        self.access(buffer, Mode::Accumulates, region)
     }
 
     /// Declares a parameter that it reads.

@@ -82,7 +82,7 @@ impl Declared {
             (reach.mode, (buffer, Elements::product(&area.shape, &places)))
         });
         let each = Vec::from_iter(each);
-        let changed = regions(each.iter().filter(|own| own.0 != loops::Mode::Reads).map(|own| own.1.clone()));
+        let changed = regions(each.iter().filter(|own| own.0 != Mode::Reads).map(|own| own.1.clone()));
         Self { all: regions(each.into_iter().map(|own| own.1)), changed }
     }
 }
