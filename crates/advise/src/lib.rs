@@ -16,7 +16,6 @@
 mod advice;
 mod clocks;
 mod exchanges;
-#[doc(hidden)]
 pub mod format;
 mod launch;
 mod matching;

@@ -78,7 +78,6 @@ impl Platform {
 
     /// Replays on `ranks` what `trace` writes for each, and returns the simulated seconds until the
     /// last is done. `options` go to `smpirun`.
-    #[doc(hidden)]
     pub fn replay(
         &self,
         ranks: usize,

@@ -73,14 +73,12 @@ impl Comm {
     }
 
     /// Collective: a duplicate that is made with one of MPI's info hints.
-    #[doc(hidden)]
     pub fn duplicate_with_hint(&self, key: &CStr, value: &CStr) -> Result<Self> {
         Ok(Self::new(self.rank, self.size, self.transport.duplicate_with_hint(self, key, value)?))
     }
 
     /// Reads one of the MPI library's integer control variables, and then sets it if `new` is given.
     /// `None` if there is no such variable, or it cannot be set.
-    #[doc(hidden)]
     pub fn control(&self, variable: &str, new: Option<i32>) -> Option<i32> {
         self.transport.control(variable, new)
     }
@@ -105,7 +103,6 @@ impl Comm {
     /// Labels the messages that this handle starts from now on. A receive fails if its message has
     /// another label, which is how the algorithms of `khumbu-collectives` notice, at no cost in
     /// messages, that ranks disagree about a call.
-    #[doc(hidden)]
     #[inline]
     pub fn label_messages(&mut self, label: u64) {
         self.label = label;

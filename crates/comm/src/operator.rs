@@ -47,7 +47,6 @@ pub trait Operator<T> {
         false
     }
 
-    #[doc(hidden)]
     #[inline]
     fn builtin(&self) -> Option<Builtin> {
         None

@@ -126,7 +126,6 @@ impl Clocks {
 
 impl Schedule {
     /// Happens-before in a legal schedule. An action's position is its index plus 1.
-    #[doc(hidden)]
     pub fn clocks(&self) -> Clocks {
         let mut clocks = Clocks::default();
         clocks.reset(self.streams(), self.actions.len());

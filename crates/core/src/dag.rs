@@ -82,7 +82,6 @@ impl Dag {
     }
 
     /// If steps run ahead: the pairs of ops of which the first must be done before the second starts in the next step.
-    #[doc(hidden)]
     pub fn ties_to_next_step(&self) -> impl Iterator<Item = (usize, usize)> {
         let ties = self.cycle.iter().flat_map(|cycle| &cycle.ties);
         ties.filter(|tie| tie.steps == 1).map(|tie| (tie.from, tie.to))

@@ -63,7 +63,6 @@ impl Graph {
     }
 
     /// A choice's value as something to do, with no full stop: "Set block to 128".
-    #[doc(hidden)]
     pub fn choice_as_advice(&self, index: usize, value: usize) -> String {
         let Choice { name, values, is_parameter, .. } = &self.choices()[index];
         if self.late_choice() == Some(index) {

@@ -39,14 +39,12 @@ mod format;
 mod graph;
 mod keys;
 mod legality;
-#[doc(hidden)]
 pub mod loops;
 mod named;
 mod order;
 mod partial;
 mod process;
 mod recording;
-#[doc(hidden)]
 pub mod replay;
 mod run;
 mod schedule;
@@ -61,13 +59,16 @@ mod walk;
 
 pub use access::{Access, Mode, Span};
 pub use choice::Choice;
+pub use clocks::Clocks;
 pub use count::Orders;
 pub use dag::{Dag, Edge};
 pub use edges::Cause;
-pub use error::{GraphError, Illegal, Key, Notation};
+pub use error::{GraphError, Illegal, Key, Notation, did_you_mean};
 pub use graph::Graph;
 pub use loops::{Cut, MapSpec, Part, Piece, Way};
 pub use named::NamedSchedule;
+pub use order::Placer;
+pub use dot::dot_string;
 pub use process::Process;
 pub use recording::Recording;
 pub use run::{Attribution, Change, Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
@@ -75,13 +76,9 @@ pub use schedule::{Action, Issue, Schedule};
 pub use space::{Decision, Space, State};
 pub use spec::{Conflict, Kind, OpSpec, Parameter, Spec};
 pub use tables::Op;
-pub use trial::{Measurement, Trial};
+pub use trial::{Measurement, Trial, format_seconds};
 pub use value::Value;
 pub use walk::Walk;
-
-// Khumbu's other crates share these. Users have no need of them, and they may change.
-#[doc(hidden)]
-pub use {clocks::Clocks, dot::dot_string, error::did_you_mean, order::Placer, trial::format_seconds};
 
 /// The most ops that a graph may expand to, counting every alternative.
 pub const MAX_OPS: usize = 4096;

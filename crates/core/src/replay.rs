@@ -77,7 +77,6 @@ struct Span {
 
 impl Graph {
     /// The index of the choice of whether to replay, if any op is replayable.
-    #[doc(hidden)]
     pub fn replay_choice(&self) -> Option<usize> {
         self.tables().replay_choice
     }
@@ -88,7 +87,6 @@ impl Graph {
     }
 
     /// How a legal schedule is issued, if it [replays](Self::replays).
-    #[doc(hidden)]
     pub fn replay(&self, schedule: &Schedule) -> Option<Replay> {
         if !self.replays(schedule) {
             return None;
@@ -109,7 +107,6 @@ impl Graph {
 
     /// Passes the syncs around a replay's graphs through the legality check, with each graph as a row of ops on its
     /// origin. Those inside a graph are the schedule's own.
-    #[doc(hidden)]
     pub fn check_replay(&self, schedule: &Schedule, replay: &Replay) -> Result<(), Illegal> {
         let mut actions = Vec::new();
         for &each in &replay.moves {

@@ -18,14 +18,11 @@ mod words;
 mod worth;
 
 pub use c_export::to_c;
-#[doc(hidden)]
 pub use explanation::Explanation;
 pub use export::{to_csv, to_perfetto};
 pub use report::report;
-#[doc(hidden)]
 pub use report::{SweptSize, block_size, sweep_report};
 pub use rules::{Class, Rule, Rules};
-#[doc(hidden)]
 pub use words::changes;
 pub use words::verdict;
 pub use worth::Worth;

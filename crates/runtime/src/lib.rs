@@ -15,28 +15,21 @@ pub use body::context::{Context, Parameter};
 pub use body::host::HostContext;
 pub use body::messages::Request;
 pub use body::running::end_original_step;
-#[doc(hidden)]
 pub use coordinator::Coordinator;
 pub use declare::builder::{Declared, DeviceOp, HostOp, OpBuilder};
-#[doc(hidden)]
 pub use declare::foreign;
 pub use declare::loops::LoopBuilder;
 pub use declare::program::Program;
 pub use device::cuda;
-#[doc(hidden)]
 pub use device::delayed::simulate_latencies;
-#[doc(hidden)]
 pub use device::floats::{DefaultFloats, are_traps_masked};
 pub use execute::step::Step;
-#[doc(hidden)]
 pub use execute::step::ranks;
-#[doc(hidden)]
 pub use execute::{stopwatch, trust::Fault};
 pub use memory::buffer::{Buffer, Element, Region};
 pub use memory::number::Number;
 pub use memory::storage::Buffers;
 pub use memory::view::{View, ViewMut};
-#[doc(hidden)]
 pub use verify::{bench::Bench, bench::running, check::check, finding::Finding, live as guard};
 
 /// Why a program could not be built, run or tuned.

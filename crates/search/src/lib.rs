@@ -30,7 +30,6 @@ mod solvers;
 mod tuning;
 
 pub use evaluator::{Answer, Effort, Evaluator, Failure, Request};
-#[doc(hidden)]
 pub use measure::bound::{Bound, Limit, lower_bound};
 pub use model::Model;
 pub use solvers::{

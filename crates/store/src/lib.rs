@@ -10,11 +10,9 @@ mod tenzing;
 mod wording;
 
 pub use error::Error;
-#[doc(hidden)]
 pub use folder::{RunFolder, read_header, sweep_runs, write_whole};
 pub use folder::{load_run, read_tuned_for};
 pub use graph_file::read_graph;
-#[doc(hidden)]
 pub use in_flight::InFlight;
 pub use schedules::{Entry, read_recording, read_schedule, read_schedules};
 pub use tenzing::to_tenzing;

@@ -121,7 +121,6 @@ impl Graph {
 
     /// The index of the choice of which ops are late, if steps run ahead and any op can be. All its values give the
     /// same result.
-    #[doc(hidden)]
     pub fn late_choice(&self) -> Option<usize> {
         self.tables().lateness.as_ref().map(|lateness| lateness.choice)
     }
@@ -133,7 +132,6 @@ impl Graph {
     }
 
     /// `choices`, with no op late.
-    #[doc(hidden)]
     pub fn without_late_ops(&self, choices: &[Option<usize>]) -> Vec<Option<usize>> {
         let mut choices = choices.to_vec();
         if let Some(choice) = self.late_choice() {

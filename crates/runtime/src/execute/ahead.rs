@@ -163,7 +163,6 @@ impl Step {
     }
 
     /// Returns an error unless the program [runs ahead](Program::run_ahead).
-    #[doc(hidden)]
     #[inline]
     pub fn check_can_launch(&self) -> Result<(), Error> {
         if self.graph().spec().run_ahead { Ok(()) } else { Err(Error::Input(NOT_DECLARED.into())) }

@@ -34,7 +34,6 @@ impl Step {
     ///
     /// A look spoils the time of its step. Most fall in the steps that warm up, but those at the pieces of loops would
     /// not. So a piece is only judged by its loop.
-    #[doc(hidden)]
     pub fn watch_streams(&self) {
         let mut ops = accesses::all_ops(self);
         ops.retain(|&op| self.graph().piece(op).is_none());

@@ -225,13 +225,11 @@ impl Gpu {
     }
 
     /// Its number among the GPUs that the process sees.
-    #[doc(hidden)]
     pub fn ordinal(&self) -> i32 {
         self.0.retained.unwrap_or(0)
     }
 
     /// For a run's provenance: the CUDA versions of the driver, and of the NVRTC that has compiled kernels, if any has.
-    #[doc(hidden)]
     pub fn versions(&self) -> impl Iterator<Item = (String, String)> {
         let versions = [("CUDA driver", self.0.driver_version), ("NVRTC", self.0.nvrtc_version.get())];
         versions.into_iter().filter_map(|(name, version)| Some((name.into(), version?.to_string())))
@@ -241,7 +239,6 @@ impl Gpu {
     ///
     /// # Safety
     /// They must be alive whenever a step begins, until this is called again.
-    #[doc(hidden)]
     pub unsafe fn follow_streams(&self, streams: &[*mut c_void]) {
         self.0.followed.replace(streams.iter().map(|stream| stream.cast()).collect());
     }
@@ -250,7 +247,6 @@ impl Gpu {
     ///
     /// # Safety
     /// The stream must be alive.
-    #[doc(hidden)]
     pub unsafe fn wait_for_stream(&self, stream: *mut c_void) -> Result<(), Error> {
         // SAFETY: the caller's promise.
         unsafe { call!(self.0, cuStreamSynchronize(stream.cast())) }

@@ -94,7 +94,6 @@ fn is_output(grant: &Grant) -> bool {
 
 impl Step {
     /// Collective: does `work`, which repeats steps and restores the buffers, unless one of those is only a host copy.
-    #[doc(hidden)]
     pub fn refusing_host_copies<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
         let Some(gpu) = self.gpu.clone() else { return work(self) };
         let suspects = self.ranks.agree(self.suspects(&gpu))?;

@@ -32,7 +32,6 @@ mod sieve;
 pub(crate) mod stray;
 mod streams;
 
-#[doc(hidden)]
 pub use capture::allocating_in_capture;
 pub use compile::{Kernel, Module, compile};
 pub use context::CudaContext;
