@@ -9,7 +9,7 @@ use khumbu::graph::{NamedSchedule, Provenance, Run, format_seconds};
 use khumbu::{Comm, Error, store};
 
 use crate::output::Output;
-use crate::workload::{Device, Options, Workload, is_precut};
+use crate::workload::{Device, Options, Workload};
 use crate::{file_error, ranks, summary};
 
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ fn time(comm: &Comm, workload: &Workload, winner: &Winner, run: Option<&Run>, st
     ranks::require_same(comm, &facts)?;
     let device = if subject.contains_key("device") { Device::Cuda } else { Device::Host };
     let gpu = device.open(comm, &Options::noted(&winner.provenance))?;
-    let (program, describe) = workload.program(comm, gpu.as_ref(), is_precut(&winner.schedule))?;
+    let (program, describe) = workload.program(comm, gpu.as_ref())?;
     let mut step = program.build()?;
     if let Some(run) = run {
         for (key, _) in facts.into_iter().filter(|(key, value)| subject.get(*key) != Some(value)) {
@@ -75,7 +75,8 @@ fn time(comm: &Comm, workload: &Workload, winner: &Winner, run: Option<&Run>, st
         khumbu::warn_of_other_hardware(run, &step);
     }
     // The kernels on offer depend on the machine and the matrix, so the graph need not be the run's.
-    step.load(&step.graph().resolve(&winner.schedule)?)?;
+    let unfit = |cause| Error::Input(format!("the run's winner does not fit this program: {cause}; tune again in a new folder"));
+    step.load(&step.graph().resolve(&winner.schedule).map_err(unfit)?)?;
     step.run()?;
     let result = describe(&mut step)?;
     (0..WARM_UP).try_for_each(|_| step.run())?;

@@ -235,11 +235,8 @@ impl<'a> Plan<'a> {
         };
         ranks::on_ranks(arguments.ranks.map(usize::from), load, |comm, (subject, workload)| {
             ranks::require_same(comm, subject)?;
-            let resumed = arguments.resume.then_some(&self.folder);
-            let stored = resumed.or(arguments.baseline.as_ref()).or(arguments.from.as_ref());
-            let is_precut = comm.any(comm.rank() == 0 && stored.is_some_and(|path| workload::holds_precut(path)))?;
             let gpu = arguments.device.open(comm, &arguments.workload)?;
-            let (program, describe) = workload.program(comm, gpu.as_ref(), is_precut)?;
+            let (program, describe) = workload.program(comm, gpu.as_ref())?;
             let tuner = self.configure(Tuner::new(program), &self.folder).about("library", comm.library());
             let tuner = subject.iter().fold(tuner, |tuner, (key, value)| tuner.about(key, value));
             let mut tuned =

@@ -1,10 +1,10 @@
 //! The built-in workloads, as `tune` and `run` see them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use khumbu::cuda::Gpu;
-use khumbu::graph::{NamedSchedule, Provenance};
-use khumbu::{Comm, Error, Program, Step, store};
+use khumbu::graph::Provenance;
+use khumbu::{Comm, Error, Program, Step};
 use khumbu_workloads::halo::{Grid, Halo};
 use khumbu_workloads::spmv::{Matrix, Spmv};
 use serde_json::{Value, json};
@@ -89,22 +89,6 @@ fn band(rows: usize, ranks: usize) -> Result<Matrix, Error> {
     Ok(Matrix::band(rows, ranks))
 }
 
-/// The op that only [`Halo::precut_program`] has.
-const PRECUT_OP: &str = "boundary";
-
-/// Whether a schedule is of the halo with fixed ops in place of its loop.
-pub(crate) fn is_precut(schedule: &NamedSchedule) -> bool {
-    json!(schedule)["actions"].as_array().is_some_and(|actions| actions.iter().any(|action| action["op"] == PRECUT_OP))
-}
-
-/// The same for a run folder or a schedule's file. If it cannot be read, the tuning will say why.
-pub(crate) fn holds_precut(path: &Path) -> bool {
-    match store::read_header(path) {
-        Ok(run) => run.graph.ops().iter().any(|op| op.name == PRECUT_OP),
-        Err(_) => store::read_schedules(path).is_ok_and(|entries| is_precut(&entries[0].schedule)),
-    }
-}
-
 impl Workload {
     pub const NAMES: [&str; 2] = ["spmv", "halo"];
 
@@ -154,13 +138,12 @@ impl Workload {
         vec![("workload", "spmv".into()), ("matrix", size)]
     }
 
-    /// Collective. `is_precut` says which of the halo's two graphs a stored run or schedule needs.
-    pub fn program(&self, comm: &Comm, gpu: Option<&Gpu>, is_precut: bool) -> Result<(Program, Describe), Error> {
+    /// Collective.
+    pub fn program(&self, comm: &Comm, gpu: Option<&Gpu>) -> Result<(Program, Describe), Error> {
         let matrix = match *self {
             Self::Spmv(ref matrix) => matrix,
             Self::Halo(grid @ Grid { size, quantities, radius, .. }) => {
-                let declare = if is_precut { Halo::precut_program } else { Halo::program };
-                let (program, halo) = declare(comm, gpu, grid)?;
+                let (program, halo) = Halo::program(comm, gpu, grid)?;
                 let describe = move |step: &mut Step| {
                     Ok(
                         json!({"size": size, "quantities": quantities, "radius": radius, "checksum": halo.checksum(step)?}),

@@ -26,9 +26,8 @@ pub fn halo(cuda: bool, ranks: usize) -> Result<(), Error> {
         (grid.size, grid.radius, grid.quantities, grid.quantity_fastest) =
             (if radius > 3 { 35 } else { 23 }, radius, 1 + pick / 2, pick % 2 == 1);
         // Each run has fresh buffers, so that it cannot pass on another's values.
-        let rank = |comm: Comm, is_precut: bool, is_baseline: bool| {
-            let declare = if is_precut { Halo::precut_program } else { Halo::program };
-            let (program, halo) = declare(&comm, crate::open(&comm, cuda)?.as_ref(), grid)?;
+        let rank = |comm: Comm, is_baseline: bool| {
+            let (program, halo) = Halo::program(&comm, crate::open(&comm, cuda)?.as_ref(), grid)?;
             let mut step = program.build()?;
             if !is_baseline {
                 let changes = |schedule: &Schedule| schedule.choices.iter().flatten().filter(|&&v| v != 0).count();
@@ -41,8 +40,8 @@ pub fn halo(cuda: bool, ranks: usize) -> Result<(), Error> {
             };
             Ok(halo.values(&mut step)?.inspect(right).count())
         };
-        for (is_precut, is_baseline) in [(false, true), (false, false), (true, false)] {
-            let counts = khumbu::launch(ranks, |comm| rank(comm, is_precut, is_baseline))?;
+        for is_baseline in [true, false] {
+            let counts = khumbu::launch(ranks, |comm| rank(comm, is_baseline))?;
             assert_eq!(counts.iter().sum::<usize>(), grid.size.pow(3) * grid.quantities);
         }
     }

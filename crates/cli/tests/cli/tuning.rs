@@ -158,7 +158,7 @@ fn the_halo_is_tuned_and_run_again() {
 }
 
 #[test]
-fn a_halo_run_with_an_interior_and_a_boundary_is_explained_run_and_resumed() {
+fn a_halo_run_with_an_interior_and_a_boundary_is_explained_and_asks_for_a_new_tuning() {
     let desk = Desk::new();
     std::fs::create_dir(desk.path("old")).unwrap();
     desk.write("old/run.json", include_str!("../fixtures/halo-format-1/run.json"));
@@ -166,20 +166,10 @@ fn a_halo_run_with_an_interior_and_a_boundary_is_explained_run_and_resumed() {
     desk.write("old/best.json", include_str!("../fixtures/halo-format-1/best.json"));
     desk.json("report old", &[]);
     assert!(desk.run("export old --to c", &[]).stdout.contains("run_boundary"));
-
-    let tune = "tune halo --size 16 --radius 2 --race-rounds 0";
-    let looped = desk.json(&format!("{tune} --trials 1 --out new"), &[]);
-    assert!(desk.read("new/best.json").contains("stencil"));
-    assert_eq!(desk.json("run old --steps 2", &[])["workload"], looped["workload"]);
-    let from_baseline = desk.json(&format!("{tune} --trials 2 --baseline old/best.json --out again"), &[]);
-    assert_eq!(from_baseline["workload"], looped["workload"]);
-
-    // With more cores, the graph also has parameters for threads, which this run lacks.
-    if std::thread::available_parallelism().unwrap().get() >= 4 {
-        return eprintln!("skipped resuming the run: it was made with one core for each of its 2 ranks");
-    }
-    let resumed = desk.json(&format!("{tune} --trials 5 --resume --out old"), &[]);
-    assert_eq!((&resumed["trials"], &resumed["failed"]), (&json!(5), &json!(0)));
+    desk.refuses("run old", &[], "tune again in a new folder");
+    let before = desk.read("old/trials.jsonl");
+    desk.refuses("tune halo --size 16 --radius 2 --resume --out old", &[], "cannot resume");
+    assert_eq!(desk.read("old/trials.jsonl"), before);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use khumbu::cuda::{CudaContext, Gpu, Kernel};
 use khumbu::{Buffer, Comm, DeviceOp, Error, OpBuilder, Program};
 
-use super::{Block, Field, Grid, Kernels, precut};
+use super::{Block, Field, Grid, Kernels};
 
 /// The threads in a CUDA block.
 const THREADS: u32 = 256;
@@ -77,12 +77,6 @@ impl Kernels for OnGpu {
             .replayable();
     }
 
-    fn blocks(&self, step: &mut Program, name: &str, fields: [Field; 2], blocks: Vec<Block>) {
-        let (this, marching) = (self.clone(), name == "marching");
-        precut::reach(step.device(name), self.grid, fields, &blocks)
-            .launch(move |op| blocks.iter().try_for_each(|block| this.apply(op, marching, fields, block)))
-            .replayable();
-    }
 
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool) {
         let in_field = (self.grid.region(old.buffer, face.clone()), self.strides_of(old));

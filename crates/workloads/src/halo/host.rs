@@ -2,7 +2,7 @@
 
 use khumbu::{Buffer, Context, DeviceOp, OpBuilder, Program, ViewMut};
 
-use super::{Block, Field, Grid, Kernels, precut, star};
+use super::{Block, Field, Grid, Kernels, star};
 use crate::threading::Threading;
 
 /// How far ahead a face's rows are fetched: about as many misses as a core can have under way.
@@ -41,11 +41,6 @@ impl Kernels for OnHost {
         threading.used_by(grid.stencil(step, fields)).run(move |op, block| grid.apply(op, threading, fields, &block));
     }
 
-    fn blocks(&self, step: &mut Program, name: &str, fields: [Field; 2], blocks: Vec<Block>) {
-        let Self(grid, threading) = *self;
-        precut::reach(threading.device(step, name), grid, fields, &blocks)
-            .run(move |op| blocks.iter().for_each(|block| grid.apply(op, threading, fields, block)));
-    }
 
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool) {
         let grid = self.0;

@@ -5,7 +5,6 @@
 
 mod cuda;
 mod host;
-mod precut;
 mod star;
 
 use std::fmt;
@@ -131,8 +130,6 @@ struct Field {
 trait Kernels {
     /// Adds the loop.
     fn stencil(&self, step: &mut Program, fields: [Field; 2]);
-    /// Adds an op that does some fixed blocks of the loop's work, for [`precut`].
-    fn blocks(&self, step: &mut Program, name: &str, fields: [Field; 2], blocks: Vec<Block>);
     /// Adds `op`, which packs a face or unpacks it.
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool);
 }
@@ -158,19 +155,6 @@ impl Halo {
     /// # Errors
     /// If some rank's part would have no interior, or could not be allocated.
     pub fn program(comm: &Comm, gpu: Option<&Gpu>, grid: Grid) -> Result<(Program, Self), Error> {
-        Self::declare(comm, gpu, grid, false)
-    }
-
-    /// Collective: the same program, with the ops `interior` and `boundary` in place of its loop. Runs and
-    /// schedules that name those need it.
-    ///
-    /// # Errors
-    /// As for [`Halo::program`].
-    pub fn precut_program(comm: &Comm, gpu: Option<&Gpu>, grid: Grid) -> Result<(Program, Self), Error> {
-        Self::declare(comm, gpu, grid, true)
-    }
-
-    fn declare(comm: &Comm, gpu: Option<&Gpu>, grid: Grid, is_precut: bool) -> Result<(Program, Self), Error> {
         const MOST_VALUES: f64 = (1u64 << 32) as f64;
         let (sides, radius) = (arrange(comm.size()), grid.radius);
         if grid.size / sides[0] <= 2 * radius || radius * grid.quantities == 0 {
@@ -202,9 +186,6 @@ impl Halo {
             Some(gpu) => Box::new(cuda::OnGpu::new(comm, gpu, grid)?),
             None => Box::new(host::OnHost(grid, Threading::declare(&mut step)?)),
         };
-        if is_precut {
-            precut::interior(&mut step, &*kernels, grid, [old, new], gpu.is_some());
-        }
 
         let mut ways = Vec::new();
         for (axis, upwards) in [2, 1, 0].into_iter().flat_map(|axis| [(axis, false), (axis, true)]) {
@@ -231,19 +212,12 @@ impl Halo {
             ways.iter().flat_map(move |way| stages.iter().map(move |stage| (format!("{stage}_{way}"), 0)))
         };
         let mut order: Vec<(String, usize)> = stage(&["recv"]).chain(stage(&["pack"])).collect();
-        if is_precut {
-            order.push(("interior".into(), 1));
-        } else if gpu.is_some() {
+        if gpu.is_some() {
             order.push(("stencil.core".into(), 1));
         }
         order.extend(stage(&["send"]).chain(stage(&["wait_recv", "unpack"])));
-        if is_precut {
-            precut::boundary(&mut step, &*kernels, grid, [old, new]);
-            order.push(("boundary".into(), 0));
-        } else {
-            kernels.stencil(&mut step, [old, new]);
-            order.push((if gpu.is_some() { "stencil.rim" } else { "stencil" }.into(), 0));
-        }
+        kernels.stencil(&mut step, [old, new]);
+        order.push((if gpu.is_some() { "stencil.rim" } else { "stencil" }.into(), 0));
         order.extend(stage(&["wait_send"]));
         step.baseline(order);
         step.high_priority(0);
