@@ -49,7 +49,10 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         Format::Tenzing => Output::document("tenzing", store::to_tenzing(&run()?)),
         Format::Dot => {
             let run = run()?;
-            Output::document("dot", run.graph.schedule_to_dot(&run.trials[run.best().ok_or_else(no_best)?].schedule))
+            Output::document(
+                "dot",
+                explain::schedule_to_dot(&run.graph, &run.trials[run.best().ok_or_else(no_best)?].schedule),
+            )
         }
         Format::Perfetto => {
             let trace = explain::to_perfetto(&run()?).ok_or_else(no_best)?;
@@ -86,5 +89,8 @@ pub(crate) fn dot(arguments: &DotArguments) -> Result<Output, Error> {
     let graph = store::read_graph(&arguments.graph).map_err(file_error)?;
     let schedule =
         arguments.schedule.as_ref().map(|path| store::read_schedule(&graph, path)).transpose().map_err(file_error)?;
-    Ok(Output::document("dot", schedule.map_or_else(|| graph.to_dot(), |schedule| graph.schedule_to_dot(&schedule))))
+    Ok(Output::document(
+        "dot",
+        schedule.map_or_else(|| explain::graph_to_dot(&graph), |schedule| explain::schedule_to_dot(&graph, &schedule)),
+    ))
 }

@@ -75,7 +75,9 @@ fn time(comm: &Comm, workload: &Workload, winner: &Winner, run: Option<&Run>, st
         khumbu::warn_of_other_hardware(run, &step);
     }
     // The kernels on offer depend on the machine and the matrix, so the graph need not be the run's.
-    let unfit = |cause| Error::Input(format!("the run's winner does not fit this program: {cause}; tune again in a new folder"));
+    let unfit = |cause| {
+        Error::Input(format!("the run's winner does not fit this program: {cause}; tune again in a new folder"))
+    };
     step.load(&step.graph().resolve(&winner.schedule).map_err(unfit)?)?;
     step.run()?;
     let result = describe(&mut step)?;

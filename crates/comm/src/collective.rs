@@ -1,7 +1,7 @@
 //! Collectives that move data. Each uses the back end's own if there is one, and messages if not.
 
-use crate::message::INTERNAL;
-use crate::transport::{Native, Side, Span};
+use crate::span::{INTERNAL, Native, Span};
+use crate::transport::Side;
 use crate::{Comm, Plain, Result, require, zeroed};
 
 /// Each rank's part of an array, as the rank and a length.

@@ -53,7 +53,8 @@ impl Comm {
         let mut members: Vec<usize> = (0..self.size).filter(|&rank| wishes[rank][0] == color).collect();
         members.sort_by_key(|&rank| wishes[rank][1]);
         let rank = members.iter().position(|&rank| rank == self.rank).expect("a rank has its own color");
-        Ok(Self::new(rank, members.len(), self.transport.subset(self, &members)?))
+        let first = |own: usize| Ok(self.allgather(&[own])?[members[0]]);
+        Ok(Self::new(rank, members.len(), self.transport.subset(&members, &first)?))
     }
 
     /// Collective: the same ranks, with messages that cannot be confused with this one's.
@@ -74,7 +75,10 @@ impl Comm {
 
     /// Collective: a duplicate that is made with one of MPI's info hints.
     pub fn duplicate_with_hint(&self, key: &CStr, value: &CStr) -> Result<Self> {
-        Ok(Self::new(self.rank, self.size, self.transport.duplicate_with_hint(self, key, value)?))
+        match self.transport.duplicate_with_hint(key, value)? {
+            Some(transport) => Ok(Self::new(self.rank, self.size, transport)),
+            None => self.duplicate(),
+        }
     }
 
     /// Reads one of the MPI library's integer control variables, and then sets it if `new` is given.

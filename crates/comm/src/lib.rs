@@ -28,6 +28,7 @@ pub mod mpi;
 mod operator;
 mod reduce;
 mod sort;
+mod span;
 mod threads;
 mod transport;
 

@@ -1,10 +1,8 @@
 //! Messages between two ranks.
 
-use crate::transport::{Side, Span, Ticket};
+use crate::span::{INTERNAL, Span};
+use crate::transport::{Side, Ticket};
 use crate::{Comm, MAX_TAG, Plain, Result, require, zeroed};
-
-/// The tag of the messages inside collectives.
-pub(crate) const INTERNAL: u32 = MAX_TAG + 1;
 
 /// A transfer in flight on memory that it does not own. Dropping it unfinished withdraws it; MPI
 /// cannot withdraw a send, so there that aborts the job.

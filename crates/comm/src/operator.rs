@@ -47,6 +47,7 @@ pub trait Operator<T> {
         false
     }
 
+    #[doc(hidden)]
     #[inline]
     fn builtin(&self) -> Option<Builtin> {
         None

@@ -3,9 +3,8 @@
 use std::cmp::Ordering;
 use std::slice::{from_mut, from_ref};
 
-use crate::message::INTERNAL;
 use crate::operator::Builtin;
-use crate::transport::Native;
+use crate::span::{INTERNAL, Native};
 use crate::{Comm, Max, Min, Operator, Plain, Result, require};
 
 /// Sets each element of `own` to its combination with `other`, which is from lower ranks if `lower`.

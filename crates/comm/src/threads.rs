@@ -17,7 +17,8 @@ use khumbu_bell::{Bell, Padded};
 #[cfg(loom)]
 use loom::sync::{Mutex, MutexGuard, atomic::AtomicBool, atomic::AtomicUsize};
 
-use crate::transport::{Side, Span, Ticket, Transport, wrong_call, wrong_type};
+use crate::span::Span;
+use crate::transport::{Side, Ticket, Transport, wrong_call, wrong_type};
 use crate::{Comm, Error, Result, panic_text, require};
 
 #[cfg(all(test, loom))]
@@ -257,8 +258,8 @@ impl Transport for Threads {
         })
     }
 
-    fn subset(&self, comm: &Comm, members: &[usize]) -> Result<Box<dyn Transport>> {
-        let context = comm.allgather(&[self.world.contexts.fetch_add(1, Relaxed)])?[members[0]];
+    fn subset(&self, members: &[usize], first: &dyn Fn(usize) -> Result<usize>) -> Result<Box<dyn Transport>> {
+        let context = first(self.world.contexts.fetch_add(1, Relaxed))?;
         let members = members.iter().map(|&rank| self.members[rank]).collect();
         Ok(Box::new(Self { world: Arc::clone(&self.world), context, thread: self.thread, members }))
     }

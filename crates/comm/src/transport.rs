@@ -1,53 +1,9 @@
 //! What a back end supplies: moving bytes, and optionally collectives of its own.
 
-use std::any::TypeId;
 use std::ffi::CStr;
 
-use crate::operator::Builtin;
-use crate::{Comm, Error, Plain, Result};
-
-/// Memory that a message comes from or goes to.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Span {
-    pub start: *mut u8,
-    pub bytes: usize,
-    /// The type of its elements. Thread ranks compare this.
-    pub kind: TypeId,
-    /// The same type in a form that processes can compare.
-    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has processes"))]
-    pub type_name: &'static str,
-    /// The collective call that it belongs to, as set by [`Comm::label_messages`]; otherwise 0.
-    pub label: u64,
-}
-
-// SAFETY: it points at `Plain` data, which may go to another thread.
-unsafe impl Send for Span {}
-
-impl Span {
-    #[inline]
-    pub fn of<T: Plain>(data: *const [T]) -> Self {
-        Self {
-            start: data.cast_mut().cast(),
-            bytes: data.len() * size_of::<T>(),
-            kind: TypeId::of::<T>(),
-            type_name: std::any::type_name::<T>(),
-            label: 0,
-        }
-    }
-
-    #[inline]
-    pub fn of_mut<T: Plain>(data: *mut [T]) -> Self {
-        Self::of(data)
-    }
-
-    /// # Panics
-    /// If the part goes past the end.
-    #[inline]
-    pub fn part(self, offset: usize, bytes: usize) -> Self {
-        assert!(offset <= self.bytes && bytes <= self.bytes - offset);
-        Self { start: self.start.wrapping_add(offset), bytes, ..self }
-    }
-}
+use crate::span::Span;
+use crate::{Error, Result};
 
 /// The error for a message of another type than its receive.
 pub(crate) fn wrong_type(sender: usize, tag: u32) -> Error {
@@ -72,21 +28,6 @@ pub(crate) struct Ticket {
     pub words: [usize; 3],
 }
 
-/// A collective that a back end may have a faster form of. Sizes come from its two spans.
-#[derive(Clone, Copy, Debug, Hash)]
-pub(crate) enum Native {
-    Barrier,
-    Broadcast { root: usize },
-    Gather { root: usize },
-    Scatter { root: usize },
-    Allgather,
-    Alltoall,
-    Reduce { builtin: Builtin, root: usize },
-    Allreduce(Builtin),
-    Scan(Builtin),
-    Exscan(Builtin),
-}
-
 pub(crate) trait Transport {
     /// Starts a transfer. Those with the same peer and tag match in order.
     ///
@@ -105,8 +46,8 @@ pub(crate) trait Transport {
     /// span of the type that it will be received as.
     fn probe(&self, wanted: Span, from: usize, tag: u32) -> Result<usize>;
 
-    /// Collective: a transport for `members`, which are ranks of `comm` and include this one.
-    fn subset(&self, comm: &Comm, members: &[usize]) -> Result<Box<dyn Transport>>;
+    /// Collective: a transport for `members`, which include this rank. `first` gives every member the number that the first passes.
+    fn subset(&self, members: &[usize], first: &dyn Fn(usize) -> Result<usize>) -> Result<Box<dyn Transport>>;
 
     /// Collective: the lowest rank on this rank's node.
     fn node(&self) -> Result<usize>;
@@ -118,14 +59,14 @@ pub(crate) trait Transport {
 
     fn library(&self) -> String;
 
-    /// As [`Comm::control`].
+    /// As [`crate::Comm::control`].
     fn control(&self, _name: &str, _new: Option<i32>) -> Option<i32> {
         None
     }
 
-    /// Collective: a transport for all ranks of `comm`. A back end may ignore the hint.
-    fn duplicate_with_hint(&self, comm: &Comm, _key: &CStr, _value: &CStr) -> Result<Box<dyn Transport>> {
-        self.subset(comm, &Vec::from_iter(0..comm.size()))
+    /// Collective: a transport for all ranks, or `None` if the back end has no hints.
+    fn duplicate_with_hint(&self, _key: &CStr, _value: &CStr) -> Result<Option<Box<dyn Transport>>> {
+        Ok(None)
     }
 
     /// Whether messages may lie in GPU memory.
@@ -149,7 +90,7 @@ cfg_select! {
         pub(crate) enum Direct {}
 
         impl Direct {
-            pub unsafe fn run(self, _: Native, _: Span, _: Span) -> Result<bool> {
+            pub unsafe fn run(self, _: crate::span::Native, _: Span, _: Span) -> Result<bool> {
                 match self {}
             }
         }

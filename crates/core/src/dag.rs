@@ -7,10 +7,8 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use crate::ahead::carry::Carried;
-use crate::ahead::ties::Cycle;
 use crate::edges::{Incoming, incoming_edges};
-use crate::tables::{Guard, Tables, holds};
+use crate::tables::{Guard, Tables, Tie, holds};
 use crate::{Cause, GraphError, Kind};
 
 /// A dependency between two ops.
@@ -23,6 +21,22 @@ pub struct Edge {
     pub to: usize,
     /// Why.
     pub cause: Cause,
+}
+
+/// All that orders the ops of one variant of a graph, when its steps run ahead.
+#[derive(Debug)]
+pub(crate) struct Cycle {
+    /// The edges within a step, as ties of 0 steps, and then the ties that no others imply.
+    pub ties: Vec<Tie>,
+    pub late: FixedBitSet,
+}
+
+/// A device op of an earlier pass that an op must wait for. What the host itself did then needs no sync.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Carried {
+    pub op: usize,
+    /// How many passes earlier it was issued.
+    pub passes: usize,
 }
 
 /// The ops of one variant of a graph, and the edges that no other edges imply.
@@ -98,33 +112,8 @@ impl Dag {
         Ok(Self::of_sorted(tables, &present, &incoming, &sorted))
     }
 
-    /// The edges within one pass of steps that run ahead.
-    pub(crate) fn of_pass(tables: &Tables, choices: &[Option<usize>]) -> Self {
-        let (present, incoming) = edges_of_step(tables, Some(choices));
-        let sorted = sort(&incoming, &tables.positions).expect("all alternatives together are acyclic");
-        let cycle =
-            Cycle::new(tables, choices, &Self::of_sorted(tables, &present, &incoming, &sorted), &incoming, &sorted);
-
-        let (mut incoming, mut carried) = (vec![Vec::new(); tables.ops.len()], vec![Vec::new(); tables.ops.len()]);
-        for tie in &cycle.ties {
-            match cycle.passes(tie) {
-                0 => incoming[tie.to].push((tie.from, tie.cause.clone())),
-                passes if tables.ops[tie.from].kind == Kind::Device => {
-                    carried[tie.to].push(Carried { op: tie.from, passes })
-                }
-                _ => {}
-            }
-        }
-        let sorted =
-            sort(&incoming, &tables.positions).expect("within a pass, no edge leads from an early op to a late one");
-        let mut pass = Self::of_sorted(tables, &present, &incoming, &sorted);
-        // Nothing has to be done by the end of a pass.
-        pass.awaited[tables.ops.len()].clear();
-        Self { cycle: Some(Arc::new(cycle)), carried, ..pass }
-    }
-
     /// `sorted` lists the nodes of `incoming` in topological order.
-    fn of_sorted(tables: &Tables, present: &[usize], incoming: &Incoming, sorted: &[usize]) -> Self {
+    pub(crate) fn of_sorted(tables: &Tables, present: &[usize], incoming: &Incoming, sorted: &[usize]) -> Self {
         let count = tables.ops.len();
 
         // An op's ancestors are all ops before it. Those that are before another of them are implied.
@@ -162,7 +151,7 @@ impl Dag {
 }
 
 /// The ops that `choices` leave, and all edges between them.
-fn edges_of_step(tables: &Tables, choices: Option<&[Option<usize>]>) -> (Vec<usize>, Incoming) {
+pub(crate) fn edges_of_step(tables: &Tables, choices: Option<&[Option<usize>]>) -> (Vec<usize>, Incoming) {
     let taken = |guard: Guard| choices.is_none_or(|made| holds(guard, made));
     let present: Vec<usize> = (0..tables.ops.len()).filter(|&op| taken(tables.ops[op].alternative)).collect();
     let incoming = incoming_edges(tables, &present, taken);
@@ -170,7 +159,7 @@ fn edges_of_step(tables: &Tables, choices: Option<&[Option<usize>]>) -> (Vec<usi
 }
 
 /// The nodes in topological order, earliest declared first, or else a cycle.
-fn sort(incoming: &Incoming, positions: &[usize]) -> Result<Vec<usize>, Vec<usize>> {
+pub(crate) fn sort(incoming: &Incoming, positions: &[usize]) -> Result<Vec<usize>, Vec<usize>> {
     let mut outgoing = vec![Vec::new(); incoming.len()];
     for (to, list) in incoming.iter().enumerate() {
         list.iter().for_each(|&(from, _)| outgoing[from].push(to));

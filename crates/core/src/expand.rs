@@ -6,16 +6,25 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ahead::{self, ties::Tie};
+use crate::ahead;
 use crate::constraints::{self, Constraint};
 use crate::keys::{check_keys, lacks_wait};
 use crate::loops::{self, Map};
-use crate::tables::{Guard, Node, Tables};
+use crate::tables::{Guard, Node, Tables, Tie};
 use crate::{
-    Access, Cause, Choice, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec, did_you_mean,
+    Access, Cause, Choice, Graph, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec,
+    did_you_mean,
 };
 
 type Result<T> = std::result::Result<T, GraphError>;
+
+impl Graph {
+    /// The graph of just what `spec` says. [`Graph::new`] also works out how to cut its loops.
+    pub(crate) fn expanded(spec: Spec) -> Result<Self> {
+        let tables = expand(&spec)?;
+        Self::of_tables(spec, tables)
+    }
+}
 
 /// Where in the nesting an op is being expanded.
 #[derive(Clone, Default)]

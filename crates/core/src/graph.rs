@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use crate::ahead::ties::Cycle;
+use crate::dag::Cycle;
 use crate::tables::{Tables, holds};
-use crate::{Choice, Dag, GraphError, Kind, Op, Spec, Value, expand};
+use crate::{Choice, Dag, GraphError, Op, Spec, Value};
 
 #[derive(Debug)]
 struct Shared {
@@ -20,9 +20,8 @@ struct Shared {
 pub struct Graph(Arc<Shared>);
 
 impl Graph {
-    /// The graph of just what `spec` says. [`Graph::new`] also works out how to cut its loops.
-    pub(crate) fn expanded(spec: Spec) -> Result<Self, GraphError> {
-        let tables = expand::expand(&spec)?;
+    /// Refuses tables whose edges form a cycle.
+    pub(crate) fn of_tables(spec: Spec, tables: Tables) -> Result<Self, GraphError> {
         Dag::build(&tables, None)?;
         Ok(Self(Arc::new(Shared { spec, tables, dags: Mutex::default() })))
     }
@@ -60,19 +59,6 @@ impl Graph {
             Some((choice, value)) if choice.name == op.name => format!("{} ({})", op.name, choice.values[value]),
             _ => op.name.clone(),
         }
-    }
-
-    /// A choice's value as something to do, with no full stop: "Set block to 128".
-    pub fn choice_as_advice(&self, index: usize, value: usize) -> String {
-        let Choice { name, values, is_parameter, .. } = &self.choices()[index];
-        if self.late_choice() == Some(index) {
-            return match self.first_late_op(value) {
-                Some(op) => format!("Issue {op}, and what follows it, during the next step"),
-                None => "Issue every op in its own step".into(),
-            };
-        }
-        let value = &values[value];
-        if *is_parameter { format!("Set {name} to {value}") } else { format!("Use {value} for {name}") }
     }
 
     /// The next choice that needs a value, given those made so far.
@@ -130,17 +116,8 @@ impl Graph {
     }
 
     /// The edges of all alternatives at once.
-    pub(crate) fn all_alternatives(&self) -> Dag {
+    pub fn all_alternatives(&self) -> Dag {
         Dag::build(&self.0.tables, None).expect("checked when the graph was made")
-    }
-
-    /// What to store of the graph, and the lowest file format that can hold that.
-    pub fn to_stored(&self) -> (Spec, u32) {
-        // Being collective gives an op edges only to device ops that communicate.
-        let has_edges = self.ops().iter().any(|op| op.kind == Kind::Device && op.channel.is_some());
-        let plain = if has_edges { self.spec().clone() } else { self.spec().without_collectives() };
-        // In format 1, device ops that communicate keep their declared order.
-        if plain.fits_format_1() && !self.may_reorder_turns() { (plain, 1) } else { (self.spec().clone(), 2) }
     }
 
     /// A line for each op, choice, constraint and edge. Graphs with equal outlines have the same schedules.
@@ -162,30 +139,5 @@ impl Graph {
         let ahead = self.spec().run_ahead.then(|| "steps that run ahead".to_owned());
         let swaps = self.spec().swaps.iter().map(|[a, b]| format!("swap of {a:?} and {b:?}"));
         ops.chain(ahead).chain(swaps).chain(choices).chain(constraints).chain(edges).collect()
-    }
-
-    /// The first line of the [outlines](Graph::outline) that differs: this graph's, and the other's.
-    ///
-    /// A graph from a file of format 1 does not say which ops are collective, nor what other ranks need of the
-    /// order of communication, so these are not counted as differences. Nor is it one that only the other graph has
-    /// replayable ops, as it still has all schedules of this one.
-    pub fn difference(&self, other: &Self) -> Option<[String; 2]> {
-        let gains_replay = self.replay_choice().is_none() && other.replay_choice().is_some();
-        let replay = format!("choice {:?} of", crate::replay::CHOICE);
-        let counts = |line: &String| !(gains_replay && line.starts_with(&replay));
-        let compare = |graphs: [&Self; 2]| {
-            let [own, other] =
-                graphs.map(|graph| graph.outline().into_iter().filter(counts).chain(["nothing more".into()]));
-            own.zip(other).find(|(own, other)| own != other)
-        };
-        let difference = compare([self, other])?;
-        if self.spec().fits_format_1() || other.spec().fits_format_1() {
-            let plain = |graph: &Self| Spec { communicates_in_order: true, ..graph.spec().without_collectives() };
-            let [own, other] = [self, other].map(|graph| Self::new(plain(graph)));
-            if let (Ok(own), Ok(other)) = (own, other) {
-                compare([&own, &other])?;
-            }
-        }
-        Some(difference.into())
     }
 }

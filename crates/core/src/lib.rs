@@ -25,17 +25,17 @@
 
 mod access;
 mod ahead;
+mod cause;
 mod choice;
 mod clocks;
 mod constraints;
 mod construct;
 mod count;
 mod dag;
-mod dot;
+mod describe;
 mod edges;
 mod error;
 mod expand;
-mod format;
 mod graph;
 mod keys;
 mod legality;
@@ -58,17 +58,16 @@ mod value;
 mod walk;
 
 pub use access::{Access, Mode, Span};
+pub use cause::Cause;
 pub use choice::Choice;
 pub use clocks::Clocks;
 pub use count::Orders;
 pub use dag::{Dag, Edge};
-pub use edges::Cause;
 pub use error::{GraphError, Illegal, Key, Notation, did_you_mean};
 pub use graph::Graph;
 pub use loops::{Cut, MapSpec, Part, Piece, Way};
 pub use named::NamedSchedule;
 pub use order::Placer;
-pub use dot::dot_string;
 pub use process::Process;
 pub use recording::Recording;
 pub use run::{Attribution, Change, Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};

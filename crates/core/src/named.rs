@@ -21,7 +21,7 @@ pub struct NamedSchedule {
     actions: Vec<NamedAction>,
 }
 
-/// A schedule is written in the oldest format that holds it, so that older releases read all that they can.
+/// What a reader must understand, such as a user's program that runs the schedule itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
 enum Format {

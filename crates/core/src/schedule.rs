@@ -4,18 +4,18 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rustc_hash::FxHashMap;
 
-use crate::{Graph, MAX_STREAMS};
+use crate::MAX_STREAMS;
 
 /// An op in an order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Issue {
-    /// An index into [`Graph::ops`].
+    /// An index into [`Graph::ops`](crate::Graph::ops).
     pub op: usize,
     /// Its stream, if it is a device op.
     pub stream: Option<usize>,
 }
 
-/// One thing that the host does. Ops are indices into [`Graph::ops`].
+/// One thing that the host does. Ops are indices into [`Graph::ops`](crate::Graph::ops).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "the fields are an op, a stream and an event, each counted from 0")]
 pub enum Action {
@@ -73,9 +73,9 @@ impl Action {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Schedule {
-    /// For each of [`Graph::choices`], the index of its value; `None` where it does not arise.
+    /// For each of [`Graph::choices`](crate::Graph::choices), the index of its value; `None` where it does not arise.
     pub choices: Vec<Option<usize>>,
-    /// What the host does, in order. If steps [run ahead](Graph::runs_ahead), a wait may stand before its event's
+    /// What the host does, in order. If steps [run ahead](crate::Graph::runs_ahead), a wait may stand before its event's
     /// record, and then waits for the record that the host made the time before.
     pub actions: Vec<Action>,
     /// A bit for each stream of high priority, whose work a GPU starts before that of the others.
@@ -86,7 +86,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// An unchecked schedule: see [`Graph::check`].
+    /// An unchecked schedule: see [`Graph::check`](crate::Graph::check).
     pub fn new(choices: Vec<Option<usize>>, actions: Vec<Action>) -> Self {
         Self { choices, actions, high_priority: 0, original: false }
     }
@@ -158,37 +158,5 @@ impl Schedule {
             });
         }
         hasher.finish()
-    }
-}
-
-impl Graph {
-    /// For each action of a legal schedule: who acts, and what it does, in words.
-    pub fn describe(&self, schedule: &Schedule) -> Vec<(String, String)> {
-        let carried = if self.runs_ahead(schedule) { ", as it was last recorded" } else { "" };
-        let (mut latest, mut marks) = (FxHashMap::default(), FxHashMap::default());
-        let dag = self.late_choice().map(|_| self.dag(&schedule.choices));
-        let label = |op: usize| match dag.as_ref().is_some_and(|dag| dag.is_late(op)) {
-            true => self.label(op) + ", of the step before",
-            false => self.label(op),
-        };
-        let describe = |action: &Action| {
-            let text = match *action {
-                Action::Host { op } => label(op),
-                Action::Device { op, stream } => {
-                    latest.insert(stream, &self.ops()[op].name);
-                    label(op) + if schedule.is_urgent(stream) { ", at high priority" } else { "" }
-                }
-                Action::Record { event, stream } => {
-                    marks
-                        .insert(event, latest.get(&stream).map_or_else(String::new, |name| format!(" (after {name})")));
-                    format!("record event {event}")
-                }
-                Action::StreamWait { event, .. } | Action::HostWait { event } => {
-                    format!("wait for event {event}{}", marks.get(&event).map_or(carried, String::as_str))
-                }
-            };
-            (action.stream().map_or_else(|| "host".into(), |stream| format!("stream {stream}")), text)
-        };
-        schedule.actions.iter().map(describe).collect()
     }
 }

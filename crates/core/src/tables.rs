@@ -3,12 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::ahead::Lateness;
-use crate::ahead::ties::Tie;
 pub(crate) use crate::choice::Guard;
 use crate::constraints::Constraint;
 use crate::loops::Loop;
-use crate::{Access, Choice, Key, Kind};
+use crate::{Access, Cause, Choice, Key, Kind};
 
 /// An op that can be issued: its kind is host, device, post or wait.
 ///
@@ -53,6 +51,24 @@ pub(crate) enum Node {
     Op(usize),
     Enter(usize),
     Leave(usize),
+}
+
+/// Op `from` of any step must be done before op `to` starts, `steps` steps later.
+#[derive(Clone, Debug)]
+pub(crate) struct Tie {
+    pub from: usize,
+    pub to: usize,
+    pub steps: usize,
+    pub cause: Cause,
+}
+
+/// The choice of which ops are late.
+#[derive(Debug)]
+pub(crate) struct Lateness {
+    pub choice: usize,
+    /// For each value but the first: a declared op. It is late, with the host ops and waits that are declared after it,
+    /// and with all that depends on any of them.
+    pub first_ops: Vec<usize>,
 }
 
 /// Where a cut is in the tables.

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Dag, Graph, Kind, Op, OpSpec, Spec};
+use crate::{Dag, Kind, Op, OpSpec, Spec};
 
 impl Op {
     /// Whether it is a device op that communicates.
@@ -55,19 +55,5 @@ impl Dag {
     #[inline]
     pub(crate) fn awaited_after(&self, op: usize, latest: Option<usize>) -> impl Iterator<Item = usize> {
         self.awaited[op].iter().copied().chain(latest.filter(|_| self.turn_takers.contains(op)))
-    }
-}
-
-impl Graph {
-    /// Whether a schedule may be free to choose the order of two ops that take turns.
-    pub(crate) fn may_reorder_turns(&self) -> bool {
-        let ops = Vec::from_iter((0..self.ops().len()).filter(|&op| self.ops()[op].takes_turns()));
-        if ops.len() < 2 || self.tables().fixed_turns {
-            return false;
-        }
-        // With alternatives, a path of edges may lead through an op that a schedule leaves out.
-        let dag = self.all_alternatives();
-        self.choices().iter().any(|choice| !choice.is_parameter)
-            || !ops.windows(2).all(|pair| dag.precedes(pair[0], pair[1]))
     }
 }

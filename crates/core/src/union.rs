@@ -8,11 +8,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ahead::ties::{self, Tie};
+use crate::ahead::ties;
 use crate::edges::{conflicts, releaser};
 use crate::expand::expand;
 use crate::keys::lacks_wait;
 use crate::tables::Tables;
+use crate::tables::Tie;
 use crate::{Cause, Conflict, Graph, GraphError, Kind, OpSpec, Spec};
 
 type Result<T> = std::result::Result<T, GraphError>;

@@ -95,7 +95,7 @@ impl Feature {
             (Self::Choice(index, value), _) => {
                 let choice = &graph.choices()[index];
                 match choices[index] {
-                    Some(chosen) => graph.choice_as_advice(index, chosen),
+                    Some(chosen) => khumbu_search::choice_as_advice(graph, index, chosen),
                     None => format!("Use something other than {} for {}", choice.values[value], choice.name),
                 }
             }

@@ -3,6 +3,7 @@
 mod advice;
 mod c_export;
 mod classes;
+mod dot;
 mod evidence;
 mod explanation;
 mod export;
@@ -18,6 +19,7 @@ mod words;
 mod worth;
 
 pub use c_export::to_c;
+pub use dot::{graph_to_dot, schedule_to_dot};
 pub use explanation::Explanation;
 pub use export::{to_csv, to_perfetto};
 pub use report::report;

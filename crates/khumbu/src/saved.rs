@@ -24,7 +24,7 @@ fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<
         return Ok(schedule);
     };
     let refuse = |cause: &str| Error::Input(format!("{}: {cause}", path.display()));
-    let difference = run.graph.difference(step.graph());
+    let difference = khumbu_store::difference(&run.graph, step.graph());
     // Edges, values and constraints may all follow from the size. The schedule is checked against the new ones.
     let sizes = provenance::other_buffers(&run.provenance, buffers);
     let is_resized = difference.is_some()
@@ -69,7 +69,7 @@ fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
         );
         return Some(refitted);
     }
-    let mended = graph.mend(stored)?;
+    let mended = khumbu_store::mend(graph, stored)?;
     crate::say(
         "warning: the schedule overlaps a collective with a device op that communicates, which can deadlock. They now \
          run one after the other, so it may not be the fastest",
@@ -93,7 +93,8 @@ pub(crate) fn differ_only_in_cuts(then: &Graph, now: &Graph) -> bool {
         Graph::new(spec)
     };
     let has_cuts = [then, now].iter().any(|graph| !graph.spec().cuts.is_empty());
-    has_cuts && matches!((uncut(then), uncut(now)), (Ok(then), Ok(now)) if then.difference(&now).is_none())
+    has_cuts
+        && matches!((uncut(then), uncut(now)), (Ok(then), Ok(now)) if khumbu_store::difference(&then, &now).is_none())
 }
 
 /// A schedule of the graph `then`, where each tile that `now` does not offer gives way to the nearest that both do.

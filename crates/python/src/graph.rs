@@ -55,7 +55,7 @@ impl Graph {
 
     /// The graph in Graphviz's language.
     fn to_dot(&self) -> String {
-        self.0.to_dot()
+        khumbu::explain::graph_to_dot(&self.0)
     }
 
     fn __repr__(&self) -> String {

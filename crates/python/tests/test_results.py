@@ -213,7 +213,7 @@ def test_other_values_are_refused_with_the_name_of_the_parameter(values, cause):
 
 
 def test_a_dict_that_is_no_graph_is_refused_with_the_key():
-    with pytest.raises(khumbu.InputError, match=r"`op\[0\].after` must be a list"):
+    with pytest.raises(khumbu.InputError, match=r"op\[0\].after: .* expected a sequence"):
         khumbu.Graph({"name": "g", "op": [{"name": "a", "kind": "host", "after": "b"}]})
 
 

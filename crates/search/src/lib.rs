@@ -28,6 +28,7 @@ mod measure;
 mod model;
 mod solvers;
 mod tuning;
+mod words;
 
 pub use evaluator::{Answer, Effort, Evaluator, Failure, Request};
 pub use measure::bound::{Bound, Limit, lower_bound};
@@ -37,3 +38,4 @@ pub use solvers::{
     Strategy, StrategyKind,
 };
 pub use tuning::Tuning;
+pub use words::{choice_as_advice, dot_string};

@@ -3,8 +3,6 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use crate::wording::Keyed;
-
 /// A file that cannot be used. The message names the file, the line if there is one, and the cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -24,11 +22,6 @@ impl Error {
 
     pub(crate) fn at(path: &Path, line: usize, cause: impl Display) -> Self {
         Self::Input(format!("{}:{line}: {cause}", path.display()))
-    }
-
-    /// `first` is the line of the file on which the JSON `text` begins.
-    pub(crate) fn json(path: &Path, first: usize, text: &str, fault: &Keyed<serde_json::Error>) -> Self {
-        Self::at(path, first + fault.cause.line().saturating_sub(1), fault.sentence(text))
     }
 
     pub(crate) fn unreadable(path: &Path, cause: &std::io::Error) -> Self {

@@ -13,10 +13,9 @@ use khumbu_core::{Graph, Measurement, NamedSchedule, Provenance, Run, Spec, Stop
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::wording::parse_json;
-use crate::{Entry, Error, read_text};
+use crate::migrate::{FORMAT, difference, mend};
+use crate::{Entry, Error, json, read_text};
 
-const NEWEST_FORMAT: u64 = 2;
 pub(crate) const HEADER: &str = "run.json";
 pub(crate) const JOURNAL: &str = "trials.jsonl";
 const RESULT: &str = "result.json";
@@ -37,8 +36,8 @@ struct Ending {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     dropped: BTreeMap<usize, String>,
     summary: Summary,
-    /// Why the search ended, if the first format has no word for it. The summary then says that a budget was spent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// Where format 1 has no word for why the search ended, it stands here, in place of the summary's.
+    #[serde(default, skip_serializing)]
     stop: Option<StopReason>,
 }
 
@@ -109,11 +108,11 @@ pub(crate) fn read_journal(path: &Path) -> Result<(Vec<(usize, Line)>, usize), E
     let mut number = 1;
     for raw in bytes.split_inclusive(ends_line) {
         let (text, ..) = encoding_rs::UTF_8.decode(raw);
-        match parse_json(text.trim_end()) {
+        match json::read(text.trim_end(), path, number) {
             Ok(line) => lines.push((number, line)),
             Err(_) if !raw.last().is_some_and(ends_line) => break,
             Err(_) if text.trim().is_empty() => {}
-            Err(fault) => return Err(Error::json(path, number, &text, &fault)),
+            Err(fault) => return Err(fault),
         }
         length += raw.len();
         if !bytes[length - 1..].starts_with(b"\r\n") {
@@ -124,8 +123,7 @@ pub(crate) fn read_journal(path: &Path) -> Result<(Vec<(usize, Line)>, usize), E
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    let text = read_text(path)?;
-    parse_json(&text).map_err(|fault| Error::json(path, 1, &text, &fault))
+    json::read(&read_text(path)?, path, 1)
 }
 
 /// The format of a run folder, if it is one that this release reads.
@@ -139,10 +137,10 @@ fn read_format(folder: &Path) -> Result<u64, Error> {
         return Err(Error::input(folder, format!("this is not a run folder: it has no {HEADER}")));
     }
     let Version { format } = read_json(&path)?;
-    if !(1..=NEWEST_FORMAT).contains(&format) {
+    if !(1..=FORMAT).contains(&format) {
         return Err(Error::input(
             &path,
-            format!("the run has format {format}, but this Khumbu reads formats 1 to {NEWEST_FORMAT}; use a newer one"),
+            format!("the run has format {format}, but this Khumbu reads formats 1 to {FORMAT}; use a newer one"),
         ));
     }
     Ok(format)
@@ -167,7 +165,7 @@ fn read_trials(folder: &Path, run: &mut Run) -> Result<usize, Error> {
         let (error, elapsed) = (line.error.take(), line.elapsed);
         let entry = line.into_entry(number);
         let resolved = entry.resolve(&run.graph, &path);
-        let schedule = resolved.or_else(|fault| run.graph.mend(&entry.schedule).ok_or(fault))?;
+        let schedule = resolved.or_else(|fault| mend(&run.graph, &entry.schedule).ok_or(fault))?;
         let outcome = error
             .map(Err)
             .or(entry.measurement.map(Ok))
@@ -314,8 +312,8 @@ impl RunFolder {
     /// # Errors
     /// If they cannot be written.
     pub fn describe(&self, run: &Run) -> Result<(), Error> {
-        let (graph, format) = run.graph.to_stored();
-        self.write_json(HEADER, &Header { format: format.into(), provenance: run.provenance.clone(), graph })
+        let (provenance, graph) = (run.provenance.clone(), run.graph.spec().clone());
+        self.write_json(HEADER, &Header { format: FORMAT, provenance, graph })
     }
 
     /// Opens the folder to go on with its run, or starts one if it has none. `run`, which has no
@@ -337,7 +335,7 @@ impl RunFolder {
         // Other facts may follow from the first two.
         let keys = ["workload", "ranks"].into_iter().chain(then.keys().chain(now.keys()).map(String::as_str));
         let subject = keys.map(|key| (key, show(then.get(key)), show(now.get(key))));
-        let graph = stored.graph.difference(&run.graph).map(|[then, now]| ("graph", then, now));
+        let graph = difference(&stored.graph, &run.graph).map(|[then, now]| ("graph", then, now));
         // At another size the graph may differ too, as loops are cut in other ways. The size is then the cause.
         let buffers = stored.provenance.buffers.iter().filter(|_| graph.is_some()).filter_map(|(name, then)| {
             let now = run.provenance.buffers.get(name)?;
@@ -355,33 +353,28 @@ impl RunFolder {
         let journal = path.join(JOURNAL);
         journal.metadata().map_err(|cause| Error::unreadable(&journal, &cause))?;
         let mut folder = Self::lock(path)?;
-        // Format 1 keeps device ops that communicate in their declared order, which new trials may not.
-        if read_format(path)? < stored.graph.to_stored().1.into() {
-            folder.describe(&stored)?;
-        }
         run.provenance = stored.provenance;
         let length = read_trials(path, run)?;
         read_result(path, run)?;
-        if stored.graph.outline() != run.graph.outline() {
+        if read_format(path)? < FORMAT || stored.graph.outline() != run.graph.outline() {
             folder.adopt_graph(run)?;
         }
-        let mend = |file: &mut File| {
+        let trim = |file: &mut File| {
             file.set_len(length as u64)?;
             file.write_all(if std::fs::read(&journal)?.last().is_none_or(|&byte| byte == b'\n') { b"" } else { b"\n" })
         };
-        mend(&mut folder.journal).map_err(|cause| Error::unwritable(&journal, &cause))?;
+        trim(&mut folder.journal).map_err(|cause| Error::unwritable(&journal, &cause))?;
         Ok(folder)
     }
 
-    /// For a run of format 1, whose graph lacks the edges of collectives. If that let some trials overlap what they
-    /// now may not, they have been [mended](Graph::mend), and the verdict is no longer about them.
+    /// Writes the graph of `run` in place of the stored one. If trials had to be [mended](mend) for it, the verdict is
+    /// no longer about them.
     fn adopt_graph(&self, run: &mut Run) -> Result<(), Error> {
         let stored = load_run(&self.path)?;
-        if stored.trials.iter().all(|trial| run.graph.check(&trial.schedule).is_ok()) {
-            return Ok(());
+        if stored.trials.iter().zip(&run.trials).any(|(then, now)| then.schedule.actions != now.schedule.actions) {
+            run.summary = None;
+            run.earlier_winner = stored.best();
         }
-        run.summary = None;
-        run.earlier_winner = stored.best();
         self.describe(run)
     }
 
@@ -421,18 +414,11 @@ impl RunFolder {
     /// # Errors
     /// If they cannot be written.
     pub fn finish(&self, run: &Run) -> Result<(), Error> {
-        let Some(mut summary) = run.summary.clone() else { return Ok(()) };
+        let Some(summary) = run.summary.clone() else { return Ok(()) };
         self.journal.sync_data().map_err(|cause| Error::unwritable(&self.path.join(JOURNAL), &cause))?;
         let schedule = run.graph.name(&run.trials[summary.best].schedule);
         self.write_json(BEST, &Best { schedule, tuned_for: TunedFor::of(&run.provenance) })?;
-        let stop = match summary.stop {
-            StopReason::Converged => Some(std::mem::replace(&mut summary.stop, StopReason::Trials)),
-            StopReason::LittleToGain | StopReason::Cost => {
-                Some(std::mem::replace(&mut summary.stop, StopReason::Steps))
-            }
-            _ => None,
-        };
-        self.write_json(RESULT, &Ending { trials: run.trials.len(), dropped: run.dropped.clone(), summary, stop })
+        self.write_json(RESULT, &Ending { trials: run.trials.len(), dropped: run.dropped.clone(), summary, stop: None })
     }
 
     fn write_json(&self, name: &str, value: &impl Serialize) -> Result<(), Error> {

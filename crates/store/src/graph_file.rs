@@ -8,7 +8,7 @@ use khumbu_core::{Graph, Key, Spec, did_you_mean};
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 
-use crate::{Error, decode, wording};
+use crate::{Error, decode};
 
 const LARGEST: u64 = 16 << 20;
 /// No graph within the limit on ops needs this many tables and lists, and parsing them would take gigabytes.
@@ -34,11 +34,9 @@ pub fn read_graph(path: &Path) -> Result<Graph, Error> {
     let fault = |offset: usize, cause: &str| {
         Error::at(path, text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1, cause)
     };
-    let unreadable = |key: Option<&str>, cause: &toml::de::Error| {
-        fault(cause.span().map_or(0, |span| span.start), &explain(key, cause.message()))
-    };
-    let source = toml::Deserializer::parse(&text).map_err(|cause| unreadable(None, &cause))?;
-    let spec: Spec = wording::parse(source).map_err(|keyed| unreadable(keyed.key.as_deref(), &keyed.cause))?;
+    let unreadable =
+        |cause: toml::de::Error| fault(cause.span().map_or(0, |span| span.start), &with_advice(cause.message()));
+    let spec: Spec = toml::from_str(&text).map_err(unreadable)?;
     Graph::written(spec).map_err(|cause| fault(offset(&text, cause.place()), &cause.to_string()))
 }
 
@@ -60,8 +58,8 @@ fn check_size(text: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// Puts the parser's message in our terms, and adds a suggestion to "unknown field `afer`, expected one of `after`, …".
-fn explain(key: Option<&str>, message: &str) -> String {
+/// The parser's message, with a suggestion if it is "unknown field `afer`, expected one of `after`, …".
+fn with_advice(message: &str) -> String {
     if message.contains("recursion") {
         return format!("the graph passes the limit of {} levels of nesting", khumbu_core::MAX_NESTING);
     }
@@ -72,8 +70,8 @@ fn explain(key: Option<&str>, message: &str) -> String {
                 "`{unknown}` is a key of the whole graph, so put it next to the graph's `name`, above the first table"
             )
         }
-        Some(unknown) => wording::sentence(key, message) + &did_you_mean(unknown, quoted),
-        None => wording::sentence(key, message),
+        Some(unknown) => message.to_owned() + &did_you_mean(unknown, quoted),
+        None => message.into(),
     }
 }
 

@@ -1,22 +1,25 @@
 //! Khumbu's files: graphs, schedules, recordings and run folders.
 
+mod entry;
 mod error;
 mod folder;
 mod graph_file;
 mod in_flight;
-mod rows;
+mod json;
+mod migrate;
 mod schedules;
 mod tenzing;
-mod wording;
 
+pub use entry::Entry;
 pub use error::Error;
 pub use folder::{RunFolder, read_header, sweep_runs, write_whole};
 pub use folder::{load_run, read_tuned_for};
 pub use graph_file::read_graph;
 pub use in_flight::InFlight;
-pub use schedules::{Entry, read_recording, read_schedule, read_schedules};
+pub use json::from_json;
+pub use migrate::{difference, mend};
+pub use schedules::{read_recording, read_schedule, read_schedules};
 pub use tenzing::to_tenzing;
-pub use wording::from_json;
 
 use std::path::Path;
 

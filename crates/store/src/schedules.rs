@@ -2,35 +2,10 @@
 
 use std::path::Path;
 
-use khumbu_core::{Graph, Measurement, NamedSchedule, Recording, Schedule, did_you_mean};
+use khumbu_core::{Graph, Recording, Schedule, did_you_mean};
 
 use crate::folder::{HEADER, JOURNAL, Line, read_header, read_journal};
-use crate::wording::{self, Keyed};
-use crate::{Error, read_text, tenzing};
-
-/// A schedule from a file, not yet checked against a graph.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Entry {
-    /// The line on which it begins.
-    pub line: usize,
-    /// The schedule.
-    pub schedule: NamedSchedule,
-    /// Its time, if the file has one.
-    pub measurement: Option<Measurement>,
-}
-
-impl Entry {
-    /// The schedule for `graph`. `path` is the file that the entry came from.
-    ///
-    /// # Errors
-    /// If it is not legal there.
-    pub fn resolve(&self, graph: &Graph, path: &Path) -> Result<Schedule, Error> {
-        graph.resolve(&self.schedule).map_err(|cause| {
-            Error::at(path, self.line, format!("the schedule does not fit graph {:?}: {cause}", graph.spec().name))
-        })
-    }
-}
+use crate::{Entry, Error, json, read_text, tenzing};
 
 /// Reads a schedule, JSON Lines of them, a run folder or its journal, or one of Tenzing's recordings.
 ///
@@ -58,7 +33,7 @@ fn parse_json(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
         let start = text.len() - text[values.byte_offset()..].trim_start().len();
         line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count();
         let Some(value) = values.next() else { return Ok(entries) };
-        let value = value.map_err(|cause| Error::json(path, 1, text, &Keyed { key: None, cause }))?;
+        let value = value.map_err(|cause| Error::at(path, cause.line(), cause))?;
         if value.is_array() {
             return Err(Error::at(
                 path,
@@ -69,12 +44,11 @@ fn parse_json(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
         if let Some(cause) = misspelt_key(value.get("schedule").unwrap_or(&value)) {
             return Err(Error::at(path, line, cause));
         }
-        let entry = match value.get("schedule") {
-            Some(_) => wording::parse(value).map(|journal: Line| journal.into_entry(line)),
-            None => wording::parse(value).map(|schedule| Entry { line, schedule, measurement: None }),
-        };
-        let refuse = |fault: Keyed<_>| Error::at(path, line, format!("this is not a schedule: {}", fault.sentence("")));
-        entries.push(entry.map_err(refuse)?);
+        let own = &text[start..values.byte_offset()];
+        entries.push(match value.get("schedule") {
+            Some(_) => json::read::<Line>(own, path, line)?.into_entry(line),
+            None => Entry { line, schedule: json::read(own, path, line)?, measurement: None },
+        });
     }
 }
 

@@ -1,4 +1,7 @@
 //! Tenzing's result files: `index|p1|p10|p50|p90|p99|stddev|action|action|…`, with JSON actions.
+//!
+//! A spreadsheet that saves one again may choose another separator, quote cells, pad rows, write decimal commas, and
+//! keep headings above the results.
 
 use std::path::Path;
 
@@ -6,15 +9,14 @@ use khumbu_core::{Action, Measurement, Run};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::rows::{self, Row};
-use crate::wording::{self, Keyed, excerpt};
-use crate::{Entry, Error};
+use crate::{Entry, Error, from_json};
 
 const RECORD: &str = "CudaEventRecord";
 const HOST_WAIT: &str = "CudaEventSync";
 const STREAM_WAIT: &str = "CudaStreamWaitEvent";
 const MARKERS: [&str; 4] = ["start", "end", "Start", "Finish"];
 const ROW: &str = "index|p1|p10|p50|p90|p99|stddev|action|action|…";
+const SEPARATORS: [char; 4] = ['|', ',', ';', '\t'];
 
 #[derive(Deserialize)]
 struct Recorded {
@@ -27,74 +29,92 @@ struct Recorded {
     high_priority: Option<Value>,
 }
 
-/// The numbered lines that are not empty.
+/// The numbered lines that have more than empty cells.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().map(str::trim)).filter(|line| !rows::is_empty(line.1))
+    let is_filler = |letter: char| letter.is_whitespace() || letter == '"' || SEPARATORS.contains(&letter);
+    (1..).zip(text.lines().map(str::trim)).filter(move |line| !line.1.chars().all(is_filler))
+}
+
+fn has_action(line: &str) -> bool {
+    line.contains("\"name\"") && !line.starts_with(['{', '['])
 }
 
 /// Whether `text` is to be read as a recording, and not as JSON. A recording may open with a solver's options,
 /// as one line of JSON.
 pub(crate) fn recognises(text: &str) -> bool {
-    let mut lines = lines(text).map(|line| line.1);
-    match lines.next() {
-        Some(first) if first.starts_with(['{', '[']) => {
-            let has_actions = |line: &str| Row::of(line).is_some_and(|row| row.cells.contains("|{"));
-            lines.next().is_some_and(|second| second.contains('|') && Row::of(second).is_some())
-                || lines.any(has_actions)
-        }
-        first => first.is_some(),
-    }
+    let is_result =
+        |line: &str| line.trim_start_matches('"').starts_with(|first: char| first.is_ascii_digit()) && has_action(line);
+    lines(text).next().is_some_and(|first| !first.1.starts_with(['{', '[']))
+        || lines(text).any(|line| is_result(line.1))
 }
 
 pub(crate) fn parse(text: &str, path: &Path) -> Result<Vec<Entry>, Error> {
-    let (mut entries, mut has_title) = (Vec::new(), false);
-    for (place, (line, text)) in lines(text).enumerate() {
-        let row = Row::of(text).filter(|row| !(entries.is_empty() && row.is_heading()));
-        let is_options = place == 0 && text.trim_start_matches('"').starts_with('{');
-        match row {
-            Some(row) => entries.push(parse_row(line, &row, has_title).map_err(|cause| Error::at(path, line, cause))?),
-            None if is_options => {}
-            // A line with an action in it is never passed over, as it may be a result that was damaged.
-            None if entries.is_empty() && !text.contains("\"name\"") => has_title = true,
-            None => {
-                let cause = format!("the line begins {:?}, but a result has the form {ROW}", excerpt(text));
-                return Err(Error::at(path, line, cause));
-            }
-        }
+    let results: Vec<_> = lines(text).skip_while(|line| !has_action(line.1)).collect();
+    if results.is_empty() {
+        return Err(Error::input(
+            path,
+            format!("it does not begin with a schedule in JSON, and no line is a recorded {ROW}"),
+        ));
     }
-    match lines(text).next() {
-        Some((line, text)) if entries.is_empty() => {
-            let cause =
-                format!("{:?} does not begin a schedule in JSON, and no line is a recorded {ROW}", excerpt(text));
-            Err(Error::at(path, line, cause))
+    let has_headings = results.len() < lines(text).count();
+    results
+        .into_iter()
+        .map(|(line, text)| parse_row(line, text, has_headings).map_err(|cause| Error::at(path, line, cause)))
+        .collect()
+}
+
+/// A line's cells. Its separator is the one that follows the index.
+fn cells(line: &str) -> Vec<String> {
+    let separator = line.chars().find(|letter| SEPARATORS.contains(letter)).unwrap_or('|') as u8;
+    let mut reader = csv::ReaderBuilder::new().delimiter(separator).has_headers(false).from_reader(line.as_bytes());
+    match reader.records().flatten().next() {
+        // The spreadsheet did not know the separator, and took the whole line for one cell.
+        Some(record) if record.len() == 1 => {
+            record[0].trim_end_matches(SEPARATORS).split('|').map(String::from).collect()
         }
-        _ => Ok(entries),
+        record => record.iter().flatten().map(String::from).collect(),
     }
 }
 
-fn parse_row(line: usize, row: &Row, has_title: bool) -> Result<Entry, String> {
-    let cells: Vec<&str> = row.cells.splitn(7, '|').collect();
-    let [ref times @ .., mut rest] = cells[..] else { unreachable!("splitting gives at least one cell") };
-    let [p1, p10, p50, p90, p99, deviation] =
-        times.iter().copied().map(rows::seconds).collect::<Result<Vec<_>, _>>()?[..]
-    else {
-        return Err("the line is cut short: it needs an index, six times and the actions".into());
+fn seconds(cell: &str) -> Result<f64, String> {
+    let cell = cell.trim();
+    if let Some((whole, rest)) = cell.split_once(',')
+        && !whole.starts_with('0')
+        && rest.len() == 3
+        && rest.bytes().all(|digit| digit.is_ascii_digit())
+    {
+        return Err(format!("the comma in {cell:?} may mark decimals or thousands; write the time with a point"));
+    }
+    let time = cell.replace(',', ".").parse::<f64>().ok();
+    time.filter(|time| time.is_finite() && *time >= 0.0).ok_or(format!("{cell:?} is not a time in seconds"))
+}
+
+fn parse_row(line: usize, text: &str, has_headings: bool) -> Result<Entry, String> {
+    let cells = cells(text);
+    let Some(([index, times @ ..], actions @ [_, ..])) = cells.split_first_chunk::<7>() else {
+        return Err(format!("the line is cut short: a result has the form {ROW}"));
     };
-    if p10 == 0.0 {
+    if !index.trim().parse().is_ok_and(|index: f64| index.fract() == 0.0) {
+        return Err(format!("the line begins {index:?}, but a result has the form {ROW}"));
+    }
+    let [p1, p10, p50, p90, p99, deviation] = times.each_ref().map(|cell| seconds(cell));
+    let percentiles = [p1?, p10?, p50?, p90?, p99?];
+    if percentiles[1] == 0.0 {
         return Err("the 10th percentile is zero".into());
     }
     // Whoever put headings on the columns may also have moved them.
-    if has_title && ![p1, p10, p50, p90, p99].is_sorted() {
+    if has_headings && !percentiles.is_sorted() {
         return Err(format!("the percentiles do not ascend; the columns must be {ROW}"));
     }
+    let mut rest = &*actions.join("|");
     let (mut actions, mut choices, mut urgent) = (Vec::new(), json!({}), json!([]));
     // Names may hold the separator, so the JSON parser finds where each action ends.
     loop {
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
         let Some(action) = values.next() else { break };
-        let action = action.map_err(|cause| Keyed { key: None, cause }).and_then(wording::parse);
+        let action = action.map_err(|cause| cause.to_string()).and_then(|_| from_json(&rest[..values.byte_offset()]));
         let Recorded { name, kind, event, stream, choices: made, high_priority } =
-            action.map_err(|fault| format!("action {} is not valid: {}", actions.len(), fault.sentence(rest)))?;
+            action.map_err(|cause| format!("action {} is not valid: {cause}", actions.len()))?;
         rest = rest[values.byte_offset()..].trim_start();
         if !rest.is_empty() && !rest.starts_with('|') {
             return Err(format!("action {} is followed by neither \"|\" nor a line feed", actions.len()));
@@ -110,9 +130,8 @@ fn parse_row(line: usize, row: &Row, has_title: bool) -> Result<Entry, String> {
             _ => return Err(format!("action {} is neither an op nor a known sync with its event", actions.len())),
         });
     }
-    let schedule = wording::parse(json!({"choices": choices, "high_priority": urgent, "actions": actions}))
-        .map_err(|fault| fault.sentence(""))?;
-    Ok(Entry { line, schedule, measurement: Some(Measurement::new([p1, p10, p50, p90, p99], deviation)) })
+    let schedule = from_json(&json!({"choices": choices, "high_priority": urgent, "actions": actions}).to_string())?;
+    Ok(Entry { line, schedule, measurement: Some(Measurement::new(percentiles, deviation?)) })
 }
 
 /// A run's successful trials in Tenzing's format, with times corrected for drift.

@@ -40,6 +40,7 @@
 //! });
 //! ```
 
+mod arena;
 mod atomic;
 mod deque;
 mod league;
@@ -51,13 +52,14 @@ mod reducer;
 mod scratch;
 mod view;
 
+pub use arena::{Level, Scratch};
 pub use atomic::{Atomic, Scalar};
 pub use league::{Kernel, League};
 pub use member::Member;
 pub use pool::Pool;
 pub use range::Range;
 pub use reducer::{Custom, Max, Min, Reducer, Sum};
-pub use scratch::{Level, Scratch, Shared};
+pub use scratch::Shared;
 pub use view::{Layout, View};
 
 /// How work is handed out.

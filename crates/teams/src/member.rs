@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::arena::Space;
 use crate::meeting::Meeting;
-use crate::scratch::Space;
 use crate::{Atomic, Reducer, Scalar, Sum, reducer, share};
 
 /// One thread's view of one work item.

@@ -22,9 +22,9 @@ use khumbu_bell::{Bell, Padded};
 use loom::{cell::UnsafeCell, sync::atomic::AtomicU64, thread};
 
 use crate::Error;
+use crate::arena::Arena;
 use crate::deque::Deque;
 use crate::meeting::{Abandoned, Seat};
-use crate::scratch::Arena;
 
 const STOP: u64 = u64::MAX;
 /// Closures up to this many words travel with the signal, which saves fetching the launcher's stack.

@@ -3,7 +3,6 @@
 use khumbu_testkit::within;
 use khumbu_workloads::halo::{Grid, Halo};
 
-
 #[test]
 fn the_loop_can_be_split_and_tiled_in_either_order_of_storage() {
     for quantity_fastest in [false, true] {

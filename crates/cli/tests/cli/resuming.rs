@@ -52,7 +52,7 @@ fn a_damaged_or_newer_folder_is_refused_and_keeps_its_options() {
     assert_eq!(desk.json("check spmv.toml run/trials.jsonl", &[])["legal"], 4);
     std::fs::rename(desk.path("run/trials.jsonl"), desk.path("moved")).unwrap();
     desk.refuses(resume, &["echo 1"], "trials.jsonl");
-    desk.write("run/run.json", &desk.read("run/run.json").replacen("\"format\": 1", "\"format\": 3", 1));
+    desk.write("run/run.json", &desk.read("run/run.json").replacen("\"format\": 2", "\"format\": 3", 1));
     desk.refuses("check spmv.toml run", &[], "format 3");
 }
 
@@ -91,7 +91,11 @@ fn with_no_budget_the_search_stops_when_done_and_stays_done() {
     assert!(first["stop"] == "converged" && first["trials"].as_u64() < Some(40), "{first}");
     let again = desk.json(tune, &["--command", "echo 1"]);
     assert!(again["stop"] == "converged" && again["trials"] == first["trials"], "{again}");
-    assert!(desk.read("run/result.json").contains(r#""stop": "trials""#), "the first format can say no more");
+    // Format 1 has no word for this reason, and keeps it beside the summary.
+    let result = desk.read("run/result.json").replace("converged", "trials");
+    desk.write("run/result.json", &result.replacen('{', r#"{"stop": "converged","#, 1));
+    let stored = khumbu::store::load_run(&desk.path("run")).unwrap();
+    assert_eq!(stored.summary.unwrap().stop, khumbu::graph::StopReason::Converged);
     let more = desk.json(tune, &["--trials", "45", "--command", "echo 1"]);
     assert!(more["stop"] == "trials" && more["trials"] == 45, "{more}");
 }

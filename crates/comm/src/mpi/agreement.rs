@@ -17,9 +17,8 @@ use std::hash::{Hash, Hasher};
 use ::mpi::ffi::{self, MPI_Comm};
 use rustc_hash::FxHasher;
 
-use super::transport::output;
-use crate::message::INTERNAL;
-use crate::transport::{Native, Span};
+use super::calls::output;
+use crate::span::{INTERNAL, Native, Span};
 use crate::{Result, require};
 
 /// The bits of an MPI tag that hold the user's tag. The standard promises no more than these.

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use ::mpi::ffi::{self, MPI_Comm};
 
-use super::transport::{byte, output};
+use super::calls::{byte, output};
 use crate::Result;
 
 /// Starts the tool interface, and has it end with MPI. Open MPI does not close its components while the

@@ -6,9 +6,9 @@ use std::ptr::{null, null_mut};
 use ::mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Op};
 
 use super::agreement::{compare_calls, may_be_padded};
-use super::transport::byte;
+use super::calls::byte;
 use crate::operator::{Builtin, Operation};
-use crate::transport::{Native, Span};
+use crate::span::{Native, Span};
 use crate::{Primitive, Result};
 
 /// A communicator that its transport keeps alive.

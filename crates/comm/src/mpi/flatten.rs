@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use ::mpi::ffi::{self, MPI_Aint, MPI_Datatype};
 
-use super::transport::output;
+use super::calls::output;
 use crate::{Datatype, Distribution, Error, Order, Primitive, Result};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -6,23 +6,22 @@
 /// Calls an MPI function, and turns its code into a `Result`.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::mpi::check(stringify!($function), ::mpi::ffi::$function($($argument),*))
+        $crate::mpi::calls::check(stringify!($function), ::mpi::ffi::$function($($argument),*))
     };
 }
 
 mod agreement;
+mod calls;
 mod control;
 mod direct;
 mod flatten;
 mod transport;
 
-use std::ffi::c_int;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// The `mpi` crate, whose communicators and datatypes this module takes.
 pub use ::mpi as rsmpi;
-use ::mpi::ffi;
 use ::mpi::raw::AsRaw;
 use ::mpi::topology::SimpleCommunicator;
 use ::mpi::traits::Communicator;
@@ -30,18 +29,6 @@ pub(crate) use direct::Direct;
 pub use flatten::flatten;
 
 use crate::{Comm, Error, Result, panic_text};
-
-#[inline(always)]
-fn check(function: &str, code: c_int) -> Result<()> {
-    #[cold]
-    fn describe(function: &str, code: c_int) -> Error {
-        let (mut text, mut length) = (vec![0u8; ffi::MPI_MAX_ERROR_STRING as usize], 0);
-        // SAFETY: the buffer has the size that MPI asks for.
-        unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut length) };
-        Error::System(format!("{function} failed: {}", String::from_utf8_lossy(&text[..length as usize])))
-    }
-    if code == ffi::MPI_SUCCESS as c_int { Ok(()) } else { Err(describe(function, code)) }
-}
 
 /// Collective: the ranks of any communicator of a program that has initialised MPI itself.
 /// Use the result only on a thread that may call MPI.

@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
-use std::mem::MaybeUninit;
 
 use ::mpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Request, MPI_Status};
 
 use super::Direct;
 use super::agreement::{Tags, comparing_is_wanted, stray, users_tag};
-use crate::transport::{Side, Span, Ticket, Transport, wrong_call, wrong_type};
+use super::calls::{byte, output};
+use crate::span::Span;
+use crate::transport::{Side, Ticket, Transport, wrong_call, wrong_type};
 use crate::{Comm, Result};
 
 /// Messages too long for an `int` count are sent as pieces of this size, and a remainder.
@@ -46,20 +47,6 @@ struct Mpi {
     compares_calls: bool,
     /// Counts the tests that found a receive unmatched.
     idle_tests: Cell<u32>,
-}
-
-/// The value that an MPI call writes through its last argument.
-pub(super) fn output<T: Copy>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
-    let mut value = MaybeUninit::zeroed();
-    call(value.as_mut_ptr())?;
-    // SAFETY: these are C integers, handles and statuses, for which zero is valid too.
-    Ok(unsafe { value.assume_init() })
-}
-
-#[inline]
-pub(super) fn byte() -> MPI_Datatype {
-    // SAFETY: MPI's constants never change.
-    unsafe { ffi::RSMPI_UINT8_T }
 }
 
 /// # Safety
@@ -265,7 +252,7 @@ impl Transport for Mpi {
         }
     }
 
-    fn subset(&self, _: &Comm, members: &[usize]) -> Result<Box<dyn Transport>> {
+    fn subset(&self, members: &[usize], _: &dyn Fn(usize) -> Result<usize>) -> Result<Box<dyn Transport>> {
         let key = members.iter().position(|&rank| rank == self.rank).unwrap_or(0);
         // SAFETY: the communicator is valid.
         let raw = output(|new| unsafe { call!(MPI_Comm_split(self.raw, members[0] as c_int, key as c_int, new)) })?;
@@ -293,7 +280,7 @@ impl Transport for Mpi {
         super::control::control(name, new)
     }
 
-    fn duplicate_with_hint(&self, _: &Comm, key: &CStr, value: &CStr) -> Result<Box<dyn Transport>> {
+    fn duplicate_with_hint(&self, key: &CStr, value: &CStr) -> Result<Option<Box<dyn Transport>>> {
         // SAFETY: the call has no preconditions.
         let mut hints = output(|hints| unsafe { call!(MPI_Info_create(hints)) })?;
         // SAFETY: the hints were just made, and both texts are C strings.
@@ -305,7 +292,7 @@ impl Transport for Mpi {
         unsafe { ffi::MPI_Info_free(&mut hints) };
         let mut duplicate = Self::own(raw?, self.cores)?;
         duplicate.compares_calls = self.compares_calls;
-        Ok(Box::new(duplicate))
+        Ok(Some(Box::new(duplicate)))
     }
 
     fn abort(&self, cause: &str) {

@@ -4,14 +4,6 @@ use rustc_hash::FxHashSet;
 
 use crate::{Action, Clocks, Dag, Schedule};
 
-/// A device op of an earlier pass that an op must wait for. What the host itself did then needs no sync.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Carried {
-    pub op: usize,
-    /// How many passes earlier it was issued.
-    pub passes: usize,
-}
-
 /// A carried wait. Places are indices into the pass's actions.
 #[derive(Clone, Copy, Debug)]
 struct Wait {

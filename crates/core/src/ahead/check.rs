@@ -6,7 +6,7 @@
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::ties::Tie;
+use crate::tables::Tie;
 use crate::{Action, Graph, Illegal, Schedule};
 
 impl Graph {

@@ -13,8 +13,10 @@ pub(crate) mod carry;
 mod check;
 pub(crate) mod ties;
 
-use crate::tables::Tables;
-use crate::{Action, Choice, Graph, GraphError, Key, Kind, Schedule, Spec, did_you_mean};
+use ties::can_hold_host;
+
+use crate::tables::{Lateness, Tables};
+use crate::{Action, Choice, Graph, GraphError, Key, Schedule, Spec, did_you_mean};
 
 /// The name of the choice of which ops are late, and its first value.
 const LATE_OPS: &str = "late ops";
@@ -24,15 +26,6 @@ const NONE_LATE: &str = "none";
 const MOST_CANDIDATES: usize = 6;
 /// With this many swaps, any memory has its own name again within as many steps as a [`Conflict`](crate::Conflict) can say.
 const MOST_SWAPS: usize = u8::MAX as usize - 1;
-
-/// The choice of which ops are late.
-#[derive(Debug)]
-pub(crate) struct Lateness {
-    pub choice: usize,
-    /// For each value but the first: a declared op. It is late, with the host ops and waits that are declared after it,
-    /// and with all that depends on any of them.
-    pub first_ops: Vec<usize>,
-}
 
 /// Checks a spec's swaps, and adds the choice of late ops to the tables of its declared ops.
 pub(crate) fn add_to_tables(spec: &Spec, tables: &mut Tables) -> Result<(), GraphError> {
@@ -68,11 +61,6 @@ pub(crate) fn add_to_tables(spec: &Spec, tables: &mut Tables) -> Result<(), Grap
         readers: Vec::new(),
     });
     Ok(())
-}
-
-/// Whether an op of this kind is worth making late. A post holds the host too, but a late one delays its message.
-fn can_hold_host(kind: Kind) -> bool {
-    matches!(kind, Kind::Host | Kind::Wait)
 }
 
 fn check_swaps(spec: &Spec) -> Result<(), GraphError> {
@@ -126,7 +114,7 @@ impl Graph {
     }
 
     /// The name of the first op that is late under that value of the [choice](Graph::late_choice), if any is.
-    pub(crate) fn first_late_op(&self, value: usize) -> Option<&str> {
+    pub fn first_late_op(&self, value: usize) -> Option<&str> {
         let op = self.tables().lateness.as_ref()?.first_ops[value.checked_sub(1)?];
         Some(&self.ops()[op].name)
     }

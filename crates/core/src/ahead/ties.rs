@@ -5,27 +5,42 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::can_hold_host;
-use crate::access::Mode;
+use crate::dag::{Carried, Cycle, edges_of_step, sort};
 use crate::edges::{Incoming, releaser};
-use crate::tables::Tables;
-use crate::{Access, Cause, Dag, Kind, Op};
+use crate::tables::{Tables, Tie};
+use crate::{Access, Cause, Dag, Kind, Mode, Op};
 
-/// Op `from` of any step must be done before op `to` starts, `steps` steps later.
-#[derive(Clone, Debug)]
-pub(crate) struct Tie {
-    pub from: usize,
-    pub to: usize,
-    pub steps: usize,
-    pub cause: Cause,
+/// Whether an op of this kind is worth making late. A post holds the host too, but a late one delays its message.
+pub(super) fn can_hold_host(kind: Kind) -> bool {
+    matches!(kind, Kind::Host | Kind::Wait)
 }
 
-/// All that orders the ops of one variant of a graph, when its steps run ahead.
-#[derive(Debug)]
-pub(crate) struct Cycle {
-    /// The edges within a step, as ties of 0 steps, and then the ties that no others imply.
-    pub ties: Vec<Tie>,
-    pub late: FixedBitSet,
+impl Dag {
+    /// The edges within one pass of steps that run ahead.
+    pub(crate) fn of_pass(tables: &Tables, choices: &[Option<usize>]) -> Self {
+        let (present, incoming) = edges_of_step(tables, Some(choices));
+        let sorted = sort(&incoming, &tables.positions).expect("all alternatives together are acyclic");
+        let cycle =
+            Cycle::new(tables, choices, &Self::of_sorted(tables, &present, &incoming, &sorted), &incoming, &sorted);
+
+        let (mut incoming, mut carried) = (vec![Vec::new(); tables.ops.len()], vec![Vec::new(); tables.ops.len()]);
+        for tie in &cycle.ties {
+            match cycle.passes(tie) {
+                0 => incoming[tie.to].push((tie.from, tie.cause.clone())),
+                passes if tables.ops[tie.from].kind == Kind::Device => {
+                    carried[tie.to].push(Carried { op: tie.from, passes })
+                }
+                _ => {}
+            }
+        }
+        let sorted =
+            sort(&incoming, &tables.positions).expect("within a pass, no edge leads from an early op to a late one");
+        let mut pass = Self::of_sorted(tables, &present, &incoming, &sorted);
+        // Nothing has to be done by the end of a pass.
+        pass.awaited[tables.ops.len()].clear();
+        (pass.cycle, pass.carried) = (Some(Arc::new(cycle)), carried);
+        pass
+    }
 }
 
 impl Cycle {

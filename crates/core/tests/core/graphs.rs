@@ -146,7 +146,7 @@ fn one_wait_completes_posts_on_several_channels_and_has_accesses_of_its_own() {
         ]))
         .unwrap();
         assert_eq!(edges(&graph, 0), ["fill>unpack", "left>unpack", "right>send", "send>unpack", "unpack>use"]);
-        assert_eq!((&graph.ops()[4].posts[..], graph.to_stored().1), (&[1, 2][..], 2));
+        assert_eq!(graph.ops()[4].posts, [1, 2]);
     }
 }
 
@@ -161,25 +161,6 @@ fn collectives_overlap_no_device_op_that_communicates() {
     ]))
     .unwrap();
     assert_eq!(edges(&graph, 0), ["again>nccl", "blocking>nccl", "post>again", "post>wait", "wait>nccl"]);
-    assert_eq!(graph.to_stored().1, 2);
-}
-
-#[test]
-fn collectives_that_change_no_edge_are_stored_in_format_1_and_match_what_was() {
-    let then = build(json!([
-        {"name": "blocking", "kind": "host"},
-        {"name": "post", "kind": "host", "reads": ["own"]},
-        {"name": "wait", "kind": "host", "after": ["post"], "writes": ["all"]},
-    ]))
-    .unwrap();
-    let now = build(json!([
-        {"name": "blocking", "kind": "host", "collective": true},
-        {"name": "post", "kind": "post", "collective": true, "buffered": true, "reads": ["own"]},
-        {"name": "wait", "kind": "wait", "for": "post", "writes": ["all"]},
-    ]))
-    .unwrap();
-    assert_eq!((then.difference(&now), now.to_stored()), (None, (then.spec().clone(), 1)));
-    assert!(build(json!([{"name": "blocking", "kind": "host"}])).unwrap().difference(&now).is_some());
 }
 
 #[test]

@@ -47,14 +47,6 @@ fn schedules_survive_json() {
 }
 
 #[test]
-fn names_stay_text_in_dot() {
-    let graph = build(json!([{"name": "a\"]; b [label=\"\\N&lt;", "kind": "device"}])).unwrap();
-    let escaped = r#"a\"]; b [label=\"\\N&amp;lt;""#;
-    assert!(graph.to_dot().contains(escaped));
-    assert!(graph.schedule_to_dot(&graph.default_schedule()).contains(escaped));
-}
-
-#[test]
 fn samples_are_summarised() {
     let samples: Vec<_> = (0..=100).rev().map(f64::from).collect();
     let measurement = Measurement::of(&samples);

@@ -32,7 +32,7 @@ fn are_in_a_chain(graph: &Graph, schedule: &Schedule) -> bool {
 fn two_come_in_either_order_and_beside_a_kernel_but_never_at_once() {
     let graph = build(json!([nccl("halo"), nccl("sum"), {"name": "kernel", "kind": "device"}])).unwrap();
     let space = Space::new(&graph, 2).unwrap();
-    assert_eq!((space.orders().count.as_str(), graph.to_stored().1), ("24", 2));
+    assert_eq!(space.orders().count, "24");
     let schedules: Vec<_> = Walk::new(space).collect();
     assert_eq!(schedules.iter().map(Schedule::order).collect::<HashSet<_>>().len(), 24);
     assert!(schedules.iter().all(|schedule| graph.check(schedule).is_ok() && are_in_a_chain(&graph, schedule)));
@@ -88,13 +88,6 @@ fn they_keep_their_order_where_one_may_be_answered_by_another() {
         let graph = unite(ranks).unwrap();
         assert_eq!(edges(&graph), ["a->b", "b->c"]);
         // A file of format 1 has only rank 0's accesses, and is still of the same graph.
-        assert_eq!(Graph::new(all()).unwrap().difference(&graph), None);
+        assert_eq!(Graph::new(all()).unwrap().outline(), graph.outline());
     }
-}
-
-#[test]
-fn a_graph_whose_data_fix_their_order_is_stored_in_format_1() {
-    let mut second = nccl("b");
-    second["reads"] = json!(["a"]);
-    assert_eq!(build(json!([nccl("a"), second])).unwrap().to_stored().1, 1);
 }

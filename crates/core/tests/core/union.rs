@@ -32,7 +32,7 @@ fn regions_of_different_ranks_are_not_compared() {
             {"name": "high", "kind": "device", "writes": [format!("u[{split}:]")]}]))
     };
     let graph = unite(&[rank(3), rank(5)]).unwrap();
-    assert_eq!((edges(&graph).len(), graph.to_stored().1), (0, 1));
+    assert!(edges(&graph).is_empty() && graph.spec().conflicts.is_empty());
 }
 
 #[test]
@@ -45,7 +45,6 @@ fn ranks_may_lack_ops_and_wait_for_different_posts() {
     ])
     .unwrap();
     assert_eq!(edges(&graph), ["a->all", "b->all", "all->extra", "extra->end"]);
-    assert_eq!(graph.to_stored().1, 2);
 }
 
 #[test]

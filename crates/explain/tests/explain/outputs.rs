@@ -89,3 +89,13 @@ fn large_and_empty_runs_give_reports_of_modest_size() {
         assert!(page.len() < 2 << 20 && !page.contains("NaN") && page.contains("Provenance"), "{} bytes", page.len());
     }
 }
+
+#[test]
+fn names_stay_text_in_dot() {
+    let mut spec = khumbu_core::Spec::new("g");
+    spec.ops.push(khumbu_core::OpSpec::new("a\"]; b [label=\"\\N&lt;", khumbu_core::Kind::Device));
+    let graph = khumbu_core::Graph::new(spec).unwrap();
+    let escaped = r#"a\"]; b [label=\"\\N&amp;lt;""#;
+    assert!(khumbu_explain::graph_to_dot(&graph).contains(escaped));
+    assert!(khumbu_explain::schedule_to_dot(&graph, &graph.default_schedule()).contains(escaped));
+}

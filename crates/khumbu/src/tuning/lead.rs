@@ -78,7 +78,7 @@ impl Lead {
         // A folder that does not fit is refused, with the cause, when the machine opens it.
         let fits = |run: &Run| {
             let has_original = run.trials.first().is_some_and(|first| first.schedule.original);
-            run.graph.difference(graph).is_none()
+            khumbu_store::difference(&run.graph, graph).is_none()
                 && run.provenance.subject == setup.options.about
                 && has_original == step.has_original()
         };

@@ -146,7 +146,7 @@ impl Setup {
         let Some(folder) = self.options.out.as_deref().filter(|_| self.options.resume) else { return Ok(()) };
         let has_other_cuts = khumbu_store::read_header(folder).is_ok_and(|stored| {
             (&stored.provenance.subject, &stored.provenance.buffers) == (&self.options.about, &self.buffers)
-                && stored.graph.difference(graph).is_some()
+                && khumbu_store::difference(&stored.graph, graph).is_some()
                 && differ_only_in_cuts(&stored.graph, graph)
         });
         if has_other_cuts {

@@ -127,7 +127,6 @@ fn a_posted_collective_is_a_post_and_a_wait_in_the_graph() {
         let mut step = program.build()?;
         let post = step.graph().ops().iter().find(|op| op.name == "sum/post").unwrap();
         assert!(post.kind == Kind::Post && post.channel.is_some() && post.wait.is_some());
-        assert_eq!(step.graph().to_stored().1, 1);
         for_many_schedules(&mut step, |step| {
             step.buffers().get_mut(all).fill(0.0);
             step.run()?;

@@ -9,9 +9,9 @@
 use khumbu_core::Schedule;
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 
-use super::Shape;
 use super::arithmetic::Plain;
 use super::parameters::{Kernel, Points, Use};
+use super::shape::Shape;
 use super::timeline::Clocks;
 
 /// Slow trials count as noisier, by this share of their excess, because it is among the fast ones

@@ -11,7 +11,8 @@ use rand_distr::StandardNormal;
 use super::features::Signs;
 use super::fit::{Estimate, Family, Linear, Problem, Scatter, factor};
 use super::parameters::{self, Function, Kernel, Located, MOST_POINTS, Smoothness};
-use super::{Model, Residuals, Shape, Timings, similarity};
+use super::shape::Shape;
+use super::{Model, Residuals, Timings, similarity};
 
 /// Rounding of the timeline's corners, in multiples of the final width. Wide corners at first let a
 /// cost that is on no critical path feel the trials.

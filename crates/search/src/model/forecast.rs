@@ -2,28 +2,12 @@
 
 use khumbu_core::Schedule;
 use nalgebra::{DMatrix, DVector};
-use statrs::distribution::{Continuous, ContinuousCDF, Normal};
 
 use super::Model;
 use super::arithmetic::Plain;
+use super::belief::Belief;
 use super::features::Signs;
 use super::timeline::Clocks;
-
-/// A normal distribution of a log time.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Belief {
-    pub mean: f64,
-    pub deviation: f64,
-}
-
-impl Belief {
-    /// The mean amount by which the log time falls below `best`, counting a slower time as no gain.
-    pub fn expected_improvement(self, best: f64) -> f64 {
-        let (normal, deviation) = (Normal::standard(), self.deviation.max(f64::MIN_POSITIVE.sqrt()));
-        let margin = (best - self.mean) / deviation;
-        deviation * (margin * normal.cdf(margin) + normal.pdf(margin)).max(0.0)
-    }
-}
 
 impl Model {
     /// The log time of `base` under each of `candidates`, which differ from its choices only in the values of parameters.

@@ -5,6 +5,7 @@
 //! [features] for the *residuals*, which is what the first two miss.
 
 mod arithmetic;
+mod belief;
 mod features;
 mod fit;
 mod fitter;
@@ -13,6 +14,7 @@ mod kin;
 mod parameters;
 mod prior;
 mod risk;
+mod shape;
 mod timeline;
 mod timings;
 
@@ -23,65 +25,22 @@ use nalgebra::{DMatrix, DVector, DVectorView};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use arithmetic::{Noting, Plain, Tape};
-use features::{Features, Signs};
+use arithmetic::{Noting, Plain};
+use belief::Belief;
+use features::Signs;
 use fit::{Linear, Scatter};
 pub(crate) use fitter::{Fitter, Timed};
-use forecast::Belief;
 pub(crate) use kin::Kin;
+use parameters::Function;
 pub(crate) use parameters::is_round;
-use parameters::{Function, Parameters};
-use prior::Prior;
 pub(crate) use risk::Risk;
-use timeline::{Clocks, Timeline};
+use shape::Shape;
+use timeline::Clocks;
 pub(crate) use timings::Timings;
 
-/// The timeline's corners are rounded over this share of the step, so that it can be differentiated.
-const WIDTH: f64 = 0.01;
-/// Each rounded corner adds a little time, so in a step of more ops than this they are rounded less.
-const OPS_AT_FULL_WIDTH: f64 = 40.0;
 /// The weights of the two parts of [`similarity`].
 const LINEAR: f64 = 0.2;
 const LOCAL: f64 = 1.6;
-
-/// All of a model that does not depend on the trials.
-#[derive(Debug)]
-struct Shape {
-    timeline: Timeline,
-    prior: Prior,
-    parameters: Parameters,
-    features: Features,
-    /// The rounding of the timeline's corners, as a share of the step.
-    width: f64,
-}
-
-impl Shape {
-    fn new(graph: &Graph, timings: &Timings, priorities: bool) -> Self {
-        let (kin, timeline) = (Kin::new(graph), Timeline::new(graph, timings.cores == Some(1)));
-        let ops = graph.dag(&graph.choose(|_| 0)).ops().len();
-        Self {
-            prior: Prior::new(&timeline, &kin, timings),
-            parameters: Parameters::new(graph, &timeline, &kin),
-            features: Features::new(graph, &kin, priorities),
-            timeline,
-            width: WIDTH * (OPS_AT_FULL_WIDTH / ops as f64).min(1.0),
-        }
-    }
-
-    /// The time of a step, and each cost's share of it: the derivative of one logarithm by the other.
-    fn shares(
-        &self,
-        costs: &[f64],
-        schedule: &Schedule,
-        width: f64,
-        clocks: &mut Clocks<(f64, usize)>,
-    ) -> (f64, Vec<f64>) {
-        let (mut tape, mut shares) = (Tape::new(Plain { costs, width }), vec![0.0; costs.len()]);
-        let (time, entry) = self.timeline.run(&mut tape, schedule, clocks);
-        tape.unwind(entry, |cost, weight| shares[cost] += weight * costs[cost] / time);
-        (time, shares)
-    }
-}
 
 /// How alike the residuals of two schedules are, from the inner product of their features and each one's
 /// squared norm. The linear part carries a trend far, and the other stays near its trials. The second

@@ -5,12 +5,13 @@
 //! exhausted. A random rollout completes the schedule. (Pearson, Javeed, Devine: *Machine Learning
 //! for CUDA+MPI Design Rules*, 2022.) Nodes hold no states: a descent replays the decisions.
 
-use khumbu_core::{Process, Schedule, dot_string, format_seconds};
+use khumbu_core::{Process, Schedule, format_seconds};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rustc_hash::FxHashMap;
 
 use super::{MinTime, Solver, Stats, Strategy};
+use crate::dot_string;
 
 /// A branch point. Forced decisions get no node. Index 0 is the root, and so also means "none".
 #[derive(Clone, Copy)]

@@ -77,7 +77,6 @@ impl Kernels for OnGpu {
             .replayable();
     }
 
-
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool) {
         let in_field = (self.grid.region(old.buffer, face.clone()), self.strides_of(old));
         let in_message = (packed.into(), strides(counts(&face)));

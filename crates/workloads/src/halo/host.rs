@@ -41,7 +41,6 @@ impl Kernels for OnHost {
         threading.used_by(grid.stencil(step, fields)).run(move |op, block| grid.apply(op, threading, fields, &block));
     }
 
-
     fn copy(&self, op: OpBuilder<DeviceOp>, old: Field, face: Block, packed: Buffer<f64>, packing: bool) {
         let grid = self.0;
         let (region, row) = (grid.region(old.buffer, face.clone()), face[2].len());
