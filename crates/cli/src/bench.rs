@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use khumbu::comm::{Hybrid, Max, Min, Sum};
 use khumbu::{Comm, Error};
+use procfs_core::{FromRead, Meminfo};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -53,17 +54,7 @@ fn gibibytes(text: &str) -> Result<f64, String> {
 }
 
 fn free_bytes() -> Option<f64> {
-    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
-    Some(
-        1024.0
-            * text
-                .lines()
-                .find_map(|line| line.strip_prefix("MemAvailable:"))?
-                .split_whitespace()
-                .next()?
-                .parse::<f64>()
-                .ok()?,
-    )
+    Some(Meminfo::from_file("/proc/meminfo").ok()?.mem_available? as f64)
 }
 
 /// The least, the mean and the most, over the ranks, of each one's mean microseconds in `work`.

@@ -10,6 +10,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
+
 /// How long a family gets to end after SIGTERM. Only a launcher can reach its ranks on other nodes,
 /// and `mpirun` takes up to three seconds to end them.
 const GRACE: Duration = Duration::from_secs(5);
@@ -19,35 +22,14 @@ const LAST_WAIT: Duration = Duration::from_secs(1);
 /// A process's start time and number. Numbers are used again, but not both together.
 type Identity = (u64, libc::pid_t);
 
-/// A line of `/proc/PID/stat`.
-struct Process {
-    identity: Identity,
-    parent: libc::pid_t,
-    session: libc::pid_t,
+fn identity(process: &Stat) -> Identity {
+    (process.starttime, process.pid)
 }
 
-impl Process {
-    /// `None` if the process has ended.
-    fn read(pid: libc::pid_t) -> Option<Self> {
-        let line = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let line = String::from_utf8_lossy(&line);
-        // The name may hold any character, and ends at the last parenthesis. See proc_pid_stat(5).
-        let fields: Vec<&str> = line.rsplit_once(')')?.1.split_whitespace().collect();
-        let (state, parent, session, started) = (fields.first()?, fields.get(1)?, fields.get(3)?, fields.get(19)?);
-        if *state == "Z" {
-            return None;
-        }
-        Some(Self {
-            identity: (started.parse().ok()?, pid),
-            parent: parent.parse().ok()?,
-            session: session.parse().ok()?,
-        })
-    }
-
-    fn all() -> io::Result<Vec<Self>> {
-        let pids = std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        Ok(pids.filter_map(Self::read).collect())
-    }
+/// All processes that have not ended.
+fn living() -> io::Result<impl Iterator<Item = Stat>> {
+    let pids = std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+    Ok(pids.filter_map(|pid| Stat::from_file(format!("/proc/{pid}/stat")).ok()).filter(|process| process.state != 'Z'))
 }
 
 /// Calls `done` until it returns true, more rarely as time passes. It gets the time waited so far.
@@ -98,16 +80,15 @@ impl Family {
     /// Finds the living members, and returns their number.
     fn look(&mut self) -> io::Result<usize> {
         let session = self.leader.id() as libc::pid_t;
-        let (mut found, mut others): (Vec<_>, Vec<_>) = Process::all()?
-            .into_iter()
-            .partition(|process| process.session == session || self.members.contains(&process.identity));
+        let (mut found, mut others): (Vec<_>, Vec<_>) =
+            living()?.partition(|process| process.session == session || self.members.contains(&identity(process)));
         let mut next = 0;
         while let Some(member) = found.get(next) {
-            let (_, pid) = member.identity;
-            found.extend(others.extract_if(.., |process| process.parent == pid));
+            let pid = member.pid;
+            found.extend(others.extract_if(.., |process| process.ppid == pid));
             next += 1;
         }
-        self.members = found.iter().map(|process| process.identity).collect();
+        self.members = found.iter().map(identity).collect();
         Ok(self.members.len())
     }
 
