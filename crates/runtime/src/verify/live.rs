@@ -2,7 +2,7 @@
 //!
 //! The tests take the place of one step. That step runs for real in the declared order, and what each host op and message
 //! writes is recorded. Then *dry runs* repeat the device ops from the step's starting state, with the recording in place
-//! of the others: one under a [mask], and one with the schedule's cuts. Last, the real step's result is put back.
+//! of the others: one under a mask, and one with the schedule's cuts. Last, the real step's result is put back.
 //!
 //! Nothing is repeated in a program that has no loops to cut.
 

@@ -23,9 +23,9 @@ use crate::{Error, Step};
 const PROBES: [[f64; MAX_INDICES]; 5] = [[0.5; 3], [0.31, 0.77, 0.19], [0.83, 0.23, 0.64], [0.0; 3], [1.0; 3]];
 const WILD_PROBES: [[f64; MAX_INDICES]; 3] = [PROBES[1], PROBES[3], PROBES[4]];
 /// A reach is tested and widened at most this many times. Each time finds one more kind of iteration that strays.
-const MOST_ROUNDS: usize = 16;
-/// It is given up once so many of those iterations have shown nothing new.
-const MOST_IN_VAIN: usize = 4;
+const MOST_ROUNDS: usize = 24;
+/// It is given up once so many of those iterations in a row have shown nothing new.
+const MOST_IN_VAIN: usize = 6;
 /// A few hundred iterations take far less time than this.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -46,7 +46,7 @@ fn observe_loop(probe: &mut Probe, declared: &Loop, most_parts: usize) -> Result
             tiles = probe.writing_iterations(declared)?;
             continue;
         }
-        in_vain += usize::from(round > 0 && seen.len() == known);
+        in_vain = if round > 0 && seen.len() == known { in_vain + 1 } else { 0 };
         if in_vain == MOST_IN_VAIN || known > 0 && declared.reaches.iter().any(fit::is_mapped) {
             break;
         }
