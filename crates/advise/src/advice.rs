@@ -38,6 +38,8 @@ pub struct Advice {
     pub(crate) step_share: f64,
     #[serde(skip)]
     pub(crate) preempted: f64,
+    #[serde(skip)]
+    pub(crate) is_unprobed: bool,
     pub(crate) seconds_per_step: Option<Breakdown>,
     pub(crate) exchanges: Vec<ExchangeAdvice>,
     pub(crate) cache: Option<Cache>,
@@ -218,7 +220,15 @@ fn collectives(trace: &Trace, traced: f64) -> Vec<Collective> {
     largest(kinds, MATTERS).into_iter().map(describe).collect()
 }
 
-fn unseen(trace: &Trace, preempted: f64) -> Vec<String> {
+fn is_unprobed(trace: &Trace) -> bool {
+    trace.size > 1 && trace.ranks.iter().all(|rank| rank.probes.is_empty())
+}
+
+fn unseen(trace: &Trace, preempted: f64, &Messages { matched, unmatched }: &Messages) -> Vec<String> {
+    let one_sided = format!(
+        "The other side of {unmatched} of the {} messages. They are unmatched, so a wait for them counts as a transfer.",
+        matched + unmatched
+    );
     let crowded = format!(
         "What ranks with cores of their own would gain: these waited for one {:.0}% of the time.",
         100.0 * preempted
@@ -234,10 +244,12 @@ fn unseen(trace: &Trace, preempted: f64) -> Vec<String> {
         (ranks.iter().any(|rank| rank.is_cut), "The job's start: each rank keeps only its latest calls."),
         (ranks.iter().any(|rank| rank.has_threads), "The waits of other threads than the one that calls MPI most."),
         (preempted > CROWDED, &crowded),
+        (unmatched > 0, &one_sided),
         (
-            trace.size > 1 && ranks.iter().all(|rank| rank.probes.is_empty()),
-            "What the transport can hide. It was not probed, so no transfer counts as hideable.",
+            ranks.iter().all(|rank| rank.is_unsampled),
+            "Which functions could run meanwhile. Sampling needs perf events: sysctl kernel.perf_event_paranoid=2",
         ),
+        (is_unprobed(trace), "What the transport can hide. It was not probed, so no transfer counts as hideable."),
     ];
     notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()).collect()
 }
@@ -247,7 +259,7 @@ impl Advice {
         Self { cause: Some(cause.into()), ..Self::default() }
     }
 
-    pub(crate) fn new(trace: &Trace, step: Option<&Step>) -> Self {
+    pub(crate) fn new(trace: &Trace, step: Option<&Step>, messages: Messages) -> Self {
         let spans = trace.ranks.iter().filter_map(|rank| Some(rank.calls.last()?.end - rank.calls[0].start));
         let traced = spans.max().unwrap_or(0).max(1) as f64;
         let preempted = step.map_or(0.0, |step| trace.preempted(&step.window));
@@ -257,7 +269,9 @@ impl Advice {
             nodes: trace.hosts.len(),
             traced_seconds: traced / SECOND,
             collectives: collectives(trace, traced),
-            unseen: unseen(trace, preempted),
+            unseen: unseen(trace, preempted, &messages),
+            is_unprobed: is_unprobed(trace),
+            messages,
             ..Self::default()
         };
         let Some(step) = step else {

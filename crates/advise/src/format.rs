@@ -5,18 +5,22 @@
 //!
 //! | line | meaning |
 //! | --- | --- |
+//! | `id JOB` | the first line: what the file `job` held when MPI had started |
 //! | `job RANKS EPOCH HOST` | the job's size, and the wall clock less the monotonic one |
 //! | `cache BYTES CORES` | the last level of cache, and the list of the cores that share it |
-//! | `module START END BIAS PATH` | a loaded file of code |
+//! | `module START END BIAS PATH` | a loaded file of code; see `escape` |
 //! | `site FUNCTION ADDRESS` | the next call site, counting from 0; one in Python ends with `CALLER FILE:LINE` |
 //! | `probe PEER BYTES PLAIN BUSY` | an exchange's time, and how much of it stays when the ranks compute meanwhile |
 //! | `touched START END BYTES` | how much data the rank used between two times |
+//! | `unsampled` | the system does not let the rank sample itself |
 //! | `finished` | the rank reached `MPI_Finalize` |
 //!
 //! Times are nanoseconds of the host's monotonic clock.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -24,9 +28,12 @@ use std::path::{Path, PathBuf};
 pub const FOLDER_VARIABLE: &str = "KHUMBU_ADVISE_FOLDER";
 /// The variable with the rank that the launcher gave this process.
 pub const RANK_VARIABLE: &str = "KHUMBU_ADVISE_RANK";
-/// On rank 0, the variable with the program's process id, and the descriptor and inode of its socket to the watcher.
-pub const WATCHER_VARIABLE: &str = "KHUMBU_ADVISE_WATCHER";
+/// On rank 0, the variable with the program's process id, the paths of the keeper's pipes for requests and for its
+/// answer, and the inode of the latter.
+pub const KEEPER_VARIABLE: &str = "KHUMBU_ADVISE_KEEPER";
 
+/// The file with a name for the latest job, in the folder of the ranks' files.
+pub const JOB: &str = "job";
 /// The file that a rank makes in the folder of the ranks' files when it is about to abort the job.
 pub const ABORTED: &str = "aborted";
 /// The last file of the advice to be written, beside that folder.
@@ -38,6 +45,27 @@ pub const RECORD_BYTES: usize = 32;
 /// The path of one of a rank's files.
 pub fn rank_file(folder: &Path, rank: usize, extension: &str) -> PathBuf {
     folder.join(format!("{rank}.{extension}"))
+}
+
+/// A path as one word of ASCII. Any other byte is written as `%` and two hexadecimal digits.
+pub fn escape(path: &Path) -> String {
+    let written = |&byte: &u8| match byte {
+        b'!'..=b'~' if byte != b'%' => char::from(byte).to_string(),
+        _ => format!("%{byte:02x}"),
+    };
+    path.as_os_str().as_encoded_bytes().iter().map(written).collect()
+}
+
+/// Undoes `escape`. `None` if the word is cut short.
+pub fn unescape(word: &str) -> Option<PathBuf> {
+    let mut pieces = word.split('%');
+    let mut bytes = Vec::from(pieces.next()?);
+    for piece in pieces {
+        let (digits, rest) = piece.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(digits, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    Some(OsString::from_vec(bytes).into())
 }
 
 /// What a rank does in a message or a collective.

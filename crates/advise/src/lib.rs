@@ -18,6 +18,7 @@ mod clocks;
 mod exchanges;
 #[doc(hidden)]
 pub mod format;
+mod keeper;
 mod launch;
 mod matching;
 mod perfetto;
@@ -32,7 +33,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use advice::Advice;
-pub use launch::launch;
+pub use launch::{launch, note_ignored_signals};
 
 /// The folder of the ranks' files, inside the one for the advice.
 const RANKS: &str = "ranks";
@@ -48,6 +49,8 @@ pub enum Error {
     Write { path: PathBuf, cause: io::Error },
     #[error("cannot read {}: {cause}; name the folder that `khumbu advise` wrote", path.display())]
     Read { path: PathBuf, cause: io::Error },
+    #[error("another job has replaced this one's traces in {}; give each job its own folder with --out", path.display())]
+    Taken { path: PathBuf },
     #[error("cannot start {}: {cause}", program.display())]
     Start { program: PathBuf, cause: io::Error },
 }
@@ -67,7 +70,12 @@ pub fn analyse(folder: &Path) -> Result<Advice, Error> {
     let mut trace = trace::read(&folder.join(RANKS))?;
     if trace.ranks.iter().all(|rank| rank.calls.is_empty()) {
         let cause = match trace.ranks.len() {
-            0 => "the program made no MPI calls: it never started MPI from a shared library",
+            // A process that the tracer is not loaded into leaves no sign, so these cannot be told apart.
+            0 => {
+                "the program made no MPI calls, or ran without the tracer.\n\
+                 A wrapper drops the tracer if it overwrites LD_PRELOAD or starts a static binary. Have it add to \
+                 LD_PRELOAD,\nor put it first: mpirun WRAPPER khumbu advise -- PROGRAM"
+            }
             _ => "the program made no MPI calls that send, receive or wait",
         };
         return store(folder, Advice::none(cause));
@@ -81,5 +89,5 @@ pub fn analyse(folder: &Path) -> Result<Advice, Error> {
     sides.find_waits(&mut trace);
 
     writing(&folder.join(TIMELINE), |path| perfetto::write(path, &trace, step.as_ref()))?;
-    store(folder, Advice { messages, ..Advice::new(&trace, step.as_ref()) })
+    store(folder, Advice::new(&trace, step.as_ref(), messages))
 }

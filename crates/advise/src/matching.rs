@@ -26,8 +26,8 @@ impl Side {
 
 #[derive(Default, serde::Serialize)]
 pub struct Messages {
-    matched: u64,
-    unmatched: u64,
+    pub matched: u64,
+    pub unmatched: u64,
 }
 
 /// All parts of a trace, sorted by id.

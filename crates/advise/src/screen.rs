@@ -109,6 +109,13 @@ impl Advice {
                 Ok(())
             };
         }
+        if self.is_unprobed {
+            return writeln!(
+                out,
+                "What overlap would gain is unknown. Start every rank under Khumbu: mpirun -n {} khumbu advise -- PROGRAM",
+                self.ranks
+            );
+        }
         if self.preempted > CROWDED {
             return writeln!(
                 out,

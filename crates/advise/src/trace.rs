@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::Error;
-use crate::format::{Part, Record, rank_file};
+use crate::format::{Part, Record, rank_file, unescape};
 use crate::transport::Probe;
 
 /// A place in the code, which is the same on all ranks.
@@ -82,6 +82,7 @@ pub struct Rank {
     /// Whether its first calls were overwritten.
     pub is_cut: bool,
     pub has_threads: bool,
+    pub is_unsampled: bool,
     pub has_finished: bool,
 }
 
@@ -180,6 +181,8 @@ fn take<T: FromStr>(line: &mut &str) -> Option<T> {
 #[derive(Default)]
 struct Reader {
     trace: Trace,
+    /// That of the first rank.
+    id: Option<String>,
     sites: HashMap<Site, u32>,
     modules: HashMap<PathBuf, usize>,
 }
@@ -198,9 +201,9 @@ impl Reader {
                 });
             }
             "module" => {
-                let (code, bias) = (take(rest)?..take(rest)?, take(rest)?);
-                let index = *self.modules.entry(line.into()).or_insert_with(|| {
-                    trace.modules.push(line.into());
+                let (code, bias, path) = (take(rest)?..take(rest)?, take(rest)?, unescape(rest)?);
+                let index = *self.modules.entry(path.clone()).or_insert_with(|| {
+                    trace.modules.push(path);
                     trace.modules.len() - 1
                 });
                 modules.push(Module { code, bias, index });
@@ -223,6 +226,7 @@ impl Reader {
             }
             "touched" => rank.touched.push(Touched { span: take(rest)?..take(rest)?, bytes: take(rest)? }),
             "cache" => rank.cache = Some((take(rest)?, line.into())),
+            "unsampled" => rank.is_unsampled = true,
             "finished" => rank.has_finished = true,
             _ => {}
         }
@@ -234,7 +238,12 @@ impl Reader {
         let ring = fs::read(rank_file(folder, number, "calls")).ok()?;
         let notes = fs::read(rank_file(folder, number, "notes")).ok()?;
         let (mut rank, mut modules) = (Rank { number, host: usize::MAX, ..Rank::default() }, Vec::new());
-        for line in String::from_utf8_lossy(&notes).lines() {
+        let notes = String::from_utf8_lossy(&notes);
+        let id = notes.lines().next()?.strip_prefix("id ")?;
+        if self.id.get_or_insert_with(|| id.into()) != id {
+            return None;
+        }
+        for line in notes.lines() {
             self.note(&mut rank, &mut modules, line);
         }
         let epoch = self.trace.hosts.get(rank.host)?.epoch;
@@ -279,16 +288,18 @@ fn add_records(rank: &mut Rank, modules: &[Module], mut records: Vec<Record>) {
             }
         }
     }
+    // Samples are written in batches, and a ring that has wrapped begins with the last batch.
+    rank.samples.sort_unstable();
 }
 
-/// Reads the ranks that left files in `folder`. The first says how many the job has, so older files do no harm.
+/// Reads the ranks that left files in `folder`, as far as they are of rank 0's job.
 pub fn read(folder: &Path) -> Result<Trace, Error> {
     let entries = fs::read_dir(folder).map_err(|cause| Error::Read { path: folder.into(), cause })?;
     let number = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_suffix(".notes")?.parse().ok();
     let mut numbers: Vec<usize> = entries.flatten().filter_map(number).collect();
     numbers.sort_unstable();
     let mut reader = Reader::default();
-    // Without rank 0, any other files are those of an earlier job.
+    // Only rank 0 can say which job that is.
     for number in numbers {
         if number == 0 || number < reader.trace.size {
             reader.add_rank(folder, number);

@@ -110,3 +110,13 @@ fn files_that_are_cut_short_or_missing_still_give_advice() {
     let advice = khumbu_advise::analyse(folder.path()).unwrap().to_string();
     assert!(advice.contains("A step of 500 µs") && advice.contains("1 of the ranks left no trace"), "{advice}");
 }
+
+#[test]
+fn a_trace_of_another_job_is_left_out_and_its_messages_are_unmatched() {
+    let folder = tempfile::tempdir().unwrap();
+    Job::default().write(folder.path());
+    let notes = folder.path().join("ranks/2.notes");
+    std::fs::write(&notes, std::fs::read_to_string(&notes).unwrap().replace("id one", "id another")).unwrap();
+    let advice = khumbu_advise::analyse(folder.path()).unwrap().to_string();
+    assert!(advice.contains("1 of the ranks left no trace") && advice.contains("800 of the 1600 messages"), "{advice}");
+}

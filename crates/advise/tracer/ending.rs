@@ -2,64 +2,63 @@
 
 use std::ffi::c_int;
 use std::fs::{self, File};
-use std::io;
-use std::mem::ManuallyDrop;
-use std::net::Shutdown;
-use std::os::fd::FromRawFd;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, process, thread};
 
-use crate::format::{ABORTED, FOLDER_VARIABLE, REPORT, WATCHER_VARIABLE};
+use crate::format::{ABORTED, FOLDER_VARIABLE, KEEPER_VARIABLE, REPORT};
 use crate::recorder;
 use crate::system::{self, Action, raise, sigaction};
 
 const SIGTERM: c_int = 15;
 
-/// Rank 0's socket to the watcher, which analyses the traces.
-struct Watcher {
+/// Rank 0's keeper, which analyses the traces.
+struct Keeper {
     /// The process that the command became.
     program: u32,
-    descriptor: c_int,
+    requests: String,
+    answer: String,
     inode: u64,
 }
 
-impl Watcher {
+impl Keeper {
     fn get() -> Option<&'static Self> {
-        static WATCHER: OnceLock<Option<Watcher>> = OnceLock::new();
+        static KEEPER: OnceLock<Option<Keeper>> = OnceLock::new();
         let parse = || {
-            let words = env::var(WATCHER_VARIABLE).ok()?;
-            let mut words = words.split(' ');
-            let (program, descriptor) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-            Some(Self { program, descriptor, inode: words.next()?.parse().ok()? })
+            let words = env::var(KEEPER_VARIABLE).ok()?;
+            let [program, requests, answer, inode] = words.split(' ').collect::<Vec<_>>().try_into().ok()?;
+            let (program, inode) = (program.parse().ok()?, inode.parse().ok()?);
+            Some(Self { program, requests: requests.into(), answer: answer.into(), inode })
         };
-        WATCHER.get_or_init(parse).as_ref()
+        KEEPER.get_or_init(parse).as_ref()
     }
 
-    /// Tells it to begin, and waits until it has ended. A signal handler may call this.
+    /// Asks for the advice, and waits until it is given. A signal handler may call this.
     fn wait(&self) {
-        // SAFETY: the descriptor is never closed here, and is used only if it is still the socket that the command left.
-        let file = ManuallyDrop::new(unsafe { File::from_raw_fd(self.descriptor) });
-        if file.metadata().is_ok_and(|file| file.ino() == self.inode) {
-            // SAFETY: as above.
-            let socket = ManuallyDrop::new(unsafe { UnixStream::from_raw_fd(self.descriptor) });
-            drop(socket.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut &*socket, &mut io::sink())));
+        let ask = || {
+            // A pipe that is open for reading too cannot raise SIGPIPE.
+            File::options().read(true).write(true).open(&self.requests)?.write_all(b"?")?;
+            io::copy(&mut File::open(&self.answer)?, &mut io::sink())
+        };
+        // If the keeper was killed, another process may have its number.
+        if fs::metadata(&self.answer).is_ok_and(|pipe| pipe.ino() == self.inode) {
+            drop(ask());
         }
     }
 }
 
 pub extern "C" fn at_exit() {
     recorder::close();
-    if let Some(watcher) = Watcher::get().filter(|watcher| recorder::is_traced() || watcher.program == process::id()) {
+    if let Some(keeper) = Keeper::get().filter(|keeper| recorder::is_traced() || keeper.program == process::id()) {
         system::flush_stdout();
-        watcher.wait();
+        keeper.wait();
     }
 }
 
-/// Any rank may abort the job, so it tells the watcher through the folder. The wait is short, as none may be left.
+/// Any rank may abort the job, so it tells the keeper through the folder. The wait is short, as none may be left.
 pub fn at_abort() {
     const PAUSE: Duration = Duration::from_millis(50);
     const PAUSES: usize = 100;
@@ -82,7 +81,7 @@ fn handler_of_sigterm() -> usize {
 extern "C" fn at_sigterm(_: c_int) {
     // The program may have put in a handler of its own since, which calls the one that it found.
     if handler_of_sigterm() == at_sigterm as *const () as usize {
-        Watcher::get().filter(|_| recorder::is_traced()).into_iter().for_each(Watcher::wait);
+        Keeper::get().filter(|_| recorder::is_traced()).into_iter().for_each(Keeper::wait);
         // SAFETY: this is the default action.
         unsafe { sigaction(SIGTERM, Some(&Action::default()), None) };
         raise(SIGTERM);
@@ -91,8 +90,8 @@ extern "C" fn at_sigterm(_: c_int) {
 
 /// A launcher ends a job with SIGTERM, as at its time limit. If that would kill rank 0, it now does so a little later.
 pub fn delay_sigterm() {
-    if Watcher::get().is_some() && handler_of_sigterm() == 0 {
-        // SAFETY: the handler neither allocates nor locks, as the watcher has been looked up.
-        unsafe { sigaction(SIGTERM, Some(&Action::new(at_sigterm as *const () as usize, 0)), None) };
+    if Keeper::get().is_some() && handler_of_sigterm() == 0 {
+        // SAFETY: the handler neither allocates nor locks, as the keeper has been looked up.
+        unsafe { sigaction(SIGTERM, Some(&Action::new(at_sigterm as *const () as usize)), None) };
     }
 }

@@ -1,6 +1,6 @@
 //! What happens around each call of MPI.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -8,12 +8,10 @@ use crate::format::{Part, Record, Role};
 use crate::functions::{Function, Kind};
 use crate::messages::Operation;
 use crate::mpi::{Entry, Mpi, Status, out};
+use crate::polls::Polls;
 use crate::python;
 use crate::recorder::{self, Recorder};
 use crate::system::now;
-
-/// Polls that follow each other within so many nanoseconds are one wait. With more time between them, it is work.
-const SPIN: i64 = 1_000;
 
 /// Set once tracing has begun.
 static MPI: OnceLock<Mpi> = OnceLock::new();
@@ -22,12 +20,13 @@ struct Thread {
     number: Cell<u32>,
     /// Whether it is in a call. What that call calls in turn, through MPI or another tool, is not recorded.
     is_inside: Cell<bool>,
-    /// The start and end of its latest run of failed polls.
-    spin: Cell<(i64, i64)>,
+    polls: RefCell<Polls>,
 }
 
 thread_local! {
-    static THREAD: Thread = const { Thread { number: Cell::new(0), is_inside: Cell::new(false), spin: Cell::new((0, 0)) } };
+    static THREAD: Thread = const {
+        Thread { number: Cell::new(0), is_inside: Cell::new(false), polls: RefCell::new(Polls::NONE) }
+    };
 }
 
 /// Leaves the call, even if an error handler throws an exception through it.
@@ -109,11 +108,10 @@ unsafe fn trace(
     if error != 0 {
         return error;
     }
-    let (spin_start, spin_end) = thread.spin.take();
-    let start = if entered - spin_end < SPIN { spin_start } else { entered };
+    let start = thread.polls.borrow_mut().start(entered, signature.flag.or(signature.completed).is_some());
     let done = Done { mpi, function, words, handles, entered };
     if done.int(signature.flag) == Some(0) || done.int(signature.completed) == Some(0) {
-        thread.spin.set((start, end));
+        thread.polls.borrow_mut().fail(start, end);
         return 0;
     }
     if thread.number.get() == 0 {

@@ -12,6 +12,7 @@ mod intercept;
 mod memory;
 mod messages;
 mod mpi;
+mod polls;
 mod probe;
 mod python;
 mod recorder;

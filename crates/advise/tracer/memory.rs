@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::fs;
 
 use crate::recorder::Notes;
-use crate::system::{now, sched_getcpu};
+use crate::system::{mmap, munmap, now, sched_getcpu};
 
 /// When the first span begins, in nanoseconds after `MPI_Init`.
 const FIRST: i64 = 100_000_000;
@@ -14,11 +14,6 @@ const FIRST: i64 = 100_000_000;
 const SPAN_DIVISOR: i64 = 4;
 /// Walking the page tables may take one part in so many of the run.
 const COST_DIVISOR: i64 = 300;
-
-unsafe extern "C" {
-    fn mmap(at: usize, bytes: usize, protection: c_int, flags: c_int, file: c_int, offset: i64) -> isize;
-    fn munmap(at: isize, bytes: usize) -> c_int;
-}
 
 pub struct WorkingSet {
     began: i64,

@@ -10,7 +10,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::UNIX_EPOCH;
 use std::{env, process};
 
-use crate::format::{FOLDER_VARIABLE, RANK_VARIABLE, Record, Ring, rank_file};
+use crate::format::{FOLDER_VARIABLE, JOB, RANK_VARIABLE, Record, Ring, rank_file};
 use crate::memory::{self, WorkingSet};
 use crate::messages::Messages;
 use crate::mpi::Mpi;
@@ -56,13 +56,17 @@ impl Recorder {
         let epoch = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64 - now();
         notes.add(format_args!("job {ranks} {epoch} {}", host.trim()));
         memory::note_cache(&mut notes);
+        let sampler = Sampler::start();
+        if sampler.is_none() {
+            notes.add(format_args!("unsampled"));
+        }
         let mut recorder = Self {
             ring: Ring::new(File::create_new(rank_file(folder, rank, "calls"))?, ranks, system::largest_file()),
             notes,
             messages: Messages::new(rank),
             sites: Sites::default(),
             notes_file: File::create_new(rank_file(folder, rank, "notes"))?,
-            sampler: Sampler::start(),
+            sampler,
             scheduling: File::open("/proc/thread-self/schedstat").ok(),
             working_set: WorkingSet::new(now()),
             began: now(),
@@ -79,12 +83,14 @@ impl Recorder {
             }
             self.notes_file.write_all(std::mem::take(&mut self.notes.0).as_bytes())?;
         }
+        if let Some(sampler) = &mut self.sampler {
+            sampler.drain(|sample| self.ring.push(sample));
+        }
         self.ring.flush()
     }
 
     /// Does what has become due by `time`.
     pub fn after_call(&mut self, time: i64) -> io::Result<()> {
-        self.sampler.iter_mut().flat_map(Sampler::drain).for_each(|sample| self.ring.push(sample));
         if time >= self.working_set.due {
             self.working_set.advance(&mut self.notes);
             self.sites.update_modules(&mut self.notes);
@@ -136,6 +142,7 @@ pub fn begin(found: &OnceLock<Mpi>, init: impl FnOnce() -> i32) -> i32 {
             let mut partners = probe::partners(rank, ranks);
             partners.retain(|&partner| mark(rank).exists() && mark(partner).exists());
             let mut notes = Notes::default();
+            notes.add(format_args!("id {}", fs::read_to_string(folder.join(JOB)).unwrap_or_default()));
             partners.into_iter().for_each(|partner| probe::run(&mpi, partner, &mut notes));
             match (Recorder::new(&folder, rank, ranks, notes), RECORDER.lock()) {
                 (Ok(recorder), Ok(mut slot)) => {
@@ -143,6 +150,12 @@ pub fn begin(found: &OnceLock<Mpi>, init: impl FnOnce() -> i32) -> i32 {
                     TRACED.store(process::id(), Relaxed);
                     _ = found.set(mpi);
                     crate::ending::delay_sigterm();
+                    if rank == 0 {
+                        // A launcher that is ending a job drops its output, so this cannot wait for the screen.
+                        let folder = folder.parent().unwrap_or(&folder);
+                        let line = format!("khumbu advise: however this job ends, its advice will be in {folder:?}\n");
+                        drop(io::stderr().write_all(line.as_bytes()));
+                    }
                 }
                 (Err(cause), _) => complain(format_args!("cannot write in {}: {cause}", folder.display())),
                 (_, Err(cause)) => complain(cause),

@@ -4,8 +4,11 @@
 //! Unwinding to it takes microseconds. But it lies at the same place on the stack whenever the same function is called
 //! at the same depth, so only the first such call unwinds.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
+use crate::format::escape;
 use crate::functions::Function;
 use crate::python::Line;
 use crate::recorder::Notes;
@@ -61,10 +64,12 @@ impl Sites {
     pub fn update_modules(&mut self, notes: &mut Notes) {
         for module in system::modules() {
             if !self.modules.contains(&module) {
-                let path = Some(module.path.to_string_lossy()).filter(|path| !path.is_empty());
-                let path = std::fs::canonicalize(path.as_deref().unwrap_or("/proc/self/exe")).unwrap_or_default();
+                let path = if module.path.is_empty() { c"/proc/self/exe" } else { &module.path };
+                let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+                // The kernel's own code has a name, but no file.
+                let path = escape(path.canonicalize().as_deref().unwrap_or(path));
                 let Module { code, bias, .. } = &module;
-                notes.add(format_args!("module {} {} {bias} {}", code.start, code.end, path.display()));
+                notes.add(format_args!("module {} {} {bias} {path}", code.start, code.end));
                 self.modules.push(module);
             }
         }

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 pub const RTLD_DEFAULT: isize = 0;
 pub const RTLD_NEXT: isize = -1;
+pub const CLOCK_MONOTONIC: c_int = 1;
+const CLOCK_THREAD_CPUTIME_ID: c_int = 3;
 
 #[repr(C)]
 struct Object {
@@ -39,8 +41,8 @@ pub struct Action {
 }
 
 impl Action {
-    pub fn new(handler: usize, flags: c_int) -> Self {
-        Self { handler, flags, ..Self::default() }
+    pub fn new(handler: usize) -> Self {
+        Self { handler, ..Self::default() }
     }
 }
 
@@ -51,7 +53,8 @@ unsafe extern "C" {
     safe fn getrlimit(resource: c_int, limits: &mut [usize; 2]) -> c_int;
 
     pub safe fn sched_getcpu() -> c_int;
-    pub safe fn gettid() -> c_int;
+    pub fn mmap(at: usize, bytes: usize, protection: c_int, flags: c_int, file: c_int, offset: i64) -> isize;
+    pub fn munmap(at: isize, bytes: usize) -> c_int;
     fn dlsym(library: isize, name: *const c_char) -> usize;
     fn dlopen(path: *const c_char, flags: c_int) -> isize;
     fn dl_iterate_phdr(each: extern "C" fn(&Object, usize, *mut c_void) -> c_int, data: *mut c_void) -> c_int;
@@ -59,12 +62,20 @@ unsafe extern "C" {
     static stdout: *mut c_void;
 }
 
-/// The monotonic clock, in nanoseconds. A signal handler may call this.
-pub fn now() -> i64 {
-    const CLOCK_MONOTONIC: c_int = 1;
+fn nanoseconds(clock: c_int) -> i64 {
     let mut time = [0; 2];
-    clock_gettime(CLOCK_MONOTONIC, &mut time);
+    clock_gettime(clock, &mut time);
     time[0] * 1_000_000_000 + time[1]
+}
+
+/// The monotonic clock, in nanoseconds.
+pub fn now() -> i64 {
+    nanoseconds(CLOCK_MONOTONIC)
+}
+
+/// For how many nanoseconds this thread has had a core.
+pub fn thread_time() -> i64 {
+    nanoseconds(CLOCK_THREAD_CPUTIME_ID)
 }
 
 /// Writing past this would kill the program.

@@ -47,8 +47,12 @@ impl Job {
     fn ring(&self, folder: &Path, rank: usize) -> Ring {
         let ([plain, busy], next) = (self.probe, (rank + 1) % self.ranks);
         let sites = FUNCTIONS.map(|function| format!("site {function} 1\n")).concat();
-        let notes =
-            format!("job {} 0 host{rank}\nprobe {next} 8 {} {}\n{sites}finished\n", self.ranks, plain / 2, busy / 2);
+        let notes = format!(
+            "id one\njob {} 0 host{rank}\nprobe {next} 8 {} {}\n{sites}finished\n",
+            self.ranks,
+            plain / 2,
+            busy / 2
+        );
         fs::write(rank_file(folder, rank, "notes"), notes).unwrap();
         Ring::new(File::create(rank_file(folder, rank, "calls")).unwrap(), self.ranks, self.file_limit)
     }

@@ -1,11 +1,13 @@
 // usage: ring STYLE [END]. Each rank sends the next one message in each of 40 steps, in the way that STYLE names.
-// Rank 0 prints a sum of all that was received. END says how the job then ends, if not well.
+// Rank 0 prints a sum of all that was received. END says how the job then ends, if not well,
+// or is `signalled` for a job that any signal ends.
 #include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { STEPS = 40, COUNT = 500, STATUS = 7 };
 static MPI_Comm comm;
@@ -53,7 +55,10 @@ static void exchange(double *out, double *in, int tag) {
         for (int i = 0; i < 3; i++) MPI_Waitany(2, requests, &index, MPI_STATUS_IGNORE);
     } else if (is("polling")) {
         MPI_Irecv(in, COUNT, MPI_DOUBLE, previous, MPI_ANY_TAG, comm, &requests[1]);
-        while (done != MPI_UNDEFINED) MPI_Testsome(2, requests, &done, indices, MPI_STATUSES_IGNORE);
+        while (done != MPI_UNDEFINED) {
+            MPI_Testsome(2, requests, &done, indices, MPI_STATUSES_IGNORE);
+            if (!done) usleep(500);
+        }
     } else {
         MPI_Irecv(in, COUNT, MPI_DOUBLE, previous, tag, comm, &requests[1]);
         MPI_Wait(&requests[1], &status);
@@ -78,6 +83,7 @@ int main(int argc, char **argv) {
     style = argv[1];
     const char *end = argc > 2 ? argv[2] : "";
     MPI_Init_thread(&argc, &argv, is("threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
+    for (int number = 1; number < NSIG && !strcmp(end, "signalled"); number++) signal(number, _exit);
     comm = MPI_COMM_WORLD;
     MPI_Comm_rank(comm, &rank);
     if (is("split")) MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &comm);

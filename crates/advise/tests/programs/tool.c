@@ -1,4 +1,4 @@
-// Another preloaded tool. It counts the program's sends, and holds each wait up for a millisecond, like a slow network.
+// Another preloaded tool. It counts the program's sends, and holds polls up for a millisecond, like a slow network.
 #include <mpi.h>
 #include <stdio.h>
 
@@ -9,10 +9,14 @@ int MPI_Isend(const void *data, int count, MPI_Datatype type, int to, int tag, M
     return PMPI_Isend(data, count, type, to, tag, comm, request);
 }
 
-int MPI_Wait(MPI_Request *request, MPI_Status *status) {
-    const int error = PMPI_Wait(request, status);
+// The first two polls after each send fail.
+int MPI_Testsome(int count, MPI_Request *requests, int *completed, int *indices, MPI_Status *statuses) {
+    static int failures;
+    if (failures == 2 * sends) return PMPI_Testsome(count, requests, completed, indices, statuses);
     for (const double start = PMPI_Wtime(); PMPI_Wtime() < start + 1e-3;) {}
-    return error;
+    failures++;
+    *completed = 0;
+    return MPI_SUCCESS;
 }
 
 int MPI_Finalize(void) {

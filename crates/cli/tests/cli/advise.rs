@@ -1,6 +1,7 @@
 //! `khumbu advise` on programs without MPI. The suite `advise` has those with it.
 
 use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
 
 use crate::Desk;
 
@@ -29,6 +30,41 @@ fn the_tracer_is_loaded_beside_another_preloaded_library() {
     let mut command = desk.command("advise -- cat /proc/self/maps", &[]);
     let ended = crate::end(command.env("LD_PRELOAD", "libm.so.6").spawn().unwrap());
     assert!(ended.stdout.contains("khumbu-tracer") && ended.stdout.contains("libm.so"), "{}", ended.stdout);
+}
+
+#[test]
+fn the_program_inherits_the_same_descriptors_and_ignored_signals() {
+    let desk = Desk::new();
+    for setup in ["ulimit -n 32", "trap '' PIPE XFSZ"] {
+        let show = "sh -c 'ls /proc/self/fd; grep SigIgn /proc/self/status'";
+        let [plain, traced] = ["", "\"$0\" advise --"].map(|advise| {
+            let script = format!("{setup}; {advise} {show}");
+            let mut shell = Command::new("sh");
+            shell.args(["-c", &script, env!("CARGO_BIN_EXE_khumbu")]).current_dir(desk.path(""));
+            crate::end(shell.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).stdout
+        });
+        assert!(plain.contains("SigIgn"));
+        assert_eq!(plain, traced);
+    }
+}
+
+#[test]
+fn a_wrapper_may_take_any_descriptor() {
+    let script = "for n in {3..250}; do eval \"exec $n>lock\"; done; cat /proc/self/maps";
+    let ended = Desk::new().run("advise -- bash -c", &[script]);
+    assert!(ended.stdout.contains("khumbu-tracer"), "{}", ended.stderr);
+}
+
+#[test]
+fn a_wrapper_that_drops_the_tracer_is_named_as_a_cause() {
+    let ended = Desk::new().run("advise -- env LD_PRELOAD= true", &[]);
+    assert!(ended.stderr.contains("overwrites LD_PRELOAD"), "{}", ended.stderr);
+}
+
+#[test]
+fn a_job_whose_folder_is_taken_says_so() {
+    let ended = Desk::new().run("advise -- sh -c", &["\"$0\" advise -- true", env!("CARGO_BIN_EXE_khumbu")]);
+    assert!(ended.stderr.contains("another job has replaced"), "{}", ended.stderr);
 }
 
 #[test]

@@ -7,8 +7,9 @@ from . import _native
 
 
 def main() -> int:
-    # The command handles Ctrl-C itself.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # The command handles Ctrl-C itself. If it was started with that ignored, it stays so.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.command(["khumbu", *sys.argv[1:]])
 
 
