@@ -25,6 +25,7 @@ module khumbu
     character(:), allocatable :: failure
     integer :: index = 0
     logical :: ends = .false.
+    integer :: stream_index = 0
   end type
 
   ! What a loop gets: each index, in the order of `over`, runs from its `first` to its `last`. It fails as an op does.
@@ -57,7 +58,7 @@ module khumbu
   type :: kept_array
     character(:), allocatable :: name
     integer :: element
-    integer(c_size_t), allocatable :: extents(:), lower(:)
+    integer(c_size_t), allocatable :: extents(:), lower(:), strides(:)
     type(kept_array), pointer :: next => null()
   end type
 
@@ -90,7 +91,7 @@ module khumbu
     procedure :: figure => do_figure, field => do_field, original => do_original, stop => do_stop
     procedure, private :: buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
     procedure, private :: buffer_third_kind
-    ! The array must be contiguous, and have the attribute `target` or `pointer`. It keeps its bounds.
+    ! The array needs the attribute `target` or `pointer`, and may have gaps between its columns. It keeps its bounds.
     generic :: buffer => buffer_third_kind
     generic :: buffer => buffer_double, buffer_float, buffer_complex_double, buffer_complex_float, buffer_int32, buffer_int64
     procedure, private :: rebind_double, rebind_float, rebind_complex_double, rebind_complex_float, rebind_int32, rebind_int64
@@ -100,11 +101,11 @@ module khumbu
     generic :: rebind => rebind_double, rebind_float, rebind_complex_double, rebind_complex_float, rebind_int32, rebind_int64
   end type
 
-  ! What c_is_dense compares an array with. No other member of a C descriptor holds this size.
+  ! What c_memory_of compares an array with. No other member of a C descriptor holds this size.
   type, bind(c) :: probe_element
     integer(c_int8_t) :: bytes(1009)
   end type
-  type(probe_element) :: probe(2)
+  type(probe_element) :: probe(2, 2)
 
 contains
 
@@ -169,6 +170,7 @@ contains
     type(khumbu_op) :: op
     call c_f_pointer(user, kept)
     op%stream = stream
+    op%stream_index = c_stream_index()
     op%tag = tag
     op%index = kept%index
     if (associated(kept%step)) then
@@ -214,35 +216,37 @@ contains
     end do
   end subroutine
 
-  ! The memory of an array. `is_dense` is c_is_dense of it, which only the procedure that knows its type can ask.
-  type(c_ptr) function address(name, array, is_dense)
+  ! gfortran 12 gives a component such as cells%heat the address of cells. Nothing tells that from a section that skips
+  ! elements of the first dimension, so both are refused.
+  type(c_ptr) function address(name, array, memory)
     character(*), intent(in) :: name
     type(*), target :: array(..)
-    integer(c_int), intent(in) :: is_dense
-    address = c_null_ptr
-    if (size(array, kind=c_size_t) == 0) return
-    if (is_dense == 0 .or. .not. is_contiguous(array)) call halt('buffer "' // trim(name) // '" is not contiguous: ' // &
+    type(c_memory), intent(in) :: memory
+    address = memory%data
+    if (rank(array) == 0 .or. size(array, kind=c_size_t) == 0) return
+    if (memory%strides(1) /= memory%bytes) call halt('buffer "' // trim(name) // '" is not contiguous in its first dimension: ' // &
       'it is a section that skips or reverses elements, or a component of an array; declare the whole array')
-    address = c_loc(array)
   end function
 
-  subroutine add_buffer(self, name, data, element, extents, lower, stat)
+  subroutine add_buffer(self, name, data, element, extents, lower, stat, strides)
     type(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
     type(c_ptr), intent(in) :: data
     integer, intent(in) :: element
     integer(c_size_t), intent(in) :: extents(:), lower(:)
     integer, intent(out), optional :: stat
+    integer(c_size_t), intent(in), optional :: strides(:)
     type(kept_array), pointer :: known
     allocate (known)
     known%name = trim(name)
     known%element = element
     known%extents = extents
     known%lower = lower
+    if (present(strides)) known%strides = strides
     known%next => self%arrays
     self%arrays => known
-    call settle(c_fortran_array(self%handle, to_c(name), data, int(element, c_int), size(extents, kind=c_size_t), &
-                                extents, lower), stat)
+    call settle(c_fortran_section(self%handle, to_c(name), data, int(element, c_int), size(extents, kind=c_size_t), &
+                                  extents, lower, known%strides), stat)
   end subroutine
 
   ! A buffer by its address, for GPU memory and for other types.
@@ -262,28 +266,31 @@ contains
     call add_buffer(self, name, data, element, int(extents, c_size_t), first, stat)
   end subroutine
 
-  subroutine add_array(self, name, element, array, lower, is_dense, stat)
+  ! `memory` is c_memory_of the array, which only a procedure that knows its type can ask.
+  subroutine add_array(self, name, element, array, lower, memory, stat)
     type(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
     integer, intent(in) :: element
     type(*), target :: array(..)
     integer(c_size_t), intent(in) :: lower(:)
-    integer(c_int), intent(in) :: is_dense
+    type(c_memory), intent(in) :: memory
     integer, intent(out), optional :: stat
-    call add_buffer(self, name, address(name, array, is_dense), element, shape(array, c_size_t), lower, stat)
+    call add_buffer(self, name, address(name, array, memory), element, shape(array, c_size_t), lower, stat, memory%strides)
   end subroutine
 
   ! Regions and boxes were worked out for the declared array, so the new one must be just like it.
-  subroutine rebind_array(self, name, element, array, lower, is_dense, stat)
+  subroutine rebind_array(self, name, element, array, lower, memory, stat)
     type(khumbu_program), intent(inout) :: self
     character(*), intent(in) :: name
     integer, intent(in) :: element
     type(*), target :: array(..)
     integer(c_size_t), intent(in) :: lower(:)
-    integer(c_int), intent(in) :: is_dense
+    type(c_memory), intent(in) :: memory
     integer, intent(out), optional :: stat
     type(kept_array), pointer :: known
     character(:), allocatable :: refusal
+    integer(c_size_t), allocatable :: strides(:)
+    integer :: dimension
     refusal = 'buffer "' // trim(name) // '" cannot change its '
     known => self%arrays
     do while (associated(known))
@@ -293,10 +300,17 @@ contains
         if (any(known%extents /= shape(array, c_size_t))) call halt(refusal // "shape")
         if (any(known%lower /= lower .and. known%extents > 0)) &
           call halt(refusal // "bounds; give a pointer to the array that has the declared ones")
+        if (allocated(known%strides)) then
+          strides = known%strides(:rank(array))
+        else
+          strides = [(memory%bytes * product(known%extents(:dimension - 1)), dimension=1, rank(array))]
+        end if
+        if (any(strides /= memory%strides(:rank(array)) .and. known%extents > 1) .and. all(known%extents > 0)) &
+          call halt(refusal // "strides")
       end if
       known => known%next
     end do
-    call settle(c_rebind(self%handle, to_c(name), address(name, array, is_dense)), stat)
+    call settle(c_rebind(self%handle, to_c(name), address(name, array, memory)), stat)
   end subroutine
 
   ! Only a pointer keeps an array's bounds, and a pointer has one type. So each type has its own two procedures.
@@ -306,7 +320,7 @@ contains
     real(c_double), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call add_array(self, name, KHUMBU_DOUBLE, array, lbound(array, kind=c_size_t), &
-                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+                   c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine rebind_double(self, name, array, stat)
@@ -315,7 +329,7 @@ contains
     real(c_double), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call rebind_array(self, name, KHUMBU_DOUBLE, array, lbound(array, kind=c_size_t), &
-                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+                      c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine buffer_float(self, name, array, stat)
@@ -324,7 +338,7 @@ contains
     real(c_float), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call add_array(self, name, KHUMBU_FLOAT, array, lbound(array, kind=c_size_t), &
-                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+                   c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine rebind_float(self, name, array, stat)
@@ -333,7 +347,7 @@ contains
     real(c_float), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call rebind_array(self, name, KHUMBU_FLOAT, array, lbound(array, kind=c_size_t), &
-                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+                      c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine buffer_third_kind(self, name, array, stat)
@@ -342,7 +356,7 @@ contains
     real(third_kind), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call add_array(self, name, third_type, array, lbound(array, kind=c_size_t), &
-                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+                   c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine rebind_third_kind(self, name, array, stat)
@@ -351,7 +365,7 @@ contains
     real(third_kind), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call rebind_array(self, name, third_type, array, lbound(array, kind=c_size_t), &
-                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+                      c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine buffer_complex_double(self, name, array, stat)
@@ -360,7 +374,7 @@ contains
     complex(c_double), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call add_array(self, name, KHUMBU_COMPLEX_DOUBLE, array, lbound(array, kind=c_size_t), &
-                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+                   c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine rebind_complex_double(self, name, array, stat)
@@ -369,7 +383,7 @@ contains
     complex(c_double), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call rebind_array(self, name, KHUMBU_COMPLEX_DOUBLE, array, lbound(array, kind=c_size_t), &
-                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+                      c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine buffer_complex_float(self, name, array, stat)
@@ -378,7 +392,7 @@ contains
     complex(c_float), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call add_array(self, name, KHUMBU_COMPLEX_FLOAT, array, lbound(array, kind=c_size_t), &
-                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+                   c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine rebind_complex_float(self, name, array, stat)
@@ -387,7 +401,7 @@ contains
     complex(c_float), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call rebind_array(self, name, KHUMBU_COMPLEX_FLOAT, array, lbound(array, kind=c_size_t), &
-                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+                      c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine buffer_int32(self, name, array, stat)
@@ -396,7 +410,7 @@ contains
     integer(c_int32_t), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call add_array(self, name, 4, array, lbound(array, kind=c_size_t), &
-                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+                   c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine rebind_int32(self, name, array, stat)
@@ -405,7 +419,7 @@ contains
     integer(c_int32_t), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call rebind_array(self, name, 4, array, lbound(array, kind=c_size_t), &
-                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+                      c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine buffer_int64(self, name, array, stat)
@@ -414,7 +428,7 @@ contains
     integer(c_int64_t), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call add_array(self, name, 8, array, lbound(array, kind=c_size_t), &
-                   c_is_dense(array, int(rank(array), c_int), probe), stat)
+                   c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   subroutine rebind_int64(self, name, array, stat)
@@ -423,7 +437,7 @@ contains
     integer(c_int64_t), pointer, intent(in) :: array(..)
     integer, intent(out), optional :: stat
     call rebind_array(self, name, 8, array, lbound(array, kind=c_size_t), &
-                      c_is_dense(array, int(rank(array), c_int), probe), stat)
+                      c_memory_of(array, int(rank(array), c_int), probe), stat)
   end subroutine
 
   ! Describes a component of a buffer of derived type: `count` values of the type `element`, from byte `offset` on.
@@ -453,6 +467,7 @@ contains
     type(khumbu_box) :: box
     call c_f_pointer(user, kept)
     box%stream = stream
+    box%stream_index = c_stream_index()
     box%tag = -1
     box%index = kept%index
     box%first = int(iterations%from)

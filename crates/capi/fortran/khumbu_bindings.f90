@@ -13,6 +13,11 @@ module khumbu_bindings
     integer(c_size_t) :: from(3), to(3)
   end type
 
+  type, bind(c) :: c_memory
+    type(c_ptr) :: data
+    integer(c_size_t) :: bytes, strides(8)
+  end type
+
   abstract interface
     integer(c_int) function with_nothing(program) bind(c)
       import
@@ -92,6 +97,9 @@ module khumbu_bindings
     integer(c_int) function khumbu_threads() bind(c, name="khumbu_threads")
       import
     end function
+    integer(c_int) function c_stream_index() bind(c, name="khumbu_stream_index")
+      import
+    end function
     integer(c_int) function c_end_step() bind(c, name="khumbu_end_step")
       import
     end function
@@ -113,14 +121,15 @@ module khumbu_bindings
       integer(c_size_t), value :: offset, count
       integer(c_int), value :: element
     end function
-    integer(c_int) function c_fortran_array(program, name, data, element, dimensions, shape, lower) &
-        bind(c, name="khumbu_fortran_array")
+    integer(c_int) function c_fortran_section(program, name, data, element, dimensions, shape, lower, strides) &
+        bind(c, name="khumbu_fortran_section")
       import
       type(c_ptr), value :: program, data
       character(kind=c_char), intent(in) :: name(*)
       integer(c_int), value :: element
       integer(c_size_t), value :: dimensions
       integer(c_size_t), intent(in) :: shape(*), lower(*)
+      integer(c_size_t), intent(in), optional :: strides(*)
     end function
     integer(c_int) function c_map(program, name, rows, offsets, count, indices, size, first) bind(c, name="khumbu_map")
       import
@@ -145,7 +154,7 @@ module khumbu_bindings
       integer(c_size_t), value :: count
       integer(c_int64_t), intent(in) :: values(*)
     end function
-    integer(c_int) function c_is_dense(array, rank, probe) bind(c, name="khumbu_fortran_is_dense")
+    type(c_memory) function c_memory_of(array, rank, probe) bind(c, name="khumbu_fortran_memory_of")
       import
       type(*), intent(in) :: array(..), probe(..)
       integer(c_int), value :: rank

@@ -80,6 +80,16 @@ typedef struct khumbu_ranks {
   void (*release)(void *context);
 } khumbu_ranks;
 
+// For the Fortran module: where the elements of an array are.
+typedef struct khumbu_fortran_memory {
+  // The first element.
+  void *data;
+  // The size of an element.
+  ptrdiff_t bytes;
+  // As for `khumbu_strided_buffer`.
+  ptrdiff_t strides[8];
+} khumbu_fortran_memory;
+
 // An op's code, which returns 0 on success. `tag` is its channel's, or -1.
 //
 // Under CUDA, a device op must only enqueue on `stream`, a `cudaStream_t`. On the host device it
@@ -137,6 +147,10 @@ int khumbu_fail(const char *cause);
 // Device ops on streams that run side by side share the rank's threads. Any other caller gets them all.
 int khumbu_threads(void);
 
+// The index of the calling device op's stream, from 0, on either device. Ops with the same index never run at the same
+// time, so it can pick scratch memory or a library's handle. Any other caller gets 0.
+int khumbu_stream_index(void);
+
 // Collective: makes an empty program in `*program`, on `KHUMBU_HOST` or `KHUMBU_CUDA`. It takes over
 // `ranks`, which `khumbu_mpi` gives. If that is null, there is one rank.
 int khumbu_create(khumbu_program **program, const char *name, const khumbu_ranks *ranks, int device);
@@ -144,10 +158,21 @@ int khumbu_create(khumbu_program **program, const char *name, const khumbu_ranks
 // Frees a program, or does nothing if it is null. A tuning in a time loop saves its trials so far.
 int khumbu_destroy(khumbu_program *program);
 
-// Declares memory of yours as a row-major buffer of 0 to 4 dimensions. `element` is one of the float
+// Declares memory of yours as a row-major buffer of 0 to 8 dimensions. `element` is one of the float
 // types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind, but not
 // another GPU's, or the host's copy of an array that OpenACC or OpenMP keeps on the GPU.
 int khumbu_buffer(khumbu_program *program, const char *name, void *data, int element, size_t dimensions, const size_t *shape);
+
+// As `khumbu_buffer`, for any order of the dimensions in memory, and for rows with padding. `strides` has the bytes
+// from an element to the next in each dimension. What lies between the elements is never compared or changed, and may
+// hold no other buffer. Regions and messages keep to your order of the indices.
+int khumbu_strided_buffer(khumbu_program *program,
+                          const char *name,
+                          void *data,
+                          int element,
+                          size_t dimensions,
+                          const size_t *shape,
+                          const ptrdiff_t *strides);
 
 // As `khumbu_buffer`, but column-major, with each dimension's first index in `lower`.
 int khumbu_fortran_array(khumbu_program *program,
@@ -158,9 +183,19 @@ int khumbu_fortran_array(khumbu_program *program,
                          const size_t *shape,
                          const ptrdiff_t *lower);
 
-// For the Fortran module: whether the elements of an array of `rank` dimensions lie side by side along the first.
-// `array` and `probe` are C descriptors. `probe` is of a contiguous array with one dimension, and elements of an odd size.
-int khumbu_fortran_is_dense(const void *array, int rank, const void *probe);
+// The same, with strides as for `khumbu_strided_buffer` unless that pointer is null.
+int khumbu_fortran_section(khumbu_program *program,
+                           const char *name,
+                           void *data,
+                           int element,
+                           size_t dimensions,
+                           const size_t *shape,
+                           const ptrdiff_t *lower,
+                           const ptrdiff_t *strides);
+
+// For the Fortran module: the memory of an array of `rank` dimensions. `array` and `probe` are C descriptors.
+// `probe` is of a contiguous array of 2 by 2 elements of an odd size.
+struct khumbu_fortran_memory khumbu_fortran_memory_of(const void *array, int rank, const void *probe);
 
 // Describes a member of the structs in a buffer: `count` values of the type `element`, as for `khumbu_buffer`, from
 // byte `offset` on. Once a buffer has fields, only they are compared, and all other bytes count as padding.

@@ -33,6 +33,7 @@ struct Error : std::runtime_error {
 struct Op {
     CUstream_st *stream;  // a cudaStream_t
     int tag;
+    int stream_index = khumbu_stream_index();
 };
 
 // How many threads the calling op may use.
@@ -41,6 +42,7 @@ inline int threads() { return khumbu_threads(); }
 // What a loop's lambda gets: each index runs from its `from` up to but not including its `to`.
 struct Box : khumbu_box {
     CUstream_st *stream;  // a cudaStream_t
+    int stream_index = khumbu_stream_index();
 };
 
 // In a host op with the clause "may_end": ends the step on all ranks, once the op returns.
@@ -62,9 +64,16 @@ class Program {
         const std::vector<size_t> sizes{static_cast<size_t>(shape)...};
         using Plain = std::remove_const_t<T>;
         ok(khumbu_buffer(get(), name.c_str(), const_cast<Plain *>(data), element<Plain>(), sizes.size(), sizes.data()));
-        using Part = typename Parts<Plain>::Type;
-        if (!std::is_same_v<Part, Plain> && element<Part>() < 0)
-            ok(khumbu_field(get(), name.c_str(), "part", 0, element<Part>(), sizeof(Plain) / sizeof(Part)));
+        describe_parts<Plain>(name);
+    }
+    // For padding, or another order in memory. Here the strides count elements, as in strided_buffer("u", u, {n, n}, {1, n + 8}).
+    template <class T> void strided_buffer(Text name, T *data, const std::vector<ptrdiff_t> &shape, std::vector<ptrdiff_t> strides) {
+        if (strides.size() != shape.size()) throw std::invalid_argument("buffer \"" + name + "\" needs a stride for each dimension");
+        const std::vector<size_t> sizes(shape.begin(), shape.end());
+        for (auto &stride : strides) stride *= static_cast<ptrdiff_t>(sizeof(T));
+        using Plain = std::remove_const_t<T>;
+        ok(khumbu_strided_buffer(get(), name.c_str(), const_cast<Plain *>(data), element<Plain>(), sizes.size(), sizes.data(), strides.data()));
+        describe_parts<Plain>(name);
     }
     // Describes a member of the structs in a buffer, as in field("particles", "mass", &Particle::mass). List them all.
     template <class Struct, class Member> void field(Text buffer, Text name, Member Struct::*member) {
@@ -199,6 +208,12 @@ class Program {
     template <class T> struct Parts { using Type = T; };
     template <class T, size_t N> struct Parts<T[N]> : Parts<T> {};
     template <class T, size_t N> struct Parts<std::array<T, N>> : Parts<T> {};
+
+    template <class T> void describe_parts(Text buffer) {
+        using Part = typename Parts<T>::Type;
+        if (!std::is_same_v<Part, T> && element<Part>() < 0)
+            ok(khumbu_field(get(), buffer.c_str(), "part", 0, element<Part>(), sizeof(T) / sizeof(Part)));
+    }
 
     template <class T> static constexpr int element() {
         if (std::is_same_v<T, long double>) return KHUMBU_LONG_DOUBLE;

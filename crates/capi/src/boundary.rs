@@ -59,6 +59,13 @@ pub extern "C" fn khumbu_threads() -> c_int {
     c_int::try_from(khumbu_front::threads()).unwrap_or(c_int::MAX)
 }
 
+/// The index of the calling device op's stream, from 0, on either device. Ops with the same index never run at the same
+/// time, so it can pick scratch memory or a library's handle. Any other caller gets 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn khumbu_stream_index() -> c_int {
+    khumbu_front::stream_index() as c_int
+}
+
 pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

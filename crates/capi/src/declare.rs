@@ -82,6 +82,9 @@ pub unsafe extern "C" fn khumbu_destroy(program: *mut khumbu_program) -> c_int {
     }
 }
 
+/// The most dimensions that a buffer may have.
+const DIMENSIONS: usize = 8;
+
 /// The type that `code` stands for, in the buffer of that name.
 fn element_of(buffer: &str, code: c_int) -> Result<Element, Error> {
     let (number, count) = match code {
@@ -106,15 +109,15 @@ unsafe fn array(name: *const c_char, element: c_int, dimensions: usize, shape: *
     // SAFETY: the crate's contract.
     let name = unsafe { text(name, "a buffer's name") }?.to_owned();
     let element = element_of(&name, element)?;
-    if dimensions > 4 {
-        return Err(Error::Input(format!("buffer {name:?} has more than four dimensions")));
+    if dimensions > DIMENSIONS {
+        return Err(Error::Input(format!("buffer {name:?} has more than eight dimensions")));
     }
     // SAFETY: the crate's contract.
     let shape = unsafe { list(shape, dimensions, "a buffer's shape") }?.to_vec();
-    Ok(Array { name, element, shape, lower: Vec::new(), column_major: false })
+    Ok(Array { name, element, shape, lower: Vec::new(), column_major: false, strides: Vec::new() })
 }
 
-/// Declares memory of yours as a row-major buffer of 0 to 4 dimensions. `element` is one of the float
+/// Declares memory of yours as a row-major buffer of 0 to 8 dimensions. `element` is one of the float
 /// types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind, but not
 /// another GPU's, or the host's copy of an array that OpenACC or OpenMP keeps on the GPU.
 #[unsafe(no_mangle)]
@@ -130,6 +133,39 @@ pub unsafe extern "C" fn khumbu_buffer(
     declaring(program, |session| unsafe { session.buffer(array(name, element, dimensions, shape)?, data) })
 }
 
+/// As `khumbu_buffer`, for any order of the dimensions in memory, and for rows with padding. `strides` has the bytes
+/// from an element to the next in each dimension. What lies between the elements is never compared or changed, and may
+/// hold no other buffer. Regions and messages keep to your order of the indices.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_strided_buffer(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    data: *mut c_void,
+    element: c_int,
+    dimensions: usize,
+    shape: *const usize,
+    strides: *const isize,
+) -> c_int {
+    // SAFETY: the crate's contract.
+    declaring(program, |session| unsafe {
+        session.buffer(with_strides(array(name, element, dimensions, shape)?, strides)?, data)
+    })
+}
+
+/// `strides` must have an entry for each dimension.
+unsafe fn with_strides(mut array: Array, strides: *const isize) -> Result<Array, Error> {
+    // SAFETY: the caller's promise.
+    let strides = unsafe { list(strides, array.shape.len(), "a buffer's strides") }?;
+    if strides.iter().zip(&array.shape).any(|(&stride, &size)| stride < 0 && size > 1) && !array.shape.contains(&0) {
+        let name = array.name;
+        return Err(Error::Input(format!(
+            "buffer {name:?} is reversed along a dimension; declare it as it lies in memory"
+        )));
+    }
+    array.strides = strides.iter().map(|stride| stride.unsigned_abs()).collect();
+    Ok(array)
+}
+
 /// As `khumbu_buffer`, but column-major, with each dimension's first index in `lower`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn khumbu_fortran_array(
@@ -141,27 +177,65 @@ pub unsafe extern "C" fn khumbu_fortran_array(
     shape: *const usize,
     lower: *const isize,
 ) -> c_int {
+    // SAFETY: the crate's contract.
+    unsafe { khumbu_fortran_section(program, name, data, element, dimensions, shape, lower, std::ptr::null()) }
+}
+
+/// The same, with strides as for `khumbu_strided_buffer` unless that pointer is null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn khumbu_fortran_section(
+    program: Option<&khumbu_program>,
+    name: *const c_char,
+    data: *mut c_void,
+    element: c_int,
+    dimensions: usize,
+    shape: *const usize,
+    lower: *const isize,
+    strides: *const isize,
+) -> c_int {
     declaring(program, |session| {
         // SAFETY: the crate's contract.
         let (array, lower) =
             unsafe { (array(name, element, dimensions, shape)?, list(lower, dimensions, "a lower bound")?) };
+        let array = Array { lower: lower.to_vec(), column_major: true, ..array };
         // SAFETY: the crate's contract.
-        unsafe { session.buffer(Array { lower: lower.to_vec(), column_major: true, ..array }, data) }
+        unsafe { session.buffer(if strides.is_null() { array } else { with_strides(array, strides)? }, data) }
     })
 }
 
-/// For the Fortran module: whether the elements of an array of `rank` dimensions lie side by side along the first.
-/// `array` and `probe` are C descriptors. `probe` is of a contiguous array with one dimension, and elements of an odd size.
-// gfortran's `is_contiguous` is true of a component such as `cells%heat`, and only the C descriptor shows its stride.
-// Compilers lay that descriptor out differently, and Intel's renames `CFI_is_contiguous`. But each begins with the address
-// and the element's size, so the probe shows where the first stride is: in the next word that holds its element's size.
+/// For the Fortran module: where the elements of an array are.
+#[repr(C)]
+pub struct khumbu_fortran_memory {
+    /// The first element.
+    pub data: *mut c_void,
+    /// The size of an element.
+    pub bytes: isize,
+    /// As for `khumbu_strided_buffer`.
+    pub strides: [isize; 8],
+}
+
+/// For the Fortran module: the memory of an array of `rank` dimensions. `array` and `probe` are C descriptors.
+/// `probe` is of a contiguous array of 2 by 2 elements of an odd size.
+// Only the C descriptor shows the stride of a component such as `cells%heat`, and compilers lay that descriptor out
+// differently. But each begins with the address and the element's size, so the probe shows where the strides are: in the
+// next words that hold once and twice that size.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn khumbu_fortran_is_dense(array: *const c_void, rank: c_int, probe: *const c_void) -> c_int {
+pub unsafe extern "C" fn khumbu_fortran_memory_of(
+    array: *const c_void,
+    rank: c_int,
+    probe: *const c_void,
+) -> khumbu_fortran_memory {
     const ELEMENT_SIZE: usize = 1;
-    // SAFETY: no word is read beyond the first stride, which both descriptors have unless `rank` is 0.
+    // SAFETY: no word is read beyond a descriptor's last stride.
     let word = |descriptor: *const c_void, place: usize| unsafe { descriptor.cast::<isize>().add(place).read() };
-    let stride = (ELEMENT_SIZE + 1..).find(|&place| word(probe, place) == word(probe, ELEMENT_SIZE));
-    c_int::from(rank == 0 || stride.is_some_and(|stride| word(array, stride) == word(array, ELEMENT_SIZE)))
+    let [first, second] = [1, 2].map(|elements| {
+        let stride = elements * word(probe, ELEMENT_SIZE);
+        (ELEMENT_SIZE + 1..).find(|&place| word(probe, place) == stride).expect("the probe has two dimensions")
+    });
+    let stride =
+        |dimension| if dimension < rank as usize { word(array, first + dimension * (second - first)) } else { 0 };
+    let data = std::ptr::with_exposed_provenance_mut(word(array, 0) as usize);
+    khumbu_fortran_memory { data, bytes: word(array, ELEMENT_SIZE), strides: std::array::from_fn(stride) }
 }
 
 /// Describes a member of the structs in a buffer: `count` values of the type `element`, as for `khumbu_buffer`, from

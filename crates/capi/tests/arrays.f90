@@ -11,7 +11,7 @@ module array_ops
   end type
 
   type(cell), target :: cells(0:9), grid(4, 5)
-  real(real64), target :: line(-2:7), plane(0:3, 5:6), pool(10, 2)
+  real(real64), target :: line(-2:7), plane(0:3, 5:6), pool(10, 2), padded(8, 6)
   real(real64), pointer :: field(:)
   integer, target :: shift
 
@@ -25,6 +25,13 @@ contains
   subroutine fill_plane(box)
     type(khumbu_box), intent(inout) :: box
     plane(box%first(1):box%last(1), box%first(2):box%last(2)) = 1
+  end subroutine
+
+  ! It also counts its calls between the elements of its buffer, where nothing may be compared or put back.
+  subroutine fill_gappy(op)
+    type(khumbu_op), intent(inout) :: op
+    padded(2:4, 2:5:2) = padded(2:4, 2:5:2) + 1 + op%stream_index
+    padded(2, 3) = padded(2, 3) + 1
   end subroutine
 end module
 
@@ -43,6 +50,8 @@ program arrays
   call step%buffer("plane", plane)
   call step%buffer("one", cells(3)%heat)
   call step%buffer("none", pool(1:0, 1))
+  call step%buffer("section", padded(2:4, 2:5:2))
+  call step%device("gappy", "writes section", fill_gappy)
   call step%parameter("shift", [-3, 5], shift)
   call step%loop("all", "over i in :; writes field(i); uses shift", fill_line, index=4)
   call step%loop("some", "over i in :0; writes field(i); uses shift", fill_line, index=13)
@@ -55,8 +64,9 @@ program arrays
   case ("complex"); call step%buffer("bad", cells%wave)
   case ("plane"); call step%buffer("bad", grid%wave)
   case ("pointer"); call step%buffer("bad", heats)
-  case ("section"); call step%buffer("bad", pool(1:5, :))
-  case ("rebound"); field(-2:) => cells%heat; call step%rebind("field", field)
+  case ("skipping"); call step%buffer("bad", pool(1:5:2, :))
+  case ("reversed"); call step%buffer("bad", pool(:, 2:1:-1))
+  case ("rebound"); call step%rebind("section", pool(1:3, 1:2))
   case ("kind"); call step%rebind("field", narrow)
   case ("type"); call step%rebind("field", whole)
   case ("shape"); call step%rebind("field", line(-2:6))
@@ -66,6 +76,7 @@ program arrays
   line = 0
   plane = 0
   pool = 0
+  padded = 0
   call step%step()
   if (any(nint(line) /= [11, 11, 11, 1, 1, 1, 1, 1, 1, 1])) error stop "the loops over a line did other iterations"
   if (any(nint(plane(:, 5)) /= 1) .or. any(nint(plane(:, 6)) /= 0)) error stop "the loop over a plane did other iterations"
@@ -75,5 +86,7 @@ program arrays
   call step%check()
   call step%step()
   if (any(nint(pool(:, 2)) /= nint(line))) error stop "the rebound array has another result"
+  if (any(nint(padded(2:4, 2:5:2)) /= 2)) error stop "a buffer with gaps is not put back"
+  if (padded(2, 3) < 3) error stop "the gaps are put back"
   call step%destroy()
 end program

@@ -13,8 +13,9 @@ refused() {
         fi
     done
 }
-refused '"bad" is not contiguous' component complex plane pointer section
-refused '"field" is not contiguous' rebound
+refused '"bad" is not contiguous' component complex plane pointer skipping
+refused '"bad" is reversed' reversed
+refused '"section" cannot change its strides' rebound
 refused '"field" cannot change its type or kind' kind type
 refused '"field" cannot change its shape' shape
 refused '"field" cannot change its bounds' bounds

@@ -38,8 +38,10 @@ pub struct Array {
     pub shape: Vec<usize>,
     /// Each dimension's first index in Fortran's notation; 1 where there is none.
     pub lower: Vec<isize>,
-    /// Whether the first index varies fastest.
+    /// Whether the first index varies fastest, unless the strides say otherwise.
     pub column_major: bool,
+    /// The bytes from an element to the next in each dimension. If it is empty, the elements are packed.
+    pub strides: Vec<usize>,
 }
 
 /// What a region takes of one dimension, counted from 0.
@@ -55,16 +57,23 @@ impl Array {
     pub(crate) fn layout(&self) -> Layout {
         let (number, count) = self.element.numbers();
         let lower = self.in_memory(self.lower.iter().map(|&lower| lower as i64).collect());
-        let indexing = Indexing { lower, column_major: self.column_major };
-        Layout { number, count, shape: self.in_memory(self.shape.clone()), indexing }
+        let (shape, strides) = (self.in_memory(self.shape.clone()), self.in_memory(self.strides.clone()));
+        Layout { number, count, shape, strides, indexing: Indexing { lower, order: self.order() } }
     }
 
-    /// Puts something of each dimension in row-major order.
-    pub(crate) fn in_memory<T>(&self, mut each: Vec<T>) -> Vec<T> {
+    /// The dimensions, the slowest in memory first.
+    fn order(&self) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..self.shape.len());
         if self.column_major {
-            each.reverse();
+            order.reverse();
         }
-        each
+        order.sort_by_key(|&dimension| std::cmp::Reverse(self.strides.get(dimension)));
+        order
+    }
+
+    /// Puts something of each dimension, or of none, in row-major order.
+    pub(crate) fn in_memory<T: Clone>(&self, each: Vec<T>) -> Vec<T> {
+        self.order().into_iter().filter_map(|dimension| each.get(dimension).cloned()).collect()
     }
 
     /// Reads `[…]` as NumPy would, or `(…)` as Fortran would. Dimensions left out are whole.

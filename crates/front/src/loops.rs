@@ -69,13 +69,16 @@ impl LoopClauses {
         } else if over.is_empty() {
             return Err("needs its indices, as in `over j in 1:513, i in 1:511`".into());
         }
-        let (declared, is_draft) = match Loop::parse(&over.join(", "), inclusive, &written, maps) {
+        let (mut declared, is_draft) = match Loop::parse(&over.join(", "), inclusive, &written, maps) {
             Err(cause) if written.is_empty() => (draft(&over, inclusive, arrays).ok_or(cause)?, true),
             parsed => (parsed?, false),
         };
-        let reaches =
-            written.iter().zip(&declared.reaches).map(|(written, reach)| LoopReach::new(written, &reach.along));
-        Ok(Self { spec, reaches: reaches.collect(), declared, is_draft })
+        let mut reaches = Vec::new();
+        for (written, reach) in written.iter().zip(&mut declared.reaches) {
+            reaches.push(LoopReach::new(written, &reach.along));
+            reach.along = find_array("", written.buffer, arrays)?.0.in_memory(std::mem::take(&mut reach.along));
+        }
+        Ok(Self { spec, reaches, declared, is_draft })
     }
 }
 
@@ -99,12 +102,7 @@ fn draft(over: &[&str], inclusive: bool, arrays: &[Array]) -> Option<Loop> {
 }
 
 impl LoopReach {
-    /// `along` is in the order of memory.
     fn new(written: &Written, along: &[Along]) -> Self {
-        let mut along: Vec<&Along> = along.iter().collect();
-        if written.extent.column_major {
-            along.reverse();
-        }
         let sizes = written.extent.shape.iter().flatten();
         let window = |((along, is_number), &size): ((&Along, bool), &usize)| match along {
             Along::Fixed(span) if is_number => Window::Single(span.start),
@@ -112,7 +110,7 @@ impl LoopReach {
             Along::Near { index, offsets } => Window::Moving(*index, offsets.start, offsets.end - 1),
             Along::Mapped { .. } => Window::Fixed(0, size, 1),
         };
-        let windows = along.into_iter().zip(written.single_numbers()).zip(sizes).map(window).collect();
+        let windows = along.iter().zip(written.single_numbers()).zip(sizes).map(window).collect();
         Self { buffer: written.buffer.into(), windows, read_only: written.mode == Mode::Reads }
     }
 }
@@ -120,6 +118,6 @@ impl LoopReach {
 impl Array {
     fn extent(&self) -> Extent {
         let lower = self.lower.iter().map(|&lower| lower as i64).collect();
-        Extent { shape: Some(self.shape.clone()), lower, column_major: self.column_major }
+        Extent { shape: Some(self.shape.clone()), lower }
     }
 }

@@ -7,7 +7,14 @@ use khumbu_front::{Array, Clauses, Element, Session, Settings};
 use khumbu_testkit::within;
 
 fn array(name: &str, column_major: bool) -> Array {
-    Array { name: name.into(), element: Element::Real(8), shape: vec![10, 6], lower: vec![1, 0], column_major }
+    Array {
+        name: name.into(),
+        element: Element::Real(8),
+        shape: vec![10, 6],
+        lower: vec![1, 0],
+        column_major,
+        strides: Vec::new(),
+    }
 }
 
 fn parse(text: &str) -> Result<Clauses, String> {

@@ -36,6 +36,12 @@ fn threads() -> usize {
     khumbu_front::threads()
 }
 
+/// The index of the calling device op's stream, from 0. Ops with the same index never run at the same time.
+#[pyfunction]
+fn stream_index() -> usize {
+    khumbu_front::stream_index()
+}
+
 /// Calls a function that allocates GPU memory, which a capture on this thread then does not forbid.
 #[pyfunction]
 fn allocating_in_capture(allocate: Bound<'_, PyAny>) -> PyResult<Bound<'_, PyAny>> {
@@ -63,6 +69,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(running::hand_over, module)?)?;
     module.add_function(wrap_pyfunction!(running::end_step, module)?)?;
     module.add_function(wrap_pyfunction!(allocating_in_capture, module)?)?;
+    module.add_function(wrap_pyfunction!(stream_index, module)?)?;
     module.add_function(wrap_pyfunction!(threads, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

@@ -121,10 +121,10 @@ impl Session {
         address: usize,
         element: (char, usize, usize),
         shape: Vec<usize>,
-        column_major: bool,
+        strides: Vec<usize>,
     ) -> PyResult<()> {
         let element = element_of(element);
-        let array = Array { name, element, shape, lower: Vec::new(), column_major };
+        let array = Array { name, element, shape, lower: Vec::new(), column_major: false, strides };
         // SAFETY: the package takes all this from an array that it keeps.
         self.with(py, |session| unsafe { session.buffer(array, pointer(address)) })
     }

@@ -44,14 +44,13 @@ def halo(rows: int) -> khumbu.Program:
 @pytest.mark.parametrize(
     ("array", "cause"),
     [
-        (CUBE.transpose(1, 0, 2), "is transposed"),
         (CUBE[:, ::-1], "is reversed"),
-        (numpy.broadcast_to(CUBE[0], CUBE.shape), "share memory"),
-        (numpy.lib.stride_tricks.sliding_window_view(CUBE[0, 0], 3), "share memory"),
-        (CUBE[:, :2].transpose(1, 0, 2), "has gaps"),
+        (numpy.broadcast_to(CUBE[0], CUBE.shape), "elements overlap"),
+        (numpy.lib.stride_tricks.sliding_window_view(CUBE[0, 0], 3), "elements overlap"),
+        (numpy.zeros((1,) * 9), "more than eight dimensions"),
     ],
 )
-def test_an_array_that_is_not_contiguous(array: object, cause: str) -> None:
+def test_an_array_that_cannot_be_a_buffer(array: object, cause: str) -> None:
     with pytest.raises(khumbu.InputError, match=cause):
         khumbu.Program("layout").buffer("u", array)
 

@@ -217,9 +217,9 @@ def test_dlpack_gives_the_address_and_the_layout_that_numpy_does(dtype, order):
             step.buffer("v", gpu_fakes.OnlyDlpack(grid[-1, -1:]))
 
 
-def test_a_dlpack_array_with_gaps_is_refused():
-    with pytest.raises(khumbu.InputError, match="has gaps"):
-        khumbu.Program("gaps").buffer("u", gpu_fakes.OnlyDlpack(numpy.zeros(8)[::2]))
+def test_dlpack_gives_the_strides():
+    with pytest.raises(khumbu.InputError, match="is reversed"):
+        khumbu.Program("reversed").buffer("u", gpu_fakes.OnlyDlpack(numpy.zeros(8)[::-2]))
 
 
 @needs_stand_in

@@ -159,7 +159,7 @@ def test_what_an_op_reads_is_read_only():
     ("mistake", "cause"),
     [
         (lambda step: step.buffer("x", [1.0]), "is a list"),
-        (lambda step: step.buffer("x", numpy.zeros(8)[::2]), "has gaps"),
+        (lambda step: step.buffer("x", numpy.zeros(8)[::-1]), "is reversed"),
         (lambda step: step.buffer("x", step["a"][:2]), 'shares memory with "a"'),
         (lambda step: step.rebind("a", numpy.zeros(9)), "cannot change"),
         (lambda step: step.device("x", read="a")(print), 'did you mean "reads"'),

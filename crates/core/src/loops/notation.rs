@@ -17,8 +17,6 @@ pub struct Extent {
     pub shape: Option<Vec<usize>>,
     /// Each dimension's first index in Fortran's notation; 1 where there is none.
     pub lower: Vec<i64>,
-    /// Whether the first index varies fastest.
-    pub column_major: bool,
 }
 
 /// One access of a loop, as written.
@@ -259,13 +257,10 @@ impl Loop {
         }
 
         let mut reaches = Vec::new();
-        for (access, (dimensions, mut reach)) in written.iter().zip(parsed) {
+        for (access, (dimensions, reach)) in written.iter().zip(parsed) {
             let first: Vec<i64> = dimensions.iter().map(|dimension| dimension.lower.unwrap_or(0)).collect();
             let shape = access.extent.shape.as_deref().unwrap_or_default();
             reach.check(&indices, shape, &first).map_err(|cause| access.blame(&cause))?;
-            if access.extent.column_major {
-                reach.along.reverse();
-            }
             reaches.push(reach);
         }
         Ok(Self { indices, reaches, borrows_gaps: false, has_slow_calls: false })

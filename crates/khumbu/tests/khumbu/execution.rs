@@ -138,6 +138,27 @@ fn an_op_reaches_only_what_it_declared() {
 }
 
 #[test]
+fn an_op_may_have_hundreds_of_accesses_and_a_buffer_eight_dimensions() {
+    let run = |again: Option<usize>| {
+        let mut program = Program::new("many", &Comm::alone());
+        let (a, cube) = (program.buffer("a", vec![0; 200]), program.grid("cube", [2; 8], Vec::from_iter(0..256)));
+        let part = move |place: usize| a.part(place..place + 1);
+        (0..200).fold(program.device("op").reads(cube), |op, place| op.writes(part(place))).run(move |op| {
+            let value = op.view(cube)[[1, 0, 0, 0, 0, 0, 1, 1]] + op.stream_index();
+            (0..200).chain(again).for_each(|place| op.write(part(place))[0] = value + place);
+        });
+        program.device("first").run(|_| ());
+        program.baseline([("first", 0), ("op", 1)]);
+        let mut step = program.build()?;
+        step.run().map(|()| step.buffers().get(a).to_vec())
+    };
+    assert_eq!(run(None).unwrap(), Vec::from_iter(132..332));
+    for again in [63, 64, 199] {
+        assert!(run(Some(again)).unwrap_err().to_string().contains("twice"));
+    }
+}
+
+#[test]
 fn regions_parameters_blocking_sends_and_swaps_work_together() {
     let program = |comm: Comm| -> Result<_, Error> {
         let (mut program, peer) = (Program::new("mixed", &comm), 1 - comm.rank());

@@ -18,6 +18,7 @@ from ._native import (
     Trial,
     __version__,
     end_step,
+    stream_index,
     threads,
 )
 from ._program import Program
@@ -42,6 +43,7 @@ __all__ = [
     "__version__",
     "end_step",
     "replay",
+    "stream_index",
     "threads",
     "tune_graph",
 ]

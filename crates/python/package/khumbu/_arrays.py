@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -17,13 +18,20 @@ from ._types import BFLOAT16, Field, fields
 class Layout(NamedTuple):
     dtype: numpy.dtype[Any]
     shape: tuple[int, ...]
-    column_major: bool
+    # In bytes. There are none if the elements are packed in C's order.
+    strides: tuple[int, ...]
     fields: list[Field]
 
     def __str__(self) -> str:
         members = [field.name for field in self.fields if field.name]
-        order = " in Fortran's order" if self.column_major else ""
-        return f"{members or self.dtype} of shape {self.shape}{order}"
+        strides = f" with strides {self.strides}" if self.strides else ""
+        return f"{members or self.dtype} of shape {self.shape}{strides}"
+
+    def extent(self) -> int:
+        """The bytes from its first element to the end of its last."""
+        if not self.strides:
+            return math.prod(self.shape) * self.dtype.itemsize
+        return self.dtype.itemsize + sum(step * (size - 1) for step, size in zip(self.strides, self.shape, strict=True))
 
 
 class Memory(NamedTuple):
@@ -41,24 +49,15 @@ def _is_plain(dtype: numpy.dtype[Any]) -> bool:
     return dtype.isnative and not dtype.hasobject
 
 
-def _is_packed(steps: list[tuple[int, int]], stride: int) -> bool:
-    """Whether dimensions, each a stride and a size from the fastest on, pack elements of `stride` bytes."""
-    for own, size in steps:
-        if own != stride:
-            return False
-        stride *= size
-    return True
-
-
-def _why_not_packed(steps: list[tuple[int, int]], itemsize: int) -> str:
-    if _is_packed(sorted(steps), itemsize):
-        return "is transposed into an order that is neither C's nor Fortran's; declare the array as it lies in memory"
-    if _is_packed(sorted((abs(stride), size) for stride, size in steps), itemsize):
-        return "is reversed along a dimension; declare the array as it lies in memory"
-    extent = itemsize + sum(abs(stride) * (size - 1) for stride, size in steps)
-    if extent < itemsize * math.prod(size for _, size in steps) or any(stride == 0 for stride, _ in steps):
-        return "has elements that share memory, as a broadcast array does; declare the array that it was made from"
-    return "has gaps; declare the whole array, and name regions of it"
+def _strides(name: str, strides: Sequence[int] | None, shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """The strides of a `Layout`. That of a dimension of one element means nothing, and becomes 0."""
+    if not strides or 0 in shape:
+        return ()
+    own = tuple(stride if size > 1 else 0 for stride, size in zip(strides, shape, strict=True))
+    if min(own) < 0:
+        raise InputError(f'buffer "{name}" is reversed along a dimension; declare the array as it lies in memory')
+    packed = tuple(itemsize * math.prod(shape[place + 1 :]) if size > 1 else 0 for place, size in enumerate(shape))
+    return () if own == packed else own
 
 
 def describe(name: str, array: Any, cuda: bool) -> Memory:
@@ -79,17 +78,11 @@ def describe(name: str, array: Any, cuda: bool) -> Memory:
     if not _is_plain(dtype) or isinstance(array, numpy.ndarray) and not _is_plain(array.dtype):
         raise InputError(f'buffer "{name}" must hold plain data, in the byte order of this machine')
 
-    strides = interface.get("strides")
-    # The dimensions in which it matters how far apart the elements are.
-    steps = [step for step in zip(strides, shape, strict=True) if step[1] > 1] if strides and 0 not in shape else []
-    row_major = _is_packed(steps[::-1], dtype.itemsize)
-    if not row_major and not _is_packed(steps, dtype.itemsize):
-        raise InputError(f'buffer "{name}" {_why_not_packed(steps, dtype.itemsize)}')
     members = [BFLOAT16] if interface.get("is_bfloat16") else fields(array, dtype)
     address, is_read_only = interface["data"]
     # For such an array, as for JAX's, `a += b` makes a new one.
     is_immutable = hasattr(array, "__add__") and not hasattr(array, "__iadd__")
-    layout = Layout(dtype, shape, not row_major, members)
+    layout = Layout(dtype, shape, _strides(name, interface.get("strides"), shape, dtype.itemsize), members)
     return Memory(address or 0, layout, on_gpu, interface, is_read_only or is_immutable)
 
 

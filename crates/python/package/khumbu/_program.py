@@ -99,12 +99,12 @@ class Program:
         self.close()
 
     def buffer(self, name: str, array: Any) -> None:
-        """Declares a contiguous array of yours, of up to four dimensions. It is not copied."""
+        """Declares an array of yours, of up to eight dimensions and with any strides. It is not copied."""
         memory = describe(name, array, self._cuda)
-        dtype, shape, column_major, fields = memory.layout
+        dtype, shape, strides, fields = memory.layout
         members = [field for field in fields if field.name]
         whole = fields[0][2:] if fields and not members else ("V", dtype.itemsize, 1)
-        self._session.buffer(name, memory.address, whole, shape, column_major)
+        self._session.buffer(name, memory.address, whole, shape, strides)
         for member in members:
             self._session.field(name, member.name, member.offset, member[2:])
         self._shared.arrays[name] = array

@@ -141,7 +141,7 @@ class Returned:
 
     @staticmethod
     def _is_within(address: int, memory: Memory) -> bool:
-        return 0 <= address - memory.address < math.prod(memory.layout.shape) * memory.layout.dtype.itemsize
+        return 0 <= address - memory.address < memory.layout.extent()
 
     def _refusal(self, buffer: str) -> InputError:
         return InputError(

@@ -5,15 +5,14 @@
 //! memory for writing that it has lent already.
 
 use std::any::Any;
-use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use khumbu_teams::{Atomic, Pool, Scalar};
 
-use crate::body::addresses;
-use crate::body::grant::{Grant, Mode};
+use crate::body::grant::{Grant, GrantSet, Mode};
+use crate::body::{addresses, stream};
 use crate::memory::buffer::Area;
 use crate::{Element, Region, View, ViewMut};
 
@@ -121,22 +120,29 @@ pub struct Context<'a> {
     /// The op's channel, which other languages use as the tag of their messages.
     pub(crate) channel: Option<usize>,
     pub(crate) pool: &'a Pool,
-    /// A bit for each grant that has been lent.
-    pub(crate) lent: Cell<u64>,
+    /// The grants that have been lent.
+    pub(crate) lent: GrantSet,
 }
 
 impl Context<'_> {
-    /// Lends a grant that has the area, and returns its index. One in `shared` may be lent again.
+    /// Lends a grant that has the area, and returns its index. One that `is_shared` may be lent again.
     #[inline]
-    pub(crate) fn lend(&self, area: &Area, mode: Mode, shared: u64) -> usize {
+    pub(crate) fn lend(&self, area: &Area, mode: Mode, is_shared: impl Fn(usize) -> bool) -> usize {
         let free = |(index, grant): (usize, &Grant)| {
-            grant.mode == mode
-                && grant.area.contains(area)
-                && grant.rivals & self.lent.get() & !(shared & 1 << index) == 0
+            let is_in_the_way = |lent| grant.is_rival_of(&self.grants[lent]) && !(lent == index && is_shared(index));
+            grant.mode == mode && grant.area.contains(area) && !self.lent.any(is_in_the_way)
         };
         let Some(index) = self.grants.iter().enumerate().position(free) else { self.refuse(area, mode) };
-        self.lent.set(self.lent.get() | 1 << index);
+        self.lent.insert(index);
         index
+    }
+
+    /// Panics unless a grant has the area.
+    #[inline]
+    pub(crate) fn require(&self, area: &Area, mode: Mode) {
+        if !self.grants.iter().any(|grant| grant.mode == mode && grant.area.contains(area)) {
+            self.refuse(area, mode);
+        }
     }
 
     /// Runs the op's callback in another language.
@@ -153,7 +159,7 @@ impl Context<'_> {
     /// The start of the area's buffer, which is in host memory.
     #[inline]
     fn borrow<T>(&self, area: &Area, mode: Mode) -> *mut T {
-        let on_gpu = self.grants[self.lend(area, mode, 0)].on_gpu;
+        let on_gpu = self.grants[self.lend(area, mode, |_| false)].on_gpu;
         let name = &self.bindings.names[area.buffer as usize];
         assert!(!on_gpu, "it reaches buffer {name:?}, which is on the GPU; add a `copy` to a `host_buffer`");
         self.base(area.buffer as usize).cast()
@@ -218,6 +224,11 @@ impl Context<'_> {
         assert!(declared, "it reads a parameter that it did not declare; add .uses(...)");
         let Setting { values, chosen } = &self.bindings.parameters[parameter.index];
         &values.downcast_ref::<Vec<T>>().expect("a handle has its parameter's type")[chosen.load(Relaxed)]
+    }
+
+    /// The index of a device op's stream, from 0. Ops with the same index never run at the same time. Other ops get 0.
+    pub fn stream_index(&self) -> usize {
+        stream::index()
     }
 
     /// For a device op, threads for its stream's share of the rank's cores. For others, one thread.

@@ -8,7 +8,7 @@ use khumbu_comm::Comm;
 use khumbu_core::{Graph, Kind, Op};
 
 use crate::body::context::Context;
-use crate::body::grant::Mode;
+use crate::body::grant::{GrantSet, Mode};
 use crate::body::messages::{Pending, Request, Traffic};
 use crate::memory::buffer::Area;
 use crate::{Element, Error, Region};
@@ -20,7 +20,7 @@ pub struct HostContext<'a> {
     pub(crate) op: &'a Op,
     traffic: &'a Traffic,
     /// The grants that are lent only to receives.
-    receiving: Cell<u64>,
+    receiving: GrantSet,
     /// Whether the body has asked to end the step.
     pub(crate) ends: Cell<bool>,
 }
@@ -37,14 +37,17 @@ impl<'a> Deref for HostContext<'a> {
 impl<'a> HostContext<'a> {
     #[inline]
     pub(crate) fn new(context: Context<'a>, graph: &'a Graph, op: usize, traffic: &'a Traffic) -> Self {
-        Self { context, graph, op: &graph.ops()[op], traffic, receiving: Cell::new(0), ends: Cell::new(false) }
+        Self { context, graph, op: &graph.ops()[op], traffic, receiving: GrantSet::default(), ends: Cell::new(false) }
     }
 
-    /// The memory of a message, which on the GPU is only for the communicator to touch, and its grant's bit.
+    /// The memory of a message, which on the GPU is only for the communicator to touch.
     #[inline]
-    fn message<T>(&self, area: &Area, mode: Mode, shared: u64) -> (*mut [T], u64) {
+    fn message<T>(&self, area: &Area, mode: Mode) -> *mut [T] {
         assert!(!self.op.buffered, "a buffered post does not hold its buffers, so it cannot send or receive them");
-        let index = self.lend(area, mode, shared);
+        let index = self.lend(area, mode, |index| self.receiving.any(|other| other == index));
+        if mode == Mode::Writes {
+            self.receiving.insert(index);
+        }
         let (grant, flat) = (&self.grants[index], area.flat().expect("a message cannot have gaps; pack it first"));
         let start = match grant.twin.as_ref().filter(|twin| twin.is_in_use()) {
             None => self.base(area.buffer as usize).wrapping_add(flat.start * area.element),
@@ -56,7 +59,7 @@ impl<'a> HostContext<'a> {
                 self.base(twin.area.buffer as usize).wrapping_add(offset)
             }
         };
-        (std::ptr::slice_from_raw_parts_mut(start.cast(), flat.len()), 1 << index)
+        std::ptr::slice_from_raw_parts_mut(start.cast(), flat.len())
     }
 
     /// Notes a message that reads or writes a buffer, and returns its tag.
@@ -89,7 +92,7 @@ impl<'a> HostContext<'a> {
     /// # Errors
     /// If there is no such rank, or the channel has already sent to it in this step.
     pub fn send<T: Element>(&self, region: impl Into<Region<T>>, to: usize) -> Result<(), Error> {
-        let (data, _) = self.message::<T>(&region.into().area, Mode::Reads, 0);
+        let data = self.message::<T>(&region.into().area, Mode::Reads);
         let tag = self.tag(Mode::Reads, to)?;
         // SAFETY: a post holds its buffers until its wait, and a step ends every transfer.
         self.complete(Pending::Send(unsafe { self.traffic.own.start_send_raw(data, to, tag) }?))
@@ -101,8 +104,7 @@ impl<'a> HostContext<'a> {
     /// As [`HostContext::send`].
     pub fn receive<T: Element>(&self, region: impl Into<Region<T>>, from: usize) -> Result<(), Error> {
         assert!(self.op.wait.is_some(), "only a post can receive");
-        let (data, bit) = self.message::<T>(&region.into().area, Mode::Writes, self.receiving.get());
-        self.receiving.set(self.receiving.get() | bit);
+        let data = self.message::<T>(&region.into().area, Mode::Writes);
         let (bytes, mut filling) = (data.len() * size_of::<T>(), self.traffic.filling.borrow_mut());
         if bytes > 0 {
             let place = filling.partition_point(|other| other.end <= data.addr());

@@ -4,7 +4,7 @@
 //! calling op declared to the graph, as [`khumbu_core::loops::verify`] has checked, so a loop is as safe
 //! as any other op. Calls of one body never overlap: a body may keep scratch, or add to a sum in the plain way.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
@@ -58,7 +58,7 @@ impl Looped {
     pub fn call(&self, outer: &Context, tile: &Tile) -> Option<String> {
         let (LoopBody::Stream(body), mut grants) = (&self.body, Vec::new()) else { unreachable!("it needs a stream") };
         self.reaches.narrow(tile, &mut grants);
-        lock(body)(&Context { grants: &grants, lent: Cell::new(0), ..*outer }, tile)
+        lock(body)(&Context { grants: &grants, lent: Default::default(), ..*outer }, tile)
     }
 }
 
@@ -75,7 +75,7 @@ fn call_each(
 ) -> Result<(), String> {
     for Call { op: place, tile } in lock(calls).iter() {
         loops[*place].narrow(tile, grants);
-        match call(*place, Context { grants, lent: Cell::new(0), ..*outer }, tile) {
+        match call(*place, Context { grants, lent: Default::default(), ..*outer }, tile) {
             Some(cause) if loops.len() > 1 => return Err(format!("in loop {:?}: {cause}", loops[*place].name)),
             Some(cause) => return Err(cause),
             None => {}

@@ -8,3 +8,4 @@ pub(crate) mod host;
 pub(crate) mod looped;
 pub(crate) mod messages;
 pub(crate) mod running;
+pub(crate) mod stream;

@@ -15,11 +15,13 @@ use crate::execute::agreement::agree_on_device;
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::storage::{self, Storage};
+use crate::memory::strides::Strides;
 use crate::{Buffers, Context, Coordinator, Error, Number, Program, Step};
 
 pub use crate::body::addresses::address;
 pub use crate::body::messages::Completion;
 pub use crate::body::running::{end_step, hand_over, hand_over_raw};
+pub use crate::body::stream::index as stream_index;
 pub use crate::declare::loops::LoopCallback;
 pub use crate::device::threads::threads;
 pub use crate::memory::indexing::Indexing;
@@ -33,8 +35,10 @@ pub struct Layout {
     pub number: Number,
     /// How many of those are in an element: 2 in a complex number.
     pub count: usize,
-    /// Row-major, with up to four dimensions.
+    /// Up to eight dimensions, the slowest first.
     pub shape: Vec<usize>,
+    /// The bytes from an element to the next in each of them. If it is empty, the elements are packed.
+    pub strides: Vec<usize>,
     /// How the program indexes it.
     pub indexing: Indexing,
 }
@@ -94,23 +98,23 @@ impl Foreign {
             .try_fold(element.size, |bytes, &size| bytes.checked_mul(size))
             .filter(|&bytes| isize::try_from(bytes).is_ok());
         let Some(bytes) = bytes.filter(|_| shape.len() <= DIMENSIONS && element.size > 0) else {
-            return refuse("has too many elements, or more than four dimensions");
+            return refuse("has too many elements, or more than eight dimensions");
+        };
+        let strides = match Strides::of(element.size, shape, &layout.strides) {
+            Ok(_) if start.is_null() && bytes > 0 => return refuse("is a null pointer"),
+            Ok(strides) => strides,
+            Err(cause) => return refuse(cause),
         };
         let buffers = &self.program.buffers;
-        let shares = |other: &Storage| {
-            start.addr().max(other.start.addr())
-                < (start.addr().saturating_add(bytes)).min(other.start.addr() + other.len())
-        };
-        if start.is_null() && bytes > 0 {
-            return refuse("is a null pointer");
-        } else if let Some(other) = buffers.storage.iter().position(shares) {
+        // SAFETY: the caller's promise.
+        let mut storage = unsafe { borrow(name, buffers.names.len(), start, bytes, self.program.gpu.clone()) }?;
+        storage.strides = strides.map(Arc::new);
+        if let Some(other) = buffers.storage.iter().position(|other| other.overlaps(&storage)) {
             return refuse(&format!(
                 "shares memory with {:?}; declare it once, and name regions of it",
                 buffers.names[other]
             ));
         }
-        // SAFETY: the caller's promise.
-        let storage = unsafe { borrow(name, buffers.names.len(), start, bytes, self.program.gpu.clone()) }?;
         let area = self.program.add_buffer(name, shape, element, storage);
         self.program.buffers.indexings[area.buffer as usize] = layout.indexing.clone();
         self.program.mistake.clone().map_or(Ok(()), |mistake| Err(Error::Input(mistake)))
@@ -226,7 +230,9 @@ pub unsafe fn rebind(buffers: &mut Buffers, name: &str, start: *mut c_void) -> R
         return Err(Error::Input(format!("buffer {name:?} cannot be bound to a null pointer")));
     }
     // SAFETY: the caller's promise.
-    *old = unsafe { borrow(name, index, start, old.len(), old.gpu.clone()) }?;
+    let mut new = unsafe { borrow(name, index, start, old.len(), old.gpu.clone()) }?;
+    new.strides = old.strides.take();
+    *old = new;
     Ok(())
 }
 
@@ -262,10 +268,8 @@ unsafe fn borrow(
 /// Checks that a buffer shares no memory with another, which would hide dependencies from the graph.
 pub fn check_apart(buffers: &Buffers, name: &str) -> Result<(), Error> {
     let index = find(buffers, name)?;
-    let addresses = |storage: &Storage| storage.start.addr()..storage.start.addr().saturating_add(storage.len());
-    let own = addresses(&buffers.storage[index]);
-    for (other, range) in buffers.storage.iter().map(addresses).enumerate() {
-        if other != index && own.start.max(range.start) < own.end.min(range.end) {
+    for (other, storage) in buffers.storage.iter().enumerate() {
+        if other != index && storage.overlaps(&buffers.storage[index]) {
             return Err(Error::Input(format!(
                 "since it was rebound, buffer {name:?} shares memory with {:?}; bind each to memory of its own",
                 buffers.names[other]

@@ -10,7 +10,7 @@ use khumbu_core::loops::Map;
 use khumbu_core::{Access, Kind, Notation, OpSpec, Spec, Value};
 
 use crate::body::context::Setting;
-use crate::body::grant::{Grant, MAX_GRANTS, Mode};
+use crate::body::grant::{Grant, Mode};
 use crate::body::looped::{Calls, Looped};
 use crate::cuda::Gpu;
 use crate::declare::op::{Body, Communication, Group, Node, Op};
@@ -171,12 +171,12 @@ impl Program {
         self.grid(name, [elements.len()], elements)
     }
 
-    /// Adds a row-major buffer of one to four dimensions.
+    /// Adds a row-major buffer of one to eight dimensions.
     ///
     /// # Panics
     /// If `elements` does not fill `shape`.
     pub fn grid<T: Element, const N: usize>(&mut self, name: &str, shape: [usize; N], elements: Vec<T>) -> Buffer<T> {
-        const { assert!(0 < N && N <= DIMENSIONS, "a buffer has one to four dimensions") };
+        const { assert!(0 < N && N <= DIMENSIONS, "a buffer has one to eight dimensions") };
         let length = shape.iter().try_fold(1usize, |length, &size| length.checked_mul(size));
         assert_eq!(length, Some(elements.len()), "the elements of buffer {name:?} do not fill the shape {shape:?}");
         self.allocate(name, &shape, elements, false)
@@ -251,12 +251,10 @@ impl Program {
 
     /// The grants for an op's accesses, or none if those are a mistake.
     pub(crate) fn grants(&mut self, op: &str, accesses: &[(Area, Mode)]) -> Vec<Grant> {
-        let fits =
-            accesses.len() <= MAX_GRANTS && accesses.iter().all(|(area, _)| area.program == self.buffers.program);
-        self.require(fits, || {
-            format!("op {op:?} may declare at most {MAX_GRANTS} accesses, all to this program's buffers")
-        });
-        Grant::all(if fits { accesses } else { &[] }, |buffer| self.buffers.storage[buffer].gpu.is_some())
+        let are_own = accesses.iter().all(|(area, _)| area.program == self.buffers.program);
+        self.require(are_own, || format!("op {op:?} may declare accesses only to this program's buffers"));
+        let grant = |&(area, mode): &(Area, Mode)| Grant::new(area, mode, &self.buffers.storage);
+        accesses.iter().filter(|_| are_own).map(grant).collect()
     }
 
     /// Adds an op whose spec has no accesses yet, and returns that spec.

@@ -23,6 +23,7 @@ use khumbu_bell::process::Maker;
 use khumbu_core::{MAX_STREAMS, Schedule};
 use khumbu_teams::Pool;
 
+use crate::body::stream::OnStream;
 use crate::declare::op::StreamCode;
 use crate::device::delayed::spin_until;
 use crate::device::kernels::{Habit, Kernels};
@@ -75,7 +76,7 @@ impl Work for Ops {
     #[inline]
     fn enter(&self, stream: usize) -> impl FnMut(usize) {
         let pools = lock(&self.pools[stream]);
-        let outer = Allowance(threads::allow(Some(self.share.load(Relaxed))));
+        let outer = (Allowance(threads::allow(Some(self.share.load(Relaxed)))), OnStream::enter(stream));
         let is_stream_thread = IS_STREAM_THREAD.get();
         move |job| {
             if let Some(times) = self.not_before.get() {

@@ -1,6 +1,5 @@
 //! The part of a program that its streams share with the control thread, and how one op is run.
 
-use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
@@ -123,7 +122,7 @@ impl Kernels {
     pub fn context_with<'a>(&'a self, op: usize, addresses: &'a [AtomicPtr<u8>], pool: &'a Pool) -> Context<'a> {
         let OpState { grants, parameters, .. } = &self.ops[op];
         let channel = self.graph.ops()[op].channel;
-        Context { bindings: &self.bindings, addresses, grants, parameters, channel, pool, lent: Cell::new(0) }
+        Context { bindings: &self.bindings, addresses, grants, parameters, channel, pool, lent: Default::default() }
     }
 
     /// Runs the user's code in the user's floating-point environment.

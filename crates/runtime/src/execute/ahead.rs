@@ -134,11 +134,14 @@ impl Program {
     /// Notes a mistake if the two buffers of a swap are not alike. Their regions could not be compared then.
     pub(crate) fn check_swaps(&mut self) {
         let Buffers { names, areas, types, storage, .. } = &self.buffers;
-        let kind = |buffer: usize| (areas[buffer].shape, &types[buffer], storage[buffer].gpu.is_some());
+        let kind = |buffer: usize| {
+            (areas[buffer].shape, &types[buffer], &storage[buffer].strides, storage[buffer].gpu.is_some())
+        };
         if let Some(&[a, b]) = self.hooks.swaps.pairs.iter().find(|&&[a, b]| kind(a) != kind(b)) {
             let (a, b) = (&names[a], &names[b]);
-            let mistake =
-                format!("buffers {a:?} and {b:?} are swapped, but differ in shape, in type or in where they are");
+            let mistake = format!(
+                "buffers {a:?} and {b:?} are swapped, but differ in shape, in type or in where they are, or have other strides"
+            );
             self.require(false, || mistake);
         }
         self.hooks.swaps.mark(&self.buffers);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use khumbu_core::Span;
 
 /// The most dimensions that a buffer may have.
-pub(crate) const DIMENSIONS: usize = 4;
+pub(crate) const DIMENSIONS: usize = 8;
 
 /// What a buffer can hold. Outputs of `f64` and `f32` are compared within a tolerance, and others exactly.
 pub trait Element: bytemuck::Pod + Send + Sync {}
@@ -94,6 +94,12 @@ impl Area {
         }
     }
 
+    /// The spans of the dimensions that the buffer has. Bodies ask for regions in every call, and most have few.
+    #[inline]
+    fn own_spans(&self) -> &[Span] {
+        &self.spans[..self.dimensions.into()]
+    }
+
     /// Whether it has the element at a flat offset.
     pub fn holds(&self, mut offset: usize) -> bool {
         self.spans.iter().zip(self.shape).rev().all(|(span, size)| {
@@ -111,11 +117,11 @@ impl Area {
             outer.start <= inner.start && inner.end <= outer.end && aligned
         };
         (self.program, self.buffer) == (other.program, other.buffer)
-            && (self.whole || self.spans.iter().zip(&other.spans).all(within))
+            && (self.whole || self.own_spans().iter().zip(&other.spans).all(within))
     }
 
     pub fn may_overlap(&self, other: &Self) -> bool {
-        self.buffer == other.buffer && self.spans.iter().zip(&other.spans).all(|(a, b)| a.may_overlap(b))
+        self.buffer == other.buffer && self.own_spans().iter().zip(&other.spans).all(|(a, b)| a.may_overlap(b))
     }
 
     #[inline]
@@ -126,13 +132,19 @@ impl Area {
 
     #[inline]
     pub fn elements(&self) -> usize {
-        (0..DIMENSIONS).map(|dimension| self.count(dimension)).product()
+        (0..self.dimensions.into()).map(|dimension| self.count(dimension)).product()
     }
 
-    /// The flat offset of an index.
+    /// The flat offset of an index, which has a place in each dimension of the buffer.
     #[inline]
-    pub fn offset(&self, index: [usize; DIMENSIONS]) -> usize {
-        index.iter().zip(&self.shape).fold(0, |offset, (index, size)| offset * size + index)
+    pub fn offset(&self, index: impl IntoIterator<Item = usize>) -> usize {
+        index.into_iter().zip(&self.shape).fold(0, |offset, (index, size)| offset * size + index)
+    }
+
+    /// The flat offset of its first element.
+    #[inline]
+    pub fn first(&self) -> usize {
+        self.offset(self.own_spans().iter().map(|span| span.start))
     }
 
     /// The flat offset of one of its elements, which count from 0 in row-major order.
@@ -151,9 +163,8 @@ impl Area {
         if self.elements() == 0 {
             return 0..0;
         }
-        let first = self.offset(self.spans.map(|span| span.start));
-        let last = self.offset(std::array::from_fn(|d| self.spans[d].start + (self.count(d) - 1) * self.spans[d].step));
-        first..last + 1
+        let last = self.own_spans().iter().enumerate().map(|(d, span)| span.start + (self.count(d) - 1) * span.step);
+        self.first()..self.offset(last) + 1
     }
 
     /// Its elements in the flat buffer, if they have no gaps.

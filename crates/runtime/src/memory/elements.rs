@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use khumbu_core::Span;
 
-use crate::memory::buffer::{Area, DIMENSIONS};
+use crate::memory::buffer::Area;
 use crate::{Buffers, Error};
 
 /// Memory is compared, and brought from a GPU or a file, in blocks of about this many bytes.
@@ -35,8 +35,8 @@ impl FromIterator<Range<usize>> for Elements {
 
 impl From<Area> for Elements {
     fn from(mut area: Area) -> Self {
-        let mut runs = 1;
-        for dimension in 0..DIMENSIONS {
+        let (mut runs, dimensions) = (1, usize::from(area.dimensions));
+        for dimension in 0..dimensions {
             let (span, size) = (area.spans[dimension], area.shape[dimension]);
             if runs > MOST_RUNS && span.start < span.end {
                 area.spans[dimension] = Span { start: 0, end: size, step: 1 };
@@ -45,7 +45,7 @@ impl From<Area> for Elements {
             }
             runs *= area.count(dimension);
         }
-        Self::product(&area.shape, &area.spans.map(Self::along))
+        Self::product(&area.shape, &Vec::from_iter(area.spans[..dimensions].iter().copied().map(Self::along)))
     }
 }
 
@@ -212,7 +212,7 @@ mod tests {
     fn a_box_has_the_elements_that_it_holds_and_sets_combine_like_their_elements() {
         let boxes = [[(0, 4, 1), (0, 6, 1)], [(1, 3, 1), (2, 6, 3)], [(0, 4, 2), (0, 6, 1)], [(2, 2, 1), (0, 6, 1)]];
         let sets = boxes.map(|spans| {
-            let mut area = Area::whole(0, 0, 2, [4, 6, 1, 1], 8);
+            let mut area = Area::whole(0, 0, 2, [4, 6, 1, 1, 1, 1, 1, 1], 8);
             area.spans[..2].copy_from_slice(&spans.map(|(start, end, step)| Span { start, end, step }));
             assert!(Elements::from(area).iter().eq((0..24).filter(|&offset| area.holds(offset))), "{spans:?}");
             Elements::from(area)

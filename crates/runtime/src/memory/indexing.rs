@@ -14,8 +14,8 @@ const NEAR_THE_END: usize = 8;
 pub struct Indexing {
     /// In Fortran, each dimension's first index, with the slowest dimension first. Elsewhere it is empty.
     pub lower: Vec<i64>,
-    /// Whether the slowest dimension is written last.
-    pub column_major: bool,
+    /// Where each dimension is written, with the slowest first. If it is empty, they are written in that order.
+    pub order: Vec<usize>,
 }
 
 impl Indexing {
@@ -23,12 +23,11 @@ impl Indexing {
         self.lower.get(dimension).copied().unwrap_or(0)
     }
 
-    /// Something of each dimension, in the order that the user writes them.
-    fn as_written(&self, mut each: Vec<String>) -> Vec<String> {
-        if self.column_major {
-            each.reverse();
-        }
-        each
+    /// Something of some dimensions, which come slowest first, in the order that the user writes them.
+    fn as_written(&self, each: impl Iterator<Item = (usize, String)>) -> Vec<String> {
+        let mut each = Vec::from_iter(each);
+        each.sort_by_key(|(dimension, _)| self.order.get(*dimension));
+        each.into_iter().map(|(_, text)| text).collect()
     }
 
     fn in_brackets(&self, each: &[String]) -> String {
@@ -82,8 +81,7 @@ impl Area {
 impl Buffers {
     fn indices(&self, buffer: usize, offset: usize) -> Vec<String> {
         let (indexing, places) = (&self.indexings[buffer], self.areas[buffer].places(offset).into_iter());
-        indexing
-            .as_written(places.enumerate().map(|(at, place)| (place as i64 + indexing.first(at)).to_string()).collect())
+        indexing.as_written(places.enumerate().map(|(at, place)| (at, (place as i64 + indexing.first(at)).to_string())))
     }
 
     /// `element 7`, or `element [4, 7]`.
@@ -110,9 +108,9 @@ impl Buffers {
         let distance = |(dimension, along): (usize, &Along)| {
             let &Along::Near { index, .. } = along else { return None };
             let distance = places[dimension] as i64 + indexing.first(dimension) - iteration[index];
-            Some(format!("{distance:+} from {}", looped.indices[index].name))
+            Some((dimension, format!("{distance:+} from {}", looped.indices[index].name)))
         };
-        let distances = indexing.as_written(reach.iter().enumerate().filter_map(distance).collect()).join(" and ");
+        let distances = indexing.as_written(reach.iter().enumerate().filter_map(distance)).join(" and ");
         let element = format!("{}{}", self.names[buffer], indexing.in_brackets(&self.indices(buffer, offset)));
         if distances.is_empty() { element } else { format!("{element}, at an offset of {distances}") }
     }
@@ -120,9 +118,8 @@ impl Buffers {
     /// A region as it is declared: `u[j-1:j+2, 1:-1]`, or `u(2:end-1, j-1:j+1)`.
     pub(crate) fn region_in_words(&self, buffer: usize, region: &[Along], looped: Option<&Loop>) -> String {
         let (indexing, area) = (&self.indexings[buffer], &self.areas[buffer]);
-        let dimension = |(dimension, along)| indexing.along(dimension, area.shape[dimension], along, looped);
-        let mut each =
-            indexing.as_written(region.iter().take(area.dimensions.into()).enumerate().map(dimension).collect());
+        let dimension = |(at, along)| (at, indexing.along(at, area.shape[at], along, looped));
+        let mut each = indexing.as_written(region.iter().take(area.dimensions.into()).enumerate().map(dimension));
         let named = each.iter().rposition(|text| text != ":").map_or(0, |last| last + 1);
         if named == 0 || indexing.lower.is_empty() {
             each.truncate(named);

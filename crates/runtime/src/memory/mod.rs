@@ -9,4 +9,5 @@ pub(crate) mod patch;
 pub(crate) mod shelf;
 pub(crate) mod snapshot;
 pub(crate) mod storage;
+pub(crate) mod strides;
 pub(crate) mod view;

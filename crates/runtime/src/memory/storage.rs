@@ -5,18 +5,22 @@ use std::borrow::Cow;
 use std::io::Write;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use crate::cuda::place::Place;
 use crate::cuda::{Gpu, Memory};
 use crate::memory::buffer::Area;
 use crate::memory::element::ElementType;
 use crate::memory::indexing::Indexing;
+use crate::memory::strides::Strides;
 use crate::{Buffer, Element, Error};
 
-/// `bytes` bytes from `start`, which nothing but a step or a borrow of this reaches.
+/// `bytes` bytes from `start`, which nothing but a step or a borrow of this reaches. If it has `strides`, they lie
+/// apart, but lengths, ranges and offsets still count as if they were packed.
 pub(crate) struct Storage {
     pub start: *mut u8,
     bytes: usize,
+    pub strides: Option<Arc<Strides>>,
     /// Set if only the driver may touch it.
     pub gpu: Option<Gpu>,
     owner: Box<dyn Any>,
@@ -25,7 +29,7 @@ pub(crate) struct Storage {
 impl Storage {
     pub fn of<T: Element>(mut elements: Vec<T>) -> Self {
         let (bytes, start) = (size_of_val(&elements[..]), elements.as_mut_ptr().cast());
-        Self { start, bytes, gpu: None, owner: Box::new(elements) }
+        Self { start, bytes, strides: None, gpu: None, owner: Box::new(elements) }
     }
 
     /// As [`Self::of`], starting on a page. A large copy can take several times as long at some
@@ -46,22 +50,30 @@ impl Storage {
 
     pub fn from_driver<T: Element>(gpu: &Gpu, elements: &[T], pinned: bool) -> Result<Self, Error> {
         let (memory, gpu) = (Memory::with(gpu, elements, pinned)?, (!pinned).then(|| gpu.clone()));
-        Ok(Self { start: memory.start, bytes: size_of_val(elements), gpu, owner: Box::new(memory) })
+        Ok(Self { start: memory.start, bytes: size_of_val(elements), strides: None, gpu, owner: Box::new(memory) })
     }
 
     /// # Safety
     /// The memory must stay valid, and be left alone while Khumbu is called.
     pub unsafe fn borrowed(start: *mut u8, bytes: usize, gpu: Option<Gpu>) -> Self {
-        Self { start: if bytes == 0 { std::ptr::dangling_mut() } else { start }, bytes, gpu, owner: Box::new(()) }
+        let start = if bytes == 0 { std::ptr::dangling_mut() } else { start };
+        Self { start, bytes, strides: None, gpu, owner: Box::new(()) }
+    }
+
+    /// Whether the two share memory, their gaps included.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let length = |own: &Self| own.strides.as_ref().map_or(own.bytes, |strides| strides.hull(0..own.bytes).end);
+        let end = |own: &Self| own.start.addr().saturating_add(length(own));
+        self.start.addr().max(other.start.addr()) < end(self).min(end(other))
     }
 
     pub fn len(&self) -> usize {
         self.bytes
     }
 
-    /// Whether kernels on its GPU can reach it at full speed. A caller's memory may be of any kind.
+    /// Whether a kernel on its GPU can scan it as one block at full speed. A caller's memory may be of any kind.
     pub fn is_in_gpu_memory(&self) -> Result<bool, Error> {
-        let Some(gpu) = &self.gpu else { return Ok(false) };
+        let (Some(gpu), None) = (&self.gpu, &self.strides) else { return Ok(false) };
         Ok(self.owner.is::<Memory>() || gpu.place(self.start)? == Place::Gpu)
     }
 
@@ -82,21 +94,36 @@ impl Storage {
 
     pub fn read_part(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>, Error> {
         assert!(range.end <= self.bytes);
+        let Some(strides) = &self.strides else { return self.fetch(range) };
+        let (hull, mut packed) = (strides.hull(range.clone()), Vec::with_capacity(range.len()));
+        // Each call to a GPU is slow, so the gaps come along.
+        let fetched = self.gpu.is_some().then(|| self.fetch(hull.clone())).transpose()?;
+        for run in strides.runs(range) {
+            match &fetched {
+                Some(all) => packed.extend_from_slice(&all[run.start - hull.start..run.end - hull.start]),
+                None => packed.extend_from_slice(&self.fetch(run)?),
+            }
+        }
+        Ok(packed.into())
+    }
+
+    /// The memory at these distances from its start, which must not pass its last byte.
+    fn fetch(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>, Error> {
         match &self.gpu {
             // SAFETY: the range lies within it.
             Some(gpu) => unsafe { gpu.fetch(self.start, range) }.map(Cow::from),
             // SAFETY: it is host memory, which is borrowed.
-            None => Ok(unsafe { std::slice::from_raw_parts(self.start, self.bytes) }[range].into()),
+            None => Ok(unsafe { std::slice::from_raw_parts(self.start.add(range.start), range.len()) }.into()),
         }
     }
 
-    /// Lets `change` work on a range of its bytes, which a GPU lends to the host for that time.
+    /// Lets `change` work on a range of its bytes, which for that time are packed, and on the host.
     pub fn edit(
         &mut self,
         range: Range<usize>,
         change: impl FnOnce(&mut [u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if self.gpu.is_none() {
+        if self.gpu.is_none() && self.strides.is_none() {
             // SAFETY: it is host memory, which is borrowed exclusively.
             return change(&mut unsafe { std::slice::from_raw_parts_mut(self.start, self.bytes) }[range]);
         }
@@ -105,6 +132,9 @@ impl Storage {
     }
 
     pub fn fill(&mut self, value: u8) -> Result<(), Error> {
+        if self.strides.is_some() {
+            return self.write(&vec![value; self.bytes]);
+        }
         // SAFETY: it has that length, and is borrowed exclusively.
         unsafe {
             match &self.gpu {
@@ -121,7 +151,24 @@ impl Storage {
     }
 
     pub fn write_part(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        assert!(offset + bytes.len() <= self.bytes);
+        let (range, mut rest) = (offset..offset + bytes.len(), bytes);
+        assert!(range.end <= self.bytes);
+        let Some(strides) = self.strides.clone() else { return self.store(offset, bytes) };
+        let hull = strides.hull(range.clone());
+        // On a GPU the gaps get back what they hold. No buffer lies in another's gaps, so no message is arriving there.
+        let mut fetched = self.gpu.is_some().then(|| self.fetch(hull.clone()).map(Cow::into_owned)).transpose()?;
+        for run in strides.runs(range) {
+            let own = rest.split_off(..run.len()).expect("the runs make up the range");
+            match &mut fetched {
+                Some(all) => all[run.start - hull.start..run.end - hull.start].copy_from_slice(own),
+                None => self.store(run.start, own)?,
+            }
+        }
+        fetched.map_or(Ok(()), |all| self.store(hull.start, &all))
+    }
+
+    /// The opposite of [`Self::fetch`].
+    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         let start = self.start.wrapping_add(offset);
         // SAFETY: they fit there, and it is borrowed exclusively.
         unsafe {
@@ -251,12 +298,12 @@ impl Buffers {
     pub(crate) fn exchange(&mut self, a: usize, b: usize) -> Result<(), Error> {
         let kind = |index: usize| {
             let (storage, area) = (&self.storage[index], &self.areas[index]);
-            (area.shape.iter().product::<usize>(), &self.types[index], storage.gpu.is_some())
+            (area.shape.iter().product::<usize>(), &self.types[index], &storage.strides, storage.gpu.is_some())
         };
         if kind(a) != kind(b) {
             let (a, b) = (&self.names[a], &self.names[b]);
             return Err(Error::Input(format!(
-                "buffers {a:?} and {b:?} differ in length, in type or in where they are"
+                "buffers {a:?} and {b:?} differ in length, in type or in where they are, or have other strides"
             )));
         }
         self.storage.swap(a, b);

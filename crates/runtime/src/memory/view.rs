@@ -41,9 +41,8 @@ impl<T> View<'_, T> {
         if !inside {
             outside(index);
         }
-        self.base.wrapping_add(
-            self.area.offset(std::array::from_fn(|d| index.get(d).copied().unwrap_or(self.area.spans[d].start))),
-        )
+        let places = (0..dimensions).map(|d| index.get(d).copied().unwrap_or(self.area.spans[d].start));
+        self.base.wrapping_add(self.area.offset(places))
     }
 
     #[inline(always)]

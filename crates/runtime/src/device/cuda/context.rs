@@ -28,10 +28,8 @@ impl CudaContext<'_> {
 
     #[inline]
     pub(crate) fn address(&self, area: &Area, mode: Mode) -> *mut u8 {
-        self.context.lend(area, mode, 0);
-        self.context.lent.set(0);
-        let first = area.offset(area.spans.map(|span| span.start));
-        self.context.base(area.buffer as usize).wrapping_add(first * area.element)
+        self.context.require(area, mode);
+        self.context.base(area.buffer as usize).wrapping_add(area.first() * area.element)
     }
 
     /// Where a region that the op reads is.
@@ -62,6 +60,11 @@ impl CudaContext<'_> {
     #[inline]
     pub fn stream(&self) -> *mut c_void {
         self.stream.cast()
+    }
+
+    /// As [`Context::stream_index`].
+    pub fn stream_index(&self) -> usize {
+        self.context.stream_index()
     }
 
     /// Enqueues a kernel on a grid of `blocks` of `threads`. An empty grid enqueues nothing.

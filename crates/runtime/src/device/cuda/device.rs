@@ -17,6 +17,7 @@ use super::host_copy::Suspects;
 use super::replay::Replays;
 use super::resources::Event;
 use super::{CudaContext, Gpu, stray};
+use crate::body::stream::OnStream;
 use crate::declare::op::CudaCode;
 use crate::device::Device;
 use crate::device::kernels::Kernels;
@@ -105,6 +106,7 @@ impl CudaDevice {
     #[inline]
     pub(super) fn run_body(&mut self, op: usize, stream: CUstream) -> Result<Option<String>, Error> {
         let is_watched = self.is_watched(op);
+        let _index = OnStream::enter(self.streams.iter().position(|own| own.0 == stream).unwrap_or(0));
         let context = CudaContext { context: self.kernels.context(op, &self.one_thread), gpu: &self.gpu, stream };
         let body = self.bodies[op].as_mut().expect("only this rank's ops are issued");
         let mut call = || self.kernels.observe(op, || body.run(&context));

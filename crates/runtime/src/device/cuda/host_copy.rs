@@ -47,10 +47,10 @@ impl Suspects {
     ) -> Result<Option<String>, Error> {
         op.gpu.synchronize()?;
         let mut watched = BTreeMap::new();
-        for area in op.context.grants.iter().filter(|grant| self.includes(grant)).map(|grant| grant.area) {
-            let (buffer, hull) = (area.buffer as usize, area.hull());
-            let start = op.context.base(buffer).wrapping_add(hull.start * area.element);
-            let region = std::ptr::slice_from_raw_parts_mut(start, hull.len() * area.element);
+        for grant in op.context.grants.iter().filter(|grant| self.includes(grant)) {
+            let (buffer, hull) = (grant.area.buffer as usize, grant.bytes());
+            let region =
+                std::ptr::slice_from_raw_parts_mut(op.context.base(buffer).wrapping_add(hull.start), hull.len());
             watched.entry(buffer).or_insert_with(|| {
                 // SAFETY: it is host memory that is bound for this step, and the GPU is idle.
                 let bytes = unsafe { &mut *region };

@@ -164,14 +164,17 @@ struct Output {
 impl Output {
     fn all(op: &CudaContext) -> Result<Vec<Self>, Error> {
         let mut outputs = Vec::new();
-        for area in op.context.grants.iter().filter(|grant| grant.mode != Mode::Reads).map(|grant| grant.area) {
-            let (hull, size) = (area.hull(), area.element.max(1));
+        for grant in op.context.grants.iter().filter(|grant| grant.mode != Mode::Reads) {
+            let (area, size) = (grant.area, grant.area.element.max(1));
+            // Strides count from the start of the buffer, and its copy is kept on the host.
+            let hull = if grant.strides.is_some() { 0..area.hull().end } else { area.hull() };
             let bytes = hull.len() * size;
-            let is_whole = bytes <= SAMPLES * SAMPLE_BYTES || op.gpu.can_spare(bytes)?;
+            let is_whole = grant.strides.is_some() || bytes <= SAMPLES * SAMPLE_BYTES || op.gpu.can_spare(bytes)?;
             for part in if is_whole { vec![hull] } else { samples(&area) } {
                 let start = op.context.base(area.buffer as usize).wrapping_add(part.start * size);
                 // SAFETY: it lies in the buffer's memory, which is bound for this step, and only the driver reads it.
-                let storage = unsafe { Storage::borrowed(start, part.len() * area.element, Some(op.gpu.clone())) };
+                let mut storage = unsafe { Storage::borrowed(start, part.len() * area.element, Some(op.gpu.clone())) };
+                storage.strides.clone_from(&grant.strides);
                 outputs.push(Self { area, first: part.start, snapshot: Snapshot::of(&storage)?, storage });
             }
         }

@@ -100,8 +100,7 @@ pub(crate) fn sightings(
         if !matters(&one)? {
             continue;
         }
-        let (bounds, example) =
-            (area.spans.map(|span| (span.start, span.end)), one.offset(one.spans.map(|span| span.start)));
+        let (bounds, example) = (area.spans.map(|span| (span.start, span.end)), one.first());
         sightings.push(Sighting { buffer: area.buffer as usize, how, iteration, bounds, example, is_wild: false });
     }
     Ok(sightings)
