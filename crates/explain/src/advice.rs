@@ -5,8 +5,9 @@
 
 use khumbu_core::{Change, Run, format_seconds};
 
-use crate::Worth;
 use crate::features::Catalogue;
+use crate::outcome;
+use crate::worth::Worth;
 
 /// More advice than this is not acted on.
 const MOST_ADVICE: usize = 5;
@@ -15,7 +16,7 @@ const ACCOUNTED_FOR: f64 = 0.8;
 
 /// The most valuable advice comes first. `decisions` gives those of the trials, and is called only if they are needed.
 pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Vec<String> {
-    if crate::has_gain(run) == Some(false) || run.best() == run.baseline() {
+    if outcome::has_gain(run) == Some(false) || run.best() == run.baseline() {
         return Vec::new();
     }
     let changes = changes(run);

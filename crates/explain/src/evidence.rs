@@ -4,9 +4,9 @@ use khumbu_core::{Run, Schedule};
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
-use crate::classes;
 use crate::features::{Catalogue, Facts, Feature};
 use crate::table::Table;
+use crate::{classes, outcome};
 
 /// Bounds on the work: the trials and the features that are looked at.
 const MOST_TRIALS: usize = 4000;
@@ -29,7 +29,7 @@ pub(crate) struct Evidence {
 impl Evidence {
     /// `None` if no schedule has a time.
     pub fn of(run: &Run, rng: &mut SmallRng) -> Option<Self> {
-        let mut all: Vec<_> = crate::scheduled(run).collect();
+        let mut all: Vec<_> = outcome::scheduled(run).collect();
         all.first()?;
         all.shuffle(rng);
         let trials: Vec<_> =
@@ -43,7 +43,7 @@ impl Evidence {
         let mut boundaries = classes::boundaries(&seconds, &table, considered.max(table.columns.len()));
 
         // The race has the last word. If nothing beat the baseline there, no class is faster than the baseline's.
-        if let Some(baseline) = run.trials[0].seconds().filter(|_| crate::has_gain(run) == Some(false)) {
+        if let Some(baseline) = run.trials[0].seconds().filter(|_| outcome::has_gain(run) == Some(false)) {
             boundaries.retain(|&boundary| boundary > baseline);
         }
         Some(Self { catalogue, trials, facts, features, table, boundaries })

@@ -8,7 +8,7 @@ use rand::rngs::SmallRng;
 
 use crate::evidence::Evidence;
 use crate::headroom::Headroom;
-use crate::{advice, words, worth};
+use crate::{advice, outcome, words, worth};
 
 /// An explanation says this much of how loops are cut. The schedule and the report say all.
 const CUTS_TOLD: usize = 3;
@@ -60,6 +60,11 @@ impl Explanation {
     }
 }
 
+/// A few sentences that say what the run found, how sure that is, what mattered, and what is left to gain.
+pub fn verdict(run: &Run) -> String {
+    Explanation::of(run).to_string()
+}
+
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.finding)?;
@@ -69,8 +74,7 @@ impl fmt::Display for Explanation {
 }
 
 fn cuts(run: &Run, advice: &[String]) -> Option<String> {
-    let best = Some(&run.trials[run.best()?].schedule).filter(|best| !best.original)?;
-    let mut cuts = run.graph.describe_loops(&best.choices);
+    let mut cuts = outcome::cuts(run);
     cuts.retain(|cut| !advice.iter().any(|sentence| sentence.contains(cut)));
     let more = if cuts.len() > CUTS_TOLD { "; and so on" } else { "" };
     cuts.truncate(CUTS_TOLD);

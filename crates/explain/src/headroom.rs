@@ -3,6 +3,8 @@
 use khumbu_core::{Profile, Run, format_seconds};
 use khumbu_search::{Limit, lower_bound};
 
+use crate::outcome;
+
 /// A step whose bound is at least this share of its time is limited by that. Below it, the rest needs explaining.
 const LIMITING: f64 = 0.8;
 
@@ -18,7 +20,7 @@ impl Headroom {
     pub fn of(run: &Run) -> Option<Self> {
         let summary = run.summary.as_ref()?;
         // The original step cannot be profiled. The trial after it is the same work in the declared order.
-        let is_original = run.trials[summary.best].schedule.original;
+        let is_original = outcome::is_original(run, summary.best);
         let trial = summary.best + usize::from(is_original);
         let (profiles, schedule) = (summary.profiles.get(&trial)?, &run.trials[trial].schedule);
         let bound = lower_bound(&run.graph, schedule, profiles)?;

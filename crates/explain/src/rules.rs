@@ -4,8 +4,10 @@
 //! fitted to the trials together with many more schedules, labelled by the timeline model. Cross-
 //! validation, on measured trials alone, decides between the two and sets the number of leaves.
 
+use std::fmt;
+
 use fixedbitset::FixedBitSet;
-use khumbu_core::{Decision, Graph, Process, Run, Schedule, Space};
+use khumbu_core::{Decision, Graph, Process, Run, Schedule, Space, format_seconds};
 use khumbu_search::Model;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -14,7 +16,9 @@ use crate::evidence::Evidence;
 use crate::features::{Catalogue, Feature};
 use crate::table::Table;
 use crate::tree::{self, Labels, Leaf};
-use crate::{Worth, advice, worth};
+use crate::words::count;
+use crate::worth::{self, Worth};
+use crate::{advice, outcome};
 
 const MOST_LEAVES: usize = 15;
 /// Where nothing beat the baseline, there is little to act on, and so a rule has at most three clauses.
@@ -37,8 +41,8 @@ pub struct Rule {
     pub exceptions: usize,
 }
 
-impl std::fmt::Display for Rule {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.conditions.split_last() {
             Some((last, [])) => write!(f, "When {last}."),
             Some((last, others)) => write!(f, "When {}, and {last}.", others.join(", ")),
@@ -171,7 +175,7 @@ impl Rules {
         let decisions = worth::rank(run, &evidence);
         let Evidence { catalogue, trials, mut facts, features, boundaries, .. } = evidence;
         let all: Vec<(&Schedule, f64)> =
-            crate::scheduled(run).map(|(_, schedule, seconds)| (schedule, seconds)).collect();
+            outcome::scheduled(run).map(|(_, schedule, seconds)| (schedule, seconds)).collect();
 
         let mut classes = vec![
             Class { min_seconds: f64::INFINITY, max_seconds: 0.0, trials: 0, rules: Vec::new() };
@@ -188,7 +192,7 @@ impl Rules {
             model_labelled: false,
             advice: advice::advice(run, || decisions.clone()),
             decisions,
-            has_gain: crate::has_gain(run),
+            has_gain: outcome::has_gain(run),
             catalogue,
             leaves: Vec::new(),
         };
@@ -315,5 +319,60 @@ fn unmeasured(space: &Space, trials: &[(Schedule, f64)], rng: &mut SmallRng) -> 
             return space.schedule(&state);
         }
         space.advance(&mut state, decisions[rng.random_range(0..decisions.len())]);
+    }
+}
+
+impl Rules {
+    /// What must be said of the rules before they are read, such as why there are none.
+    pub(crate) fn caveat(&self) -> Option<&'static str> {
+        match (self.classes.len(), self.has_gain) {
+            (1, Some(true)) => Some(
+                "The race shows a gain, but the search's trials are too few or too noisy to give rules for it. \
+                 More trials with --goal rules may.",
+            ),
+            (1, Some(false)) => Some("No schedule beat the baseline, and the trials give no rules."),
+            (1, None) => Some("These trials are too few or too much alike to give rules."),
+            (_, Some(false)) => Some("No schedule beat the baseline, so the rules only say what makes one slower."),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.advice.is_empty() {
+            writeln!(f, "What to do:")?;
+            self.advice.iter().try_for_each(|sentence| writeln!(f, "  {sentence}"))?;
+            writeln!(f)?;
+        }
+        if let Some(caveat) = self.caveat() {
+            writeln!(f, "{caveat}\n")?;
+        }
+        for (index, class) in self.classes.iter().enumerate() {
+            let [fastest, slowest] = [class.min_seconds, class.max_seconds].map(format_seconds);
+            writeln!(f, "Class {index}: {fastest} to {slowest}, {}", count(class.trials, "trial"))?;
+            for rule in &class.rules {
+                let support = count(rule.support, "trial");
+                match rule.exceptions {
+                    0 => writeln!(f, "  {rule} ({support})"),
+                    others => writeln!(f, "  {rule} ({support}, and {others} not in this class)"),
+                }?;
+            }
+            writeln!(f)?;
+        }
+        let Some(accuracy) = self.accuracy else { return Ok(()) };
+        writeln!(f, "Cross-validated accuracy: {:.1}%", 100.0 * accuracy)?;
+        if self.model_labelled {
+            writeln!(
+                f,
+                "The rules were also fitted to schedules labelled by the timeline model. Counts are of measured trials only."
+            )?;
+        }
+        if !self.decisions.is_empty() {
+            writeln!(f, "\nDecisions, by the time per step that they save on average:")?;
+        }
+        self.decisions
+            .iter()
+            .try_for_each(|worth| writeln!(f, "  {:>8}  {}", format_seconds(worth.seconds), worth.decision))
     }
 }

@@ -1,15 +1,8 @@
 //! A run's result in sentences, for the terminal and the report alike.
 
-use std::fmt;
-
 use khumbu_core::{Graph, Run, Schedule, Source, StopReason, format_seconds};
 
-use crate::{Explanation, Rules};
-
-/// A few sentences that say what the run found, how sure that is, what mattered, and what is left to gain.
-pub fn verdict(run: &Run) -> String {
-    Explanation::of(run).to_string()
-}
+use crate::outcome::is_original;
 
 /// A number and its noun, such as "1 rank" or "8 ranks".
 pub(crate) fn count(number: usize, noun: &str) -> String {
@@ -19,7 +12,7 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 /// What the run's speed-up is against. Only the original step is the user's own code.
 fn baseline(run: &Run) -> String {
     match run.provenance.options.get("baseline") {
-        _ if run.trials[0].schedule.original => "the program's original step".into(),
+        _ if is_original(run, 0) => "the program's original step".into(),
         Some(origin) => format!("the baseline ({origin})"),
         None => "the baseline".into(),
     }
@@ -40,7 +33,7 @@ pub(crate) fn finding(run: &Run) -> String {
             Some(_) if run.baseline().is_none() => "the baseline failed",
             Some(_) => "the race had too few rounds",
         };
-        if run.trials[best].schedule.original {
+        if is_original(run, best) {
             return format!("The program's original step is kept. No race has shown a gain, because {reason}.");
         }
         return format!("The fastest trial takes {fastest} per step. No race has confirmed it, because {reason}.");
@@ -141,59 +134,4 @@ pub fn changes(graph: &Graph, from: &Schedule, to: &Schedule) -> Vec<String> {
         _ => {}
     }
     changes
-}
-
-impl Rules {
-    /// What must be said of the rules before they are read, such as why there are none.
-    pub(crate) fn caveat(&self) -> Option<&'static str> {
-        match (self.classes.len(), self.has_gain) {
-            (1, Some(true)) => Some(
-                "The race shows a gain, but the search's trials are too few or too noisy to give rules for it. \
-                 More trials with --goal rules may.",
-            ),
-            (1, Some(false)) => Some("No schedule beat the baseline, and the trials give no rules."),
-            (1, None) => Some("These trials are too few or too much alike to give rules."),
-            (_, Some(false)) => Some("No schedule beat the baseline, so the rules only say what makes one slower."),
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Rules {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.advice.is_empty() {
-            writeln!(f, "What to do:")?;
-            self.advice.iter().try_for_each(|sentence| writeln!(f, "  {sentence}"))?;
-            writeln!(f)?;
-        }
-        if let Some(caveat) = self.caveat() {
-            writeln!(f, "{caveat}\n")?;
-        }
-        for (index, class) in self.classes.iter().enumerate() {
-            let [fastest, slowest] = [class.min_seconds, class.max_seconds].map(format_seconds);
-            writeln!(f, "Class {index}: {fastest} to {slowest}, {}", count(class.trials, "trial"))?;
-            for rule in &class.rules {
-                let support = count(rule.support, "trial");
-                match rule.exceptions {
-                    0 => writeln!(f, "  {rule} ({support})"),
-                    others => writeln!(f, "  {rule} ({support}, and {others} not in this class)"),
-                }?;
-            }
-            writeln!(f)?;
-        }
-        let Some(accuracy) = self.accuracy else { return Ok(()) };
-        writeln!(f, "Cross-validated accuracy: {:.1}%", 100.0 * accuracy)?;
-        if self.model_labelled {
-            writeln!(
-                f,
-                "The rules were also fitted to schedules labelled by the timeline model. Counts are of measured trials only."
-            )?;
-        }
-        if !self.decisions.is_empty() {
-            writeln!(f, "\nDecisions, by the time per step that they save on average:")?;
-        }
-        self.decisions
-            .iter()
-            .try_for_each(|worth| writeln!(f, "  {:>8}  {}", format_seconds(worth.seconds), worth.decision))
-    }
 }

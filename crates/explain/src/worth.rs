@@ -8,6 +8,7 @@ use khumbu_core::Run;
 
 use crate::evidence::Evidence;
 use crate::features::Feature;
+use crate::outcome;
 use crate::regression::{Effect, Fit};
 
 /// The most decisions that are listed, and the most of them that have a condition.
@@ -86,7 +87,7 @@ pub(crate) fn rank(run: &Run, evidence: &Evidence) -> Vec<Worth> {
 /// Averages over the search's trials count for less than a race. If that kept the baseline, no departure from it saves
 /// time. If it confirmed the winner, whose changes were then put to the test, nor does undoing one of those.
 fn drop_contradictions(run: &Run, evidence: &Evidence, ranked: &mut Vec<Worth>) {
-    let Some((summary, has_gain)) = run.summary.as_ref().zip(crate::has_gain(run)) else { return };
+    let Some((summary, has_gain)) = run.summary.as_ref().zip(outcome::has_gain(run)) else { return };
     let [baseline, winner] = [0, summary.best].map(|trial| evidence.catalogue.facts(&run.trials[trial].schedule));
     ranked.retain(|worth| {
         let (feature, holds) = worth.faster;

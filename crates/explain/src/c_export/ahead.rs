@@ -2,7 +2,8 @@
 
 use khumbu_core::{Action, Graph, Schedule};
 
-use super::AWAIT_DEFAULT_STREAM;
+/// Waits for the legacy stream, which follows every blocking one, whatever `--default-stream` the user compiles with.
+pub(super) const AWAIT_DEFAULT_STREAM: &str = "cudaStreamSynchronize(cudaStreamLegacy)";
 
 /// `NAME_launch`, `NAME_finish` and `NAME_step`. `on` is their parameter for the streams, if there are any, and `call`
 /// gives an action's C call with a given expression as the user's pointer.

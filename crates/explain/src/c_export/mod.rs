@@ -6,13 +6,14 @@ use std::collections::BTreeSet;
 
 use khumbu_core::{Action, Graph, Run, Schedule, Value};
 
+use ahead::AWAIT_DEFAULT_STREAM;
+
 const NOT_REPLAYED: &str = "\
 /* The library replays this schedule as CUDA graphs. This header makes the same calls one by one, which gives the same
    result, but not the time that was measured. */
 ";
 
-// These name the legacy stream, which follows every blocking one. Under `--default-stream per-thread`, 0 would not.
-const AWAIT_DEFAULT_STREAM: &str = "cudaStreamSynchronize(cudaStreamLegacy)";
+/// The legacy stream follows every blocking one. Under `--default-stream per-thread`, 0 would not name it.
 const MARK_DEFAULT_STREAM: &str = "cudaEventRecord(on->start, cudaStreamLegacy)";
 
 /// Gives out C identifiers that are like the names, and all different.

@@ -4,7 +4,9 @@ use khumbu_core::{Change, Run, format_seconds};
 use maud::{Markup, html};
 
 use super::page::{Origin, percent};
-use crate::{Explanation, changes};
+use crate::explanation::Explanation;
+use crate::outcome;
+use crate::words::changes;
 
 pub(super) fn section(run: &Run) -> Markup {
     let explanation = Explanation::of(run);
@@ -21,7 +23,7 @@ pub(super) fn section(run: &Run) -> Markup {
 
 /// Where the times of the baseline and the winner are from.
 fn origin(run: &Run) -> Origin {
-    if crate::has_gain(run).is_some() { Origin::Race } else { Origin::of_trials(run) }
+    if outcome::has_gain(run).is_some() { Origin::Race } else { Origin::of_trials(run) }
 }
 
 fn tiles(run: &Run, explanation: &Explanation) -> Markup {
@@ -31,7 +33,7 @@ fn tiles(run: &Run, explanation: &Explanation) -> Markup {
     times.sort_by(f64::total_cmp);
     html! {
         div.tiles {
-            @match (crate::has_gain(run), run.speedup()) {
+            @match (outcome::has_gain(run), run.speedup()) {
                 (Some(true), Some(speedup)) => div.tile.good {
                     b { (format!("{speedup:.2}×")) } "speed-up " (Origin::Race)
                 },
@@ -42,7 +44,7 @@ fn tiles(run: &Run, explanation: &Explanation) -> Markup {
                 (tile(format_seconds(seconds), "baseline per step", origin(run)))
             }
             @if let Some(seconds) = run.best_seconds().filter(|_| !is_kept) {
-                (tile(format_seconds(seconds), &format!("{} per step", super::trials::best_name(run)), origin(run)))
+                (tile(format_seconds(seconds), &format!("{} per step", outcome::best_name(run)), origin(run)))
             }
             @if run.baseline().is_none() && times.len() > 2 {
                 (tile(format_seconds(times[times.len() / 2]), "median trial", Origin::of_trials(run)))
@@ -57,7 +59,7 @@ fn tiles(run: &Run, explanation: &Explanation) -> Markup {
 
 /// Every difference between the baseline and the winner, with its worth where that was measured.
 fn differences(run: &Run) -> Vec<String> {
-    if let Some(attribution) = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref()) {
+    if let Some(attribution) = outcome::attribution(run) {
         let sentence = |change: &Change| match change.seconds {
             Some(seconds) if change.significant => format!("{}: saves {}.", change.what, format_seconds(seconds)),
             Some(_) => format!("{}: alone, its worth is within noise.", change.what),
@@ -79,16 +81,15 @@ fn is_advised(change: &Change, explanation: &Explanation) -> bool {
 }
 
 fn advice(run: &Run, explanation: &Explanation) -> Option<Markup> {
-    let best = &run.trials[run.best()?].schedule;
-    let cuts = if best.original { Vec::new() } else { run.graph.describe_loops(&best.choices) };
+    let cuts = outcome::cuts(run);
     let differences = differences(run);
-    let attribution = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref());
+    let attribution = outcome::attribution(run);
     let has_advice = !explanation.advice.is_empty();
     let weighed = attribution.map_or(&[][..], |gain| &gain.changes);
     let advised = weighed.iter().filter(|change| is_advised(change, explanation)).count();
     let has_more = advised < differences.len();
     let undone = attribution.map_or(0, |gain| gain.undone);
-    let heading = match (has_advice, crate::has_gain(run)) {
+    let heading = match (has_advice, outcome::has_gain(run)) {
         (true, _) => "What to do",
         (false, Some(true)) => "What the winner does",
         (false, _) => "What the fastest trial does",
@@ -129,7 +130,7 @@ fn headroom(run: &Run, explanation: &Explanation) -> Option<Markup> {
     let winner = run.best_seconds().filter(|_| run.best() != run.baseline());
     let bars = [
         ("baseline", "slate", run.baseline_seconds()),
-        (super::trials::best_name(run), "green", winner),
+        (outcome::best_name(run), "green", winner),
         ("lower bound", "outline", explanation.bound_seconds),
     ];
     let longest = bars.iter().filter_map(|bar| bar.2).fold(0.0, f64::max);

@@ -19,7 +19,7 @@ use maud::html;
 
 pub use sweep::{SweptSize, block_size, sweep_report};
 
-use crate::Rules;
+use crate::rules::Rules;
 use page::{Page, Section};
 
 /// A run as a web page that works offline.

@@ -1,10 +1,11 @@
 //! The race's entrants, each with all of its times, and why those differ.
 
-use khumbu_core::{Measurement, Profile, Run, format_seconds};
+use khumbu_core::{Run, format_seconds};
 use maud::{Markup, html};
 
 use super::page::{Origin, percent};
 use super::trials;
+use crate::outcome::{self, Entrant, profiled, races};
 use crate::words::count;
 
 /// The share of all rounds that the strips' scale reaches. One disturbed round would otherwise squeeze the rest.
@@ -12,53 +13,16 @@ const ON_SCALE: f64 = 0.95;
 /// A strip of a longer race shows evenly spaced rounds.
 const MOST_DOTS: usize = 100;
 
-/// A trial that raced.
-pub(super) struct Entrant<'a> {
-    pub trial: usize,
-    rounds: &'a [f64],
-    /// The median of its speed-ups over the baseline within rounds.
-    speedup: f64,
-    /// The baseline's median time, divided by that.
-    pub seconds: f64,
-}
-
-fn entrants(rounds: &[(usize, Vec<f64>)]) -> Vec<Entrant<'_>> {
-    let Some((_, baseline)) = rounds.first().filter(|first| !first.1.is_empty()) else { return Vec::new() };
-    let mut entrants = Vec::new();
-    for (trial, rounds) in rounds.iter().filter(|entrant| !entrant.1.is_empty()) {
-        let ratios: Vec<f64> = baseline.iter().zip(rounds).map(|(baseline, own)| baseline / own).collect();
-        let speedup = Measurement::of(&ratios).median();
-        entrants.push(Entrant {
-            trial: *trial,
-            rounds,
-            speedup,
-            seconds: Measurement::of(baseline).median() / speedup,
-        });
-    }
-    entrants[1..].sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    entrants
-}
-
-/// The entrants of each of a run's races, the baseline first. The race that the verdict is from comes first.
-pub(super) fn races(run: &Run) -> Vec<Vec<Entrant<'_>>> {
-    let Some(summary) = &run.summary else { return Vec::new() };
-    let last = summary.verdict.as_ref().map_or(&summary.unfinished_race, |verdict| &verdict.rounds);
-    let first = summary.attribution.iter().map(|attribution| &attribution.first_race);
-    let is_sound =
-        |race: &Vec<Entrant>| !race.is_empty() && race.iter().all(|entrant| entrant.trial < run.trials.len());
-    [last].into_iter().chain(first).map(|rounds| entrants(rounds)).filter(is_sound).collect()
-}
-
 pub(super) fn section(run: &Run) -> Option<Markup> {
     let races = races(run);
     let (last, earlier) = races.split_first()?;
     let has_profiles = last.iter().any(|entrant| profiled(run, entrant.trial).is_some());
-    let is_outrun = crate::has_gain(run) == Some(true) && last.get(1).map(|fastest| fastest.trial) != run.best();
+    let is_outrun = outcome::has_gain(run) == Some(true) && last.get(1).map(|fastest| fastest.trial) != run.best();
     Some(html! {
         p.soft {
             "The baseline and the finalists, which are the search's fastest trials, took turns for "
             (count(last[0].rounds.len(), "round")) ". "
-            @match crate::has_gain(run) {
+            @match outcome::has_gain(run) {
                 Some(true) => "The verdict rests on these times alone.",
                 Some(false) => "No finalist was faster by more than noise.",
                 None => "The race was cut short, so it gives no verdict.",
@@ -76,11 +40,6 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
             details { summary { "The first race, before its winner was simplified" } (table(run, race)) }
         }
     })
-}
-
-/// The length of a trial's profiled step on its slowest rank.
-pub(super) fn profiled(run: &Run, trial: usize) -> Option<f64> {
-    run.summary.as_ref()?.profiles.get(&trial)?.iter().map(Profile::seconds).reduce(f64::max)
 }
 
 fn table(run: &Run, entrants: &[Entrant]) -> Markup {

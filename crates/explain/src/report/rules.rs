@@ -4,8 +4,8 @@ use khumbu_core::{Run, format_seconds};
 use maud::{Markup, html};
 
 use super::page::Origin;
+use crate::rules::{Class, Rules};
 use crate::words::count;
-use crate::{Class, Rules};
 
 pub(super) fn section(run: &Run, rules: &Rules) -> Markup {
     let origin = Origin::of_trials(run);

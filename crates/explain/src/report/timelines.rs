@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::page::{self, Origin, percent};
-use super::race;
+use crate::outcome;
 use crate::timeline::{Bar, Role, Shares, Timeline, Timelines, syncs};
 
 /// A timeline, and what the page calls it.
@@ -62,9 +62,7 @@ impl Shown<'_> {
 fn chosen(run: &Run) -> Option<Vec<(String, usize)>> {
     let best = run.best()?;
     let contrast = match run.baseline() {
-        Some(baseline) if run.trials[baseline].schedule.original => {
-            ("The declared ops, in their first order", baseline)
-        }
+        Some(baseline) if outcome::is_original(run, baseline) => ("The declared ops, in their first order", baseline),
         Some(baseline) if baseline == best => ("Baseline, which is kept", baseline),
         Some(baseline) => ("Baseline", baseline),
         // A replay has no baseline, so a typical trial stands in for it.
@@ -76,7 +74,7 @@ fn chosen(run: &Run) -> Option<Vec<(String, usize)>> {
     };
     let mut chosen = vec![(contrast.0.to_owned(), contrast.1)];
     if contrast.1 != best {
-        let name = super::trials::best_name(run);
+        let name = outcome::best_name(run);
         chosen.push((name[..1].to_uppercase() + &name[1..], best));
     }
     Some(chosen)
@@ -177,8 +175,9 @@ fn untypical(run: &Run, shown: &Shown) -> Option<Markup> {
     const FAR: f64 = 2.0;
     let trial = shown.timeline.trial;
     // The profile of steps that run ahead, or are replayed, is expected to differ, and the introduction says why.
-    let profiled = race::profiled(run, trial).filter(|_| !shown.runs_ahead() && !shown.lacks_cuda_graphs())?;
-    let raced = race::races(run).iter().flatten().find(|entrant| entrant.trial == trial).map(|entrant| entrant.seconds);
+    let profiled = outcome::profiled(run, trial).filter(|_| !shown.runs_ahead() && !shown.lacks_cuda_graphs())?;
+    let raced =
+        outcome::races(run).iter().flatten().find(|entrant| entrant.trial == trial).map(|entrant| entrant.seconds);
     let (usual, origin) = match raced {
         Some(seconds) => (seconds, Origin::Race),
         None => (run.trials[trial].seconds()?, Origin::of_trials(run)),

@@ -8,19 +8,14 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::page::{self, Origin};
-use super::race;
-use crate::Rules;
+use crate::outcome::{self, best_name};
+use crate::rules::Rules;
 use crate::words::count;
 
 const FASTEST_LISTED: usize = 20;
 const CAUSES_LISTED: usize = 100;
 const TRIALS_LISTED_PER_CAUSE: usize = 8;
 const CHOICES_LISTED: usize = 6;
-
-/// What the best trial is called. Only a race makes a winner.
-pub(super) fn best_name(run: &Run) -> &'static str {
-    if crate::has_gain(run).is_some() { "winner" } else { "fastest" }
-}
 
 /// A trial's number and its role, as a link that opens it in the comparison. If a graph has one choice, as that of
 /// a collective has, the value says more than the number.
@@ -83,7 +78,7 @@ pub(super) fn section(run: &Run, rules: Option<&Rules>) -> Option<Markup> {
             div.legend {
                 @for class in 0..classes { span { span.key.dot.{ "c" (class) } {} "class " (class) } }
                 @if run.baseline().is_some() { span { "◆ baseline" } }
-                @if !race::races(run).is_empty() { span { span.key.finalist {} "finalist" } }
+                @if !outcome::races(run).is_empty() { span { span.key.finalist {} "finalist" } }
                 span { span.key.inspected {} "inspected" }
                 span { span.key.compared {} "compared with" }
             }
@@ -121,7 +116,7 @@ pub(super) fn section(run: &Run, rules: Option<&Rules>) -> Option<Markup> {
 fn search_against_race(run: &Run, timed: &[(usize, f64)]) -> Option<String> {
     let &(fastest, seconds) = timed.first().filter(|fastest| Some(fastest.0) != run.baseline())?;
     let lead = 100.0 * (1.0 - seconds / run.trials[run.baseline()?].seconds()?);
-    let race = match crate::has_gain(run) {
+    let race = match outcome::has_gain(run) {
         Some(true) => "The race's figure is the one to expect.",
         Some(false) => "That lead did not hold in the race, so it is no gain.",
         None => "No race has confirmed that.",
@@ -137,10 +132,10 @@ fn rounded(seconds: f64) -> f64 {
     format!("{seconds:.5e}").parse().unwrap_or(seconds)
 }
 
-fn remarks(trial: &Trial) -> Option<String> {
-    let time = trial.outcome.as_ref().ok()?;
+fn remarks(run: &Run, trial: usize) -> Option<String> {
+    let time = run.trials[trial].outcome.as_ref().ok()?;
     let remarks = [
-        (trial.schedule.original, "the program's original step, for which the declared ops stand in below"),
+        (outcome::is_original(run, trial), "the program's original step, for which the declared ops stand in below"),
         (time.cut_short, "cut short, as it was clearly slow"),
         (time.drifting, "its samples drifted"),
         (time.unchecked, "its result was not checked"),
@@ -182,7 +177,7 @@ fn data(run: &Run, rules: Option<&Rules>) -> Value {
         json!([choice.name, choice.values.iter().map(ToString::to_string).collect::<Value>()])
     };
     // The verdict's race is the first, and has the last word.
-    let races = race::races(run);
+    let races = outcome::races(run);
     let raced: BTreeMap<_, _> = races.iter().rev().flatten().map(|entrant| (entrant.trial, entrant.seconds)).collect();
     json!({
         "seconds": all().map(|trial| time(trial).map(|time| rounded(time.seconds()))).collect::<Value>(),
@@ -194,7 +189,7 @@ fn data(run: &Run, rules: Option<&Rules>) -> Value {
         "steps": steps,
         "choiceNames": run.graph.choices().iter().map(choice).collect::<Value>(),
         "failures": all().filter_map(|trial| Some((trial, run.failure(trial)?))).collect::<BTreeMap<_, _>>(),
-        "remarks": all().filter_map(|trial| Some((trial, remarks(&run.trials[trial])?))).collect::<BTreeMap<_, _>>(),
+        "remarks": all().filter_map(|trial| Some((trial, remarks(run, trial)?))).collect::<BTreeMap<_, _>>(),
         "raced": raced,
         "baseline": run.baseline(),
         "best": run.best(),

@@ -1,27 +1,8 @@
 //! What each lane of a timeline was doing, and what that adds up to.
 
-use khumbu_core::{Action, Interval, Kind, Profile};
+use khumbu_core::{Interval, Profile};
 
-use super::Timeline;
-
-/// What a lane does during a bar. The page's script knows these by their numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// A stream runs a device op.
-    Device,
-    /// The host runs a queued device op itself, in the middle of one of its own actions.
-    Helping,
-    /// The host runs a host op.
-    Host,
-    /// The host posts messages.
-    Post,
-    /// The host waits for messages.
-    MessageWait,
-    /// The host queues a device op or a sync.
-    Launch,
-    /// The host waits for a stream.
-    StreamWait,
-}
+use super::step::{Role, Timeline};
 
 /// A stretch of time on one lane.
 #[derive(Clone, Copy, Debug)]
@@ -46,44 +27,6 @@ pub(crate) struct Shares {
 }
 
 impl Timeline<'_> {
-    pub(super) fn host_role(&self, index: usize) -> Role {
-        match self.schedule.actions[index] {
-            Action::Host { op } => match self.graph.ops()[op].kind {
-                Kind::Post => Role::Post,
-                Kind::Wait => Role::MessageWait,
-                _ => Role::Host,
-            },
-            Action::HostWait { .. } => Role::StreamWait,
-            _ => Role::Launch,
-        }
-    }
-
-    /// The device ops that the host ran itself during its action `index`, in order of time.
-    ///
-    /// A profile does not say which thread ran an op, but the host device's habits do. It wakes a stream's thread for
-    /// an op that sleeps, beside a host op that sleeps, and where a spare core can run two things side by side.
-    /// Any other op is left for the host, so one that lies within a host's action was run by it.
-    pub(super) fn helped(&self, profile: &Profile, index: usize) -> Vec<(usize, Interval)> {
-        let has_spare_core = profile.cores.is_some_and(|cores| cores > 1);
-        let can_help = match self.host_role(index) {
-            Role::MessageWait | Role::StreamWait => !has_spare_core || self.schedule.streams() == 1,
-            Role::Host => !has_spare_core && !profile.sleeping.contains(&index),
-            _ => false,
-        };
-        if !(self.measured && self.on_cpu && can_help) {
-            return Vec::new();
-        }
-        let own = profile.host[index];
-        let mut within: Vec<_> = (0..=index)
-            .filter_map(|other| Some((other, profile.device[other]?)))
-            .filter(|(other, ran)| own.start <= ran.start && ran.end <= own.end && !profile.sleeping.contains(other))
-            .collect();
-        within.sort_by(|a, b| a.1.start.total_cmp(&b.1.start));
-        // One thread cannot have run two ops at once.
-        within.dedup_by(|later, earlier| later.1.start < earlier.1.end);
-        within
-    }
-
     /// The bars of one of the profiles. Those of each lane are in order of time, and do not overlap.
     pub fn bars(&self, profile: &Profile) -> Vec<Bar> {
         let critical = self.critical_path(profile);

@@ -6,7 +6,7 @@
 
 use khumbu_core::{Action, Interval, Kind, Profile};
 
-use super::{Role, Timeline, syncs};
+use super::step::{Role, Timeline, syncs};
 
 /// A pause of less than this share of the step is taken for the cost of a call, and not for waiting.
 const PAUSE: f64 = 0.02;
