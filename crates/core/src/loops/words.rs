@@ -7,6 +7,8 @@ use crate::{Graph, Value};
 
 /// A set with more runs than this is given by its size.
 const MOST_LISTED_RUNS: usize = 4;
+/// More names than this would push the verdict off its screen.
+const MOST_LISTED_LOOPS: usize = 4;
 
 impl Loop {
     /// An iteration, as `j = 5, i = 7`.
@@ -33,10 +35,13 @@ impl Loop {
 }
 
 impl Graph {
-    /// `a`, `a and b`, or `a, b and c`.
+    /// `a`, `a and b`, `a, b and c`, or `30 loops from a to z`.
     fn listed(&self, ops: &[usize]) -> String {
         let labels: Vec<String> = ops.iter().map(|&op| self.label(op)).collect();
         match labels.split_last() {
+            Some((last, _)) if ops.len() > MOST_LISTED_LOOPS => {
+                format!("{} loops from {} to {last}", ops.len(), labels[0])
+            }
             Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
             _ => labels.concat(),
         }
