@@ -40,7 +40,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     if arguments.commutative && !matches!(arguments.to, Format::Openmpi) {
         return Err(Error::Input("--commutative is for --to openmpi".into()));
     }
-    let run = || store::load_run(&arguments.run).map_err(file_error);
+    let run = || crate::sweep::load_run(&arguments.run);
     let no_best = || Error::Input(format!("{} has no successful trial", arguments.run.display()));
     Ok(match arguments.to {
         Format::Openmpi => crate::sweep::openmpi_rules(&arguments.run, arguments.commutative)?,
@@ -71,7 +71,7 @@ pub(crate) fn report(arguments: &ReportArguments) -> Result<Output, Error> {
     let (path, is_sweep) = (arguments.run.join("report.html"), arguments.run.join(Table::FILE).exists());
     let page = match is_sweep {
         true => crate::sweep::rewrite_reports(&arguments.run)?,
-        false => explain::report(&store::load_run(&arguments.run).map_err(file_error)?),
+        false => explain::report(&crate::sweep::load_run(&arguments.run)?),
     };
     store::write_whole(&path, &page).map_err(file_error)?;
     Ok(Output::new(format!("{}\n", path.display()), serde_json::json!({"report": path.to_string_lossy()})))

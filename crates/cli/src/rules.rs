@@ -19,7 +19,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
-    let run = store::load_run(&arguments.run).map_err(file_error)?;
+    let run = crate::sweep::load_run(&arguments.run)?;
     let read = |path: &PathBuf| {
         store::read_schedules(path)?.iter().map(|entry| entry.resolve(&run.graph, path)).collect::<Result<Vec<_>, _>>()
     };

@@ -98,17 +98,15 @@ pub(crate) fn result(run: &Run, folder: &Path, workload: Option<Value>) -> Outpu
 }
 
 /// The two times, the verdict, the advice, and what is left to gain.
-fn findings(run: &Run, explanation: Explanation) -> Vec<String> {
+fn findings(run: &Run, mut explanation: Explanation) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(seconds) = run.baseline().and(run.baseline_seconds()) {
         let origin = &run.provenance.options["baseline"];
         lines.push(format!("baseline  {:>8} per step  ({origin})", format_seconds(seconds)));
     }
     lines.extend(run.best_seconds().map(|seconds| format!("best      {:>8} per step", format_seconds(seconds))));
-    lines.push(explanation.finding);
-    lines.extend(explanation.advice.iter().map(|sentence| format!("  - {sentence}")));
-    lines.extend([explanation.cuts, explanation.split, explanation.bound].into_iter().flatten());
-    lines.extend(explanation.warnings.iter().map(|warning| first_and_last_line(warning)));
+    explanation.warnings.iter_mut().for_each(|warning| *warning = first_and_last_line(warning));
+    lines.push(explanation.to_string());
     lines
 }
 

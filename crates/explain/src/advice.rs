@@ -13,21 +13,38 @@ use crate::worth::Worth;
 const MOST_ADVICE: usize = 5;
 /// Savings that add up to this share of the gain account for it, so the other changes need not be named.
 const ACCOUNTED_FOR: f64 = 0.8;
+/// Savings that add up to this many times the whole gain would mislead without a word.
+const OVERLAPPING: f64 = 1.05;
 
-/// The most valuable advice comes first. `decisions` gives those of the trials, and is called only if they are needed.
-pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Vec<String> {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Advice {
+    /// The most valuable comes first.
+    pub sentences: Vec<String>,
+    /// What a reader must know before adding up their savings.
+    pub caveats: Vec<String>,
+}
+
+/// `decisions` gives those of the trials, and is called only if they are needed.
+pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Advice {
     if outcome::has_gain(run) == Some(false) || run.best() == run.baseline() {
-        return Vec::new();
+        return Advice::default();
     }
-    let changes = changes(run);
-    let mut advice: Vec<String> = worth_telling(run).into_iter().map(sentence).collect();
-    if advice.is_empty() {
-        advice = estimated(run, &decisions());
+    let (changes, told) = (changes(run), worth_telling(run));
+    if !told.is_empty() {
+        let untold = match changes.len() - told.len() {
+            0 => None,
+            1 => Some("One more change is worth less, or was not measured.".into()),
+            others => Some(format!("{others} more changes are worth less, or were not measured.")),
+        };
+        let caveats = excess(run, savings(&told), told.len()).into_iter().chain(untold).collect();
+        return Advice { sentences: told.into_iter().map(sentence).collect(), caveats };
     }
+    let (mut advice, seconds): (Vec<String>, Vec<f64>) = estimated(run, &decisions()).into_iter().unzip();
+    let caveats = Vec::from_iter(excess(run, seconds.iter().sum(), seconds.len()));
     // The race has still shown that the changes gain time together.
     if advice.is_empty() && changes.len() <= MOST_ADVICE {
         // The worth of each is then a poor guide to what matters, but the split of the gain may be known.
-        let from_order = run.summary.as_ref().and_then(|summary| summary.attribution.as_ref()?.gain_from_order);
+        let from_order = outcome::attribution(run).and_then(|gain| gain.gain_from_order);
         let mut changes = Vec::from_iter(changes);
         if let Some((order, speedup)) = from_order.zip(run.speedup()) {
             let choices_lead = speedup / order > order;
@@ -35,8 +52,7 @@ pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Vec<S
         }
         advice = changes.into_iter().map(sentence).collect();
     }
-    advice.truncate(MOST_ADVICE);
-    advice
+    Advice { sentences: advice, caveats }
 }
 
 /// The changes whose worth is beyond noise. If those leave much of the gain unexplained, the rest of it must come from
@@ -51,9 +67,9 @@ fn worth_telling(run: &Run) -> Vec<&Change> {
     told
 }
 
-/// The seconds per step that the winner saves in all.
+/// The seconds per step that the tuning saves in all.
 fn gain(run: &Run) -> Option<f64> {
-    Some(run.baseline_seconds()? - run.best_seconds()?)
+    Some(outcome::untuned_seconds(run)? - run.best_seconds()?)
 }
 
 /// The sum of those savings that are beyond noise.
@@ -70,31 +86,29 @@ fn sentence(change: &Change) -> String {
     }
 }
 
-/// What a reader must know before adding up the savings of the advice, if anything.
-pub(crate) fn caveat(run: &Run) -> Option<String> {
-    /// Savings that add up to this many times the whole gain would mislead without a word.
-    const OVERLAPPING: f64 = 1.25;
-    let changes = changes(run);
-    let told = worth_telling(run);
-    let mut sentences = Vec::new();
-    if told.len() > 1 && savings(&told) > OVERLAPPING * gain(run)? {
-        sentences.push("These savings overlap or are partly noise, since their sum exceeds the gain.".to_string());
+/// Why `count` savings come to `sum`, if that is more than there is to save.
+fn excess(run: &Run, sum: f64, count: usize) -> Option<String> {
+    let (whole, name) = match gain(run) {
+        Some(gain) => (gain, "tuning gains"),
+        None => (run.timed().map(|timed| timed.2).reduce(f64::max)? - run.best_seconds()?, "the trials span"),
+    };
+    let [sum_text, whole_text] = [sum, whole].map(format_seconds);
+    match count {
+        0 => None,
+        _ if sum <= OVERLAPPING * whole => None,
+        1 => Some(format!("That saving is partly noise, as {name} only {whole_text}.")),
+        _ => Some(format!(
+            "These savings overlap or are partly noise: they add up to {sum_text}, but {name} {whole_text}."
+        )),
     }
-    match changes.len() - told.len() {
-        _ if told.is_empty() => {}
-        0 => {}
-        1 => sentences.push("One more change is worth less, or was not measured.".into()),
-        others => sentences.push(format!("{others} more changes are worth less, or were not measured.")),
-    }
-    (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
 fn changes(run: &Run) -> &[Change] {
-    run.summary.as_ref().and_then(|summary| summary.attribution.as_ref()).map_or(&[], |gain| &gain.changes)
+    outcome::attribution(run).map_or(&[], |gain| &gain.changes)
 }
 
-/// The decisions that the best trial makes well, and the baseline does not.
-fn estimated(run: &Run, decisions: &[Worth]) -> Vec<String> {
+/// The decisions that the best trial makes well, and the baseline does not, each with its saving.
+fn estimated(run: &Run, decisions: &[Worth]) -> Vec<(String, f64)> {
     let Some(best) = run.best().map(|best| &run.trials[best].schedule) else { return Vec::new() };
     let catalogue = Catalogue::new(&run.graph);
     let of_best = catalogue.facts(best);
@@ -109,7 +123,7 @@ fn estimated(run: &Run, decisions: &[Worth]) -> Vec<String> {
         }
     }
     let on_average = |(command, worth): (String, &Worth)| {
-        format!("{command}: saves {} on average{}.", format_seconds(worth.seconds), worth.condition)
+        (format!("{command}: saves {} on average{}.", format_seconds(worth.seconds), worth.condition), worth.seconds)
     };
-    advice.into_iter().map(on_average).collect()
+    advice.into_iter().take(MOST_ADVICE).map(on_average).collect()
 }

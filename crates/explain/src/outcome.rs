@@ -7,10 +7,16 @@ pub(crate) fn is_original(run: &Run, trial: usize) -> bool {
     run.trials[trial].schedule.original
 }
 
-/// The trial whose ops show what `trial` did. The original step cannot be looked into, but the trial after it is the
-/// same work in the declared order.
-pub(crate) fn stand_in(run: &Run, trial: usize) -> usize {
-    trial + usize::from(is_original(run, trial))
+/// The trial whose ops show what `trial` did. The original step cannot be looked into, so for that it is the same work
+/// in the declared order, if that was tried.
+pub(crate) fn stand_in(run: &Run, trial: usize) -> Option<usize> {
+    let own = &run.trials[trial].schedule;
+    let is_alike = |other: &Schedule| other.choices == own.choices && other.actions == own.actions;
+    if is_original(run, trial) {
+        scheduled(run).find(|timed| is_alike(timed.1)).map(|timed| timed.0)
+    } else {
+        Some(trial)
+    }
 }
 
 /// The index, schedule and seconds of each trial that ran a schedule.
@@ -79,4 +85,42 @@ pub(crate) fn races(run: &Run) -> Vec<Vec<Entrant<'_>>> {
     let is_sound =
         |race: &Vec<Entrant>| !race.is_empty() && race.iter().all(|entrant| entrant.trial < run.trials.len());
     [last].into_iter().chain(first).map(|rounds| entrants(rounds)).filter(is_sound).collect()
+}
+
+/// A trial's time in the latest race that it ran in.
+pub(crate) fn raced_seconds(run: &Run, trial: usize) -> Option<f64> {
+    races(run).iter().flatten().find(|entrant| entrant.trial == trial).map(|entrant| entrant.seconds)
+}
+
+/// What the port gains with no tuning, as when the ops skip a copy that the original step makes.
+#[derive(Clone, Copy)]
+pub(crate) struct Port {
+    /// The original's time, divided by that of the ops in their declared order.
+    pub speedup: f64,
+    /// Whether the two met in a race. Otherwise the times are those of their trials.
+    pub is_raced: bool,
+}
+
+/// `None` unless both the original step and the declared order have a time.
+pub(crate) fn port(run: &Run) -> Option<Port> {
+    let original = run.baseline().filter(|&baseline| is_original(run, baseline))?;
+    let (declared, best) = (stand_in(run, original)?, run.best()?);
+    let raced = races(run).iter().flatten().find(|entrant| entrant.trial == declared).map(|entrant| entrant.speedup);
+    let speedup = match raced {
+        _ if best == declared => run.speedup()?,
+        Some(speedup) => speedup,
+        None => run.trials[original].seconds()? / run.trials[declared].seconds()?,
+    };
+    // Noise could make this part of a gain seem greater than the whole.
+    let most = if best == original { f64::INFINITY } else { run.speedup()? };
+    Some(Port { speedup: speedup.min(most), is_raced: raced.is_some() })
+}
+
+/// The seconds per step from which the tuning set out: the baseline's, less what the port gains.
+pub(crate) fn untuned_seconds(run: &Run) -> Option<f64> {
+    match port(run) {
+        Some(port) if Some(port.speedup) == run.speedup() => run.best_seconds(),
+        Some(port) => Some(run.baseline_seconds()? / port.speedup),
+        None => run.baseline_seconds(),
+    }
 }

@@ -79,8 +79,9 @@ pub struct Rules {
     pub decisions: Vec<Worth>,
     /// What to do, in at most five sentences, as in the verdict.
     pub advice: Vec<String>,
+    advice_caveats: Vec<String>,
     /// Whether the race showed a gain, if there was one.
-    pub(crate) has_gain: Option<bool>,
+    has_gain: Option<bool>,
     catalogue: Catalogue,
     leaves: Vec<Branch>,
 }
@@ -186,11 +187,13 @@ impl Rules {
             (class.min_seconds, class.max_seconds, class.trials) =
                 (class.min_seconds.min(seconds), class.max_seconds.max(seconds), class.trials + 1);
         }
+        let advice = advice::advice(run, || decisions.clone());
         let mut rules = Self {
             classes,
             accuracy: None,
             model_labelled: false,
-            advice: advice::advice(run, || decisions.clone()),
+            advice: advice.sentences,
+            advice_caveats: advice.caveats,
             decisions,
             has_gain: outcome::has_gain(run),
             catalogue,
@@ -343,6 +346,7 @@ impl fmt::Display for Rules {
         if !self.advice.is_empty() {
             writeln!(f, "What to do:")?;
             self.advice.iter().try_for_each(|sentence| writeln!(f, "  {sentence}"))?;
+            self.advice_caveats.iter().try_for_each(|caveat| writeln!(f, "{caveat}"))?;
             writeln!(f)?;
         }
         if let Some(caveat) = self.caveat() {
@@ -369,7 +373,10 @@ impl fmt::Display for Rules {
             )?;
         }
         if !self.decisions.is_empty() {
-            writeln!(f, "\nDecisions, by the time per step that they save on average:")?;
+            writeln!(
+                f,
+                "\nDecisions, by the time per step that they save on average (savings overlap, so do not add them):"
+            )?;
         }
         self.decisions
             .iter()

@@ -4,6 +4,9 @@ use khumbu_core::{Graph, Run, Schedule, Source, StopReason, format_seconds};
 
 use crate::outcome::is_original;
 
+/// The baseline of each size of a sweep.
+pub const LIBRARY_CALL: &str = "the library's call";
+
 /// A number and its noun, such as "1 rank" or "8 ranks".
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -13,6 +16,7 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 fn baseline(run: &Run) -> String {
     match run.provenance.options.get("baseline") {
         _ if is_original(run, 0) => "the program's original step".into(),
+        Some(origin) if origin == LIBRARY_CALL => origin.clone(),
         Some(origin) => format!("the baseline ({origin})"),
         None => "the baseline".into(),
     }
@@ -33,8 +37,8 @@ pub(crate) fn finding(run: &Run) -> String {
             Some(_) if run.baseline().is_none() => "the baseline failed",
             Some(_) => "the race had too few rounds",
         };
-        if is_original(run, best) {
-            return format!("The program's original step is kept. No race has shown a gain, because {reason}.");
+        if Some(best) == run.baseline() {
+            return format!("No race has confirmed a gain, because {reason}, so {} is kept.", baseline(run));
         }
         return format!("The fastest trial takes {fastest} per step. No race has confirmed it, because {reason}.");
     };

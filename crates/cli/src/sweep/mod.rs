@@ -7,6 +7,7 @@
 mod ledger;
 mod pages;
 mod results;
+mod settled;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -15,17 +16,18 @@ use std::time::Duration;
 
 use khumbu::collectives::{Collective, Row, Table};
 use khumbu::explain::block_size;
-use khumbu::graph::{Graph, Process, Run, Schedule, Space, StopReason, Walk};
+use khumbu::graph::{Process, Run, Schedule, Space, StopReason, Walk};
 use khumbu::search::Solver;
 use khumbu::{Comm, Error, Program, Tuner, Watchdog};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::output::Output;
 use crate::{ranks, summary};
 use ledger::Ledger;
 pub(crate) use pages::rewrite_reports;
 pub(crate) use results::openmpi_rules;
-use results::read_table;
+pub(crate) use settled::load_run;
+use settled::{method, second_race_folder, size_folder};
 
 /// A second race is bounded by its two trials. This replaces the user's `--time`, which could end it sooner.
 const UNLIMITED: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -44,10 +46,6 @@ pub(crate) struct Sweep<'a> {
     pub configure: &'a (dyn Fn(Tuner<Program>, &Path) -> Tuner<Program> + Sync),
     pub stop: &'a AtomicBool,
     pub timeout: Duration,
-}
-
-fn method(graph: &Graph, schedule: &Schedule) -> String {
-    graph.choices()[0].values[schedule.choices[0].unwrap_or(0)].to_string()
 }
 
 /// What a tuning found. `None` if it was cut short, so that its winner is not known.
@@ -97,8 +95,8 @@ struct Job<'a> {
     comm: &'a Comm,
     sizes: Vec<usize>,
     ledger: Option<Ledger>,
-    /// The JSON of each size's first tuning.
-    results: Vec<Value>,
+    /// The sizes that have a run.
+    tuned: Vec<usize>,
     /// The first races that a method other than the library won.
     challengers: Vec<Row>,
     /// Watches the time between two tunings, since a tuner watches only its steps.
@@ -109,7 +107,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn folder_of(&self, bytes: usize) -> PathBuf {
-        self.sweep.folder.join(pages::size_folder(bytes))
+        self.sweep.folder.join(size_folder(bytes))
     }
 
     fn watch(&mut self) {
@@ -151,16 +149,15 @@ impl Job<'_> {
             return Ok(());
         };
         let offers = |name: &str| run.graph.choices()[0].values.iter().any(|method| method.to_string() == name);
-        if self.results.is_empty() && offers("openmpi-tuned") {
+        if self.tuned.is_empty() && offers("openmpi-tuned") {
             khumbu::say(
                 "note: on these nodes Open MPI prefers its han component. `library` is measured with it, \
                  and each `openmpi-…` without it.",
             );
         }
-        let workload = json!({"collective": self.sweep.collective, "ranks": self.comm.size(), "bytes": bytes});
-        self.results.extend(summary::result(&run, &folder, Some(workload)).json);
+        self.tuned.push(bytes);
         let Some(row) = row(bytes, &run) else { return Ok(()) };
-        khumbu::say(format_args!("{:>8}: {}, {:.2}×", block_size(bytes), row.winner, row.speedup));
+        khumbu::say(format_args!("{:>8}: {} leads", block_size(bytes), row.winner));
 
         let baseline = method(&run.graph, &run.trials[0].schedule);
         let was_raced = run.summary.as_ref().is_some_and(|summary| summary.verdict.is_some());
@@ -178,7 +175,7 @@ impl Job<'_> {
     fn second_race(&mut self, bytes: usize) -> Result<(), Error> {
         let first = self.challengers.iter().find(|row| row.bytes == bytes).cloned();
         let name = first.as_ref().map(|row| row.winner.clone()).unwrap_or_default();
-        let folder = self.folder_of(bytes).join(format!("{}{name}", pages::SECOND_RACE));
+        let folder = self.folder_of(bytes).join(second_race_folder(&name));
         let only_challenger = |tuner: Tuner<Program>| {
             tuner.note("second race", &name).solver(move |space| Only::method(space, &name)).trials(2).time(UNLIMITED)
         };
@@ -197,6 +194,9 @@ impl Job<'_> {
                 break;
             }
             race(self, bytes)?;
+            if self.tuned.contains(&bytes) {
+                pages::rewrite_size(&self.folder_of(bytes))?;
+            }
         }
         self.is_told_to_stop().map(drop)
     }
@@ -227,7 +227,7 @@ impl Sweep<'_> {
             comm,
             sizes: sizes.clone(),
             ledger,
-            results: Vec::new(),
+            tuned: Vec::new(),
             challengers: Vec::new(),
             watch: None,
             interrupted: false,
@@ -240,6 +240,12 @@ impl Sweep<'_> {
         let Some(ledger) = job.ledger else { return Ok(Output::default()) };
         let mut table = ledger.table();
         table.rows.retain(|row| sizes.contains(&row.bytes));
-        Ok(results::summary(self.folder, &table, job.results, job.interrupted))
+        let mut results = Vec::new();
+        for bytes in job.tuned {
+            let folder = self.folder.join(size_folder(bytes));
+            let workload = json!({"collective": self.collective, "ranks": comm.size(), "bytes": bytes});
+            results.extend(summary::result(&load_run(&folder)?, &folder, Some(workload)).json);
+        }
+        Ok(results::summary(self.folder, &table, results, job.interrupted))
     }
 }

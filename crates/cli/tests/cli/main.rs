@@ -7,6 +7,7 @@ mod launched;
 mod resuming;
 mod sizes;
 mod survival;
+mod sweeps;
 mod tuning;
 
 use std::path::PathBuf;

@@ -1,21 +1,35 @@
 //! The graph, drawn in columns from left to right, with the best schedule's choices.
 
-use khumbu_core::{Edge, Kind, Run};
+use khumbu_core::{Dag, Edge, Graph, Kind, Run};
 use maud::{Markup, html};
 
 const ROW: f64 = 36.0;
 const HEIGHT: f64 = 26.0;
 const GAP: f64 = 46.0;
-/// A longer name is cut, and shown in full when it is pointed at.
+/// A longer name is cut, and the table has it in full.
 const MOST_LETTERS: usize = 28;
+/// More arrows than this would only blacken the drawing, and swell the page.
+const MOST_EDGES: usize = 5000;
 
 pub(super) fn section(run: &Run) -> Markup {
+    let graph = &run.graph;
+    let dag =
+        graph.dag(&run.best().map_or_else(|| graph.choose(|_| 0), |best| run.trials[best].schedule.choices.clone()));
+    let mut edges = Vec::from_iter(dag.edges().iter().take(MOST_EDGES));
+    edges.sort_by_key(|edge| edge.to);
     html! {
-        p.soft {
-            "The ops, with the best schedule's choices. An arrow leads to an op that must come later; point at it "
-            "for the reason."
+        p.soft { "The ops, with the best schedule's choices. An arrow leads to an op that must come later." }
+        div.scroll tabindex="0" { (draw(graph, &dag)) }
+        details {
+            summary { "Each op, and why it must follow others" }
+            div.scroll tabindex="0" { table { @for &op in dag.ops() {
+                @let (from, to) = (edges.partition_point(|e| e.to < op), edges.partition_point(|e| e.to <= op));
+                tr {
+                    th { (graph.label(op)) } td { (graph.ops()[op].kind) }
+                    td { @for edge in &edges[from..to] { div { (graph.ops()[edge.from].name) ": " (edge.cause) } } }
+                }
+            } } }
         }
-        div.scroll tabindex="0" { (draw(run)) }
     }
 }
 
@@ -35,10 +49,7 @@ fn shortened(text: String) -> String {
     }
 }
 
-fn draw(run: &Run) -> Markup {
-    let graph = &run.graph;
-    let dag =
-        graph.dag(&run.best().map_or_else(|| graph.choose(|_| 0), |best| run.trials[best].schedule.choices.clone()));
+fn draw(graph: &Graph, dag: &Dag) -> Markup {
     // Each op goes as far right as its successors allow, which keeps edges short.
     let mut depth = vec![0; graph.ops().len()];
     for &op in dag.ops() {
@@ -73,17 +84,14 @@ fn draw(run: &Run) -> Markup {
         format!("M{x0} {y0}C{} {y0} {} {y1} {x1} {y1}", x0 + GAP / 2.0, x1 - GAP / 2.0)
     };
     let height = boxes.iter().map(|place| place.1).fold(0.0, f64::max) + ROW;
-    let name = |op: usize| &graph.ops()[op].name;
     html! {
         svg width=(left - GAP + 2.0) height=(height) role="img" aria-label="the graph" {
-            @for edge in dag.edges().iter().take(5000) {
-                path.edge d=(curve(edge)) { title { (name(edge.from)) " → " (name(edge.to)) ": " (edge.cause) } }
+            @for edge in dag.edges().iter().take(MOST_EDGES) {
+                path.edge d=(curve(edge)) {}
             }
             @for &op in dag.ops() {
                 @let ((x, y, width), kind) = (boxes[op], graph.ops()[op].kind);
-                rect.(colour(kind)) x=(x) y=(y) width=(width) height=(HEIGHT) rx="5" {
-                    title { (kind) " op " (graph.label(op)) }
-                }
+                rect.(colour(kind)) x=(x) y=(y) width=(width) height=(HEIGHT) rx="5" {}
                 text.middle x=(x + width / 2.0) y=(y + 17.0) { (shortened(graph.label(op))) }
             }
         }

@@ -5,11 +5,14 @@ use maud::{Markup, html};
 
 use super::page::{Origin, percent};
 use crate::explanation::Explanation;
+use crate::headroom::Headroom;
 use crate::outcome;
 use crate::words::changes;
 
 pub(super) fn section(run: &Run) -> Markup {
-    let explanation = Explanation::of(run);
+    let mut explanation = Explanation::of(run);
+    // Any other bound is said in words, and gets no tile.
+    explanation.bound_seconds = Headroom::of(run).filter(|bound| bound.compares_with_race).map(|bound| bound.seconds);
     let columns = [advice(run, &explanation), headroom(run, &explanation)];
     let unnamed_baseline = run.provenance.options.get("baseline").filter(|name| !explanation.finding.contains(*name));
     html! {
@@ -42,6 +45,10 @@ fn tiles(run: &Run, explanation: &Explanation) -> Markup {
             }
             @if let Some(seconds) = run.baseline_seconds() {
                 (tile(format_seconds(seconds), "baseline per step", origin(run)))
+            }
+            @if let Some(port) = outcome::port(run).filter(|_| !is_kept) {
+                @let origin = if port.is_raced { Origin::Race } else { Origin::of_trials(run) };
+                (tile(format!("{:.2}×", port.speedup), "from the port alone", origin))
             }
             @if let Some(seconds) = run.best_seconds().filter(|_| !is_kept) {
                 (tile(format_seconds(seconds), &format!("{} per step", outcome::best_name(run)), origin(run)))
@@ -140,7 +147,7 @@ fn headroom(run: &Run, explanation: &Explanation) -> Option<Markup> {
         // The tiles above have these figures, so the bars only show their proportions.
         div.meters aria-hidden="true" {
             @for (name, colour, seconds) in bars {
-                @if let Some(seconds) = seconds {
+                @if let (Some(seconds), Some(_)) = (seconds, explanation.bound_seconds) {
                     span { (name) } span.meter.(colour) style={ "width:" (percent(seconds / longest)) } {}
                 }
             }

@@ -25,16 +25,17 @@ use page::{Page, Section};
 /// A run as a web page that works offline.
 pub fn report(run: &Run) -> String {
     let rules = Rules::of(run);
+    let place = sweep::Place::of(run);
     let sections = [
-        Section::new("timelines", "Timelines", timelines::section(run)),
+        // A size of a sweep is one call, so it has no order to show.
+        Section::new("timelines", "Timelines", place.is_none().then(|| timelines::section(run)).flatten()),
         Section::new("race", "The race", race::section(run)),
         Section::new("trials", "Trials", trials::section(run, rules.as_ref())),
         Section::new("failures", "Failed trials", Some(trials::failures(run))),
         Section::new("rules", "Rules", rules.as_ref().map(|rules| rules::section(run, rules))),
-        Section::new("graph", "Graph", Some(graph::section(run))),
+        Section::new("graph", "Graph", place.is_none().then(|| graph::section(run))),
         Section::new("provenance", "Provenance", Some(provenance::section(run))),
     ];
-    let place = sweep::Place::of(run);
     Page {
         title: place.as_ref().map_or_else(|| run.graph.spec().name.clone(), sweep::Place::title),
         subtitle: provenance::in_short(run),

@@ -51,7 +51,17 @@ pub(super) struct Page {
 }
 
 impl Page {
-    pub fn into_html(self) -> String {
+    /// What the tags on this page mean. Users' text has its quotes escaped, and so is never taken for a tag.
+    fn tags(&self) -> Option<Markup> {
+        let parts = || self.sections.iter().map(|section| &section.content).chain([&self.opening]);
+        let is_used = |origin: &Origin| parts().any(|part| part.0.contains(&origin.render().0));
+        let used = Vec::from_iter(Origin::ALL.into_iter().filter(is_used));
+        (!used.is_empty())
+            .then(|| html! { dl.facts { @for origin in used { dt { (origin) } dd { (origin.meaning()) } } } })
+    }
+
+    pub fn into_html(mut self) -> String {
+        self.sections.extend(Section::new("tags", "Where figures are from", self.tags()));
         let lines = MODULES.iter().flat_map(|module| module.lines());
         let script = lines.filter(|line| !line.starts_with("import ")).collect::<Vec<_>>().join("\n");
         let page = html! {
@@ -120,6 +130,8 @@ pub(super) enum Origin {
 }
 
 impl Origin {
+    const ALL: [Self; 5] = [Self::Race, Self::Search, Self::Recording, Self::Profile, Self::Model];
+
     /// That of the trials' times.
     pub fn of_trials(run: &Run) -> Self {
         if run.provenance.source == Source::Replayed { Self::Recording } else { Self::Search }
@@ -135,7 +147,7 @@ impl Origin {
         }
     }
 
-    pub fn meaning(self) -> &'static str {
+    fn meaning(self) -> &'static str {
         match self {
             Self::Race => {
                 "Fresh samples, taken in turn with the baseline's after the search. This is the time to expect."

@@ -47,6 +47,16 @@ fn quoted(word: &str) -> String {
     }
 }
 
+/// A fact with the time at its end as the rest of the page writes times. A recording's is stored with all of its
+/// digits, by which a resumed run knows it.
+fn plain(fact: &str) -> String {
+    let time = || {
+        let (words, number) = fact.strip_suffix(" s")?.rsplit_once(' ')?;
+        Some(format!("{words} {}", format_seconds(number.parse().ok().filter(|_| number.contains('e'))?)))
+    };
+    time().unwrap_or_else(|| fact.into())
+}
+
 pub(super) fn section(run: &Run) -> Markup {
     let about = &run.provenance;
     let stop = run.summary.as_ref().map_or("not yet", |summary| match summary.stop {
@@ -78,7 +88,7 @@ pub(super) fn section(run: &Run) -> Markup {
             dt { "ended" } dd { (stop) }
             dt { "seed" } dd { (about.seed) }
             @for (key, value) in facts.flatten() {
-                dt { (key) } dd { (value) }
+                dt { (key) } dd { (plain(value)) }
             }
             @if !spent.is_empty() { dt { "time spent" } dd { (spent.join(", ")) } }
         }

@@ -16,11 +16,10 @@ const MOST_DOTS: usize = 100;
 pub(super) fn section(run: &Run) -> Option<Markup> {
     let races = races(run);
     let (last, earlier) = races.split_first()?;
-    let has_profiles = last.iter().any(|entrant| profiled(run, entrant.trial).is_some());
     let is_outrun = outcome::has_gain(run) == Some(true) && last.get(1).map(|fastest| fastest.trial) != run.best();
     Some(html! {
         p.soft {
-            "The baseline and the finalists, which are the search's fastest trials, took turns for "
+            "The baseline and " (count(last.len() - 1, "finalist")) " took turns for "
             (count(last[0].rounds.len(), "round")) ". "
             @match outcome::has_gain(run) {
                 Some(true) => "The verdict rests on these times alone.",
@@ -30,16 +29,31 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
             @if is_outrun { " The winner is simpler or steadier than the finalists above it." }
         }
         (table(run, last))
-        dl.origins {
-            @for origin in [Origin::Race, Origin::Search].into_iter().chain(has_profiles.then_some(Origin::Profile)) {
-                dt { (origin) }
-                dd { (origin.meaning()) @if origin == Origin::Profile { " This table has the slowest rank's." } }
-            }
+        p.note {
+            "A dot is one round, and a number after the dots counts the rounds that were too slow for the scale. "
+            "A profile's time is its slowest rank's."
         }
         @for race in earlier {
             details { summary { "The first race, before its winner was simplified" } (table(run, race)) }
         }
     })
+}
+
+/// Why a trial is one of that many finalists. `None` for the baseline.
+fn reason(run: &Run, trial: usize, finalists: usize) -> Option<String> {
+    let seconds = run.trials[trial].seconds().filter(|_| Some(trial) != run.baseline())?;
+    let faster = Vec::from_iter(run.timed().filter(|timed| timed.2 < seconds).map(|timed| timed.0));
+    let is_among_fastest = faster.iter().filter(|&&other| Some(other) != run.baseline()).count() < finalists;
+    let first_race = outcome::attribution(run).map_or(&[][..], |gain| &gain.first_race);
+    let why = match trial {
+        _ if !first_race.is_empty() && first_race.iter().all(|entrant| entrant.0 != trial) => {
+            "the first winner, simplified"
+        }
+        _ if is_among_fastest => "among the fastest",
+        _ if Some(trial) == outcome::stand_in(run, 0) => "the ops as declared",
+        _ => "not among the fastest: an earlier winner, a simpler trial, or one timed while the machine was slow",
+    };
+    Some(format!("{why} (place {})", faster.len() + 1))
 }
 
 fn table(run: &Run, entrants: &[Entrant]) -> Markup {
@@ -63,14 +77,17 @@ fn table(run: &Run, entrants: &[Entrant]) -> Markup {
             tbody { @for entrant in entrants {
                 @let beyond = entrant.rounds.iter().filter(|&&seconds| seconds > high).count();
                 tr.winner[Some(entrant.trial) == run.best()] {
-                    th { (trials::link(run, entrant.trial)) }
+                    th {
+                        (trials::link(run, entrant.trial))
+                        @if let Some(reason) = reason(run, entrant.trial, entrants.len() - 1) { div.note.reason { (reason) } }
+                    }
                     td.strip { svg height="20" role="img" aria-label="its time in each round" {
                         @for &seconds in entrant.rounds.iter().step_by(entrant.rounds.len().div_ceil(MOST_DOTS)) {
                             @if seconds <= high { circle cx=(x(seconds)) cy="10" r="3" {} }
                         }
                         line x1=(x(entrant.seconds)) x2=(x(entrant.seconds)) y2="20" {}
                         @if beyond > 0 {
-                            text.soft x="100%" dx="8" y="14" { "+" (beyond) title { (count(beyond, "slower round")) } }
+                            text.soft x="100%" dx="8" y="14" { "+" (beyond) }
                         }
                     } }
                     td.number data-name="speed-up" { (format!("{:.3}×", entrant.speedup)) }

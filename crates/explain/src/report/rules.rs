@@ -22,6 +22,7 @@ pub(super) fn section(run: &Run, rules: &Rules) -> Markup {
             }
             @if !rules.decisions.is_empty() {
                 h3 { "Decisions, by the time that they save on average " (origin) }
+                p.note { "These savings overlap, so they cannot be added up." }
                 table {
                     @for worth in &rules.decisions {
                         tr { td.number { (format_seconds(worth.seconds)) } td { (worth.decision) } }

@@ -28,8 +28,8 @@ pub struct SweptSize {
     pub was_raced: bool,
     /// Each method's seconds per call, from its trial.
     pub seconds: BTreeMap<String, f64>,
-    /// The name and the relative address of each report on this size.
-    pub reports: Vec<(String, String)>,
+    /// The relative address of the size's own report, if it has one.
+    pub report: Option<String>,
 }
 
 impl SweptSize {
@@ -37,8 +37,11 @@ impl SweptSize {
         if self.was_raced { Origin::Race } else { Origin::Search }
     }
 
-    /// How many times as fast as the library's call a method's trial was.
+    /// How many times as fast as the library's call a method is. Only the winner has more than its trial to go by.
     fn speed(&self, method: &str) -> Option<f64> {
+        if method == self.winner {
+            return Some(self.speedup);
+        }
         Some(self.seconds.get(LIBRARY)? / self.seconds.get(method)?).filter(|speed| speed.is_normal() && *speed > 0.0)
     }
 }
@@ -182,7 +185,7 @@ impl Sweep<'_> {
         html! {
             p.soft {
                 "Each line is a method, by its trial in each size's " (Origin::Search)
-                ". Higher is faster, and a dot marks the winner."
+                ". Higher is faster. A dot marks the winner, at the speed-up of the table above."
             }
             div.speeds { svg role="img" aria-label="each method's speed-up by block size" {
                 @for speed in (LOWEST..=highest as i32).map(|doublings| 2f64.powi(doublings)) {
@@ -222,8 +225,8 @@ impl Sweep<'_> {
         html! {
             p.soft {
                 "Times per call, from each size's " (Origin::Search)
-                ". The fastest trial is partly lucky, so the winner of a "
-                (Origin::Race) " need not be the first here."
+                ". They only rank the methods. The fastest trial is partly lucky, so the winner and its speed-up "
+                "are those of the second " (Origin::Race) "."
             }
             div.rankings { @for size in self.sizes { (self.ranking(size)) } }
         }
@@ -243,7 +246,6 @@ impl Sweep<'_> {
                         td.number.soft { (place + 1) }
                         td { span.key.(self.colour(method)) {} (method) }
                         td.number { (format_seconds(seconds)) }
-                        td.number { @if let Some(speed) = size.speed(method) { (format!("{speed:.2}×")) } }
                     }
                 } }
             }
@@ -252,7 +254,7 @@ impl Sweep<'_> {
             article.panel id={ "bytes-" (size.bytes) } {
                 div.heading {
                     h3 { (block_size(size.bytes)) }
-                    nav { @for (name, address) in &size.reports { a href=(address) { (name) } } }
+                    @if let Some(address) = &size.report { a href=(address) { "report" } }
                 }
                 p {
                     @if size.winner == LIBRARY { "The library's call is kept." } @else {

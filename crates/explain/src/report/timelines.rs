@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use khumbu_core::{Action, Profile, Run, format_seconds};
+use khumbu_core::{Action, Run, format_seconds};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
@@ -19,11 +19,6 @@ struct Shown<'a> {
 }
 
 impl Shown<'_> {
-    /// A modelled timeline has one profile for all ranks.
-    fn profile(&self, rank: usize) -> &Profile {
-        self.timeline.profiles.get(rank).unwrap_or(&self.timeline.profiles[0])
-    }
-
     fn origin(&self) -> Origin {
         if self.timeline.measured { Origin::Profile } else { Origin::Model }
     }
@@ -88,15 +83,20 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
     };
     let shown: Vec<Shown> = chosen(run)?.into_iter().filter_map(show).collect();
     let ranks = shown.iter().map(|shown| shown.timeline.profiles.len()).max()?;
-    // The page opens on the rank that the best schedule's step waits for.
-    let best = shown.last()?;
-    let slowest = (0..ranks).max_by(|&a, &b| best.profile(a).seconds().total_cmp(&best.profile(b).seconds()))?;
+    // The page opens on the rank that the bound is about.
+    let busiest = shown.last()?.timeline.busiest_rank();
     Some(html! {
-        (introduction(&shown, slowest))
+        (introduction(&shown, busiest))
         @for shown in &shown { @if let Some(warning) = untypical(run, shown) { p.warning.note { (warning) } } }
         noscript { p { "The drawings need JavaScript. The tables below have the same times." } }
         div.needs-script {
-            (controls(&shown, ranks, slowest))
+            (controls(&shown, ranks, busiest))
+            div.panel.beside {
+                div #bar-details aria-live="polite" {
+                    p.soft { "Select a bar to see its start and its duration in each schedule." }
+                }
+                (help())
+            }
             div #lanes tabindex="0" role="application" aria-label="Timelines" aria-describedby="timeline-help" {
                 @for shown in &shown {
                     figure {
@@ -114,24 +114,18 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
                 }
                 div #overview { span {} }
             }
-            (legend(&shown, slowest))
-            div.panel.beside {
-                div #bar-details aria-live="polite" {
-                    p.soft { "Point at a bar, or select it, to see its start and its duration in each schedule." }
-                }
-                (help())
-            }
+            (legend(&shown, busiest))
         }
-        (shares(&shown, ranks, slowest))
-        @for shown in &shown { (actions(shown, slowest)) }
+        (shares(&shown, ranks, busiest))
+        @for shown in &shown { (actions(shown, busiest)) }
         (page::data("timeline-data", &shown.iter().map(Shown::data).collect()))
     })
 }
 
 fn introduction(shown: &[Shown], rank: usize) -> Markup {
     let has_cpu_streams = shown.iter().any(|shown| shown.timeline.on_cpu && shown.timeline.schedule.streams() > 0);
-    let takes_turns = shown.iter().all(|shown| shown.timeline.runs_in_turn(shown.profile(rank)));
-    let sharing = match shown[0].profile(rank).cores {
+    let takes_turns = shown.iter().all(|shown| shown.timeline.runs_in_turn(shown.timeline.profile(rank)));
+    let sharing = match shown[0].timeline.profile(rank).cores {
         Some(1) if takes_turns => {
             ". The host and the streams take turns on one core, so an empty lane is not spare capacity.".into()
         }
@@ -175,10 +169,8 @@ fn untypical(run: &Run, shown: &Shown) -> Option<Markup> {
     const FAR: f64 = 2.0;
     let trial = shown.timeline.trial;
     // The profile of steps that run ahead, or are replayed, is expected to differ, and the introduction says why.
-    let profiled = outcome::profiled(run, trial).filter(|_| !shown.runs_ahead() && !shown.lacks_cuda_graphs())?;
-    let raced =
-        outcome::races(run).iter().flatten().find(|entrant| entrant.trial == trial).map(|entrant| entrant.seconds);
-    let (usual, origin) = match raced {
+    let profiled = outcome::profiled(run, trial).filter(|_| shown.timeline.is_like_other_steps())?;
+    let (usual, origin) = match outcome::raced_seconds(run, trial) {
         Some(seconds) => (seconds, Origin::Race),
         None => (run.trials[trial].seconds()?, Origin::of_trials(run)),
     };
@@ -191,7 +183,7 @@ fn untypical(run: &Run, shown: &Shown) -> Option<Markup> {
     })
 }
 
-fn controls(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {
+fn controls(shown: &[Shown], ranks: usize, busiest: usize) -> Markup {
     let ops: BTreeSet<&str> = shown
         .iter()
         .flat_map(|shown| {
@@ -203,8 +195,8 @@ fn controls(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {
             label hidden[shown.iter().all(|shown| !shown.timeline.measured)] {
                 "Rank "
                 select #rank autocomplete="off" { @for rank in 0..ranks {
-                    option value=(rank) selected[rank == slowest] {
-                        (rank) @if rank == slowest && ranks > 1 { " (slowest)" }
+                    option value=(rank) selected[rank == busiest] {
+                        (rank) @if rank == busiest && ranks > 1 { " (busiest)" }
                     }
                 } }
             }
@@ -230,7 +222,7 @@ fn help() -> Markup {
     html! {
         dl #timeline-help .note {
             dt { "select" } dd { "click, or " (keys("← → ↑ ↓")) }
-            dt { "zoom" } dd { "click and scroll, or " (keys("+ − 0")) }
+            dt { "zoom" } dd { kbd { "Ctrl" } " and scroll, or " (keys("+ − 0")) }
             dt { "zoom to a bar" } dd { "double-click, or " (keys("Enter")) }
             dt { "pan" } dd { "drag, or " (keys("A D")) }
             dt { "change rank" } dd { (keys("[ ]")) }
@@ -250,7 +242,7 @@ fn legend(shown: &[Shown], rank: usize) -> Markup {
         (Role::Launch, "launch", "launch"),
     ];
     let has = |role| shown.iter().flat_map(|shown| shown.bars.iter().flatten()).any(|bar| bar.role == role);
-    let runs_in_turn = shown.iter().all(|shown| shown.timeline.runs_in_turn(shown.profile(rank)));
+    let runs_in_turn = shown.iter().all(|shown| shown.timeline.runs_in_turn(shown.timeline.profile(rank)));
     html! {
         div.legend {
             @for (role, class, meaning) in keys { @if has(role) { span { span.key.(class) {} (meaning) } } }
@@ -261,13 +253,18 @@ fn legend(shown: &[Shown], rank: usize) -> Markup {
 }
 
 /// A table with a group of rows for each rank. All but one group are hidden until they are asked for.
-fn shares(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {
-    const PARTS: [(&str, &str); 4] =
-        [("device", "device ops"), ("host", "host ops"), ("post", "messages"), ("launch", "launches, syncs")];
-    let longest = shown.iter().flat_map(|shown| &shown.timeline.profiles).map(Profile::seconds).fold(0.0, f64::max);
+fn shares(shown: &[Shown], ranks: usize, busiest: usize) -> Markup {
+    const PARTS: [(&str, &str); 5] = [
+        ("device", "device ops"),
+        ("host", "host ops, posts"),
+        ("post", "message waits"),
+        ("imbalance", "imbalance"),
+        ("launch", "launches, syncs"),
+    ];
+    let longest = shown.iter().map(|shown| shown.timeline.seconds()).fold(0.0, f64::max);
     let row = |shown: &Shown, rank: usize| {
-        let Shares { device_ops, host_ops, messages, overhead } = shown.timeline.shares(shown.profile(rank));
-        let parts = PARTS.iter().zip([device_ops, host_ops, messages, overhead]);
+        let Shares { device_ops, host_ops, messages, imbalance, overhead, .. } = shown.timeline.shares(rank);
+        let parts = PARTS.iter().zip([device_ops, host_ops, messages, imbalance, overhead]);
         html! {
             tr {
                 th { (shown.name) @if shown.timeline.measured { span.soft { ", rank " (rank) } } }
@@ -281,6 +278,7 @@ fn shares(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {
                 @for ((_, name), seconds) in parts {
                     td.number data-name=(name) { @if seconds >= 1e-9 { (format_seconds(seconds)) } @else { "–" } }
                 }
+                td.number data-name="step" { b { (format_seconds(shown.timeline.seconds())) } }
             }
         }
     };
@@ -292,21 +290,21 @@ fn shares(shown: &[Shown], ranks: usize, slowest: usize) -> Markup {
             }
         }
         table #shares .stacks {
-            thead { tr { td {} td {} @for (class, name) in PARTS { th.number { span.key.(class) {} (name) } } } }
+            thead { tr { td {} td {} @for (class, name) in PARTS { th.number { span.key.(class) {} (name) } } th.number { "step" } } }
             @for rank in 0..ranks {
-                tbody data-rank=(rank) hidden[rank != slowest] { @for shown in shown { (row(shown, rank)) } }
+                tbody data-rank=(rank) hidden[rank != busiest] { @for shown in shown { (row(shown, rank)) } }
             }
         }
         p.note {
-            "Each moment counts once. Host ops and messages count only while no device op runs, so what is "
-            "overlapped is left out."
+            "Each moment counts once, so the host counts only while no device op runs. Imbalance is what host ops "
+            "took beyond their time on the quickest rank, and the time until the last rank had ended the step."
         }
     }
 }
 
 fn actions(shown: &Shown, rank: usize) -> Markup {
     let Timeline { graph, schedule, measured, .. } = shown.timeline;
-    let profile = shown.profile(rank);
+    let profile = shown.timeline.profile(rank);
     // What the host ran in the middle of an action is not that action's time.
     let mut seconds = vec![0.0; schedule.actions.len()];
     for bar in shown.bars.get(rank).unwrap_or(&shown.bars[0]) {
@@ -315,15 +313,15 @@ fn actions(shown: &Shown, rank: usize) -> Markup {
         }
     }
     html! {
-        details {
-            summary { (shown.name) ": each action" @if measured { " on rank " (rank) } " " (shown.origin()) }
+        details.each-action {
+            summary { (shown.name) ": each action" @if measured { " on rank " span.rank { (rank) } } " " (shown.origin()) }
             div.scroll tabindex="0" { table {
                 tr { th { "lane" } th { "action" } th.number { "start" } th.number { "duration" } }
                 @for (index, (lane, action)) in graph.describe(schedule).iter().enumerate().take(seconds.len()) {
                     tr {
                         th { (lane) } td { (action) }
-                        td.number { (format_seconds(profile.device[index].unwrap_or(profile.host[index]).start)) }
-                        td.number { (format_seconds(seconds[index])) }
+                        td.number.start { (format_seconds(profile.device[index].unwrap_or(profile.host[index]).start)) }
+                        td.number.duration { (format_seconds(seconds[index])) }
                     }
                 }
             } }

@@ -90,6 +90,10 @@ pub(super) fn section(run: &Run, rules: Option<&Rules>) -> Option<Markup> {
                 div.controls {
                     label { "Inspect trial " (field("inspected", inspected)) }
                     label { "and compare with " (field("compared", compared)) }
+                    @if let Some(best) = run.best().filter(|&best| Some(best) != run.baseline()) {
+                        button data-compare=(best) { "the " (best_name(run)) }
+                    }
+                    @if let Some(baseline) = run.baseline() { button data-compare=(baseline) { "the baseline" } }
                 }
                 div #comparison {}
             }
@@ -98,8 +102,9 @@ pub(super) fn section(run: &Run, rules: Option<&Rules>) -> Option<Markup> {
             details {
                 summary { "The fastest trials " (origin) }
                 table {
-                    @for &(trial, seconds) in timed.iter().take(FASTEST_LISTED) {
+                    @for (place, &(trial, seconds)) in timed.iter().take(FASTEST_LISTED).enumerate() {
                         tr {
+                            td.number.soft { (place + 1) }
                             td { (link(run, trial)) } td {
                                 (common_choices(run, &[trial]))
                             } td.number { (format_seconds(seconds)) }

@@ -1,4 +1,4 @@
-//! What each lane of a timeline was doing, and what that adds up to.
+//! What each lane of a timeline was doing.
 
 use khumbu_core::{Interval, Profile};
 
@@ -14,16 +14,6 @@ pub(crate) struct Bar {
     pub role: Role,
     pub span: Interval,
     pub is_critical: bool,
-}
-
-/// A step's seconds, divided so that each moment counts once: for the first of these that was under way.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Shares {
-    pub device_ops: f64,
-    pub host_ops: f64,
-    pub messages: f64,
-    /// Launches, syncs, and the gaps between ops.
-    pub overhead: f64,
 }
 
 impl Timeline<'_> {
@@ -53,35 +43,4 @@ impl Timeline<'_> {
         }
         bars
     }
-
-    /// Where the time of one of the profiles went.
-    pub fn shares(&self, profile: &Profile) -> Shares {
-        let busy = union(profile.device.iter().flatten().copied().collect());
-        let mut shares =
-            Shares { device_ops: busy.iter().map(|span| span.end - span.start).sum(), ..Shares::default() };
-        for (index, own) in profile.host.iter().enumerate() {
-            let overlap = |span: &Interval| (span.end.min(own.end) - span.start.max(own.start)).max(0.0);
-            let exposed = (own.end - own.start - busy.iter().map(overlap).sum::<f64>()).max(0.0);
-            match self.host_role(index) {
-                Role::Host => shares.host_ops += exposed,
-                Role::Post | Role::MessageWait => shares.messages += exposed,
-                _ => {}
-            }
-        }
-        shares.overhead = (profile.seconds() - shares.device_ops - shares.host_ops - shares.messages).max(0.0);
-        shares
-    }
-}
-
-/// The times that any of `spans` covers, as intervals that do not overlap.
-fn union(mut spans: Vec<Interval>) -> Vec<Interval> {
-    spans.sort_by(|a, b| a.start.total_cmp(&b.start));
-    let mut merged: Vec<Interval> = Vec::new();
-    for span in spans {
-        match merged.last_mut() {
-            Some(last) if span.start <= last.end => last.end = last.end.max(span.end),
-            _ => merged.push(span),
-        }
-    }
-    merged
 }

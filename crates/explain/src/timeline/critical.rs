@@ -58,12 +58,6 @@ impl Timeline<'_> {
         if self.runs_in_turn(profile) { self.longest_chain(profile) } else { self.trace_back(profile) }
     }
 
-    /// The seconds that the host spent on an action itself, without the device ops that it ran meanwhile.
-    fn own_seconds(&self, profile: &Profile, index: usize) -> f64 {
-        let helping: f64 = self.helped(profile, index).iter().map(|(_, ran)| ran.end - ran.start).sum();
-        profile.host[index].end - profile.host[index].start - helping
-    }
-
     fn longest_chain(&self, profile: &Profile) -> Vec<Critical> {
         /// The longest chain that ends with an op.
         #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 
 mod bars;
 mod critical;
+mod shares;
 mod step;
 
 use std::cell::OnceCell;
@@ -9,7 +10,8 @@ use std::cell::OnceCell;
 use khumbu_core::Run;
 use khumbu_search::Model;
 
-pub(crate) use bars::{Bar, Shares};
+pub(crate) use bars::Bar;
+pub(crate) use shares::Shares;
 pub(crate) use step::{Role, Timeline, on_cpu, syncs};
 
 use crate::outcome;
@@ -26,7 +28,7 @@ impl<'a> Timelines<'a> {
     }
 
     pub fn of(&self, trial: usize) -> Option<Timeline<'a>> {
-        let trial = outcome::stand_in(self.run, trial);
+        let trial = outcome::stand_in(self.run, trial)?;
         Timeline::measured(self.run, trial).or_else(|| self.modelled(trial))
     }
 

@@ -42,6 +42,27 @@ impl<'a> Timeline<'a> {
         Some(Self { graph: &run.graph, trial, schedule, profiles, measured: true, on_cpu: on_cpu(run) })
     }
 
+    /// A modelled timeline has one profile for all ranks.
+    pub fn profile(&self, rank: usize) -> &Profile {
+        self.profiles.get(rank).unwrap_or(&self.profiles[0])
+    }
+
+    /// The step's length on its slowest rank.
+    pub fn seconds(&self) -> f64 {
+        self.profiles.iter().map(Profile::seconds).fold(0.0, f64::max)
+    }
+
+    /// Whether the profiled step ran as the schedule's others do. It runs alone, and launches no CUDA graph.
+    pub fn is_like_other_steps(&self) -> bool {
+        !self.graph.runs_ahead(self.schedule) && !self.graph.replays(self.schedule)
+    }
+
+    /// The seconds that the host spent on an action itself, without the device ops that it ran meanwhile.
+    pub(super) fn own_seconds(&self, profile: &Profile, index: usize) -> f64 {
+        let helping: f64 = self.helped(profile, index).iter().map(|(_, ran)| ran.end - ran.start).sum();
+        profile.host[index].end - profile.host[index].start - helping
+    }
+
     pub(super) fn host_role(&self, index: usize) -> Role {
         match self.schedule.actions[index] {
             Action::Host { op } => match self.graph.ops()[op].kind {

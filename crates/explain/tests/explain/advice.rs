@@ -14,7 +14,7 @@ use crate::rules::{before, perlmutter};
 use crate::{random_run, run_of};
 
 /// Puts a baseline of that many seconds in front of the trials, and ends the run with a race that `winner` won.
-fn raced(mut run: Run, baseline_seconds: f64, winner: usize) -> Run {
+pub(crate) fn raced(mut run: Run, baseline_seconds: f64, winner: usize) -> Run {
     let baseline = Trial::new(run.graph.default_schedule(), Ok(Measurement::of(&[baseline_seconds])), 0.0);
     run.trials.insert(0, baseline);
     run.provenance.options.insert("baseline".into(), "the declared order".into());
@@ -167,7 +167,10 @@ fn the_bound_says_how_busy_the_core_is() {
         Explanation::of(&run)
     };
     // Four kernels of 100 µs share the core, and `yl` hides 100 µs of the message.
-    for (transfer, words) in [(115.0, "busy 96% of the time, so no order can gain more than 4%"), (500.0, "waiting")] {
+    for (transfer, words) in [
+        (115.0, "busy 96% of the time, so no order can gain more than 4%"),
+        (500.0, "is waiting for messages, longest in WaitSend"),
+    ] {
         let explanation = explain(transfer);
         assert!((explanation.bound_seconds.unwrap() - 400e-6).abs() < 1e-6, "{explanation}");
         let bound = explanation.bound.unwrap();
@@ -204,7 +207,7 @@ fn steps_that_run_ahead_are_bound_only_by_a_chain_that_the_next_step_waits_for()
         Graph::new(serde_json::from_value(spec).unwrap()).unwrap()
     };
     let cases = [
-        (graph(false, "log"), 410e-6, 400e-6, "The longest chain"),
+        (graph(false, "log"), 400e-6, 400e-6, "The longest chain"),
         (graph(true, "log"), 374e-6, 300e-6, "The GPU is busy 80% of the time"),
         (graph(true, "input"), 410e-6, 400e-6, "The longest chain"),
     ];

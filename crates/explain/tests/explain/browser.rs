@@ -18,6 +18,7 @@ const FLAGS: [&str; 9] = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND",
 ];
+pub const CONTROL: u8 = 2;
 pub const SHIFT: u8 = 8;
 
 pub struct Browser {
@@ -168,10 +169,10 @@ impl Browser {
         self.mouse("mouseReleased", [x + right, y], 0);
     }
 
-    pub fn turn_wheel(&mut self, [x, y]: [f64; 2], down: f64) {
+    pub fn turn_wheel(&mut self, [x, y]: [f64; 2], down: f64, modifiers: u8) {
         self.call(
             "Input.dispatchMouseEvent",
-            json!({"type": "mouseWheel", "x": x, "y": y, "deltaX": 0, "deltaY": down}),
+            json!({"type": "mouseWheel", "x": x, "y": y, "deltaX": 0, "deltaY": down, "modifiers": modifiers}),
         );
     }
 

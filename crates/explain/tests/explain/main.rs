@@ -1,6 +1,7 @@
 //! Tests of rules, the report and exports.
 
 mod advice;
+mod agreement;
 mod browser;
 mod outputs;
 mod page;

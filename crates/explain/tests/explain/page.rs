@@ -10,12 +10,12 @@ use khumbu_explain::{SweptSize, report, sweep_report};
 use khumbu_testkit::{Machine, OneCore, halo, spmv};
 use serde_json::json;
 
-use crate::browser::{Browser, SHIFT, browse};
+use crate::browser::{Browser, CONTROL, SHIFT, browse};
 use crate::random_run;
 
 const MARKUP: [&str; 3] = ["</script><script>console.error(1)</script>", "<b>\"bold\" & 'so'", "<!--<script>"];
 
-fn stretched(mut profile: Profile, factor: f64) -> Profile {
+pub(crate) fn stretched(mut profile: Profile, factor: f64) -> Profile {
     for span in profile.host.iter_mut().chain(profile.device.iter_mut().flatten()) {
         (span.start, span.end) = (factor * span.start, factor * span.end);
     }
@@ -23,7 +23,7 @@ fn stretched(mut profile: Profile, factor: f64) -> Profile {
 }
 
 /// A tuning on a GPU whose fastest trial has won its race. Each rank is 10% slower than the one before.
-fn tuned(graph: &Graph, trials: usize, ranks: usize) -> Run {
+pub(crate) fn tuned(graph: &Graph, trials: usize, ranks: usize) -> Run {
     let machine = Machine::new(graph, 0);
     let mut run = random_run(graph, 0, trials, |schedule| machine.seconds(schedule));
     let baseline = graph.default_schedule();
@@ -61,7 +61,7 @@ fn go_to(browser: &mut Browser, op: &str) {
     browser.evaluate(&format!("$('#find-op').value = {op:?}; $('#find-op').dispatchEvent(new Event('change'))"));
 }
 
-fn seconds_in(text: &str) -> f64 {
+pub(crate) fn seconds_in(text: &str) -> f64 {
     let (number, unit) = text.split_once(' ').unwrap_or((text, "s"));
     number.parse::<f64>().unwrap()
         * [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)].iter().find(|u| u.0 == unit).unwrap().1
@@ -72,6 +72,12 @@ fn window(browser: &mut Browser) -> [f64; 2] {
     let text = browser.text("#window");
     let (start, end) = text.split_once(" to ").expect(&text);
     [start, end].map(seconds_in)
+}
+
+fn is_in_sight(browser: &mut Browser, selector: &str) -> bool {
+    let test =
+        format!("const box = $({selector:?}).getBoundingClientRect(); box.top >= 0 && box.bottom <= innerHeight");
+    browser.evaluate(&test) == true
 }
 
 fn assert_readable(browser: &mut Browser) {
@@ -107,6 +113,15 @@ fn timelines_of_400_ops_on_8_ranks_are_explored_by_pointer_and_keyboard() {
                 assert!((seconds_in(&start) - span.start).abs() < seconds / 2.0, "{start} for {span:?}");
                 assert!((seconds_in(&duration) / seconds - 1.0).abs() < 0.01, "{duration} for {span:?}");
             }
+            // The op still fills the view, and the tables are of the same rank.
+            let [start, end] = window(browser);
+            assert!(
+                start < spans[1].start && spans[1].end < end && end - start < 3.0 * (spans[1].end - spans[1].start)
+            );
+            browser.evaluate("$$('.each-action').forEach(table => table.open = true)");
+            assert!(browser.texts(".each-action summary").iter().all(|title| title.contains(&format!("rank {rank}"))));
+            let row = "$$('.each-action')[1].querySelectorAll('tr').values().find(row => row.cells[1].innerText == 'pack_40')";
+            assert_eq!(browser.evaluate(&format!("{row}.cells[2].innerText")), format_seconds(spans[1].start));
             assert!(browser.texts("#shares tbody th").iter().all(|name| name.ends_with(&format!("rank {rank}"))));
         }
         let ticks = browser.texts("#lanes figure:nth-child(1) .tick");
@@ -125,7 +140,13 @@ fn timelines_of_400_ops_on_8_ranks_are_explored_by_pointer_and_keyboard() {
         browser.click("#lanes .bar.device", 0);
         assert_eq!(browser.text("#bar-details b"), "interior");
         let point = browser.middle("#lanes figure svg");
-        browser.turn_wheel(point, -600.0);
+        // The wheel scrolls the page, even after a click, and the details stay in sight.
+        let top = browser.evaluate("scrollY");
+        browser.turn_wheel(point, 380.0, 0);
+        while browser.evaluate("scrollY").as_f64() < top.as_f64().map(|top| top + 379.0) {}
+        assert!(browser.text("#window") == "the whole step" && is_in_sight(browser, "#bar-details"));
+        let point = browser.middle("#lanes figure svg");
+        browser.turn_wheel(point, -600.0, CONTROL);
         // The wheel's event may still be on its way when the call returns.
         while browser.text("#window") == "the whole step" {}
         let [start, end] = window(browser);
@@ -159,7 +180,7 @@ fn kept(profile: impl Fn(&khumbu_core::Schedule) -> Profile, stream_of_yl: usize
 }
 
 /// A run whose one kernel is still at work long after the host has issued the step.
-fn running_ahead() -> Run {
+pub(crate) fn running_ahead() -> Run {
     let mut spec = Spec::new("ahead");
     (spec.ops, spec.run_ahead) = (vec![OpSpec::new("relax", Kind::Device)], true);
     let mut run = random_run(&Graph::new(spec).unwrap(), 0, 1, |_| 100e-6);
@@ -202,7 +223,7 @@ fn timelines_show_where_the_time_went() {
         assert!(browser.text("#timelines").contains("The device is the CPU"));
         assert!(browser.text(".subtitle").ends_with("the device is the CPU"));
         assert!(browser.texts("#lanes text").contains(&"runs yl".into()));
-        let messages = seconds_in(&browser.text("#shares [data-name=messages]"));
+        let messages = seconds_in(&browser.text("#shares [data-name='message waits']"));
         assert!(messages < 20e-6, "the wait in which the host ran yl counts as {messages} s");
         assert_eq!(critical_ops(browser), ["yl", "y"]);
 
@@ -211,7 +232,7 @@ fn timelines_show_where_the_time_went() {
         assert_eq!(critical_ops(browser), ["yl", "y"]);
         browser.open(&pages[2], 1280);
         assert_eq!(critical_ops(browser), ["Scatter", "WaitRecv", "yr", "y"]);
-        assert!(seconds_in(&browser.text("#shares [data-name=messages]")) > 3e-3);
+        assert!(seconds_in(&browser.text("#shares [data-name='message waits']")) > 3e-3);
         assert!(browser.evaluate("$('.next-step')").is_null());
 
         browser.open(&pages[3], 1280);
@@ -253,7 +274,7 @@ fn any_trial_is_inspected_and_compared() {
         assert_eq!(browser.texts(".tile").len(), browser.texts(".tile .source").len());
 
         browser.click(".mark.off-scale", 0);
-        assert_eq!(browser.text("#trial-readout"), format!("Trial {slow}: 500 ms in the search"));
+        assert_eq!(browser.text("#trial-readout"), format!("Trial {slow}: 500 ms, place 39 in the search"));
         browser.click(".mark.failed", SHIFT);
         assert_eq!(heads(browser), [format!("Trial {slow}"), format!("Trial {failed}, failed")]);
         assert!(browser.text(".figures").contains("the result differs"));
@@ -272,6 +293,20 @@ fn any_trial_is_inspected_and_compared() {
         assert!(heads(browser)[0].starts_with("Trial 17"));
         browser.click("#failures a", 0);
         assert_eq!(heads(browser)[0], format!("Trial {failed}, failed"));
+        browser.click("button[data-compare]", 0);
+        assert_eq!(heads(browser)[1], format!("Trial {}, winner", raced[1]));
+
+        browser.click("#sorted", 0);
+        assert_eq!(browser.texts("#trial-chart .place")[0], "1");
+        browser.evaluate("$('#trial-chart').focus(); $('#trial-chart').scrollIntoView({block: 'end'})");
+        browser.press("Home");
+        assert!(browser.text("#trial-readout").ends_with("place 1 in the search"));
+        assert!(is_in_sight(browser, "#comparison tbody tr") && is_in_sight(browser, "#trial-chart"));
+
+        // Nothing is told only to a pointer that hovers.
+        assert_eq!(browser.evaluate("$$('main title').length"), 0);
+        let hidden = "$$('main [title]').filter(e => !$('#tags').innerText.includes(e.title)).length";
+        assert_eq!(browser.evaluate(hidden), 0);
 
         browser.open(&page, 400);
         assert_readable(browser);
@@ -357,7 +392,7 @@ fn unfinished_runs_replays_and_sweeps_read_on_a_narrow_screen() {
         let seconds: BTreeMap<_, _> =
             (1..30).map(|method| (format!("method-{method}"), 1e-6 * f64::from(30 - method))).collect();
         let seconds = seconds.into_iter().chain([("library".into(), 8.5e-6)]).collect();
-        SweptSize { bytes, winner: "method-28".into(), speedup: 3.0, was_raced: true, seconds, reports: Vec::new() }
+        SweptSize { bytes, winner: "method-28".into(), speedup: 3.0, was_raced: true, seconds, report: None }
     };
     let sweep = sweep_report("allreduce", "", &Vec::from_iter((3..23).map(|bit| size(1 << bit))));
     let pages = [

@@ -9,6 +9,14 @@ const ROLES = ["device", "helping", "host", "post", "message-wait", "launch", "s
 /** Times are stored in nanoseconds, so a narrower window would show nothing more. */
 const NARROWEST_WINDOW = 2e-8;
 
+/**
+ * @param {Bar} bar
+ * @returns {number}
+ */
+function middleOf(bar) {
+  return (bar.start + bar.end) / 2;
+}
+
 export class TimelineState {
   /**
    * @param {StoredTimeline[]} timelines
@@ -29,11 +37,13 @@ export class TimelineState {
     this.selected = undefined;
     /** @type {Bar | undefined} The bar under the pointer. */
     this.pointedAt = undefined;
+    /** Whether the window was made to fit the selected bar, and has not been moved since. */
+    this.fitsSelected = false;
     this.showRank(rank);
   }
 
   /**
-   * Keeps the window, and the selected action if the new rank has it.
+   * The selected action stays selected, and the window follows it to when the new rank ran it.
    * @param {number} rank
    */
   showRank(rank) {
@@ -52,8 +62,14 @@ export class TimelineState {
       }),
     );
     const old = this.selected;
-    this.selected = old && this.bars[old.timeline].find((bar) => bar.action === old.action && bar.role === old.role);
     this.pointedAt = undefined;
+    if (!old) return;
+    // The host need not have run the same device ops itself on this rank.
+    const own = this.bars[old.timeline].filter((bar) => bar.action === old.action);
+    const alike = own.filter((bar) => bar.role === old.role);
+    this.selected = least(alike, (bar) => bar.start - bar.end) ?? own.at(-1);
+    if (this.fitsSelected) this.zoomToSelected();
+    else if (this.selected) this.showWindow(this.start + middleOf(this.selected) - middleOf(old), this.width);
   }
 
   /**
@@ -65,6 +81,7 @@ export class TimelineState {
     const possible = clamp(width, NARROWEST_WINDOW, this.extent);
     this.start = clamp(start, 0, this.extent - possible);
     this.end = this.start + possible;
+    this.fitsSelected = false;
   }
 
   get width() {
@@ -77,7 +94,7 @@ export class TimelineState {
    * @param {number} [fixed]
    */
   zoom(factor, fixed) {
-    const middle = this.selected ? (this.selected.start + this.selected.end) / 2 : -1;
+    const middle = this.selected ? middleOf(this.selected) : -1;
     const around = fixed ?? (this.start <= middle && middle <= this.end ? middle : this.start + this.width / 2);
     const width = clamp(this.width / factor, NARROWEST_WINDOW, this.extent);
     this.showWindow(around - ((around - this.start) * width) / this.width, width);
@@ -94,6 +111,7 @@ export class TimelineState {
     const { start, end } = this.selected;
     const width = Math.max(2 * (end - start), NARROWEST_WINDOW);
     this.showWindow((start + end - width) / 2, width);
+    this.fitsSelected = true;
   }
 
   /**
@@ -103,6 +121,7 @@ export class TimelineState {
   select(bar) {
     if (!bar) return;
     this.selected = bar;
+    this.fitsSelected = false;
     this.pointedAt = undefined;
     if (bar.end < this.start || bar.start > this.end) this.showWindow(bar.start - this.width / 4, this.width);
   }
@@ -131,7 +150,7 @@ export class TimelineState {
       .flatMap(({ lanes }, timeline) => Array.from({ length: lanes }, (_, lane) => this.lane(timeline, lane)))
       .filter((bars) => bars.length > 0);
     const bars = lanes[lanes.findIndex((bars) => bars.includes(from)) + by] ?? [];
-    const middle = (from.start + from.end) / 2;
+    const middle = middleOf(from);
     this.select(least(bars, (bar) => Math.max(bar.start - middle, middle - bar.end)));
   }
 

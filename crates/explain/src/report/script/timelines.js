@@ -23,10 +23,9 @@ const WHEEL_PER_DOUBLING = 200;
 
 /**
  * @param {TimelineDrawing} drawing
- * @param {HTMLElement} area The element that has the focus while the timelines are in use.
  * @param {() => void} redraw
  */
-function followPointer(drawing, area, redraw) {
+function followPointer(drawing, redraw) {
   const { canvas, state } = drawing;
   /** @type {Press | undefined} */
   let press;
@@ -49,7 +48,10 @@ function followPointer(drawing, area, redraw) {
     redraw();
   });
   canvas.addEventListener("pointerup", (event) => {
-    if (press && !press.isDrag) state.selected = drawing.barAt(event);
+    if (press && !press.isDrag) {
+      state.selected = undefined;
+      state.select(drawing.barAt(event));
+    }
     press = undefined;
     redraw();
   });
@@ -65,13 +67,12 @@ function followPointer(drawing, area, redraw) {
     else state.zoom(ZOOM_STEP, drawing.secondsAt(event));
     redraw();
   });
-  // The wheel scrolls the page until the reader has clicked here. A pinch on a touchpad arrives with Ctrl held.
+  // The wheel alone always scrolls the page. A pinch on a touchpad arrives with Ctrl held.
   const turnWheel = (/** @type {WheelEvent} */ event) => {
     const isSideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
-    if (isSideways) state.pan(event.deltaX / drawing.width);
-    else if (event.ctrlKey || event.metaKey || document.activeElement === area) {
-      state.zoom(2 ** (-event.deltaY / WHEEL_PER_DOUBLING), drawing.secondsAt(event));
-    } else return;
+    if (event.ctrlKey || event.metaKey) state.zoom(2 ** (-event.deltaY / WHEEL_PER_DOUBLING), drawing.secondsAt(event));
+    else if (isSideways && state.width < state.extent) state.pan(event.deltaX / drawing.width);
+    else return;
     event.preventDefault();
     redraw();
   };
@@ -110,12 +111,31 @@ function timelineCommands(state) {
 }
 
 /**
- * Brings all that surrounds the drawings up to date: the rank, the steps' lengths and the window.
+ * Gives the tables of each action the times of the rank that is shown, as `actions` in timelines.rs does at first.
+ * @param {TimelineState} state
+ */
+function listActions(state) {
+  document.querySelectorAll(".each-action").forEach((table, timeline) => {
+    const [starts, durations] = [".start", ".duration"].map((column) => table.querySelectorAll(column));
+    starts.forEach((start, action) => {
+      const own = state.bars[timeline].filter((bar) => bar.action === action && bar.role !== "helping");
+      const bars = own.some((bar) => bar.role === "device") ? own.filter((bar) => bar.role === "device") : own;
+      start.textContent = formatSeconds(bars[0].start);
+      durations[action].textContent = formatSeconds(bars.reduce((sum, bar) => sum + bar.end - bar.start, 0));
+    });
+  });
+}
+
+/**
+ * Brings all that surrounds the drawings up to date: the rank, the op, the steps' lengths and the window.
  * @param {TimelineState} state
  */
 function describeView(state) {
   find("#rank", HTMLSelectElement).value = String(state.rank);
-  for (const rank of document.querySelectorAll("#lanes .rank")) rank.textContent = String(state.rank);
+  for (const rank of document.querySelectorAll("#timelines .rank")) rank.textContent = String(state.rank);
+  const { selected } = state;
+  const op = selected && state.timelines[selected.timeline].actions[selected.action].op;
+  find("#find-op", HTMLSelectElement).value = op ?? "";
   const showsAllRanks = find("#all-ranks", HTMLInputElement).checked;
   for (const rows of document.querySelectorAll("#shares tbody")) {
     rows.toggleAttribute("hidden", !showsAllRanks && rows.getAttribute("data-rank") !== String(state.rank));
@@ -140,7 +160,10 @@ export function exploreTimelines(timelines) {
   const details = find("#bar-details", HTMLElement);
   const invitation = [...details.childNodes];
 
+  let listedRank = state.rank;
   const redraw = () => {
+    if (listedRank !== state.rank) listActions(state);
+    listedRank = state.rank;
     const bar = state.pointedAt ?? state.selected;
     const counterparts = bar && state.counterparts(bar);
     for (const drawing of drawings) {
@@ -153,8 +176,12 @@ export function exploreTimelines(timelines) {
 
   const commands = timelineCommands(state);
   onKeys(area, commands);
-  area.addEventListener("keydown", redraw);
-  for (const drawing of drawings) followPointer(drawing, area, redraw);
+  area.addEventListener("keydown", (event) => {
+    redraw();
+    const canvas = state.selected && canvases[state.selected.timeline];
+    if (event.key.startsWith("Arrow")) canvas?.querySelector(".highlight")?.scrollIntoView({ block: "nearest" });
+  });
+  for (const drawing of drawings) followPointer(drawing, redraw);
   for (const button of document.querySelectorAll("#timelines [data-key]")) {
     button.addEventListener("click", () => {
       commands[button.getAttribute("data-key") ?? ""]({ shiftKey: false });
@@ -169,6 +196,7 @@ export function exploreTimelines(timelines) {
   const op = find("#find-op", HTMLSelectElement);
   op.addEventListener("change", () => {
     const found = timelines.map((_, timeline) => state.barsOfOp(timeline, op.value)).findLast((bars) => bars.length);
+    state.selected = undefined;
     state.select(least(found ?? [], (bar) => bar.start - bar.end));
     if (found) state.zoomToSelected();
     redraw();

@@ -94,13 +94,18 @@ export class TrialChart {
       svg("path", { class: classes, d: `M${TIME_LABELS} ${y}H${right + EDGE}` }),
       svg("text", { class: "soft end", x: TIME_LABELS - 6, y: y + 4 }, [label]),
     ];
-    const places = roundValues(0, last, Math.min(last, (right - TIME_LABELS) / 70));
+    // Trials are numbered from 0, as in the run folder, and places from 1.
+    const first = this.isSorted ? 1 : 0;
+    const round = roundValues(0, last + first, Math.min(last, (right - TIME_LABELS) / 70));
+    const numbers = [first, ...round.filter((number) => number > first)];
+    const axisLabel = (/** @type {number} */ number) =>
+      svg("text", { class: "soft middle place", x: x(number - first), y: bottom + 18 }, [String(number)]);
     const axisName = this.isSorted ? "place, from the fastest" : "trial";
     this.canvas.setAttribute("height", String(bottom + BELOW_PLOT));
     this.canvas.replaceChildren(
       ...extraRows.flatMap((name) => rule(name, rowY(name), "extra-row")),
       ...ticks.flatMap(({ seconds, label }) => rule(label, y(seconds), "grid")),
-      ...places.map((place) => svg("text", { class: "soft middle", x: x(place), y: bottom + 18 }, [String(place)])),
+      ...numbers.map(axisLabel),
       svg("text", { class: "soft middle", x: x(last / 2), y: bottom + 35 }, [axisName]),
       ...this.plainMarks(),
       ...this.namedMarks(right),

@@ -23,7 +23,10 @@ export function exploreTrials(trials) {
     chart.ring({ compared: pair[1], inspected: pair[0], pointed: pointedAt });
     const trial = pointedAt ?? pair[0];
     const seconds = trials.seconds[trial];
-    const outcome = seconds === null ? trials.failures[trial] : `${formatSeconds(seconds)} in the ${trials.source}`;
+    const outcome =
+      seconds === null
+        ? trials.failures[trial]
+        : `${formatSeconds(seconds)}, place ${chart.times.indexOf(seconds) + 1} in the ${trials.source}`;
     find("#trial-readout", HTMLElement).textContent = `${trialName(trials, trial)}: ${outcome}`;
   };
   const compare = () => {
@@ -42,12 +45,18 @@ export function exploreTrials(trials) {
     point();
   };
 
+  /** @type {(side: number, trial: number | undefined) => void} */
+  const chooseInChart = (side, trial) => {
+    choose(side, trial);
+    if (trial !== undefined) find("#comparison tbody tr", HTMLElement).scrollIntoView({ block: "nearest" });
+  };
+
   area.addEventListener("pointermove", (event) => point(chart.trialAt(event)));
   area.addEventListener("pointerleave", () => point());
-  area.addEventListener("click", (event) => choose(event.shiftKey ? 1 : 0, chart.trialAt(event)));
+  area.addEventListener("click", (event) => chooseInChart(event.shiftKey ? 1 : 0, chart.trialAt(event)));
   const step = (/** @type {number} */ by) => () => {
     const place = chart.marks.findIndex((mark) => mark.trial === pair[0]);
-    choose(0, chart.marks[clamp(place + by, 0, chart.marks.length - 1)].trial);
+    chooseInChart(0, chart.marks[clamp(place + by, 0, chart.marks.length - 1)].trial);
   };
   onKeys(area, {
     ArrowLeft: step(-1),
@@ -56,13 +65,16 @@ export function exploreTrials(trials) {
     PageDown: step(PAGE_OF_TRIALS),
     Home: step(-Infinity),
     End: step(Infinity),
-    Enter: () => choose(1, pair[0]),
+    Enter: () => chooseInChart(1, pair[0]),
   });
   fields.forEach((field, side) => {
     field.addEventListener("input", () => {
       if (field.validity.valid) choose(side, field.valueAsNumber);
     });
   });
+  for (const button of document.querySelectorAll("button[data-compare]")) {
+    button.addEventListener("click", () => choose(1, Number(button.getAttribute("data-compare"))));
+  }
   // The tables of the race and of the failures link to their trials.
   for (const link of document.querySelectorAll("a[data-trial]")) {
     link.addEventListener("click", () => choose(0, Number(link.getAttribute("data-trial"))));
