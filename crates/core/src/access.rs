@@ -1,7 +1,6 @@
 //! Buffers and regions of them, and when two regions can share an element.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -86,53 +85,6 @@ impl Access {
     /// False only when the two surely share no element.
     pub fn may_overlap(&self, other: &Self) -> bool {
         self.buffer == other.buffer && self.region.iter().zip(&other.region).all(|(a, b)| a.may_overlap(b))
-    }
-}
-
-fn parse_span(text: &str) -> Option<Span> {
-    let parts: Vec<&str> = text.split(':').map(str::trim).collect();
-    let number = |index: usize, absent: usize| match parts.get(index) {
-        None | Some(&"") => Some(absent),
-        Some(part) => part.parse().ok(),
-    };
-    let span = if let [index] = parts[..] {
-        let start: usize = index.parse().ok()?;
-        Span { start, end: start.checked_add(1)?, step: 1 }
-    } else {
-        Span { start: number(0, 0)?, end: number(1, usize::MAX)?, step: number(2, 1)? }
-    };
-    (parts.len() <= 3 && span.step > 0 && span.start <= span.end).then_some(span)
-}
-
-impl FromStr for Access {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (buffer, region) = match text.split_once('[') {
-            None => (text, Some(Vec::new())),
-            Some((buffer, rest)) => {
-                let spans = rest.trim_end().strip_suffix(']');
-                (buffer, spans.and_then(|spans| spans.split(',').map(parse_span).collect()))
-            }
-        };
-        match (buffer.trim(), region) {
-            (buffer, Some(region)) if !buffer.is_empty() => Ok(Self { buffer: buffer.into(), region }),
-            _ => Err(format!(
-                "{text:?} is not a buffer or a region: write `name`, or `name[start:end:step, ...]` \
-                 with 0 <= start <= end and step >= 1"
-            )),
-        }
-    }
-}
-
-/// This is how files are read. A region that names a loop's indices, as `u[j-1:j+2]` does, cannot be read without
-/// its loop. It is kept whole as the buffer's name, and read or refused when the graph is made.
-impl TryFrom<String> for Access {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let names_indices = text.split_once('[').is_some_and(|(_, region)| region.contains(char::is_alphabetic));
-        if names_indices { Ok(Self { buffer: text, region: Vec::new() }) } else { text.parse() }
     }
 }
 

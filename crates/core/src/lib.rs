@@ -45,6 +45,7 @@ mod order;
 mod partial;
 mod process;
 mod recording;
+mod region;
 pub mod replay;
 mod run;
 mod schedule;

@@ -1,8 +1,9 @@
 //! What an op declares, as text: `reads u[0:3], f; writes v[1]; channel up`.
 
+use khumbu::graph::loops::{FixedRegion, Slice};
 use khumbu::graph::{Access, Kind, OpSpec, did_you_mean};
 
-use crate::{Array, Index};
+use crate::Array;
 
 const KEYWORDS: [&str; 11] = [
     "reads",
@@ -23,8 +24,8 @@ const KEYWORDS: [&str; 11] = [
 pub struct Reach {
     /// The buffer's name.
     pub buffer: String,
-    /// An index for each dimension in the user's order, or none for the whole buffer.
-    pub region: Vec<Index>,
+    /// The box that holds it, in the user's order. It has no dimensions for the whole buffer.
+    pub region: Vec<Slice>,
     /// Whether the op only reads it.
     pub read_only: bool,
 }
@@ -108,7 +109,9 @@ impl Clauses {
                 ("replayable", _) => {
                     return Err("has `replayable`, which stands alone, and only on a device op or a loop".into());
                 }
-                ("over", _) => return Err("has `over`, which only a loop may have; declare it with `loop`".into()),
+                ("over" | "in_order", _) => {
+                    return Err(format!("has `{keyword}`, which only a loop may have; declare it with `loop`"));
+                }
                 _ if KEYWORDS.contains(&keyword) => return Err(format!("names nothing after `{keyword}`")),
                 _ => {
                     let hint = did_you_mean(keyword, KEYWORDS);
@@ -128,18 +131,16 @@ impl Clauses {
     fn reach(&mut self, keyword: &str, item: &str, arrays: &[Array]) -> Result<(), String> {
         let (array, region) = find_array(keyword, item, arrays)?;
         let buffer = array.name.as_str();
-        let region = if region.is_empty() { Ok(Vec::new()) } else { array.region(region) };
-        let region = region.map_err(|cause| format!("{keyword} {item}: {cause}"))?;
+        let whole = || Ok(FixedRegion { hull: Vec::new(), boxes: vec![Vec::new()] });
+        let region = if region.is_empty() { whole() } else { array.extent().region(region) };
+        let FixedRegion { hull, boxes } = region.map_err(|cause| format!("{keyword} {item}: {cause}"))?;
         let list = match keyword {
             "reads" => &mut self.spec.reads,
             "writes" => &mut self.spec.writes,
             _ => &mut self.spec.accumulates,
         };
-        list.push(Access {
-            buffer: buffer.into(),
-            region: array.in_memory(region.iter().map(|index| index.span).collect()),
-        });
-        self.reaches.push(Reach { buffer: buffer.into(), region, read_only: keyword == "reads" });
+        list.extend(boxes.into_iter().map(|own| Access { buffer: buffer.into(), region: array.in_memory(own) }));
+        self.reaches.push(Reach { buffer: buffer.into(), region: hull, read_only: keyword == "reads" });
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ mod clauses;
 mod loops;
 mod session;
 
-pub use array::{Array, Element, Index};
+pub use array::{Array, Element};
 pub use clauses::{Clauses, Reach};
 pub use khumbu::Options as Settings;
 pub use khumbu_runtime::foreign::LoopCallback;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use khumbu::graph::loops::{Along, Extent, Loop, Map, Mode, Written};
+use khumbu::graph::loops::{Along, Ends, Loop, Map, Mode, Written};
 use khumbu::graph::{Kind, OpSpec};
 
 use crate::clauses::{find_array, items};
@@ -15,8 +15,8 @@ pub enum Window {
     Single(usize),
     /// The same elements in each call: a start, an end and a step. Through a map, that is all of them.
     Fixed(usize, usize, usize),
-    /// An index, and what to add to the start and to the end of its range.
-    Moving(usize, i64, i64),
+    /// An index, and what to add to the start and to the end of its range, and what lies beyond the dimension's ends.
+    Moving(usize, i64, i64, Ends),
 }
 
 /// One of a loop's accesses.
@@ -49,7 +49,7 @@ impl LoopClauses {
     /// # Errors
     /// With what is wrong, in words that follow the loop's name.
     pub fn parse(name: &str, text: &str, inclusive: bool, arrays: &[Array], maps: &[Arc<Map>]) -> Result<Self, String> {
-        let (mut over, mut written, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut over, mut written, mut others, mut order) = (Vec::new(), Vec::new(), Vec::new(), None);
         for clause in text.split(';').map(str::trim) {
             let (keyword, rest) = clause.split_once(char::is_whitespace).unwrap_or((clause, ""));
             match Mode::ALL.into_iter().find(|mode| mode.keyword() == keyword) {
@@ -60,6 +60,7 @@ impl LoopClauses {
                     }
                 }
                 None if keyword == "over" => over.extend(items(rest)),
+                None if keyword == "in_order" => order = Some(rest.trim()),
                 _ => others.push(clause),
             }
         }
@@ -78,6 +79,7 @@ impl LoopClauses {
             reaches.push(LoopReach::new(written, &reach.along));
             reach.along = find_array("", written.buffer, arrays)?.0.in_memory(std::mem::take(&mut reach.along));
         }
+        let declared = order.into_iter().try_fold(declared, Loop::in_order_of)?;
         Ok(Self { spec, reaches, declared, is_draft })
     }
 }
@@ -107,17 +109,10 @@ impl LoopReach {
         let window = |((along, is_number), &size): ((&Along, bool), &usize)| match along {
             Along::Fixed(span) if is_number => Window::Single(span.start),
             Along::Fixed(span) => Window::Fixed(span.start, span.end, span.step),
-            Along::Near { index, offsets } => Window::Moving(*index, offsets.start, offsets.end - 1),
+            Along::Near { index, offsets, ends } => Window::Moving(*index, offsets.start, offsets.end - 1, *ends),
             Along::Mapped { .. } => Window::Fixed(0, size, 1),
         };
         let windows = along.iter().zip(written.single_numbers()).zip(sizes).map(window).collect();
         Self { buffer: written.buffer.into(), windows, read_only: written.mode == Mode::Reads }
-    }
-}
-
-impl Array {
-    fn extent(&self) -> Extent {
-        let lower = self.lower.iter().map(|&lower| lower as i64).collect();
-        Extent { shape: Some(self.shape.clone()), lower }
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 
 use khumbu::Error;
-use khumbu_front::{self as front, Array, Coordinator, Element, Index, Number, Reach};
+use khumbu::graph::loops::{Ends, Slice};
+use khumbu_front::{self as front, Array, Coordinator, Element, Number, Reach};
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
 
@@ -50,7 +51,9 @@ fn loop_reached(reach: front::LoopReach) -> LoopReached {
     let window = |window| match window {
         front::Window::Single(element) => ("single", element as i64, 0, 0),
         front::Window::Fixed(start, end, step) => ("fixed", start as i64, end as i64, step as i64),
-        front::Window::Moving(index, low, high) => ("moving", index as i64, low, high),
+        front::Window::Moving(index, low, high, Ends::Inside) => ("moving", index as i64, low, high),
+        front::Window::Moving(index, low, high, Ends::Clamped(_)) => ("clamp", index as i64, low, high),
+        front::Window::Moving(index, low, high, Ends::Periodic(_)) => ("wrap", index as i64, low, high),
     };
     (reach.buffer, reach.windows.into_iter().map(window).collect(), reach.read_only)
 }
@@ -158,7 +161,7 @@ impl Session {
         body: Option<Py<PyAny>>,
     ) -> PyResult<Vec<Reached>> {
         let kind = serde_json::from_value(kind.into()).map_err(unreadable)?;
-        let index = |Index { span, single }: Index| (span.start, span.end, span.step, single);
+        let index = |Slice { span, single }: Slice| (span.start, span.end, span.step, single);
         let reached = |reach: Reach| (reach.buffer, reach.region.into_iter().map(index).collect(), reach.read_only);
         Ok(self
             .with(py, |session| session.op(name, kind, clauses, body.map(callback)))?

@@ -26,6 +26,13 @@ impl FromIterator<Range<i64>> for Runs {
 }
 
 impl Runs {
+    /// The numbers in any of the `ranges`, which may come in any order.
+    pub fn of(ranges: impl Iterator<Item = Range<i64>>) -> Self {
+        let mut ranges = Vec::from_iter(ranges);
+        ranges.sort_by_key(|range| range.start);
+        ranges.into_iter().collect()
+    }
+
     pub fn ranges(&self) -> &[Range<i64>] {
         &self.0
     }
@@ -83,6 +90,13 @@ impl Block {
 
     pub fn intersection(&self, other: &Self) -> Self {
         Self([0, 1, 2].map(|index| self.0[index].intersection(&other.0[index])))
+    }
+
+    /// Its iterations at which an index has one of some `values`.
+    pub fn part(&self, index: usize, values: Range<i64>) -> Self {
+        let mut part = self.clone();
+        part.0[index] = self.0[index].within(values).collect();
+        part
     }
 
     /// What is left without `inner`, which lies inside it, as disjoint blocks. The indices are cut in

@@ -18,6 +18,34 @@ pub struct Index {
     pub range: Range<i64>,
 }
 
+/// What a place beyond an end of a dimension stands for. Each kind that has such places holds the dimension's size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ends {
+    /// No place is beyond.
+    Inside,
+    /// The nearest element, as with `min(j + 1, n - 1)`.
+    Clamped(i64),
+    /// The element a whole period away, as with `(j + 1) % n`.
+    Periodic(i64),
+}
+
+impl Ends {
+    /// The elements that some `places` stand for, as two ascending ranges. The second is empty unless they wrap around.
+    pub(super) fn fold(self, places: Range<i64>) -> [Range<i64>; 2] {
+        match self {
+            Self::Inside => [places, 0..0],
+            Self::Clamped(size) => [places.start.clamp(0, size - 1)..places.end.clamp(1, size), 0..0],
+            Self::Periodic(size) => {
+                let start = places.start.rem_euclid(size);
+                match start + (places.end - places.start).min(size) {
+                    end if end <= size => [start..end, 0..0],
+                    end => [0..end - size, start..size],
+                }
+            }
+        }
+    }
+}
+
 /// What one iteration reaches along one dimension of a buffer, whose elements count from 0.
 #[derive(Clone, Debug)]
 pub enum Along {
@@ -29,6 +57,8 @@ pub enum Along {
         index: usize,
         /// It is never empty.
         offsets: Range<i64>,
+        /// What it means if they lead out of the dimension.
+        ends: Ends,
     },
     /// The elements that a map lists for the value of an index.
     Mapped {
@@ -55,7 +85,10 @@ impl Along {
         let elements = match self {
             Self::Fixed(span) => return *span,
             _ if tile.is_empty() => 0..0,
-            Self::Near { index, offsets } => tile.from[*index] + offsets.start..tile.to[*index] - 1 + offsets.end,
+            Self::Near { index, offsets, ends } => {
+                let [first, second] = ends.fold(tile.from[*index] + offsets.start..tile.to[*index] - 1 + offsets.end);
+                first.start..first.end.max(second.end)
+            }
             Self::Mapped { index, map, shift } => {
                 map.hull(tile.range(*index)).map_or(0..0, |hull| hull.start + shift..hull.end + shift)
             }
@@ -110,6 +143,8 @@ pub struct Loop {
     pub borrows_gaps: bool,
     /// Whether a call of the body costs as much as many iterations, as in Python.
     pub has_slow_calls: bool,
+    /// The index in whose ascending order its iterations must run, if any. It is then cut along no other.
+    pub order: Option<usize>,
 }
 
 impl Reach {
@@ -117,8 +152,8 @@ impl Reach {
     pub(super) fn widened(&self) -> impl Iterator<Item = Along> {
         let (margin, elements) = (self.margin, self.margin as usize);
         self.along.iter().map(move |along| match along {
-            Along::Near { index, offsets } => {
-                Along::Near { index: *index, offsets: offsets.start - margin..offsets.end + margin }
+            &Along::Near { index, ref offsets, ends } => {
+                Along::Near { index, offsets: offsets.start - margin..offsets.end + margin, ends }
             }
             &Along::Fixed(Span { start, end, step: 1 }) if end - start > 1 => {
                 Along::Fixed(Span { start: start.saturating_sub(elements), end: end.saturating_add(elements), step: 1 })
@@ -137,7 +172,9 @@ impl Reach {
             if self.along[..dimension].iter().any(|earlier| earlier.index() == Some(index)) {
                 return Err(format!("the index {name} is in two dimensions, but may be in only one of a region"));
             }
-            if !runs {
+            if matches!(along, Along::Near { ends, .. } if *ends != Ends::Inside) && self.mode != Mode::Reads {
+                return Err("only what a loop reads may have `clamp` or `wrap`".into());
+            } else if !runs {
                 continue;
             }
             let size = shape.get(dimension).map_or(i64::MAX, |&size| size as i64);
@@ -151,9 +188,11 @@ impl Reach {
             };
             match along {
                 Along::Fixed(_) => {}
-                Along::Near { offsets, .. } => {
+                Along::Near { offsets, ends, .. } => {
+                    // A place that is clamped or wrapped may lie up to a whole period outside.
+                    let allowed = if *ends == Ends::Inside { 0..size } else { -size..2 * size };
                     for (value, offset) in [(range.start, offsets.start), (range.end - 1, offsets.end - 1)] {
-                        if !(0..size).contains(&(value + offset)) {
+                        if !allowed.contains(&(value + offset)) {
                             return Err(outside(value, value + offset));
                         }
                     }
@@ -182,6 +221,7 @@ impl Loop {
             reaches: Vec::new(),
             borrows_gaps: false,
             has_slow_calls: false,
+            order: None,
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::footprint::Footprint;
-use super::{Along, Loop, Map, Mode, Reach};
+use super::{Along, Ends, Loop, Map, Mode, Reach};
 
 /// Each value of an index, with each element that a map lists for it.
 fn listed<'a>(map: &'a Map, shift: i64, values: &Range<i64>) -> impl Iterator<Item = (i64, i64)> + 'a {
@@ -17,6 +17,7 @@ fn listed<'a>(map: &'a Map, shift: i64, values: &Range<i64>) -> impl Iterator<It
 /// Two different `values` of an index, at which `first` and `second` reach the same place in their dimension.
 fn collision(first: &Along, second: &Along, values: &Range<i64>) -> Option<(i64, i64)> {
     match (first, second) {
+        (_, Along::Near { ends: Ends::Clamped(_) | Ends::Periodic(_), .. }) => Some((values.start, values.start + 1)),
         (Along::Near { offsets: own, .. }, Along::Near { offsets: others, .. }) => {
             // The first value less the second lies between these.
             let (least, greatest) = (others.start - (own.end - 1), others.end - 1 - own.start);
@@ -46,10 +47,11 @@ fn collision(first: &Along, second: &Along, values: &Range<i64>) -> Option<(i64,
 }
 
 impl Loop {
-    /// Why two iterations may not run in either order, by what the loop declares. Such a loop is never cut.
+    /// Why two iterations may not run in either order, by what the loop declares. Such a loop is never cut,
+    /// unless it has an [order](Self::order).
     pub fn dependence(&self) -> Option<String> {
         let whole = self.whole();
-        if whole.is_empty() {
+        if whole.is_empty() || self.order.is_some() {
             return None;
         }
         let changed = self.reaches.iter().filter(|reach| reach.mode != Mode::Reads);

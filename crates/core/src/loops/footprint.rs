@@ -5,7 +5,7 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 
 use super::block::{Block, Runs};
-use super::{Along, Loop, Mode, Reach};
+use super::{Along, Ends, Loop, Mode, Reach};
 use crate::{Access, Span};
 
 /// A dimension of a piece's access is given to the graph as at most this many spans. Beyond that, the smallest
@@ -27,6 +27,18 @@ pub(super) struct Footprint<'a> {
 
 fn span(range: Range<i64>) -> Span {
     Span { start: range.start.max(0) as usize, end: range.end as usize, step: 1 }
+}
+
+/// The places that stand for the elements of a span which is not empty. A margin may lead two periods away.
+fn unfold(span: &Span, ends: Ends) -> impl Iterator<Item = Range<i64>> + use<> {
+    const FAR: i64 = i64::MAX / 2;
+    let [start, end] = [span.start, span.end].map(|place| place.min(FAR as usize) as i64);
+    let (places, period, turns) = match ends {
+        Ends::Inside => (start..end, 0, 0),
+        Ends::Clamped(size) => (if start == 0 { -FAR } else { start }..if end >= size { FAR } else { end }, 0, 0),
+        Ends::Periodic(size) => (start..end.min(size), size, 2),
+    };
+    (-turns..=turns).map(move |turn| places.start + turn * period..places.end + turn * period)
 }
 
 /// Whether any of the ascending `spans` may share an index with `other`.
@@ -56,9 +68,9 @@ impl<'a> Footprint<'a> {
         let dimension = |along: &Along| {
             let elements: Runs = match along {
                 Along::Fixed(span) => return vec![*span],
-                Along::Near { index, offsets } => {
+                Along::Near { index, offsets, ends } => {
                     let runs = block.0[*index].ranges().iter();
-                    runs.map(|run| run.start + offsets.start..run.end - 1 + offsets.end).collect()
+                    Runs::of(runs.flat_map(|run| ends.fold(run.start + offsets.start..run.end - 1 + offsets.end)))
                 }
                 Along::Mapped { index, map, shift } => map
                     .runs(block.0[*index].ranges())
@@ -104,10 +116,9 @@ impl<'a> Footprint<'a> {
             match &along {
                 Along::Fixed(own) if meets(spans, own) => {}
                 Along::Fixed(_) => return None,
-                Along::Near { index, offsets } => {
-                    let signed = |place: usize| place.min(i64::MAX as usize / 2) as i64;
-                    let near = |span: &Span| signed(span.start) - offsets.end + 1..signed(span.end) - offsets.start;
-                    let values = spans.iter().filter(|span| span.start < span.end).map(near).collect();
+                Along::Near { index, offsets, ends } => {
+                    let places = spans.iter().filter(|span| span.start < span.end).flat_map(|span| unfold(span, *ends));
+                    let values = Runs::of(places.map(|own| own.start - offsets.end + 1..own.end - offsets.start));
                     found.0[*index] = block.0[*index].intersection(&values);
                 }
                 Along::Mapped { index, map, shift } => {
@@ -144,7 +155,7 @@ impl Loop {
                 let mut regions = vec![Vec::new()];
                 for (spans, along) in dimensions.iter().zip(&reach.along) {
                     let most = match along {
-                        Along::Mapped { .. } if self.borrows_gaps => 1,
+                        Along::Mapped { .. } | Along::Near { ends: Ends::Periodic(_), .. } if self.borrows_gaps => 1,
                         _ if scattered > 1 => MOST_SPANS_EACH,
                         _ => MOST_SPANS,
                     };

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::block::Block;
 use super::footprint::Footprint;
-use super::{Along, Loop, MAX_INDICES, Reach, Tile};
+use super::{Along, Ends, Loop, MAX_INDICES, Reach, Tile};
 use crate::Value;
 
 const AXES: usize = 2;
@@ -64,7 +64,14 @@ impl Member<'_> {
     /// The least and the greatest of element less index, if `along` follows the loop's index for `axis`.
     fn offsets(&self, along: &Along, axis: usize) -> Option<(i64, i64)> {
         match along {
-            Along::Near { index, offsets } if self.axes[axis] == Some(*index) => Some((offsets.start, offsets.end - 1)),
+            Along::Near { index, offsets, ends } if self.axes[axis] == Some(*index) => {
+                let (values, least, greatest) = (self.core.0[*index].hull(), offsets.start, offsets.end - 1);
+                match *ends {
+                    Ends::Clamped(size) => Some((least.min(size - values.end), greatest.max(-values.start))),
+                    Ends::Periodic(size) if values.start + least < 0 || values.end + greatest > size => None,
+                    _ => Some((least, greatest)),
+                }
+            }
             Along::Mapped { index, map, shift } if self.axes[axis] == Some(*index) => {
                 let of_row = |row: i64| map.hull(row..row + 1).map(|hull| (hull.start - row, hull.end - 1 - row));
                 let rows = self.core.0[*index].values().filter_map(of_row);
@@ -112,6 +119,9 @@ fn members<'a>(cores: &[(&'a Loop, &'a Block)]) -> Vec<Member<'a>> {
         free.sort_by_key(|&index| core.0[index].count() < SHORTEST_AXIS);
         for (axis, index) in axes.iter_mut().filter(|axis| axis.is_none()).zip(free) {
             *axis = Some(index);
+        }
+        if declared.order.is_some() {
+            axes = [declared.order, None];
         }
         for (place, index) in uses {
             if let Some(axis) = axes.iter().position(|&own| own == Some(index)) {

@@ -153,7 +153,7 @@ fn from_zero(offsets: &[i64], entries: usize, first: i64) -> Result<Vec<usize>, 
     Ok(offsets.iter().map(|offset| (offset - first) as usize).collect())
 }
 
-pub(super) fn is_name(text: &str) -> bool {
+pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(|letter: char| letter.is_alphabetic() || letter == '_')
         && text.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
         && text != "end"

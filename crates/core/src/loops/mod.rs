@@ -32,12 +32,13 @@ mod verify;
 mod words;
 
 pub(crate) use cut::add_cuts;
-pub use declare::{Along, Call, Index, Loop, MAX_INDICES, Reach, Tile};
-
 pub use crate::access::Mode;
+pub use crate::region::{Extent, FixedRegion, Slice};
+pub use declare::{Along, Call, Ends, Index, Loop, MAX_INDICES, Reach, Tile};
 pub(crate) use file::{maps, read_loop};
 pub use map::Map;
-pub use notation::{Extent, Written};
+pub(crate) use map::is_name;
+pub use notation::Written;
 pub use outline::Outline;
 pub use plan::Plan;
 pub use stored::{Cut, MapSpec, Part, Piece, Way};

@@ -167,7 +167,7 @@ fn grow(program: &Program, first: usize, cross_messages: bool) -> Vec<usize> {
 fn core_in_chain(program: &Program, op: usize, members: &[(usize, Block)], obstacles: &Obstacles) -> Option<Block> {
     let declared = program.declared(op);
     let whole = Block::from(declared.whole());
-    let core = obstacles.clear_part(declared, &whole);
+    let core = obstacles.clear_part(declared, &declared.movable());
     let Some(&(first, _)) = members.first() else { return Some(core) };
     if !declared.is_worth_having(&core, &whole) || program.is_held_back(op, first) {
         return None;

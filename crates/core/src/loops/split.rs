@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::block::Block;
 use super::footprint::Footprint;
 use super::program::Program;
-use super::{Loop, MAX_INDICES};
+use super::{Along, Ends, Loop, MAX_INDICES};
 use crate::Kind;
 
 /// A core is only worth having if it keeps this share of its loop. A message that would take more of it is
@@ -86,11 +86,11 @@ impl<'a> Obstacles<'a> {
             pairs.filter_map(|(footprint, reach)| footprint.conflicting(reach, block)).collect()
         };
         let mut all = hits(&self.wished);
-        all.retain(|hit| declared.is_worth_having(&block.clear_of(hit), block));
+        all.retain(|hit| declared.is_worth_having(&declared.clear_of(block, hit), block));
         all.extend(hits(&self.required));
         // A corner costs nothing once the sides are gone, but a whole row if it is taken first.
         all.sort_by(|a, b| b.count().total_cmp(&a.count()));
-        all.iter().fold(block.clone(), |clear, hit| clear.clear_of(hit))
+        all.iter().fold(block.clone(), |clear, hit| declared.clear_of(&clear, hit))
     }
 }
 
@@ -105,6 +105,26 @@ impl Loop {
             reaches.iter().find_map(dimension).unwrap_or(usize::MAX)
         });
         order
+    }
+
+    /// The most of `block` that can run before the iterations `other`, which stay behind.
+    fn clear_of(&self, block: &Block, other: &Block) -> Block {
+        let common = block.intersection(other);
+        let Some(index) = self.order.filter(|_| !common.is_empty()) else { return block.clear_of(other) };
+        block.part(index, i64::MIN..common.0[index].hull().start)
+    }
+
+    /// The iterations that a core may have. Those that wrap around along the slowest index are left to the rim, as they
+    /// would tie the first tile to the last.
+    pub(super) fn movable(&self) -> Block {
+        let (whole, slowest) = (Block::from(self.whole()), self.slowest_first()[0]);
+        let wrapping = self.reaches.iter().flat_map(|reach| reach.widened()).filter_map(|along| match along {
+            Along::Near { index, offsets, ends: Ends::Periodic(size) } if index == slowest => {
+                Some([i64::MIN..-offsets.start, size - offsets.end + 1..i64::MAX])
+            }
+            _ => None,
+        });
+        wrapping.flatten().fold(whole.clone(), |clear, values| self.clear_of(&clear, &whole.part(slowest, values)))
     }
 
     /// Whether `core` is enough of `all`, and not too scattered.
@@ -130,7 +150,7 @@ pub(super) fn split(program: &Program, chain: &Chain) -> Vec<Parts> {
         if chain.loops.contains(&op) {
             let declared = program.declared(op);
             // The outline may be another rank's, whose maps made the iterations independent.
-            let movable = if program.is_cuttable(op) { declared.whole().into() } else { Block::default() };
+            let movable = if program.is_cuttable(op) { declared.movable() } else { Block::default() };
             let core = obstacles.clear_part(declared, &movable);
             let late = declared.rim(&core);
             obstacles.require(Footprint::of_blocks(declared, &late));
@@ -142,7 +162,7 @@ pub(super) fn split(program: &Program, chain: &Chain) -> Vec<Parts> {
     with_early_rims(program, chain, &parts).unwrap_or(parts)
 }
 
-/// `parts` with early rims taken out of the cores, unless that leaves too little of one.
+/// `parts` with early rims taken out of the cores, unless that leaves too little of one, or upsets its order.
 fn with_early_rims(program: &Program, chain: &Chain, parts: &[Parts]) -> Option<Vec<Parts>> {
     // A message after a late rim usually waits for it, and so for the cores, whatever runs early.
     let first_late = chain.loops.iter().zip(parts).find(|(_, parts)| !parts.late.is_empty() && !chain.always_early);
@@ -152,7 +172,7 @@ fn with_early_rims(program: &Program, chain: &Chain, parts: &[Parts]) -> Option<
         if let Ok(place) = chain.loops.binary_search(&op) {
             let (declared, own) = (program.declared(op), &mut parts[place]);
             let core = obstacles.clear_part(declared, &own.core);
-            if core.count() < LEAST_CORE * LEAST_CORE * own.core.count() {
+            if core.count() < LEAST_CORE * LEAST_CORE * own.core.count() || declared.order.is_some() && core != own.core {
                 return None;
             }
             own.early = own.core.without(&core, declared.slowest_first());

@@ -8,7 +8,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Along, Call, Loop, Mode, Reach, Tile};
+use super::{Along, Call, Ends, Loop, Mode, Reach, Tile};
 use crate::{Access, Graph, Span};
 
 /// A box of elements, or of iterations. Dimensions left out are whole.
@@ -37,6 +37,72 @@ impl What<'_> {
     }
 }
 
+/// What has run so far, in the order of running.
+struct Ledger<'a> {
+    graph: &'a Graph,
+    loops: &'a [Option<Loop>],
+    time: u32,
+    uses: BTreeMap<&'a str, Vec<Use<'a>>>,
+    /// For each loop that is cut, its calls.
+    tiles: BTreeMap<usize, Vec<Tile>>,
+}
+
+impl<'a> Ledger<'a> {
+    fn new(graph: &'a Graph, loops: &'a [Option<Loop>], cut: &[usize]) -> Self {
+        Self { graph, loops, time: 0, uses: BTreeMap::new(), tiles: cut.iter().map(|&op| (op, Vec::new())).collect() }
+    }
+
+    fn declared(&self, op: usize) -> Result<&'a Loop, String> {
+        self.loops.get(op).and_then(Option::as_ref).ok_or_else(|| "it cuts an op that is no loop".into())
+    }
+
+    /// Runs an op that is not cut.
+    fn run_whole(&mut self, op: usize) {
+        if let Ok(declared) = self.declared(op) {
+            return self.run_iterations(declared, &Call { op, tile: declared.whole() });
+        }
+        self.time += 1;
+        for (list, mode) in self.graph.ops()[op].accesses.iter().zip(Mode::ALL) {
+            for access in list {
+                let used = Use { op, time: self.time, mode, what: What::Access(&access.region) };
+                self.uses.entry(&access.buffer).or_default().push(used);
+            }
+        }
+    }
+
+    /// Runs a part of a loop that is cut.
+    fn run_part(&mut self, call: &Call) -> Result<(), String> {
+        let declared = self.declared(call.op)?;
+        check_inside(declared, call).map_err(|fault| format!("loop {:?} {fault}", self.graph.label(call.op)))?;
+        self.tiles.get_mut(&call.op).ok_or("it calls another loop")?.push(call.tile);
+        self.run_iterations(declared, call);
+        Ok(())
+    }
+
+    fn run_iterations(&mut self, declared: &'a Loop, call: &Call) {
+        self.time += 1;
+        for reach in declared.reaches.iter().filter(|_| !call.tile.is_empty()) {
+            let used = Use { op: call.op, time: self.time, mode: reach.mode, what: What::Iterations(reach, call.tile) };
+            self.uses.entry(&reach.buffer).or_default().push(used);
+        }
+    }
+
+    /// Checks that each iteration has run once, and that all conflicting accesses have kept their declared order.
+    fn close(self) -> Result<(), String> {
+        for (&op, tiles) in &self.tiles {
+            let declared = self.declared(op)?;
+            check_once(&declared.whole(), tiles)
+                .and_then(|()| check_ascending(declared, tiles))
+                .map_err(|fault| format!("loop {:?} {fault}", self.graph.label(op)))?;
+        }
+        self.uses.into_iter().try_for_each(|(buffer, uses)| check_order(self.graph, self.loops, buffer, uses))
+    }
+}
+
+fn blame(fault: String) -> String {
+    format!("a cut of the loops is wrong, which is a fault in Khumbu: {fault}")
+}
+
 /// Checks that the pieces of one cut do each iteration of the loops in `cut` once, that they keep the declared
 /// order of all conflicting accesses, and that each piece reaches only what it declares to `graph`.
 ///
@@ -45,55 +111,32 @@ impl What<'_> {
 /// # Errors
 /// With the first fault.
 pub fn verify(graph: &Graph, loops: &[Option<Loop>], cut: &[usize], pieces: &[(usize, &[Call])]) -> Result<(), String> {
-    let blame = |fault: String| format!("a cut of the loops is wrong, which is a fault in Khumbu: {fault}");
     let (Some(&first), Some(&last)) = (cut.first(), cut.last()) else { return Ok(()) };
-    let mut uses: BTreeMap<&str, Vec<Use>> = BTreeMap::new();
-    let mut tiles: BTreeMap<usize, Vec<Tile>> = cut.iter().map(|&op| (op, Vec::new())).collect();
-    let mut time = 0;
+    let mut ledger = Ledger::new(graph, loops, cut);
     for op in graph.declared_order() {
-        let whole = loops.get(op).and_then(Option::as_ref).map(|declared| [Call { op, tile: declared.whole() }]);
-        let calls = match (pieces.iter().find(|piece| piece.0 == op), &whole) {
-            (Some(piece), _) => piece.1,
-            _ if cut.contains(&op) || !(first..=last).contains(&op) => continue,
-            (None, Some(whole)) => whole,
-            (None, None) => {
-                time += 1;
-                for (list, mode) in graph.ops()[op].accesses.iter().zip(Mode::ALL) {
-                    for access in list {
-                        uses.entry(&access.buffer).or_default().push(Use {
-                            op,
-                            time,
-                            mode,
-                            what: What::Access(&access.region),
-                        });
-                    }
-                }
-                continue;
+        let Some((_, calls)) = pieces.iter().find(|piece| piece.0 == op) else {
+            if (first..=last).contains(&op) && !cut.contains(&op) {
+                ledger.run_whole(op);
             }
+            continue;
         };
         for call in calls.iter().filter(|call| !call.tile.is_empty()) {
-            time += 1;
-            let declared = loops[call.op].as_ref().ok_or_else(|| blame("it calls an op that is no loop".into()))?;
-            if call.op != op {
-                check_inside(declared, call)
-                    .map_err(|fault| blame(format!("loop {:?} {fault}", graph.label(call.op))))?;
-                tiles.get_mut(&call.op).ok_or_else(|| blame("it calls another loop".into()))?.push(call.tile);
-            }
-            for reach in &declared.reaches {
-                let what = What::Iterations(reach, call.tile);
+            ledger.run_part(call).map_err(blame)?;
+            for reach in &ledger.declared(call.op).map_err(blame)?.reaches {
                 let mut declared = Vec::from_iter(&graph.ops()[op].accesses[reach.mode as usize]);
                 declared.retain(|access| access.buffer == reach.buffer);
                 declared.sort_by_key(|access| first_of(&access.region));
-                what.each_region(&mut |region| check_declared(graph, (op, &declared), reach, region)).map_err(blame)?;
-                uses.entry(&reach.buffer).or_default().push(Use { op: call.op, time, mode: reach.mode, what });
+                let mut check = |region: &Region| check_declared(graph, (op, &declared), reach, region);
+                What::Iterations(reach, call.tile).each_region(&mut check).map_err(blame)?;
             }
         }
     }
-    for (op, tiles) in tiles {
-        let whole = loops[op].as_ref().ok_or_else(|| blame("it cuts an op that is no loop".into()))?.whole();
-        check_once(&whole, &tiles).map_err(|fault| blame(format!("loop {:?} {fault}", graph.label(op))))?;
-    }
-    uses.into_iter().try_for_each(|(buffer, uses)| check_order(graph, buffer, uses)).map_err(blame)
+    ledger.close().map_err(blame)
+}
+
+fn check_ascending(declared: &Loop, tiles: &[Tile]) -> Result<(), String> {
+    let is_wrong = |index: usize| tiles.windows(2).any(|pair| pair[0].to[index] != pair[1].from[index]);
+    if declared.order.is_some_and(is_wrong) { Err("would not run in its order".into()) } else { Ok(()) }
 }
 
 fn check_inside(declared: &Loop, call: &Call) -> Result<(), String> {
@@ -121,8 +164,15 @@ fn each_region(
     };
     match first {
         Along::Fixed(span) => with(*span),
-        Along::Near { index, offsets } => {
-            with(between(tile.from[*index] + offsets.start, tile.to[*index] + offsets.end - 1))
+        Along::Near { index, offsets, ends } => {
+            let (first, last) = (tile.from[*index] + offsets.start, tile.to[*index] + offsets.end - 2);
+            match *ends {
+                Ends::Inside => with(between(first, last + 1)),
+                Ends::Clamped(size) => with(between(first.clamp(0, size - 1), last.clamp(0, size - 1) + 1)),
+                Ends::Periodic(size) => [-size, 0, size].into_iter().try_for_each(|shift| {
+                    with(between((first + shift).clamp(0, size), (last + 1 + shift).clamp(0, size)))
+                }),
+            }
         }
         Along::Mapped { index, map, shift } => {
             let mut elements = map.entries(tile.range(*index)).iter().map(|&entry| i64::from(entry) + shift);
@@ -170,6 +220,16 @@ impl Grid {
         let mut lines: Vec<Vec<usize>> = Vec::new();
         let mut dense: Vec<usize> = Vec::new();
         for what in all {
+            // A reach that wraps around has ends inside its hull.
+            let mut wrapped = Vec::new();
+            if let What::Iterations(reach, tile) = what {
+                for (dimension, along) in reach.along.iter().enumerate() {
+                    if let &Along::Near { index, ref offsets, ends: Ends::Periodic(size) } = along {
+                        let ends = [tile.from[index] + offsets.start, tile.to[index] + offsets.end - 1];
+                        wrapped.extend(ends.map(|end| (dimension, end.rem_euclid(size) as usize)));
+                    }
+                }
+            }
             let spans = match what {
                 What::Access(region) => Vec::from_iter(region.iter().map(|&span| (span, false))),
                 What::Iterations(reach, tile) => Vec::from_iter(
@@ -178,6 +238,7 @@ impl Grid {
             };
             lines.resize(lines.len().max(spans.len()), vec![0, usize::MAX]);
             dense.resize(lines.len(), 0);
+            wrapped.into_iter().for_each(|(dimension, line)| lines[dimension].push(line));
             for ((lines, dense), (span, is_mapped)) in lines.iter_mut().zip(&mut dense).zip(spans) {
                 lines.extend([span.start, span.end]);
                 if is_mapped {
@@ -242,7 +303,7 @@ fn check_once(whole: &Tile, tiles: &[Tile]) -> Result<(), String> {
     }
 }
 
-fn check_order(graph: &Graph, buffer: &str, mut uses: Vec<Use>) -> Result<(), String> {
+fn check_order(graph: &Graph, loops: &[Option<Loop>], buffer: &str, mut uses: Vec<Use>) -> Result<(), String> {
     if uses.iter().all(|used| used.mode == Mode::Reads) {
         return Ok(());
     }
@@ -256,11 +317,12 @@ fn check_order(graph: &Graph, buffer: &str, mut uses: Vec<Use>) -> Result<(), St
             Mode::Writes => &Mode::ALL,
             Mode::Accumulates => &[Mode::Reads, Mode::Writes],
         };
+        let has_order = loops.get(used.op).and_then(Option::as_ref).is_some_and(|declared| declared.order.is_some());
         let mut clash = None;
         let mut mark = |cell: usize| {
             for &rival in rivals {
                 let (time, op) = latest[cell][rival as usize];
-                if time > used.time || op as usize == used.op && time != used.time {
+                if time > used.time || op as usize == used.op && time != used.time && !has_order {
                     clash.get_or_insert((cell, op as usize));
                 }
             }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy
@@ -13,8 +14,10 @@ from ._ops import Op
 from ._views import Bounds, View, part
 
 # One dimension of an access: ("single", element, 0, 0), ("fixed", start, end, step), or ("moving", index, low, high),
-# where the last two are added to the start and to the end of that index's range.
+# where the last two are added to the start and to the end of that index's range. In place of "moving" there is "clamp" or
+# "wrap" if they may lead out of the dimension.
 Window = tuple[str, int, int, int]
+_PADDED = ("clamp", "wrap")
 # So many views are kept for one access. A schedule on a GPU needs far fewer.
 _MOST_BOXES = 256
 # As the native module takes a map's lists.
@@ -51,6 +54,32 @@ class LoopView(View):
         for dimension, index, low, high in self._moving:
             region[dimension] = slice(start[index] + low, end[index] + high)
         return tuple(region)
+
+
+class PaddedView(LoopView):
+    """A read with `clamp` or `wrap`. Where it leads out of the buffer, it is a copy that has the missing elements."""
+
+    def __init__(self, buffer: str, windows: list[Window], read_only: bool) -> None:
+        kept = [window for window in windows if window[0] != "single"]
+        self._padded = [(axis, window) for axis, window in enumerate(kept) if window[0] in _PADDED]
+        # No dimension is longer, so this takes it whole.
+        whole = ("fixed", 0, sys.maxsize, 1)
+        super().__init__(buffer, [whole if window[0] in _PADDED else window for window in windows], read_only)
+
+    def within(self, array: Any, start: Bounds, end: Bounds) -> Any:
+        view = super().within(array, start, end)
+        for axis, (kind, index, low, high) in self._padded:
+            first, stop, size = start[index] + low, end[index] + high, view.shape[axis]
+            places: Any = slice(first, stop)
+            if first < 0 or stop > size:
+                beyond = numpy.arange(first, stop)
+                places = beyond % size if kind == "wrap" else beyond.clip(0, size - 1)
+            view = view[(*[slice(None)] * axis, places)]
+        return view
+
+
+def loop_view(buffer: str, windows: list[Window], read_only: bool) -> LoopView:
+    return (PaddedView if any(window[0] in _PADDED for window in windows) else LoopView)(buffer, windows, read_only)
 
 
 class LoopOp(Op):

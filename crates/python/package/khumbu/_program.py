@@ -14,7 +14,7 @@ import numpy
 
 from ._arrays import Memory, describe, stream_address
 from ._libraries import Libraries, pytorch_modes
-from ._loops import LoopOp, LoopView, compressed_rows
+from ._loops import LoopOp, compressed_rows, loop_view
 from ._native import Graph, InputError, Run, Schedule, Session
 from ._native import Options as NativeOptions
 from ._ops import Op, Original, Shared
@@ -251,18 +251,20 @@ class Program:
         return self._op("device", name, clauses)
 
     def loop(
-        self, name: str | None = None, *, over: Names = (), **clauses: Unpack[Clauses]
+        self, name: str | None = None, *, over: Names = (), in_order: str = "", **clauses: Unpack[Clauses]
     ) -> Callable[[Function], Function]:
         """Decorates a loop: a device op that can do any box of its iterations, which tuning may split and fuse.
 
         With `over="j in 1:513", reads="u[j-1:j+2]"`, the iterations from a to b get the view `u[a-1:b+1]`. The function
-        may also take `box`, which has a range for each index.
+        may also take `box`, which has a range for each index. With `in_order="j"` it is cut only along j, and runs in
+        ascending order.
         """
+        indices = f"over {_join(over)}" + (f"; in_order {in_order}" if in_order else "")
 
         def declare(own: str, function: Callable[..., object]) -> tuple[Op, list[View]]:
             op = LoopOp(self._shared, function)
-            op.indices, reached = self._session.add_loop(own, f"over {_join(over)}; {_text(clauses)}", op.run)
-            return op, [LoopView(*each) for each in reached]
+            op.indices, reached = self._session.add_loop(own, f"{indices}; {_text(clauses)}", op.run)
+            return op, [loop_view(*each) for each in reached]
 
         return self._decorator("loop", name, clauses, declare)
 

@@ -26,6 +26,7 @@ pub struct LoopBuilder<'a, const N: usize> {
     program: &'a mut Program,
     spec: OpSpec,
     over: String,
+    order: Option<String>,
     /// Each with its whole buffer, and its region in brackets.
     accesses: Vec<(Area, Mode, String)>,
 }
@@ -49,7 +50,7 @@ impl Program {
         let named = indices.iter().all(|(index, _)| !index.contains(','));
         self.require(named, || format!("loop {name:?} has a comma in the name of an index"));
         let over = indices.map(|(index, range)| format!("{index} in {}:{}", range.start, range.end)).join(", ");
-        LoopBuilder { program: self, spec: OpSpec::new(name, Kind::Device), over, accesses: Vec::new() }
+        LoopBuilder { program: self, spec: OpSpec::new(name, Kind::Device), over, order: None, accesses: Vec::new() }
     }
 
     /// Adds a map, for regions such as `columns(i)`: iteration `i` touches the elements that `indices` lists from
@@ -113,7 +114,7 @@ impl<'a, const N: usize> LoopBuilder<'a, N> {
     }
 
     /// Declares what one iteration reads. The region is written as in NumPy, without brackets, and may name the indices
-    /// and maps: `"j-1:j+2, 1:-1"`, `"columns(i)"`, or `""` for the whole buffer.
+    /// and maps: `"j-1:j+2, 1:-1"`, `"clamp(j+1)"`, `"wrap(j-1:j+2)"`, `"columns(i)"`, or `""` for the whole buffer.
     pub fn reads<T: Element>(self, buffer: Buffer<T>, region: &str) -> Self {
         self.access(buffer, Mode::Reads, region)
     }
@@ -126,6 +127,13 @@ impl<'a, const N: usize> LoopBuilder<'a, N> {
     /// Declares what one iteration adds to atomically.
     pub fn accumulates<T: Element>(self, buffer: Buffer<T>, region: &str) -> Self {
         self.access(buffer, Mode::Accumulates, region)
+    }
+
+    /// Has it cut only along one index, and run in that index's ascending order. Its iterations may then depend on each
+    /// other, and a sum that it [writes](Self::writes) term by term keeps its bits.
+    pub fn in_order(mut self, index: &str) -> Self {
+        self.order = Some(index.into());
+        self
     }
 
     /// Declares a parameter that it reads.
@@ -181,7 +189,7 @@ impl<'a, const N: usize> LoopBuilder<'a, N> {
             written.push(Written { mode: *mode, buffer: &buffers.names[area.buffer as usize], region, extent });
         }
         let declared = Loop::parse(&self.over, false, &written, &self.program.loops.maps)?;
-        Ok(Loop { borrows_gaps: true, ..declared })
+        self.order.iter().try_fold(Loop { borrows_gaps: true, ..declared }, |declared, index| declared.in_order_of(index))
     }
 
     fn finish(self, body: LoopBody) -> Declared<'a> {

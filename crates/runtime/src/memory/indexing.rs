@@ -1,7 +1,7 @@
 //! Elements and regions of a buffer, written as the program's own language writes them.
 
 use khumbu_core::Span;
-use khumbu_core::loops::{Along, Loop};
+use khumbu_core::loops::{Along, Ends, Loop};
 
 use crate::Buffers;
 use crate::memory::buffer::Area;
@@ -44,10 +44,17 @@ impl Indexing {
         };
         match along {
             Along::Mapped { index, map, .. } => format!("{}({})", map.name(), name(*index)),
-            Along::Near { index, offsets } => range(offsets.end - offsets.start, &|past| {
-                let offset = offsets.start + first + past;
-                if offset == 0 { name(*index).into() } else { format!("{}{offset:+}", name(*index)) }
-            }),
+            Along::Near { index, offsets, ends } => {
+                let text = range(offsets.end - offsets.start, &|past| {
+                    let offset = offsets.start + first + past;
+                    if offset == 0 { name(*index).into() } else { format!("{}{offset:+}", name(*index)) }
+                });
+                match ends {
+                    Ends::Inside => text,
+                    Ends::Clamped(_) => format!("clamp({text})"),
+                    Ends::Periodic(_) => format!("wrap({text})"),
+                }
+            }
             &Along::Fixed(Span { start: 0, end, step: 1 }) if end == size => ":".into(),
             Along::Fixed(span) => {
                 let text = range((span.end - span.start) as i64, &|past| {

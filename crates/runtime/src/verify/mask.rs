@@ -30,10 +30,12 @@ const PATIENCE: Duration = Duration::from_millis(100);
 const ALTERNATIONS: usize = 8;
 
 /// About `most` boxes that make up `tile`: slabs along the slowest index, which are each divided at another place along the
-/// other indices. The first and the last slab are thin, as bodies often treat them apart.
+/// other indices. The first and the last slab are thin, as bodies often treat them apart. They run from the last to the
+/// first, so those of a loop that has an order descend.
 pub(crate) fn parts(looped: &Loop, tile: Tile, mut most: usize) -> Vec<Tile> {
     let mut parts = vec![tile];
-    for (depth, index) in looped.slowest_first().into_iter().enumerate() {
+    let indices = looped.order.map_or(looped.slowest_first().into(), |index| vec![index]);
+    for (depth, index) in indices.into_iter().enumerate() {
         let (first, length) = (tile.from[index], tile.range(index).count());
         let count = most.max(2).min(length);
         most /= count;
@@ -52,6 +54,9 @@ pub(crate) fn parts(looped: &Loop, tile: Tile, mut most: usize) -> Vec<Tile> {
             Vec::from_iter(cuts.windows(2).map(between))
         };
         parts = parts.iter().enumerate().flat_map(divide).collect();
+    }
+    if looped.order.is_some() {
+        parts.reverse();
     }
     parts
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use khumbu_core::Span;
-use khumbu_core::loops::{Along, Loop, MAX_INDICES, Mode, Reach, Tile};
+use khumbu_core::loops::{Along, Ends, Loop, MAX_INDICES, Mode, Reach, Tile};
 
 use super::observe::{Sighting, Use};
 use crate::Step;
@@ -51,7 +51,7 @@ fn along(looped: &Loop, seen: &[Seen], dimension: usize, size: usize, free: &[us
     let span = |(start, end): (i64, i64)| Along::Fixed(Span { start: start as usize, end: end as usize, step: 1 });
     match free.iter().filter_map(near).min_by_key(|(_, (start, end), _)| (end - start, start.abs() + end.abs())) {
         Some((index, (start, end), values)) if values.start + start >= 0 && values.end - 1 + end <= size => {
-            Along::Near { index, offsets: start..end }
+            Along::Near { index, offsets: start..end, ends: Ends::Inside }
         }
         None if fixed.1 - fixed.0 <= widest + slack => span(fixed),
         // It wraps around, is clamped at the edge, or follows the data.
