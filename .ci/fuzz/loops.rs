@@ -52,7 +52,7 @@ pub fn loops(text: &str) {
         }
     }
     let Ok(whole) = Graph::new(spec) else { return };
-    let mut plan = Plan::new(&whole, loops.clone(), Outline::new(&whole, &loops, true));
+    let mut plan = Plan::new(&whole, loops.clone(), Outline::new(&whole, &loops, Some(&Default::default())));
     let Ok(graph) = plan.finish(&plan.rims()) else { return };
     for choices in graph.likely_cuts(&graph.choose(|_| 0)) {
         plan.calls(&choices).unwrap();

@@ -7,6 +7,7 @@ module khumbu
   implicit none
   private
   public :: khumbu_ranks, khumbu_body, khumbu_loop_body, khumbu_error, khumbu_threads, khumbu_end_step
+  public :: khumbu_step_number
 
   integer, parameter, public :: KHUMBU_OK = 0, KHUMBU_FAILED = 1, KHUMBU_BAD_INPUT = 2
   integer, parameter, public :: KHUMBU_HOST_DEVICE = 0, KHUMBU_CUDA_DEVICE = 1
@@ -79,7 +80,8 @@ module khumbu
     procedure :: begin_choice => do_begin_choice, begin_compound => do_begin_compound, set => do_set
     procedure :: swap => do_swap, equivalent => do_equivalent, baseline => do_baseline
     procedure :: constraint => do_constraint, allow_threads => do_allow_threads
-    procedure :: run_ahead => do_run_ahead, launch => do_launch, finish => do_finish
+    procedure :: launch => do_launch, finish => do_finish
+    procedure :: run_ahead => do_run_ahead
     procedure :: swap_each_step => do_swap_each_step, address => do_address
     procedure :: load => do_load, end => do_end, tune => do_tune
     procedure :: check => do_check, step => do_step, longest_batch => do_longest_batch
@@ -702,10 +704,15 @@ contains
     call settle(c_allow_threads(self%handle), stat)
   end subroutine
 
-  subroutine do_run_ahead(self, stat)
+  subroutine do_run_ahead(self, steps, stat)
     class(khumbu_program), intent(inout) :: self
+    integer, intent(in), optional :: steps
     integer, intent(out), optional :: stat
-    call settle(c_run_ahead(self%handle), stat)
+    if (present(steps)) then
+      call settle(c_run_ahead_by(self%handle, int(max(steps, 0), c_size_t)), stat)
+    else
+      call settle(c_run_ahead(self%handle), stat)
+    end if
   end subroutine
 
   subroutine do_launch(self, stat)

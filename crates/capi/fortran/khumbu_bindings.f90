@@ -77,6 +77,7 @@ module khumbu_bindings
   procedure(with_texts), bind(c, name="khumbu_swap") :: c_swap
   procedure(with_texts), bind(c, name="khumbu_swap_each_step") :: c_swap_each_step
   procedure(with_count), bind(c, name="khumbu_longest_batch") :: c_longest_batch
+  procedure(with_count), bind(c, name="khumbu_run_ahead_by") :: c_run_ahead_by
   procedure(with_count), bind(c, name="khumbu_tune_online") :: c_tune_online
   procedure(with_stream), bind(c, name="khumbu_adopt_stream") :: c_adopt_stream
   procedure(with_stream), bind(c, name="khumbu_start_after") :: c_start_after
@@ -95,6 +96,9 @@ module khumbu_bindings
       import
     end function
     integer(c_int) function khumbu_threads() bind(c, name="khumbu_threads")
+      import
+    end function
+    integer(c_long_long) function khumbu_step_number() bind(c, name="khumbu_step_number")
       import
     end function
     integer(c_int) function c_stream_index() bind(c, name="khumbu_stream_index")

@@ -121,6 +121,14 @@ extern "C" {
 // callbacks share must then be in a buffer, or be ordered by "after". All ranks must declare it.
 int khumbu_run_ahead(khumbu_program *program);
 
+// As `khumbu_run_ahead`, and on the host device up to `steps` launched steps may also be held back, so that their loops
+// run together, tile by tile. A tuning decides how many. All other ops still run once in each step, and in order.
+int khumbu_run_ahead_by(khumbu_program *program, size_t steps);
+
+// In a callback, on its own thread: how many steps were run or launched before the callback's own. Elsewhere it is -1.
+// It stands still during `khumbu_tune` and `khumbu_check`.
+long long khumbu_step_number(void);
+
 // Makes two buffers of one shape exchange their memory after each step, the original one too. Callbacks must then
 // get that memory from `khumbu_address`. Several swaps take place in the order of their declaration.
 int khumbu_swap_each_step(khumbu_program *program, const char *a, const char *b);

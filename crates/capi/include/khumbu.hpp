@@ -36,6 +36,9 @@ struct Op {
     int stream_index = khumbu_stream_index();
 };
 
+// In a callback: how many steps were run or launched before its own.
+inline long long step_number() { return khumbu_step_number(); }
+
 // How many threads the calling op may use.
 inline int threads() { return khumbu_threads(); }
 
@@ -149,6 +152,7 @@ class Program {
     void longest_batch(size_t steps) { ok(khumbu_longest_batch(get(), steps)); }
     void allow_threads() { ok(khumbu_allow_threads(get())); }
     void run_ahead() { ok(khumbu_run_ahead(get())); }
+    void run_ahead(size_t steps) { ok(khumbu_run_ahead_by(get(), steps)); }
     void swap_each_step(Text a, Text b) { ok(khumbu_swap_each_step(get(), a.c_str(), b.c_str())); }
     void adopt_stream(CUstream_st *stream) { ok(khumbu_adopt_stream(get(), stream)); }
 

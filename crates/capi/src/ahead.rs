@@ -1,6 +1,6 @@
 //! Steps that run ahead, and buffers that are swapped after each step.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_longlong, c_void};
 
 use khumbu::Program;
 use khumbu_front::Session;
@@ -13,6 +13,20 @@ use crate::khumbu_program;
 #[unsafe(no_mangle)]
 pub extern "C" fn khumbu_run_ahead(program: Option<&khumbu_program>) -> c_int {
     declaring(program, |session| session.hook(Program::run_ahead))
+}
+
+/// As `khumbu_run_ahead`, and on the host device up to `steps` launched steps may also be held back, so that their loops
+/// run together, tile by tile. A tuning decides how many. All other ops still run once in each step, and in order.
+#[unsafe(no_mangle)]
+pub extern "C" fn khumbu_run_ahead_by(program: Option<&khumbu_program>, steps: usize) -> c_int {
+    declaring(program, |session| session.hook(|program| program.run_ahead_by(steps)))
+}
+
+/// In a callback, on its own thread: how many steps were run or launched before the callback's own. Elsewhere it is -1.
+/// It stands still during `khumbu_tune` and `khumbu_check`.
+#[unsafe(no_mangle)]
+pub extern "C" fn khumbu_step_number() -> c_longlong {
+    khumbu_front::step_number().map_or(-1, u64::cast_signed)
 }
 
 /// Makes two buffers of one shape exchange their memory after each step, the original one too. Callbacks must then

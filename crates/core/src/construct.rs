@@ -1,6 +1,6 @@
 //! Making a graph: its spec is expanded, and then its loops get their cuts.
 
-use crate::loops::{Outline, Plan};
+use crate::loops::{Caches, Outline, Plan};
 use crate::{Graph, GraphError, Spec};
 
 impl Graph {
@@ -19,7 +19,7 @@ fn with_cuts(graph: Graph) -> Graph {
     if !graph.spec().cuts.is_empty() || loops.iter().all(Option::is_none) {
         return graph;
     }
-    let outline = Outline::new(&graph, loops, true);
+    let outline = Outline::new(&graph, loops, Some(&Caches::default()));
     if outline.merit() == 0 {
         return graph;
     }

@@ -65,7 +65,7 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
         if !graph.conflicts.is_empty() {
             return Err(GraphError::at(&place, "conflict", "list every conflict at the top level".into()));
         }
-        if !graph.maps.is_empty() || !graph.cuts.is_empty() {
+        if !graph.maps.is_empty() || !graph.cuts.is_empty() || graph.time_tiling.is_some() {
             return Err(GraphError::new(&place, "declare every map and cut at the top level".into()));
         }
         if graph.run_ahead || !graph.swaps.is_empty() {
@@ -89,6 +89,7 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
     }
     ahead::add_to_tables(root, &mut expander.tables)?;
     loops::add_cuts(&mut expander.tables, &root.cuts)?;
+    loops::add_time_tiling(root, &mut expander.tables)?;
     crate::replay::add_to_tables(&mut expander.tables)?;
     add_listed_conflicts(root, &mut expander.tables)?;
     Ok(expander.tables)

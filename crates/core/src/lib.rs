@@ -66,7 +66,7 @@ pub use count::Orders;
 pub use dag::{Dag, Edge};
 pub use error::{GraphError, Illegal, Key, Notation, did_you_mean};
 pub use graph::Graph;
-pub use loops::{Cut, MapSpec, Part, Piece, Way};
+pub use loops::{Cut, Guess, MapSpec, Part, Piece, TimeTiling, Way};
 pub use named::NamedSchedule;
 pub use order::Placer;
 pub use process::Process;

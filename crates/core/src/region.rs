@@ -232,8 +232,10 @@ impl Extent {
         let mut texts = listed(region)?;
         let mut edges = None;
         let depth_in = |text| call(text).filter(|call| call.0 == "edges").map(|call| call.1);
-        if let Some((place, depth)) = texts.iter().enumerate().find_map(|(place, text)| Some((place, depth_in(text)?))) {
-            let depth = depth.parse::<usize>().map_err(|_| format!("the depth of `edges` is {depth:?}, not a count"))?;
+        if let Some((place, depth)) = texts.iter().enumerate().find_map(|(place, text)| Some((place, depth_in(text)?)))
+        {
+            let depth =
+                depth.parse::<usize>().map_err(|_| format!("the depth of `edges` is {depth:?}, not a count"))?;
             let dimensions = self.shape.as_ref().ok_or("`edges` needs the buffer's shape")?.len();
             let count = (dimensions + 1).saturating_sub(texts.len()).max(1);
             texts.splice(place..=place, vec![":"; count]);

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Cut, MapSpec, Value};
+use crate::{Access, Cut, MapSpec, TimeTiling, Value};
 
 /// A graph as declared: nested, with names not yet resolved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,9 @@ pub struct Spec {
     /// The ways to split and fuse its loops, which Khumbu works out. Only the outermost graph has any.
     #[serde(rename = "cut", default, skip_serializing_if = "Vec::is_empty")]
     pub cuts: Vec<Cut>,
+    /// The ways to run several steps together, which Khumbu works out. Only the outermost graph has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_tiling: Option<TimeTiling>,
 }
 
 /// Two ops, each by its [path](crate::Op::path), that must not use a buffer at the same time.

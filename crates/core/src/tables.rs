@@ -101,6 +101,8 @@ pub(crate) struct Tables {
     pub loops: Vec<Option<Loop>>,
     /// Where the spec's cuts are among the ops and choices.
     pub cuts: Vec<Placed>,
+    /// The choice of time tiling. Its count and its tile come next.
+    pub time_tiling: Option<usize>,
     /// For each op, its place in the declared order, in which a loop's pieces stand beside it.
     pub positions: Vec<usize>,
     /// Whether the ops that [take turns](crate::turns) keep their declared order.

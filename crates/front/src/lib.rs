@@ -10,7 +10,9 @@ pub use array::{Array, Element};
 pub use clauses::{Clauses, Reach};
 pub use khumbu::Options as Settings;
 pub use khumbu_runtime::foreign::LoopCallback;
-pub use khumbu_runtime::foreign::{Callback, address, end_step, hand_over, hand_over_raw, stream_index, threads};
+pub use khumbu_runtime::foreign::{
+    Callback, address, end_step, hand_over, hand_over_raw, step_number, stream_index, threads,
+};
 pub use khumbu_runtime::{Coordinator, DefaultFloats, Number, are_traps_masked};
 pub use loops::{LoopClauses, LoopReach, Window};
 pub use session::Session;

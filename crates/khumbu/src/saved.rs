@@ -90,6 +90,7 @@ pub(crate) fn differ_only_in_cuts(then: &Graph, now: &Graph) -> bool {
         // Conflicts may name pieces. The schedule is still checked against those of the graph that runs it.
         spec.conflicts.clear();
         spec.cuts.clear();
+        spec.time_tiling = None;
         Graph::new(spec)
     };
     let has_cuts = [then, now].iter().any(|graph| !graph.spec().cuts.is_empty());

@@ -70,6 +70,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(running::end_step, module)?)?;
     module.add_function(wrap_pyfunction!(allocating_in_capture, module)?)?;
     module.add_function(wrap_pyfunction!(stream_index, module)?)?;
+    module.add_function(wrap_pyfunction!(running::step_number, module)?)?;
     module.add_function(wrap_pyfunction!(threads, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

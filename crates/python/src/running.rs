@@ -40,3 +40,9 @@ pub fn hand_over(advance: Py<PyAny>) -> PyResult<()> {
 pub fn end_step() -> PyResult<()> {
     khumbu_front::end_step().map_err(raise)
 }
+
+/// In an op's function: how many steps were run or launched before its own. It stands still during `tune` and `check`.
+#[pyfunction]
+pub fn step_number() -> PyResult<u64> {
+    khumbu_front::step_number().ok_or_else(|| raise(Error::Input("only an op or a hook has a step number".into())))
+}

@@ -310,8 +310,8 @@ impl Session {
         self.with(py, front::Session::allow_threads)
     }
 
-    fn run_ahead(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, |session| session.hook(khumbu::Program::run_ahead))
+    fn run_ahead(&self, py: Python<'_>, steps: usize) -> PyResult<()> {
+        self.with(py, |session| session.hook(|program| program.run_ahead_by(steps)))
     }
 
     fn swap_each_step(&self, py: Python<'_>, a: &str, b: &str) -> PyResult<()> {

@@ -107,6 +107,16 @@ impl Graph {
         self.spec().run_ahead || matches!(schedule.actions.last(), Some(Action::StreamWait { .. }))
     }
 
+    /// The most steps that the swaps take to give some memory its own name again.
+    pub fn swap_period(&self) -> usize {
+        let period = |buffer: &String| {
+            let names =
+                std::iter::successors(Some(buffer.as_str()), |name| Some(ties::after_swaps(self.tables(), name)));
+            1 + names.skip(1).take_while(|name| name != buffer).count()
+        };
+        self.spec().swaps.iter().flatten().map(period).max().unwrap_or(1)
+    }
+
     /// The index of the choice of which ops are late, if steps run ahead and any op can be. All its values give the
     /// same result.
     pub fn late_choice(&self) -> Option<usize> {

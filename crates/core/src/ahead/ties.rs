@@ -88,7 +88,7 @@ fn late_ops(tables: &Tables, choices: &[Option<usize>], step: &Dag) -> FixedBitS
 }
 
 /// The name that the memory of `buffer` has in the next step.
-fn after_swaps<'a>(tables: &'a Tables, buffer: &'a str) -> &'a str {
+pub(super) fn after_swaps<'a>(tables: &'a Tables, buffer: &'a str) -> &'a str {
     tables.swaps.iter().fold(buffer, |name, [a, b]| match name {
         _ if name == a => b,
         _ if name == b => a,

@@ -4,10 +4,11 @@
 //! and choice keeps its index. A piece has a place of its own in the declared order.
 
 use crate::tables::{Guard, Node, Placed, Tables};
-use crate::{Choice, Cut, GraphError, Key, Kind, MAX_OPS, Op, Part, Piece, Value};
+use crate::{Choice, Cut, GraphError, Key, Kind, MAX_OPS, Op, Part, Piece, Spec, Value};
 
 /// The first value of a cut's choice, with which each loop runs as it was declared.
 const WHOLE: &str = "whole";
+const TIME_TILING: &str = "time tiling";
 
 /// Refuses a cut that does not fit the `declared` ops, as one in a damaged file might not.
 fn check(tables: &Tables, declared: usize, cut: &Cut) -> Result<Guard, &'static str> {
@@ -24,8 +25,9 @@ fn check(tables: &Tables, declared: usize, cut: &Cut) -> Result<Guard, &'static 
             && counts == [piece.loops.len(); 2]
             && piece.loops.iter().chain([&piece.at]).all(|op| cut.loops.contains(op))
     };
+    let is_lacking = |guess: crate::Guess| guess.way >= cut.ways.len() || guess.tile >= cut.tiles.len();
     let pieces = || cut.ways.iter().flat_map(|way| &way.pieces);
-    if !pieces().all(fits) || cut.limits.contains(&0) {
+    if !pieces().all(fits) || cut.limits.contains(&0) || cut.guess.is_some_and(is_lacking) {
         return Err("has a piece that does not fit its loops");
     }
     let is_taken =
@@ -82,6 +84,26 @@ pub(crate) fn add_cuts(tables: &mut Tables, cuts: &[Cut]) -> Result<(), GraphErr
     let order = placed_at.iter().enumerate().flat_map(|(op, pieces)| pieces.iter().copied().chain([op]));
     order.enumerate().for_each(|(position, op)| tables.positions[op] = position);
     inherit_links(tables, &stand_ins);
+    Ok(())
+}
+
+/// Adds the choice of whether steps run together, and its parameters.
+pub(crate) fn add_time_tiling(spec: &Spec, tables: &mut Tables) -> Result<(), GraphError> {
+    let Some(tiling) = &spec.time_tiling else { return Ok(()) };
+    let refuse = |fault: &str| Err(GraphError::new(&[Key::Field("time_tiling")], format!("time tiling {fault}")));
+    let [count, tile] = tiling.guess.unwrap_or_default();
+    if !spec.run_ahead || spec.cuts.is_empty() || count >= tiling.counts.len() || tile >= tiling.tiles.len() {
+        return refuse("needs steps that run ahead, loops with cuts, a count and a tile");
+    } else if tables.choices.iter().any(|choice| choice.name.starts_with(TIME_TILING)) {
+        return refuse(&format!("needs the name {TIME_TILING:?} for a choice of its own; rename yours"));
+    }
+    let choice = *tables.time_tiling.insert(tables.choices.len());
+    let counts = tiling.counts.iter().map(|&count| count.into()).collect();
+    let all = [("", vec!["off".into(), "on".into()]), (".steps", counts), (".tile", tiling.tiles.clone())];
+    tables.choices.extend(all.map(|(suffix, values)| {
+        let (name, is_parameter) = (format!("{TIME_TILING}{suffix}"), !suffix.is_empty());
+        Choice { name, values, is_parameter, guard: is_parameter.then_some((choice, 1)), readers: Vec::new() }
+    }));
     Ok(())
 }
 

@@ -21,10 +21,10 @@ use crate::Value;
 const AXES: usize = 2;
 /// An index with fewer values, such as one over a point's quantities, is not an axis if another can be.
 const SHORTEST_AXIS: i64 = 8;
-/// The first tile that is tried has about this many elements of a buffer: 128 kB of doubles. That is enough to
-/// hide the cost of a call even in Python, and a dozen such parts still fit the caches near a core.
+/// The tiles on offer lie around this many elements of a buffer: 128 kB of doubles. They do not depend on the machine, so that
+/// a stored run can go on elsewhere. Which is tried first is for [`super::guess`] to say.
 const SENSIBLE_ELEMENTS: f64 = 16_384.0;
-/// The tiles that are offered, as multiples of the first.
+/// The tiles that are offered, as multiples of that.
 const MULTIPLES: [f64; 6] = [1.0, 4.0, 0.5, 2.0, 16.0, 0.25];
 /// A tile with two axes has about this many elements in each of its layers, so that a stencil's layers fit the
 /// second cache. It is never wider than `WIDEST`, nor narrower than `NARROWEST`.
@@ -39,6 +39,16 @@ pub(super) struct Shape(pub i64, pub Option<i64>);
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.0, self.1.map(|width| format!("x{width}")).unwrap_or_default())
+    }
+}
+
+impl std::str::FromStr for Shape {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = |size: &str| size.parse().ok().filter(|&size| size > 0).ok_or(format!("{text:?} is no tile"));
+        let (length, width) = text.split_once('x').map_or((text, None), |(length, width)| (length, Some(width)));
+        Ok(Self(size(length)?, width.map(size).transpose()?))
     }
 }
 
@@ -151,18 +161,33 @@ pub(super) fn keeps_pace(cores: &[(&Loop, &Block)]) -> bool {
     last.axes[0].is_some() && earlier.iter().all(close)
 }
 
-/// The calls that run `cores` in tiles of `shape`: for each, the loop's place in `cores`, and its iterations.
-pub(super) fn tiled(cores: &[(&Loop, &Block)], shape: Shape) -> Vec<(usize, Tile)> {
-    let members = members(cores);
+/// Each loop's lag along each axis.
+fn lags(members: &[Member]) -> Vec<[i64; AXES]> {
     let mut lags: Vec<[i64; AXES]> = Vec::new();
-    for later in &members {
+    for later in members {
         let needed = |(earlier, lag): (&Member, &[i64; AXES])| {
             lead(earlier, later).map(|lead| [lag[0] + lead[0], lag[1] + lead[1]])
         };
         let lag = members.iter().zip(&lags).filter_map(needed).reduce(|a, b| [a[0].max(b[0]), a[1].max(b[1])]);
         lags.push(lag.unwrap_or_default());
     }
+    lags
+}
 
+/// The lags that `cores` have in tiles, and the longest that one is along each axis.
+pub(super) fn skew(cores: &[(&Loop, &Block)]) -> (Vec<[i64; AXES]>, [i64; AXES]) {
+    let members = members(cores);
+    let longest = |axis: usize| {
+        let extents = members.iter().map(|member| member.extent(member.core, axis));
+        extents.map(|extent| extent.end - extent.start).max().unwrap_or(0)
+    };
+    (lags(&members), [0, 1].map(longest))
+}
+
+/// The calls that run `cores` in tiles of `shape`: for each, the loop's place in `cores`, and its iterations.
+pub(super) fn tiled(cores: &[(&Loop, &Block)], shape: Shape) -> Vec<(usize, Tile)> {
+    let members = members(cores);
+    let lags = lags(&members);
     let windows = |axis: usize, size: Option<i64>| -> Vec<Range<i64>> {
         let lagged = |(member, lag): (&Member, &[i64; AXES])| {
             let extent = member.extent(member.core, axis);

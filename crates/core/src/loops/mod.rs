@@ -11,7 +11,9 @@
 //! | cut this rank's loops into cores and rims | `split`, on the sets of `block` and `footprint` |
 //! | add the pieces to the graph as ops | `plan`, `stored`, `cut` |
 //! | list the calls that a schedule's pieces make | `selection`, `plan`, `fuse` |
-//! | check those calls against the declared order, with none of the logic above | `verify` |
+//! | work out which cut is likeliest to pay, from the sizes of the caches | `guess` |
+//! | fuse the loops of several steps | `unroll`, `time_tiling` |
+//! | check all calls against the declared order, with none of the logic above | `verify` |
 
 mod block;
 mod cut;
@@ -20,6 +22,7 @@ mod dependence;
 mod file;
 mod footprint;
 mod fuse;
+mod guess;
 mod map;
 mod notation;
 mod outline;
@@ -28,18 +31,22 @@ mod program;
 mod selection;
 mod split;
 mod stored;
+mod time_tiling;
+mod unroll;
 mod verify;
 mod words;
 
-pub(crate) use cut::add_cuts;
 pub use crate::access::Mode;
 pub use crate::region::{Extent, FixedRegion, Slice};
+pub(crate) use cut::{add_cuts, add_time_tiling};
 pub use declare::{Along, Call, Ends, Index, Loop, MAX_INDICES, Reach, Tile};
 pub(crate) use file::{maps, read_loop};
+pub use guess::Caches;
 pub use map::Map;
 pub(crate) use map::is_name;
 pub use notation::Written;
 pub use outline::Outline;
 pub use plan::Plan;
-pub use stored::{Cut, MapSpec, Part, Piece, Way};
+pub use stored::{Cut, Guess, MapSpec, Part, Piece, TimeTiling, Way};
+pub use time_tiling::{Batch, TimeTiler};
 pub use verify::verify;

@@ -10,12 +10,13 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Loop;
 use super::block::Block;
-use super::footprint::Footprint;
 use super::fuse::{self, Shape};
+use super::guess::{self, Caches, Core};
 use super::program::Program;
+use super::selection::{groups, limits};
 use super::split::{Chain, Obstacles, Parts, split};
+use super::{Guess, Loop};
 use crate::Graph;
 
 /// With more units than this, those that offer the same ways and tiles share one decision. A step then has
@@ -82,6 +83,7 @@ pub(super) struct Unit {
     pub shapes: Vec<Shape>,
     /// What a step along a tile's first axis is called.
     pub step: String,
+    pub guess: Option<Guess>,
 }
 
 impl Unit {
@@ -104,8 +106,8 @@ pub struct Outline(pub(super) Vec<Unit>);
 
 impl Outline {
     /// The outline that suits one rank. `loops` has an entry for each op of `graph`. Tiles are offered only
-    /// with `fuse`, as they pay only on the host device.
-    pub fn new(graph: &Graph, loops: &[Option<Loop>], fuse: bool) -> Self {
+    /// if there are `caches`, as they pay only on the host device.
+    pub fn new(graph: &Graph, loops: &[Option<Loop>], caches: Option<&Caches>) -> Self {
         let program = Program::new(graph, loops);
         let mut stages: Vec<Chain> = Vec::new();
         for op in (0..program.len()).filter(|&op| program.is_bulk(op)) {
@@ -116,7 +118,8 @@ impl Outline {
         let mut units = Vec::new();
         while !stages.is_empty() {
             let (own, across) = take_unit(&program, &mut stages);
-            let unit = unit(&program, &own, across, fuse);
+            let mut unit = unit(&program, &own, across, caches.is_some());
+            unit.guess = caches.and_then(|caches| guess(&program, &unit, caches));
             units.extend((!unit.ways.is_empty()).then_some(unit));
         }
         Self(if units.len() > MOST_SEPARATE_UNITS { merged(&program, units) } else { units })
@@ -152,8 +155,7 @@ fn grow(program: &Program, first: usize, cross_messages: bool) -> Vec<usize> {
         let is_candidate = program.is_cuttable(op) && program.are_together(first, op);
         match is_candidate.then(|| core_in_chain(program, op, &members, &obstacles)).flatten() {
             Some(core) => {
-                let declared = program.declared(op);
-                obstacles.require(Footprint::of_blocks(declared, &declared.rim(&core)));
+                obstacles.require_rim(program.declared(op), &core);
                 members.push((op, core));
             }
             None if is_candidate && program.is_bulk(op) => break,
@@ -164,7 +166,12 @@ fn grow(program: &Program, first: usize, cross_messages: bool) -> Vec<usize> {
 }
 
 /// The core that the loop `op` would have, if it can join `members`.
-fn core_in_chain(program: &Program, op: usize, members: &[(usize, Block)], obstacles: &Obstacles) -> Option<Block> {
+pub(super) fn core_in_chain(
+    program: &Program,
+    op: usize,
+    members: &[(usize, Block)],
+    obstacles: &Obstacles,
+) -> Option<Block> {
     let declared = program.declared(op);
     let whole = Block::from(declared.whole());
     let core = obstacles.clear_part(declared, &declared.movable());
@@ -230,7 +237,31 @@ fn unit(program: &Program, stages: &[Chain], across: Option<Chain>, fuse: bool) 
         (Recipe::FusedAcrossMessages, tiles && across.is_some(), across.into_iter().collect()),
     ];
     let ways = offers.into_iter().filter(|offer| offer.1).map(|(recipe, _, chains)| (recipe, chains)).collect();
-    Unit { ways, shapes: if tiles { shapes } else { Vec::new() }, step: step.into() }
+    Unit { ways, shapes: if tiles { shapes } else { Vec::new() }, step: step.into(), guess: None }
+}
+
+/// Of the ways that only fuse, the one with the least traffic. Whether an overlap pays depends on the network, which only a
+/// trial can show.
+fn guess(program: &Program, unit: &Unit, caches: &Caches) -> Option<Guess> {
+    let mut all = Vec::new();
+    for (way, (recipe, chains)) in unit.ways.iter().enumerate() {
+        if !matches!(recipe, Recipe::Fused | Recipe::FusedAcrossMessages) {
+            continue;
+        }
+        let parts = Vec::from_iter(chains.iter().map(|chain| split(program, chain)));
+        let cores: Vec<Vec<Core>> = (chains.iter().zip(&parts))
+            .map(|(chain, parts)| {
+                chain.loops.iter().zip(parts).map(|(&op, own)| (program.declared(op), &own.core)).collect()
+            })
+            .collect();
+        let longest = cores.iter().map(Vec::len).max().unwrap_or(1);
+        for limit in [longest].into_iter().chain(limits(longest).skip(1)) {
+            let grouped = cores.iter().flat_map(|cores| groups(cores.len(), Some(&limit)).map(|group| &cores[group]));
+            let estimate = guess::estimate(&Vec::from_iter(grouped), &unit.shapes, caches);
+            all.extend(estimate.map(|estimate| (estimate.traffic, Guess { way, tile: estimate.tile, limit })));
+        }
+    }
+    all.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
 }
 
 /// Joins the units that offer the same.
@@ -243,7 +274,10 @@ fn merged(program: &Program, units: Vec<Unit>) -> Vec<Unit> {
                 && program.are_together(other.loops()[0], unit.loops()[0])
         };
         match distinct.iter_mut().find(is_alike) {
-            Some(other) => other.ways.iter_mut().zip(unit.ways).for_each(|(way, more)| way.1.extend(more.1)),
+            Some(other) => {
+                other.guess = other.guess.into_iter().chain(unit.guess).max_by_key(|guess| guess.limit);
+                other.ways.iter_mut().zip(unit.ways).for_each(|(way, more)| way.1.extend(more.1));
+            }
             None => distinct.push(unit),
         }
     }

@@ -7,13 +7,11 @@ use rustc_hash::FxHashMap;
 use super::block::Block;
 use super::outline::{Recipe, Unit};
 use super::program::Program;
-use super::selection::{Selection, groups};
+use super::selection::{Selection, groups, limits};
 use super::split::{Chain, Parts, split};
 use super::{Call, Cut, Loop, Outline, Part, Piece, Way, fuse, verify};
 use crate::{Access, Graph, GraphError, Spec};
 
-/// A chain's limits on the loops that run together are its length, half of that, and so on, up to this many.
-const MOST_LIMITS: usize = 4;
 /// The calls of this many selections are kept. A search goes back to few of them, and a list can be large.
 const REMEMBERED: usize = 64;
 
@@ -78,13 +76,13 @@ impl Plan {
             }
             let tiled = ways.iter().flat_map(|way| &way.pieces).filter(|piece| piece.part == Part::TiledCore);
             let longest = tiled.map(|piece| piece.loops.len()).max().unwrap_or(0);
-            let halved = std::iter::successors(Some(longest), |limit| Some(limit.div_ceil(2)));
             cuts.push(Cut {
                 name: graph.label(loops[0]),
                 loops,
                 tiles: unit.shapes.iter().map(|&shape| shape.into()).collect(),
                 step: unit.step.clone(),
-                limits: halved.take_while(|&limit| limit > 1 && longest > 2).take(MOST_LIMITS).collect(),
+                limits: limits(longest).collect(),
+                guess: unit.guess,
                 ways,
             });
             self.iterations.push(iterations);

@@ -105,21 +105,24 @@ impl<'a> Program<'a> {
 
     /// Whether `op` must follow one of the ops from `first` on, for a reason other than a buffer.
     pub fn is_held_back(&self, op: usize, first: usize) -> bool {
-        if self.graph.ops()[first..op].iter().any(|earlier| earlier.may_end) {
-            return true;
-        }
-        let (links, mut seen) = (&self.graph.tables().links, vec![Node::Op(op)]);
+        self.graph.ops()[first..op].iter().any(|earlier| earlier.may_end)
+            || Self::declared_after(self.graph, op).iter().any(|&earlier| earlier >= first)
+    }
+
+    /// The ops that `op` is declared `after`, by itself or through a choice or a compound.
+    pub fn declared_after(graph: &Graph, op: usize) -> Vec<usize> {
+        let (links, mut seen, mut found) = (&graph.tables().links, vec![Node::Op(op)], Vec::new());
         let mut next = 0;
         while let Some(&node) = seen.get(next) {
             next += 1;
             for &(from, ..) in links.iter().filter(|link| link.1 == node) {
                 match from {
-                    Node::Op(earlier) if earlier >= first => return true,
-                    Node::Enter(_) | Node::Leave(_) if !seen.contains(&from) => seen.push(from),
-                    _ => {}
+                    Node::Op(earlier) => found.push(earlier),
+                    _ if seen.contains(&from) => {}
+                    _ => seen.push(from),
                 }
             }
         }
-        false
+        found
     }
 }

@@ -2,7 +2,12 @@
 
 use std::ops::Range;
 
-use crate::{Graph, Piece, Value};
+use rustc_hash::FxHashSet;
+
+use crate::{Cut, Graph, Issue, Kind, Piece, Schedule, Value};
+
+/// A chain's limits on the loops that run together are its length, half of that, and so on, up to this many.
+const MOST_LIMITS: usize = 4;
 
 /// What a schedule picks for a cut whose loops do not run whole. Each is an index into the cut's lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,6 +16,12 @@ pub(super) struct Selection {
     pub way: usize,
     pub tile: usize,
     pub limit: usize,
+}
+
+/// The limits on offer for a chain of so many loops.
+pub(super) fn limits(loops: usize) -> impl Iterator<Item = usize> {
+    let halved = std::iter::successors(Some(loops), |limit| Some(limit.div_ceil(2)));
+    halved.take_while(move |&limit| limit > 1 && loops > 2).take(MOST_LIMITS)
 }
 
 /// Divides a chain of `loops` evenly into as few groups as have at most `limit` each.
@@ -33,24 +44,87 @@ impl Graph {
         self.tables().cuts.first().is_some_and(|first| choice >= first.choice)
     }
 
-    /// `base`, with all loops cut alike, in each way that an expert would try. The likeliest come first.
-    pub fn likely_cuts(&self, base: &[Option<usize>]) -> Vec<Vec<Option<usize>>> {
-        let mut all = Vec::new();
-        for (wanted, tile) in super::outline::first_trials() {
-            let pick = |choice: usize| {
-                let values = &self.choices()[choice].values;
-                let position = |name: &&str| values.iter().position(|value| *value == Value::from(*name));
-                match self.tables().cuts.iter().find(|cut| cut.choice == choice || cut.tile == Some(choice)) {
-                    Some(cut) if cut.choice == choice => wanted.iter().find_map(position).unwrap_or(0),
-                    Some(_) => tile.min(values.len() - 1),
-                    None => base.get(choice).copied().flatten().unwrap_or(0),
-                }
-            };
-            let choices = self.choose(pick);
-            if self.selections(&choices).next().is_some() && !all.contains(&choices) {
-                all.push(choices);
+    /// How many steps run together under these choices, and in which tiles, unless each runs by itself.
+    pub fn time_tiling(&self, choices: &[Option<usize>]) -> Option<(usize, &Value)> {
+        let (tiling, choice) = self.spec().time_tiling.as_ref().zip(self.tables().time_tiling)?;
+        let [Some(1), Some(count), Some(tile)] = *choices.get(choice..choice + 3)? else { return None };
+        Some((tiling.counts[count], &tiling.tiles[tile]))
+    }
+
+    /// How many launched steps are held back and run together under these choices. It is 1 if none are.
+    pub fn steps_together(&self, choices: &[Option<usize>]) -> usize {
+        self.time_tiling(choices).map_or(1, |tiling| tiling.0)
+    }
+
+    /// `choices`, with each step running by itself.
+    pub fn one_at_a_time(&self, choices: &[Option<usize>]) -> Vec<Option<usize>> {
+        self.with_time_tiling(choices, None)
+    }
+
+    /// `choices`, with the indices of a count and a tile for time tiling, or with none.
+    fn with_time_tiling(&self, choices: &[Option<usize>], tiling: Option<[usize; 2]>) -> Vec<Option<usize>> {
+        let mut choices = choices.to_vec();
+        if let Some(choice) = self.tables().time_tiling {
+            let own = tiling.map_or([Some(0), None, None], |[count, tile]| [1, count, tile].map(Some));
+            choices[choice..choice + 3].copy_from_slice(&own);
+        }
+        choices
+    }
+
+    /// `base`, in which each cut is as `pick` says, by the values of its choice, its tile and its limit.
+    fn with_cuts(&self, base: &[Option<usize>], pick: impl Fn(&Cut) -> [usize; 3]) -> Vec<Option<usize>> {
+        let mut wanted = Vec::from_iter((0..self.choices().len()).map(|choice| base.get(choice).copied().flatten()));
+        for (cut, placed) in self.spec().cuts.iter().zip(&self.tables().cuts) {
+            for (choice, value) in [Some(placed.choice), placed.tile, placed.limit].into_iter().zip(pick(cut)) {
+                choice.into_iter().for_each(|choice| wanted[choice] = Some(value));
             }
         }
+        self.one_at_a_time(&self.choose(|choice| wanted[choice].unwrap_or(0)))
+    }
+
+    fn guessed(&self, base: &[Option<usize>]) -> Vec<Option<usize>> {
+        let choices = self.with_cuts(base, |cut| {
+            let limit = |most: usize| cut.limits.iter().rposition(|&limit| limit >= most).unwrap_or(0);
+            cut.guess.map_or([0; 3], |guess| [1 + guess.way, guess.tile, limit(guess.limit)])
+        });
+        self.with_time_tiling(&choices, self.spec().time_tiling.as_ref().and_then(|tiling| tiling.guess))
+    }
+
+    /// Whether these choices cut any loop, or run steps together.
+    fn cuts_any(&self, choices: &[Option<usize>]) -> bool {
+        self.selections(choices).next().is_some() || self.time_tiling(choices).is_some()
+    }
+
+    /// The schedule that is likeliest to pay, going by the sizes of the caches and of the data. It has the alternatives and
+    /// values of `base`, and the declared order on one stream. There is none if no cut promises a gain.
+    pub fn first_guess(&self, base: &[Option<usize>]) -> Option<Schedule> {
+        let choices = Some(self.guessed(base)).filter(|choices| self.cuts_any(choices))?;
+        let issue = |&op: &usize| Issue { op, stream: (self.ops()[op].kind == Kind::Device).then_some(0) };
+        let order = Vec::from_iter(self.dag(&choices).ops().iter().map(issue));
+        Some(self.place(choices, &order).canonical())
+    }
+
+    /// `base`, with its loops cut in each way that an expert would try. The likeliest come first.
+    pub fn likely_cuts(&self, base: &[Option<usize>]) -> Vec<Vec<Option<usize>>> {
+        let guessed = self.guessed(base);
+        let mut all = vec![guessed.clone()];
+        if let Some(tiling) = &self.spec().time_tiling {
+            let [count, tile] = tiling.guess.unwrap_or_default();
+            let near = (0..tiling.tiles.len()).map(|tile| [count, tile]).take(tiling.guess.map_or(1, |_| usize::MAX));
+            let counts = [count + 1, count.wrapping_sub(1)].into_iter().filter(|&count| count < tiling.counts.len());
+            let tilings = counts.map(|count| [count, tile]).chain(near);
+            all.extend(tilings.map(|tiling| self.with_time_tiling(&guessed, Some(tiling))));
+        }
+        for (wanted, later) in super::outline::first_trials() {
+            all.push(self.with_cuts(base, |cut| {
+                let way = wanted.iter().find_map(|name| cut.ways.iter().position(|way| way.name == *name));
+                let first = cut.guess.map_or(0, |guess| guess.tile);
+                let tiles = [first].into_iter().chain((0..cut.tiles.len()).filter(|&tile| tile != first));
+                [way.map_or(0, |way| way + 1), tiles.take(later.saturating_add(1)).last().unwrap_or(0), 0]
+            }));
+        }
+        let mut seen = FxHashSet::default();
+        all.retain(|choices| self.cuts_any(choices) && seen.insert(choices.clone()));
         all
     }
 

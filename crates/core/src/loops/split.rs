@@ -78,6 +78,11 @@ impl<'a> Obstacles<'a> {
         self.required.extend(footprints);
     }
 
+    /// Requires what a loop's iterations outside its `core` use.
+    pub fn require_rim(&mut self, declared: &'a Loop, core: &Block) {
+        self.require(Footprint::of_blocks(declared, &declared.rim(core)));
+    }
+
     /// The part of `block` that is clear of the obstacles.
     pub fn clear_part(&self, declared: &Loop, block: &Block) -> Block {
         let hits = |footprints: &[Footprint]| -> Vec<Block> {
@@ -152,9 +157,8 @@ pub(super) fn split(program: &Program, chain: &Chain) -> Vec<Parts> {
             // The outline may be another rank's, whose maps made the iterations independent.
             let movable = if program.is_cuttable(op) { declared.movable() } else { Block::default() };
             let core = obstacles.clear_part(declared, &movable);
-            let late = declared.rim(&core);
-            obstacles.require(Footprint::of_blocks(declared, &late));
-            parts.push(Parts { early: Vec::new(), core, late });
+            obstacles.require_rim(declared, &core);
+            parts.push(Parts { early: Vec::new(), late: declared.rim(&core), core });
         } else {
             obstacles.require(program.footprints(op));
         }
@@ -172,7 +176,8 @@ fn with_early_rims(program: &Program, chain: &Chain, parts: &[Parts]) -> Option<
         if let Ok(place) = chain.loops.binary_search(&op) {
             let (declared, own) = (program.declared(op), &mut parts[place]);
             let core = obstacles.clear_part(declared, &own.core);
-            if core.count() < LEAST_CORE * LEAST_CORE * own.core.count() || declared.order.is_some() && core != own.core {
+            if core.count() < LEAST_CORE * LEAST_CORE * own.core.count() || declared.order.is_some() && core != own.core
+            {
                 return None;
             }
             own.early = own.core.without(&core, declared.slowest_first());

@@ -37,9 +37,43 @@ pub struct Cut {
     /// The values for the most loops that run together in a tile.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<usize>,
+    /// What is likeliest to pay on the machine that made it, if anything is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guess: Option<Guess>,
     /// The ways to run the loops, besides each whole.
     #[serde(rename = "way")]
     pub ways: Vec<Way>,
+}
+
+/// The [first guess](crate::Graph::first_guess) for a cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Guess {
+    /// The index of its way.
+    pub way: usize,
+    /// The index of its tile.
+    pub tile: usize,
+    /// The most loops that run together in a tile.
+    pub limit: usize,
+}
+
+/// The decision whether several steps run together, tile by tile.
+///
+/// It adds the choice `time tiling`, and the parameters `time tiling.steps` and `time tiling.tile`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TimeTiling {
+    /// How many steps may run together, descending.
+    pub counts: Vec<usize>,
+    /// The sizes that a tile may have.
+    pub tiles: Vec<Value>,
+    /// What the size of a tile counts, such as "row".
+    pub step: String,
+    /// The indices of the count and of the tile that are likeliest to pay on the machine that made it, if any are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guess: Option<[usize; 2]>,
 }
 
 /// One way to cut some loops.

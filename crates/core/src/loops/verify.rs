@@ -134,6 +134,25 @@ pub fn verify(graph: &Graph, loops: &[Option<Loop>], cut: &[usize], pieces: &[(u
     ledger.close().map_err(blame)
 }
 
+/// Checks steps that run together, of which `graph` has all ops in turn. `first` runs before any op, and then each op runs in
+/// its place: whole, or if `rest` lists it, only those iterations.
+pub(super) fn verify_batch(
+    graph: &Graph,
+    loops: &[Option<Loop>],
+    first: &[Call],
+    rest: &BTreeMap<usize, Vec<Tile>>,
+) -> Result<(), String> {
+    let mut ledger = Ledger::new(graph, loops, &Vec::from_iter(rest.keys().copied()));
+    first.iter().try_for_each(|call| ledger.run_part(call)).map_err(blame)?;
+    for op in 0..graph.ops().len() {
+        match rest.get(&op) {
+            Some(tiles) => tiles.iter().try_for_each(|&tile| ledger.run_part(&Call { op, tile })).map_err(blame)?,
+            None => ledger.run_whole(op),
+        }
+    }
+    ledger.close().map_err(blame)
+}
+
 fn check_ascending(declared: &Loop, tiles: &[Tile]) -> Result<(), String> {
     let is_wrong = |index: usize| tiles.windows(2).any(|pair| pair[0].to[index] != pair[1].from[index]);
     if declared.order.is_some_and(is_wrong) { Err("would not run in its order".into()) } else { Ok(()) }

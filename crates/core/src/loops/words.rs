@@ -10,6 +10,15 @@ const MOST_LISTED_RUNS: usize = 4;
 /// More names than this would push the verdict off its screen.
 const MOST_LISTED_LOOPS: usize = 4;
 
+/// A tile whose first axis counts in `step`s: `8 rows`, or `16 × 512`.
+fn tile_in_words(tile: &Value, step: &str) -> String {
+    match tile {
+        Value::Integer(1) => format!("1 {step}"),
+        Value::Integer(size) => format!("{size} {step}s"),
+        shape => shape.to_string().replace('x', " × "),
+    }
+}
+
 impl Loop {
     /// An iteration, as `j = 5, i = 7`.
     pub fn iteration_in_words(&self, iteration: &[i64]) -> String {
@@ -51,6 +60,9 @@ impl Graph {
     /// stop, such as "flux, tend and apply run together in tiles of 8 rows". Loops that run whole are left out.
     pub fn describe_loops(&self, choices: &[Option<usize>]) -> Vec<String> {
         let mut sentences = Vec::new();
+        if let Some(((steps, tile), tiling)) = self.time_tiling(choices).zip(self.spec().time_tiling.as_ref()) {
+            sentences.push(format!("{steps} steps run together in tiles of {}", tile_in_words(tile, &tiling.step)));
+        }
         for selection in self.selections(choices) {
             let cut = &self.spec().cuts[selection.cut];
             let pieces: Vec<&Piece> = self.pieces(selection).map(|piece| piece.1).collect();
@@ -59,11 +71,7 @@ impl Graph {
                 let Some(tile) = cut.tiles.get(selection.tile).filter(|_| core.part == Part::TiledCore) else {
                     continue;
                 };
-                let size = match tile {
-                    Value::Integer(1) => format!("1 {}", cut.step),
-                    Value::Integer(size) => format!("{size} {}s", cut.step),
-                    shape => shape.to_string().replace('x', " × "),
-                };
+                let size = tile_in_words(tile, &cut.step);
                 for group in groups(core.loops.len(), cut.limits.get(selection.limit)) {
                     let verb = if group.len() > 1 { "run together" } else { "runs" };
                     sentences.push(format!("{} {verb} in tiles of {size}", self.listed(&core.loops[group])));

@@ -206,7 +206,7 @@ fn the_check_of_a_cut_refuses_each_kind_of_fault() {
         [op.reads, op.writes, op.accumulates] = declared.accesses();
     }
     let (whole, loops) = (Graph::new(spec).unwrap(), Vec::from(declared.map(Some)));
-    let mut plan = Plan::new(&whole, loops.clone(), Outline::new(&whole, &loops, true));
+    let mut plan = Plan::new(&whole, loops.clone(), Outline::new(&whole, &loops, Some(&Default::default())));
     let graph = plan.finish(&plan.rims()).unwrap();
     let (op, calls) = plan.calls(&taking(&graph, "fused")).unwrap().remove(0);
     let fault = |graph: &Graph, change: fn(&mut Vec<Call>)| {

@@ -95,21 +95,30 @@ impl Random {
         let offsets = [0; 3].map(|_| [0; 2].map(|_| self.shared.random_range(-far..=far)));
         let offsets = offsets.map(|[a, b]| a.min(b)..a.max(b) + 1);
         let mut all = [0, 1, 2].map(|dimension| self.inner(dimension));
+        // Along its first index it may run up to the buffer's ends, and clamp or wrap there, and it may have an order.
+        let (first, length) = (dimensions[0], self.shape[dimensions[0]] as i64);
+        let (ends, has_order) = (["clamp", "wrap"].get(self.shared.random_range(0..8)), self.shared.random_bool(0.15));
+        if ends.is_some() {
+            all[first] = 0..self.shape[first];
+        }
         if self.own.random_bool(0.05) {
             all[dimensions[0]].end = GHOSTS;
         }
 
-        let region = |offsets: &[Range<i64>; 3]| {
+        let region = |offsets: &[Range<i64>; 3], ends: Option<&&str>| {
             let along = |dimension: usize| {
                 let (index, Range { start, end }) = (["k", "j", "i"][dimension], &offsets[dimension]);
                 match dimensions.contains(&dimension) {
+                    true if let Some(ends) = ends.filter(|_| dimension == first) => {
+                        format!("{ends}({index}{start:+}:{index}{end:+})")
+                    }
                     true => format!("{index}{start:+}:{index}{end:+}"),
                     false => format!("{}:{}", all[dimension].start as i64 + start, all[dimension].end as i64 + end - 1),
                 }
             };
             [0, 1, 2].map(along).join(", ")
         };
-        let (reads, writes, count) = (region(&offsets), region(&[0..1, 0..1, 0..1]), self.counter(&all));
+        let (reads, writes, count) = (region(&offsets, ends), region(&[0..1, 0..1, 0..1], None), self.counter(&all));
         let indices: Vec<_> =
             dimensions.iter().map(|&dimension| (["k", "j", "i"][dimension], all[dimension].clone())).collect();
         let near = points(&offsets.map(|range| (range.start + 3) as usize..(range.end + 3) as usize));
@@ -118,12 +127,20 @@ impl Random {
             dimensions.iter().zip(ranges).for_each(|(&dimension, range)| own[dimension] = range.clone());
             let (from, mut to, mut sum) = (op.view(op.reach(source)), op.view_mut(op.reach(target)), 0);
             for point in points(&own) {
-                let operands = near.iter().map(|near| from[[0, 1, 2].map(|d| point[d] + near[d] - GHOSTS)]);
+                let place = |d: usize, near: usize| match ((point[d] + near) as i64 - GHOSTS as i64, ends) {
+                    (place, Some(&"clamp")) if d == first => place.clamp(0, length - 1) as usize,
+                    (place, _) if d == first => place.rem_euclid(length) as usize,
+                    (place, _) => place as usize,
+                };
+                let operands = near.iter().map(|near| from[[0, 1, 2].map(|d| place(d, near[d]))]);
                 to[point] = operands.fold(to[point], mix);
                 sum += to[point] >> 40;
                 count(point);
             }
-            if adds {
+            if has_order {
+                let total = &mut op.write(total)[0];
+                *total = own[first].clone().fold(*total, |total, value| mix(total, value as u64) >> 1);
+            } else if adds {
                 op.accumulate(total)[0].add(sum);
             }
         };
@@ -131,7 +148,12 @@ impl Random {
             ($($index:literal),*) => {{
                 let each = self.program.loop_over(name, [$(indices[$index].clone()),*]);
                 let each = each.reads(source, &reads).writes(target, &writes);
-                if adds { each.accumulates(total, "") } else { each }.run(move |op, ranges| body(op, &ranges));
+                let each = match (has_order, adds) {
+                    (true, _) => each.writes(total, "").in_order(indices[0].0),
+                    (_, true) => each.accumulates(total, ""),
+                    _ => each,
+                };
+                each.run(move |op, ranges| body(op, &ranges));
             }};
         }
         match indices.len() {
@@ -279,6 +301,45 @@ fn random_loops_give_the_declared_bits_when_their_steps_run_ahead() {
     within(600, move || {
         (0..15).for_each(|seed| drop(khumbu::launch(1 + seed % 3, |comm| agrees(&comm, seed as u64)).unwrap()))
     });
+}
+
+/// Launches random numbers of steps under sampled schedules. Returns how many of those ran steps together.
+fn agrees_when_steps_run_together(comm: &Comm, seed: u64) -> Result<usize, Error> {
+    let Random { mut program, mut shared, mut fields, total, loops, .. } = Random::new(comm, seed);
+    (0..seed as usize % 3).for_each(|field| program.swap_each_step(fields[field], fields[field + 1]));
+    program.run_ahead_by(5);
+    fields.push(total);
+    let mut step = program.build()?;
+    let state = |step: &mut Step| {
+        let counts = loops.iter().map(|(counts, _)| counts.lock().unwrap().iter_mut().map(std::mem::take).collect());
+        (
+            Vec::from_iter(fields.iter().map(|&field| step.buffers().get(field).to_vec())),
+            Vec::<Vec<u32>>::from_iter(counts),
+        )
+    };
+    let (start, graph) = (state(&mut step).0, step.graph().clone());
+    let space = Space::new(&graph, 2)?;
+    let mut schedules = Vec::from_iter((0..16).map(|_| space.sample(&mut |count| shared.random_range(0..count))));
+    schedules.retain(|schedule| graph.steps_together(&schedule.choices) > 1);
+    schedules.truncate(3);
+    let (launches, mut expected) = (shared.random_range(2..8), None);
+    for schedule in [&graph.default_schedule()].into_iter().chain(&schedules) {
+        fields.iter().zip(&start).for_each(|(&field, start)| step.buffers().get_mut(field).copy_from_slice(start));
+        step.load(schedule)?;
+        (0..launches).try_for_each(|_| step.launch())?;
+        step.run()?;
+        let (own, cuts) = (state(&mut step), graph.describe_loops(&schedule.choices));
+        assert!(own == *expected.get_or_insert(own.clone()), "seed {seed}, rank {}: {cuts:?}", comm.rank());
+    }
+    Ok(schedules.len())
+}
+
+#[test]
+fn any_number_of_launches_gives_the_declared_bits_when_steps_run_together() {
+    let seeds = std::env::var("KHUMBU_LOOP_SEEDS").map_or(18, |seeds| seeds.parse().unwrap());
+    let of_seed = |seed: u64| khumbu::launch(1 + seed as usize % 2, |comm| agrees_when_steps_run_together(&comm, seed));
+    let together: usize = within(600, move || (0..seeds).map(|seed| of_seed(seed).unwrap()[0]).sum());
+    assert!(together >= 12, "only {together} schedules ran steps together");
 }
 
 /// Two loops whose bodies are slow unless the second follows the first within a few rows, as with a small cache.

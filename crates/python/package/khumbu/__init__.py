@@ -18,6 +18,7 @@ from ._native import (
     Trial,
     __version__,
     end_step,
+    step_number,
     stream_index,
     threads,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "__version__",
     "end_step",
     "replay",
+    "step_number",
     "stream_index",
     "threads",
     "tune_graph",

@@ -202,12 +202,13 @@ class Program:
         self._session.allow_threads()
         self._has_threads = not self._cuda
 
-    def run_ahead(self) -> None:
+    def run_ahead(self, steps: int = 1) -> None:
         """Lets `launch` issue a step while those before it still run, and has the steps tuned for that.
 
         Whatever the ops share must then be in a buffer, or be ordered by `after`. All ranks must declare it.
+        On the host, up to `steps` launched steps may also be held back, so that their loops run together in tiles.
         """
-        self._session.run_ahead()
+        self._session.run_ahead(max(steps, 0))
 
     def _op(self, kind: str, name: str | None, clauses: Clauses) -> Callable[[Function], Function]:
         def declare(own: str, function: Callable[..., object]) -> tuple[Op, list[View]]:

@@ -3,14 +3,13 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Error;
-use crate::body::context::Bindings;
+use crate::body::context::{Bindings, Frame};
 use crate::memory::storage::find;
 
-type Source = Option<(*const Bindings, *const [AtomicPtr<u8>])>;
+type Source = Option<(*const Bindings, *const Frame)>;
 
 thread_local! {
     /// The addresses for the callback that this thread is in.
@@ -27,18 +26,24 @@ impl Drop for Outer {
     }
 }
 
-/// Runs a callback, to which [`address`] gives `addresses`.
+/// Runs a callback, to which [`address`] and [`step_number`] give what `frame` has.
 #[inline]
-pub(crate) fn during<T>(bindings: &Bindings, addresses: &[AtomicPtr<u8>], callback: impl FnOnce() -> T) -> T {
-    let _outer = Outer(SOURCE.replace(Some((bindings, addresses))));
+pub(crate) fn during<T>(bindings: &Bindings, frame: &Frame, callback: impl FnOnce() -> T) -> T {
+    let _outer = Outer(SOURCE.replace(Some((bindings, frame))));
     callback()
 }
 
 /// Where a buffer is in the step of the callback that this thread is in, or `None` if it is in none.
 pub fn address(name: &str) -> Option<Result<*mut c_void, Error>> {
-    let (bindings, addresses) = SOURCE.get()?;
+    let (bindings, frame) = SOURCE.get()?;
     // SAFETY: the pointers are set only for as long as `during` borrows what they point to, on this thread.
-    let (bindings, addresses) = unsafe { (&*bindings, &*addresses) };
+    let (bindings, frame) = unsafe { (&*bindings, &*frame) };
     bindings.was_asked.store(true, Relaxed);
-    Some(find(&bindings.names, name).map(|buffer| addresses[buffer].load(Relaxed).cast()))
+    Some(find(&bindings.names, name).map(|buffer| frame.addresses[buffer].load(Relaxed).cast()))
+}
+
+/// The [number](crate::Context::step_number) of the step of the callback that this thread is in, or `None` if it is in none.
+pub fn step_number() -> Option<u64> {
+    // SAFETY: as in `address`.
+    SOURCE.get().map(|(_, frame)| unsafe { &*frame }.number.load(Relaxed))
 }

@@ -7,7 +7,7 @@
 use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use khumbu_teams::{Atomic, Pool, Scalar};
 
@@ -40,6 +40,24 @@ pub(crate) struct Setting {
     pub chosen: AtomicUsize,
 }
 
+/// What an op's own step has: its number, and each buffer's address.
+pub(crate) struct Frame {
+    pub number: AtomicU64,
+    pub addresses: Vec<AtomicPtr<u8>>,
+}
+
+impl Frame {
+    pub fn new(buffers: usize) -> Self {
+        Self { number: 0.into(), addresses: (0..buffers).map(|_| AtomicPtr::default()).collect() }
+    }
+
+    #[inline]
+    pub fn set(&self, number: u64, addresses: impl Iterator<Item = *mut u8>) {
+        self.number.store(number, Relaxed);
+        self.addresses.iter().zip(addresses).for_each(|(own, address)| own.store(address, Relaxed));
+    }
+}
+
 /// What the handles of buffers and parameters stand for during a step.
 ///
 /// What an op reads of it does not change until the op is done. Relaxed ordering is enough, as issuing an op orders that before the op.
@@ -48,19 +66,11 @@ pub(crate) struct Bindings {
     pub program: u32,
     /// Each buffer's name.
     pub names: Vec<String>,
-    /// For each slot in turn, each buffer's address. Steps that run ahead take turns with several slots.
-    pub addresses: Vec<AtomicPtr<u8>>,
-    pub slots: usize,
+    /// Steps that run ahead take turns with several slots.
+    pub slots: Vec<Frame>,
     /// Whether a callback has asked for an [address](crate::body::addresses) since the schedule was loaded.
     pub was_asked: AtomicBool,
     pub parameters: Vec<Setting>,
-}
-
-impl Bindings {
-    #[inline]
-    pub fn slot(&self, slot: usize) -> &[AtomicPtr<u8>] {
-        &self.addresses[slot * self.names.len()..][..self.names.len()]
-    }
 }
 
 /// What a body gets. Each method panics, and so fails the step, if the op did not declare the
@@ -112,8 +122,7 @@ impl Bindings {
 /// ```
 pub struct Context<'a> {
     pub(crate) bindings: &'a Bindings,
-    /// Where each buffer is in the op's own step.
-    pub(crate) addresses: &'a [AtomicPtr<u8>],
+    pub(crate) frame: &'a Frame,
     pub(crate) grants: &'a [Grant],
     /// The indices of the parameters that the op uses.
     pub(crate) parameters: &'a [usize],
@@ -148,12 +157,12 @@ impl Context<'_> {
     /// Runs the op's callback in another language.
     #[inline]
     pub(crate) fn call<T>(&self, callback: impl FnOnce() -> T) -> T {
-        addresses::during(self.bindings, self.addresses, callback)
+        addresses::during(self.bindings, self.frame, callback)
     }
 
     #[inline]
     pub(crate) fn base(&self, buffer: usize) -> *mut u8 {
-        self.addresses[buffer].load(Relaxed)
+        self.frame.addresses[buffer].load(Relaxed)
     }
 
     /// The start of the area's buffer, which is in host memory.
@@ -229,6 +238,13 @@ impl Context<'_> {
     /// The index of a device op's stream, from 0. Ops with the same index never run at the same time. Other ops get 0.
     pub fn stream_index(&self) -> usize {
         stream::index()
+    }
+
+    /// How many steps were run or launched before the op's own. Steps that [run ahead](crate::Program::run_ahead) can find
+    /// their own time or coefficients by it. While the program is tuned or checked, it stands still.
+    #[inline]
+    pub fn step_number(&self) -> u64 {
+        self.frame.number.load(Relaxed)
     }
 
     /// For a device op, threads for its stream's share of the rank's cores. For others, one thread.

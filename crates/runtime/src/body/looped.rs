@@ -35,8 +35,11 @@ pub(crate) struct Reaches {
 }
 
 impl Reaches {
-    /// Fills `grants` with those of the iterations in `tile`.
+    /// Fills `grants` with those of the iterations in `tile`. A body in another language is lent nothing, and gets none.
     pub fn narrow(&self, tile: &Tile, grants: &mut Vec<Grant>) {
+        if !self.declared.borrows_gaps {
+            return grants.clear();
+        }
         grants.clone_from(&self.grants);
         for (grant, reach) in grants.iter_mut().zip(&self.declared.reaches) {
             for (span, along) in grant.area.spans.iter_mut().zip(&reach.along) {
@@ -54,11 +57,11 @@ pub(crate) struct Looped {
 }
 
 impl Looped {
-    /// Calls a body of the host device here and now, and returns the cause if it fails.
-    pub fn call(&self, outer: &Context, tile: &Tile) -> Option<String> {
-        let (LoopBody::Stream(body), mut grants) = (&self.body, Vec::new()) else { unreachable!("it needs a stream") };
-        self.reaches.narrow(tile, &mut grants);
-        lock(body)(&Context { grants: &grants, lent: Default::default(), ..*outer }, tile)
+    /// Calls a body of the host device here and now, and returns the cause if it fails. `grants` is scratch.
+    pub fn call(&self, outer: &Context, tile: &Tile, grants: &mut Vec<Grant>) -> Option<String> {
+        let LoopBody::Stream(body) = &self.body else { unreachable!("it needs a stream") };
+        self.reaches.narrow(tile, grants);
+        lock(body)(&Context { grants, lent: Default::default(), ..*outer }, tile)
     }
 }
 

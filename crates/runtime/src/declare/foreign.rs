@@ -18,7 +18,7 @@ use crate::memory::storage::{self, Storage};
 use crate::memory::strides::Strides;
 use crate::{Buffers, Context, Coordinator, Error, Number, Program, Step};
 
-pub use crate::body::addresses::address;
+pub use crate::body::addresses::{address, step_number};
 pub use crate::body::messages::Completion;
 pub use crate::body::running::{end_step, hand_over, hand_over_raw};
 pub use crate::body::stream::index as stream_index;

@@ -189,7 +189,9 @@ impl<'a, const N: usize> LoopBuilder<'a, N> {
             written.push(Written { mode: *mode, buffer: &buffers.names[area.buffer as usize], region, extent });
         }
         let declared = Loop::parse(&self.over, false, &written, &self.program.loops.maps)?;
-        self.order.iter().try_fold(Loop { borrows_gaps: true, ..declared }, |declared, index| declared.in_order_of(index))
+        self.order
+            .iter()
+            .try_fold(Loop { borrows_gaps: true, ..declared }, |declared, index| declared.in_order_of(index))
     }
 
     fn finish(self, body: LoopBody) -> Declared<'a> {

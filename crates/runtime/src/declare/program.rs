@@ -37,6 +37,8 @@ pub(crate) struct Hooks {
     pub original: Option<Whole>,
     pub verify: Option<Verify>,
     pub longest_batch: Option<usize>,
+    /// The most launched steps that may be held back, to run together.
+    pub most_held: usize,
     pub baseline: Vec<(String, usize)>,
     /// The baseline's streams of high priority.
     pub high_priority: Vec<usize>,

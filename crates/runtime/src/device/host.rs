@@ -13,7 +13,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -85,7 +85,7 @@ impl Work for Ops {
             let (op, slot) = (job / SLOTS, job % SLOTS);
             let (kernels, _held_by_the_closure) = (&self.kernels, &outer);
             let Some(body) = self.bodies[op].as_ref().filter(|_| !kernels.has_failed()) else { return };
-            let context = kernels.context_with(op, kernels.bindings.slot(slot), &pools[0]);
+            let context = kernels.context_with(op, &kernels.bindings.slots[slot], &pools[0]);
             if is_stream_thread {
                 Environment(self.float_mode.load(Relaxed)).install();
             }
@@ -206,7 +206,7 @@ impl Device for HostDevice {
         let refused =
             |cause: &dyn std::fmt::Display| Error::Failed(format!("cannot start a stream's threads: {cause}"));
         for stream in self.threads.len()..streams {
-            self.queues.open(stream, ENTRIES_PER_OP * ops.bodies.len() * ops.kernels.bindings.slots);
+            self.queues.open(stream, ENTRIES_PER_OP * ops.bodies.len() * ops.kernels.bindings.slots.len());
             let Some(stack) = stack else { continue };
             let (queues, cpus) = (Arc::clone(&self.queues), Cpus::of_process());
             let thread =
@@ -289,6 +289,10 @@ impl Device for HostDevice {
         } else {
             while self.host_idle() {}
         }
+    }
+
+    fn pools(&self) -> Option<MutexGuard<'_, Vec<Pool>>> {
+        Some(lock(&self.queues.work.pools[0]))
     }
 
     fn cores(&self) -> Option<usize> {

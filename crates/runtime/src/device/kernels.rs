@@ -2,14 +2,14 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use khumbu_core::Graph;
 use khumbu_teams::Pool;
 
 use crate::body::code::guarded;
-use crate::body::context::{Bindings, Context};
+use crate::body::context::{Bindings, Context, Frame};
 use crate::body::grant::Grant;
 use crate::device::floats::UsersFloats;
 use crate::lock;
@@ -115,14 +115,14 @@ impl Kernels {
     /// An op's context in the pass that is being issued.
     #[inline]
     pub fn context<'a>(&'a self, op: usize, pool: &'a Pool) -> Context<'a> {
-        self.context_with(op, self.bindings.slot(self.slot_of(op)), pool)
+        self.context_with(op, &self.bindings.slots[self.slot_of(op)], pool)
     }
 
     #[inline]
-    pub fn context_with<'a>(&'a self, op: usize, addresses: &'a [AtomicPtr<u8>], pool: &'a Pool) -> Context<'a> {
+    pub fn context_with<'a>(&'a self, op: usize, frame: &'a Frame, pool: &'a Pool) -> Context<'a> {
         let OpState { grants, parameters, .. } = &self.ops[op];
         let channel = self.graph.ops()[op].channel;
-        Context { bindings: &self.bindings, addresses, grants, parameters, channel, pool, lent: Default::default() }
+        Context { bindings: &self.bindings, frame, grants, parameters, channel, pool, lent: Default::default() }
     }
 
     /// Runs the user's code in the user's floating-point environment.

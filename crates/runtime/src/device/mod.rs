@@ -69,6 +69,11 @@ pub(crate) trait Device {
         None
     }
 
+    /// The pools of the first stream, the current one first, for work that the host does in that stream's place.
+    fn pools(&self) -> Option<std::sync::MutexGuard<'_, Vec<khumbu_teams::Pool>>> {
+        None
+    }
+
     /// The host is about to run the body of this op.
     fn host_busy(&mut self, _op: usize) {}
 

@@ -29,6 +29,8 @@ pub(crate) struct Stretch {
     pub(super) is_open: bool,
     /// The passes that have been issued.
     passes: usize,
+    /// The steps that have been launched, and are held back to [run together](super::together).
+    pub(super) held: usize,
     /// Whether the callbacks can follow the swaps only by asking for addresses, as in C and Fortran.
     must_ask: bool,
     /// Whether a step has been issued since they were last seen to.
@@ -38,7 +40,7 @@ pub(crate) struct Stretch {
 
 impl Stretch {
     pub(super) fn new(must_ask: bool) -> Self {
-        Self { is_open: false, passes: 0, must_ask, is_answer_due: false, maker: Maker::here() }
+        Self { is_open: false, passes: 0, held: 0, must_ask, is_answer_due: false, maker: Maker::here() }
     }
 
     #[inline]
@@ -47,16 +49,27 @@ impl Stretch {
     }
 }
 
-/// The swaps that follow each step.
+/// What follows each step: its swaps, and the count of steps.
 #[derive(Default)]
 pub(crate) struct Swaps {
     /// By the buffers' indices.
     pub pairs: Vec<[usize; 2]>,
     /// For each buffer, the one that had its memory at the latest [`Swaps::mark`].
     origins: Vec<usize>,
+    /// How many steps the program has taken, and how many it had at that mark.
+    pub steps: u64,
+    marked_steps: u64,
+    /// Whether its steps are a tuning's own, which are not counted.
+    pub is_on_trial: bool,
 }
 
 impl Swaps {
+    #[inline]
+    pub fn end_step(&mut self, buffers: &mut Buffers) {
+        self.steps += u64::from(!self.is_on_trial);
+        self.apply(buffers);
+    }
+
     #[inline]
     pub fn apply(&mut self, buffers: &mut Buffers) {
         for &[a, b] in &self.pairs {
@@ -68,9 +81,11 @@ impl Swaps {
     /// Makes the buffers' present memory the one that [`Swaps::undo`] gives back.
     pub fn mark(&mut self, buffers: &Buffers) {
         self.origins = Vec::from_iter(0..buffers.storage.len());
+        self.marked_steps = self.steps;
     }
 
     pub fn undo(&mut self, buffers: &mut Buffers) {
+        self.steps = self.marked_steps;
         for buffer in 0..self.origins.len() {
             while self.origins[buffer] != buffer {
                 let origin = self.origins[buffer];
@@ -114,6 +129,15 @@ impl Program {
     /// ```
     pub fn run_ahead(&mut self) {
         self.spec.run_ahead = true;
+    }
+
+    /// As [`run_ahead`](Self::run_ahead), and on the host device up to `steps` launched steps may also be held back, so that
+    /// their [loops](Self::loop_over) run together, tile by tile. A tuning decides how many. All other ops still run once in
+    /// each step and in order, and the results have the same bits.
+    pub fn run_ahead_by(&mut self, steps: usize) {
+        self.require(steps > 0, || "`run_ahead` needs a count of at least 1 step".into());
+        self.run_ahead();
+        self.hooks.most_held = steps;
     }
 
     /// Makes two buffers of one shape exchange their memory after each step, the [original](Self::original) one too.
@@ -190,14 +214,18 @@ impl Step {
     /// Takes the program one step on, swaps included. If the schedule runs ahead, the step may still be under way.
     #[inline]
     pub(crate) fn advance(&mut self, after: impl FnMut()) -> Result<(), Error> {
+        if let Some(most) = self.steps_to_hold() {
+            self.stretch.held += 1;
+            return if self.stretch.held < most { self.check_unbroken() } else { self.release() };
+        }
         self.start(after)?;
-        self.hooks.swaps.apply(&mut self.buffers);
+        self.hooks.swaps.end_step(&mut self.buffers);
         Ok(())
     }
 
     /// Issues the next pass of the stretch.
     pub(super) fn issue_ahead(&mut self, after: impl FnMut()) -> Result<(), Error> {
-        let slots = self.kernels.bindings.slots;
+        let slots = self.kernels.bindings.slots.len();
         let slot = self.stretch.passes % slots;
         let pass = Pass { early: Some(slot), late: self.stretch.passes.checked_sub(1).map(|last| last % slots) };
         if pass.late.is_none() {
@@ -218,6 +246,9 @@ impl Step {
     #[inline]
     pub(crate) fn complete(&mut self) -> Result<(), Error> {
         self.stretch.is_open = false;
+        if self.stretch.held > 0 {
+            self.release()?;
+        }
         if let passes @ 1.. = std::mem::take(&mut self.stretch.passes) {
             self.finish_stretch(passes)?;
         }
@@ -230,7 +261,7 @@ impl Step {
     fn finish_stretch(&mut self, passes: usize) -> Result<(), Error> {
         self.check_unbroken().and_then(|()| self.admit_host_for_late_ops()).inspect_err(|_| self.give_up())?;
         if self.plan.has_late_ops() {
-            let late = Some((passes - 1) % self.kernels.bindings.slots);
+            let late = Some((passes - 1) % self.kernels.bindings.slots.len());
             self.issue(Pass { early: None, late }, true, || ())?;
         }
         self.drain()
@@ -251,7 +282,7 @@ impl Step {
 /// Streams and messages hold pointers into the buffers, and other ranks may be waiting for this one's late ops.
 impl Drop for Step {
     fn drop(&mut self) {
-        if self.stretch.passes == 0 || self.stretch.maker.is_elsewhere() {
+        if self.stretch.passes + self.stretch.held == 0 || self.stretch.maker.is_elsewhere() {
             return;
         }
         if std::thread::panicking() {

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
 
 use khumbu_bell::cpus::cores_among;
 use khumbu_core::{Graph, MAX_STREAMS, Notation, Schedule, Spec};
 use khumbu_teams::Pool;
 
-use crate::body::context::Bindings;
+use crate::body::context::{Bindings, Frame};
 use crate::body::messages::Traffic;
 use crate::cuda::CudaDevice;
 use crate::declare::op::{Body, CudaCode, Op, StreamCode};
@@ -21,7 +20,8 @@ use crate::device::kernels::{Kernels, OpState};
 use crate::execute::agreement::{agree_on_device, agree_on_hooks};
 use crate::execute::ahead::{SLOTS, Stretch, reaches_swapped_memory};
 use crate::execute::baseline::share_baseline;
-use crate::execute::cuts::Cuts;
+use crate::execute::caches;
+use crate::execute::cuts::{Cuts, Tiling};
 use crate::execute::executor::Control;
 use crate::execute::plan::Plan;
 use crate::execute::trust::Trust;
@@ -48,7 +48,11 @@ impl Program {
         let united = unite_ops(&*ranks, &self.spec, self.notation)?;
         let mut graph = unite_edges(&*ranks, united, &self.spec, self.notation)?;
         let loops = std::mem::take(&mut self.loops);
-        let cuts = Cuts::add(&*ranks, &mut graph, &self.spec, loops, &mut ops, self.gpu.is_some())?;
+        // Steps that run together are tested and timed together, so they must be able to run in a row.
+        let most_steps = self.hooks.most_held.min(self.hooks.longest_batch.unwrap_or(usize::MAX));
+        let most_steps = if self.spec.run_ahead { -ranks.max(-(most_steps as f64))? as usize } else { 1 };
+        let tiling = self.gpu.is_none().then(|| Tiling { caches: caches::of_this_machine(&self.buffers), most_steps });
+        let cuts = Cuts::add(&*ranks, &mut graph, &self.spec, loops, &mut ops, tiling)?;
 
         let parameters = find_parameters(&graph, &self.spec);
         agree_on_hooks(&*ranks, &graph, &ops, &parameters, &mut self.hooks)?;
@@ -62,8 +66,7 @@ impl Program {
         let bindings = Bindings {
             program: buffers.program,
             names: buffers.names.clone(),
-            addresses: (0..slots * buffers.names.len()).map(|_| AtomicPtr::default()).collect(),
-            slots,
+            slots: (0..slots).map(|_| Frame::new(buffers.names.len())).collect(),
             was_asked: false.into(),
             parameters: settings,
         };

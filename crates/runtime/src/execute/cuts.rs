@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use khumbu_core::loops::{Call, Outline, Plan};
+use khumbu_core::loops::{Caches, Call, Outline, Plan, TimeTiler};
 use khumbu_core::{Conflict, Graph, Kind, OpSpec, Spec};
 
 use crate::body::looped::{Calls, Looped, body_of};
 use crate::declare::op::{Communication, Op};
 use crate::declare::program::Loops;
+use crate::execute::batch::{Batch, Batches};
 use crate::{Coordinator, Error, lock};
 
 type Ranks = dyn Coordinator + 'static;
@@ -21,20 +22,31 @@ pub(crate) struct Cuts {
     plan: Option<Plan>,
     /// By their ops: the loops that this rank has of each piece, and the piece's calls.
     pieces: BTreeMap<usize, (Vec<usize>, Calls)>,
+    /// There are none unless the graph has time tiling.
+    batches: Option<Batches>,
+    /// The steps that the loaded schedule runs together, if it does.
+    pub batch: Option<Batch>,
+}
+
+/// What decides the tiles on offer. There are none on a GPU.
+pub(super) struct Tiling {
+    pub caches: Caches,
+    /// The most steps that may run together, which is the same on all ranks.
+    pub most_steps: usize,
 }
 
 impl Cuts {
     /// Collective: adds to `graph` the ways to cut the ranks' loops, and to `ops` this rank's pieces. `own` is this
     /// rank's spec.
-    pub fn add(
+    pub(super) fn add(
         ranks: &Ranks,
         graph: &mut Graph,
         own: &Spec,
         loops: Loops,
         ops: &mut Vec<Op>,
-        on_gpu: bool,
+        tiling: Option<Tiling>,
     ) -> Result<Self, Error> {
-        let mut cuts = Self::default();
+        let (mut cuts, on_gpu) = (Self::default(), tiling.is_none());
         if ranks.lowest(!loops.declared.is_empty())?.is_none() {
             return Ok(cuts);
         }
@@ -49,7 +61,7 @@ impl Cuts {
         let refusal = mixed.map(|op| format!("op {:?} is no loop, but on another rank it is one", graph.label(op)));
         ranks.agree(refusal.map_or(Ok(()), |refusal| Err(Error::Input(refusal))))?;
 
-        let Some((plan, with_cuts)) = cuts.agree_on_plan(ranks, graph, own, !on_gpu)? else { return Ok(cuts) };
+        let Some((plan, with_cuts)) = cuts.agree_on_plan(ranks, graph, own, tiling)? else { return Ok(cuts) };
         (cuts.plan, *graph) = (Some(plan), with_cuts);
         for (op, declared) in graph.ops().iter().enumerate() {
             let Some(piece) = graph.piece(op) else { continue };
@@ -72,19 +84,21 @@ impl Cuts {
     /// This rank's plan, and the graph of all ranks with its pieces. There is none, and all loops run whole, if ranks
     /// declare conflicting ops in different orders, or if the pieces do not fit the graph.
     fn agree_on_plan(
-        &self,
+        &mut self,
         ranks: &Ranks,
         graph: &Graph,
         own: &Spec,
-        fuse: bool,
+        tiling: Option<Tiling>,
     ) -> Result<Option<(Plan, Graph)>, Error> {
         let Some(seen) = on_all_ranks(ranks, graph.with_accesses_of(own))? else { return Ok(None) };
         let declared = |op: usize| self.loops.get(&op).map(|(looped, _)| looped.reaches.declared.clone());
         let loops: Vec<_> = (0..graph.ops().len()).map(declared).collect();
 
-        let outline = Outline::new(&seen, &loops, fuse);
+        let outline = Outline::new(&seen, &loops, tiling.as_ref().map(|tiling| &tiling.caches));
         let merit = ranks.max(outline.merit() as f64)? as usize;
         let Some(best) = ranks.lowest(merit > 0 && outline.merit() == merit)? else { return Ok(None) };
+        let tiler = TimeTiler::new(&seen, loops.clone());
+        let offer = tiling.and_then(|tiling| tiler.offer(tiling.most_steps, &tiling.caches));
         let mut plan = Plan::new(&seen, loops, ranks.share_value(&outline, best)?);
         let rims = any_rank(ranks, plan.rims())?;
         let Some(seen) = on_all_ranks(ranks, plan.finish(&rims).ok())? else { return Ok(None) };
@@ -92,6 +106,9 @@ impl Cuts {
         // As for the declared ops, the graph has the first rank's accesses, and lists the conflicts of the others.
         let mut united = graph.spec().clone();
         united.cuts = ranks.share_value(&seen.spec().cuts, 0)?;
+        if let Some(rank) = ranks.lowest(offer.is_some())? {
+            (united.time_tiling, self.batches) = (ranks.share_value(&offer, rank)?, Some(Batches::new(tiler)));
+        }
         loop {
             let Ok(graph) = Graph::new(united.clone()) else { return Ok(None) };
             let lacking = graph.conflicts_only_in(&seen);
@@ -101,12 +118,20 @@ impl Cuts {
     }
 
     /// Gives the pieces that `choices` leave their calls, once those have passed the check.
-    pub fn load(&mut self, choices: &[Option<usize>]) -> Result<(), Error> {
+    pub fn load(&mut self, graph: &Graph, choices: &[Option<usize>]) -> Result<(), Error> {
         let Some(plan) = &mut self.plan else { return Ok(()) };
+        let mut callers = Vec::from_iter(self.loops.iter().map(|(op, (_, calls))| (std::slice::from_ref(op), calls)));
+        if let Some(batch) = self.batch.take() {
+            batch.select(None);
+        }
         for (op, calls) in plan.calls(choices).map_err(Error::Failed)? {
             let (members, loaded) = &self.pieces[&op];
             let by_place = |call: &Call| Call { op: members.partition_point(|&member| member < call.op), ..*call };
             *lock(loaded) = calls.iter().map(by_place).collect();
+            callers.push((members, loaded));
+        }
+        if let Some(batches) = &mut self.batches {
+            self.batch = batches.batch(graph, choices, callers.into_iter())?;
         }
         Ok(())
     }

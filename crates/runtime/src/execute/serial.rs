@@ -74,7 +74,7 @@ impl Step {
     pub(crate) fn run_tile(&mut self, op: usize, tile: Tile) -> Result<(), Error> {
         let (looped, calls) = self.cuts.loops[&op].clone();
         if let LoopBody::Stream(_) = looped.body {
-            let call = || looped.call(&self.kernels.context(op, &self.one_thread), &tile);
+            let call = || looped.call(&self.kernels.context(op, &self.one_thread), &tile, &mut Vec::new());
             if let Some(cause) = (!self.kernels.has_failed()).then(|| self.kernels.observe(op, call)).flatten() {
                 self.kernels.fail(cause);
             }

@@ -20,7 +20,7 @@ use crate::execute::ahead::Stretch;
 use crate::execute::cuts::Cuts;
 use crate::execute::executor::{Control, Launch, Pass};
 use crate::execute::plan::Plan;
-use crate::execute::trust::{OneStep, Trust};
+use crate::execute::trust::{OneStep, Tests, Trust};
 use crate::{Buffers, Coordinator, DefaultFloats, Error};
 
 /// A built program with a schedule loaded: at first its original step, or else its baseline.
@@ -124,7 +124,7 @@ impl Step {
         self.complete()?;
         self.trust.tests = None;
         self.kernels.bindings.was_asked.store(false, Relaxed);
-        self.cuts.load(&schedule.choices)?;
+        self.cuts.load(&self.kernels.graph, &schedule.choices)?;
         schedule.original &= self.has_original();
         self.await_original()?;
         self.choose_transfers(&schedule);
@@ -161,8 +161,11 @@ impl Step {
     /// ranks go on. If an op that communicates fails, that is not possible, and all ranks are aborted.
     #[inline]
     pub fn run(&mut self) -> Result<(), Error> {
+        if self.stretch.held > 0 {
+            self.release()?;
+        }
         self.execute(|| ())?;
-        self.hooks.swaps.apply(&mut self.buffers);
+        self.hooks.swaps.end_step(&mut self.buffers);
         self.outcome()
     }
 
@@ -209,7 +212,7 @@ impl Step {
     #[inline]
     pub(super) fn start(&mut self, after: impl FnMut()) -> Result<(), Error> {
         self.check_unbroken()?;
-        if let Some(tests) = self.trust.tests {
+        if let Some(Tests::OfOneStep(tests)) = self.trust.tests {
             return self.test_first(tests);
         }
         self.ended_early = false;
@@ -242,9 +245,7 @@ impl Step {
     pub(super) fn bind(&self, slot: usize) {
         let bindings = &self.kernels.bindings;
         assert_eq!(self.buffers.program, bindings.program, "the step has another program's buffers");
-        for (address, storage) in bindings.slot(slot).iter().zip(&self.buffers.storage) {
-            address.store(storage.start, Relaxed);
-        }
+        bindings.slots[slot].set(self.hooks.swaps.steps, self.buffers.storage.iter().map(|storage| storage.start));
     }
 
     #[inline]
@@ -284,7 +285,7 @@ impl Step {
     ) -> Option<String> {
         self.bind(0);
         let Self { hooks, buffers, kernels, .. } = self;
-        addresses::during(&kernels.bindings, kernels.bindings.slot(0), || {
+        addresses::during(&kernels.bindings, &kernels.bindings.slots[0], || {
             kernels.as_user(|| guarded(|| hook(hooks, buffers)))
         })
     }

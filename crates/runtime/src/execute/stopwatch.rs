@@ -47,9 +47,10 @@ pub(crate) fn time_counted(step: &mut Step, steps: usize) -> Result<(Result<f64,
 
 /// Runs one step from a barrier, and returns the slowest rank's seconds, and on rank 0 each rank's profile.
 /// If steps run ahead, it is of one pass, with the late ops of the step before if that is still under way.
-/// The original step has no actions to time, and so no profiles.
+/// The original step has no actions to time, and so no profiles. Nor have steps that run together, as most of their work is
+/// done before their actions.
 pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Error> {
-    if step.schedule.original {
+    if step.schedule.original || step.cuts.batch.is_some() {
         return Ok(time(step, 1)?.map(|seconds| (seconds, Vec::new())));
     }
     let mut marks = Vec::with_capacity(step.schedule.actions.len() + 1);

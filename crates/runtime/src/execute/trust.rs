@@ -10,6 +10,14 @@ pub type Fault = String;
 /// Takes the program one step on, without its swaps. An op's failure stays with the step.
 pub(crate) type OneStep = fn(&mut Step) -> Result<(), Error>;
 
+/// The tests that a schedule has still to pass. They take the place of the next steps.
+#[derive(Clone, Copy)]
+pub(crate) enum Tests {
+    OfOneStep(OneStep),
+    /// Of so many steps that were held back, which it takes with their swaps.
+    OfSteps(usize, fn(&mut Step, usize) -> Result<(), Error>),
+}
+
 #[derive(Default)]
 pub(crate) struct Trust {
     /// Whether a body cannot reach more than it declared.
@@ -18,8 +26,8 @@ pub(crate) struct Trust {
     pub mistake: Option<Fault>,
     /// The sets of choices whose cuts have given a wrong result, each with how.
     pub wrong_cuts: BTreeMap<Vec<Option<usize>>, Fault>,
-    /// If the loaded schedule has still to pass its tests: what makes them, in place of the next step.
-    pub tests: Option<OneStep>,
+    /// Those of the loaded schedule.
+    pub tests: Option<Tests>,
     pub passed: Passed,
 }
 

@@ -4,12 +4,14 @@
 //! writes is recorded. Then *dry runs* repeat the device ops from the step's starting state, with the recording in place
 //! of the others: one under a mask, and one with the schedule's cuts. Last, the real step's result is put back.
 //!
+//! Steps that run [together] are then tested in the same way, in the place of the next few that are launched.
+//!
 //! Nothing is repeated in a program that has no loops to cut.
 
 use khumbu_core::{Kind, Schedule};
 
 use crate::execute::serial;
-use crate::execute::trust::Passed;
+use crate::execute::trust::{Passed, Tests, Trust};
 use crate::memory::patch::Patch;
 use crate::verify::accesses;
 use crate::verify::case::{Case, DECLARED_ORDER};
@@ -18,7 +20,7 @@ use crate::verify::finding::Finding;
 use crate::verify::mask;
 use crate::verify::rig::{AS_GIVEN, Recording, Rig};
 use crate::verify::variation::{has_cuts, uncut};
-use crate::verify::{order, original};
+use crate::verify::{order, original, together};
 use crate::{Error, Fault, Step};
 
 /// Forgets which schedules have passed, as the program may have changed since. A program without loops has its original
@@ -37,20 +39,36 @@ pub fn mistake(step: &Step) -> Option<&str> {
     step.trust.mistake.as_deref()
 }
 
-/// Whether a schedule may run. It is `None` if that takes a step to find out. It is not collective.
+/// Whether a schedule may run. It is `None` if that takes [steps](steps_wanted) to find out. It is not collective.
 pub fn verdict(step: &Step, schedule: &Schedule) -> Option<Result<(), Fault>> {
-    let (graph, trust) = (step.graph(), &step.trust);
+    tests_due(step, schedule).map(|tests| tests.is_none().then_some(())).transpose()
+}
+
+/// How many steps must be launched in a row for the next tests of the loaded schedule. It is not collective.
+pub fn steps_wanted(step: &Step) -> usize {
+    if let Some(Tests::OfSteps(steps, _)) = step.trust.tests { steps } else { 1 }
+}
+
+/// The next tests that a schedule must pass, or why it has failed.
+fn tests_due(step: &Step, schedule: &Schedule) -> Result<Option<Tests>, Fault> {
+    let (graph, Trust { mistake, wrong_cuts, passed, .. }) = (step.graph(), &step.trust);
     let choices = serial::plain(graph, &schedule.choices);
+    let cut = graph.one_at_a_time(&choices);
     let is_declared_order = || *schedule == graph.default_schedule().canonical();
     if schedule.original && step.has_original() || !step.has_original() && is_declared_order() {
-        return Some(Ok(()));
-    } else if let Some(fault) = trust.mistake.as_ref().or(trust.wrong_cuts.get(&choices)) {
-        return Some(Err(fault.clone()));
+        return Ok(None);
+    } else if let Some(fault) = mistake.as_ref().or(wrong_cuts.get(&cut)).or(wrong_cuts.get(&choices)) {
+        return Err(fault.clone());
     }
-    let are_ops_tested = || graph.dag(&uncut(graph, &choices)).ops().iter().all(|op| trust.passed.ops.contains(op));
-    let is_cut_tested = || !has_cuts(graph, &choices) || trust.passed.cuts.contains(&choices);
+    let are_ops_tested = || graph.dag(&uncut(graph, &cut)).ops().iter().all(|op| passed.ops.contains(op));
+    let is_cut_tested = || !has_cuts(graph, &cut) || passed.cuts.contains(&cut);
     let has_passed = graph.spec().cuts.is_empty() || are_ops_tested() && is_cut_tested();
-    (trust.passed.is_original_compared && has_passed).then_some(Ok(()))
+    Ok(if !(passed.is_original_compared && has_passed) {
+        Some(Tests::OfOneStep(step_and_test))
+    } else {
+        let is_due = choices != cut && !passed.cuts.contains(&choices);
+        is_due.then(|| Tests::OfSteps(together::steps_to_test(graph, &choices), steps_and_test))
+    })
 }
 
 /// What runs if the declarations cannot be trusted: the original step, or else the declared ops one at a time.
@@ -67,8 +85,10 @@ pub(crate) fn safe_schedule(step: &Step) -> Schedule {
 /// Collective: loads a schedule, which the next steps test if that is still to be done. One that fails its tests never
 /// runs: the program then goes on untuned, with a warning.
 pub fn load(step: &mut Step, schedule: &Schedule) -> Result<(), Error> {
-    let verdict = verdict(step, schedule);
-    if let Some(Err(fault)) = &verdict {
+    // Steps that are held back may have tests to make.
+    step.complete()?;
+    let tests = tests_due(step, schedule);
+    if let Err(fault) = &tests {
         // A tuning goes on to other cuts.
         if step.rank() == 0 && (!step.trust.passed.is_tuning || step.trust.mistake.is_some()) {
             eprintln!("warning: the step runs untuned, because no other schedule is known to be safe: {fault}");
@@ -76,7 +96,7 @@ pub fn load(step: &mut Step, schedule: &Schedule) -> Result<(), Error> {
         return step.load(&safe_schedule(step));
     }
     step.load(schedule)?;
-    step.trust.tests = verdict.is_none().then_some(step_and_test);
+    step.trust.tests = tests.unwrap_or_default();
     Ok(())
 }
 
@@ -104,6 +124,90 @@ fn step_and_test(step: &mut Step) -> Result<(), Error> {
     Ok(())
 }
 
+/// Takes the program some `steps` on, one at a time, and tests the loaded schedule's way to run them together.
+fn steps_and_test(step: &mut Step, steps: usize) -> Result<(), Error> {
+    let (wanted, tolerance) = (step.schedule.clone(), step.trust.passed.tolerance);
+    step.trust.tests = None;
+    // The failure of an earlier step is for the caller, and no fault of these.
+    let earlier = step.take_failure();
+    let failure = match Rig::new(step, tolerance) {
+        Ok(mut rig) => test_together(&mut rig, &wanted, steps)?,
+        Err(no_room) => {
+            step.check_unbroken()?;
+            step.trust.mistake = Some(no_room.to_string());
+            step.load(&safe_schedule(step)).and_then(|()| step.run_in_turn(steps))?;
+            step.take_failure()
+        }
+    };
+    load(step, &wanted)?;
+    earlier.or(failure).into_iter().for_each(|failure| step.kernels.fail(failure));
+    Ok(())
+}
+
+/// Takes the steps, and compares dry runs of them. Returns why one failed.
+fn test_together(rig: &mut Rig, wanted: &Schedule, steps: usize) -> Result<Option<Fault>, Error> {
+    let graph = rig.step.graph().clone();
+    let (choices, cut) = (uncut(&graph, &wanted.choices), serial::plain(&graph, &wanted.choices));
+    let rough = Case::roughening(rig, &choices, Noise::Faint)?;
+    let (mut failure, mut recordings) = (None, Vec::new());
+    for _ in 0..steps {
+        let (own, recording) = record(rig, &choices)?;
+        rig.step.hooks.swaps.end_step(&mut rig.step.buffers);
+        failure = failure.or(own);
+        recordings.push(recording);
+    }
+    if failure.is_some() {
+        return Ok(failure);
+    }
+    rig.note_changes()?;
+    let found = recordings.into_iter().collect::<Result<Vec<_>, _>>().and_then(|recordings| {
+        let real = rig.snapshot(rig.changing.clone())?;
+        let mut given = Case::new(&choices, AS_GIVEN, steps, real.clone());
+        given.retain(&(&accesses::outputs(rig.step, &rig.changing) | &accesses::swapped(rig.step)));
+        rig.recording = recordings.first().cloned();
+        let mut found = together::fault(rig, &mut given, |rig| dry_steps(rig, &cut, &recordings));
+        if let (Ok(None), Some(changes)) = (&found, &rough) {
+            let case = together::case(rig, (&choices, changes, steps), |rig| dry_steps(rig, &choices, &recordings));
+            found = case.and_then(|case| match case {
+                Ok(mut case) => together::fault(rig, &mut case, |rig| dry_steps(rig, &cut, &recordings)),
+                Err(_) => Ok(None),
+            });
+        }
+        rig.set_disturbed(false);
+        let Step { hooks, buffers, .. } = &mut *rig.step;
+        hooks.swaps.undo(buffers);
+        (0..steps).for_each(|_| hooks.swaps.end_step(buffers));
+        rig.put_back(&real).and(found)
+    });
+    rig.step.check_unbroken()?;
+    // What cannot be tested, for want of room, is not trusted either.
+    match found.unwrap_or_else(|no_room| Some(no_room.to_string())) {
+        Some(fault) => drop(rig.step.trust.wrong_cuts.insert(cut, fault)),
+        None => drop(rig.step.trust.passed.cuts.insert(cut)),
+    }
+    Ok(None)
+}
+
+/// Repeats the device ops of some recorded steps, together if the `choices` say so. Returns why one failed.
+fn dry_steps(rig: &mut Rig, choices: &[Option<usize>], recordings: &[Recording]) -> Result<Option<Fault>, Error> {
+    let (order, mut failure) = (rig.order(choices), None);
+    rig.load(&serial::schedule(rig.step.graph(), choices, &order))?;
+    rig.step.run_cores(recordings.len());
+    for (number, recording) in recordings.iter().enumerate() {
+        rig.recording = Some(recording.clone());
+        let walked = rig.walk(choices, &order, |rig, serial, op| {
+            if op == order[0] {
+                rig.step.select_rims(Some(number));
+            }
+            rig.run_op(serial, op)
+        });
+        rig.step.select_rims(None);
+        failure = failure.or(walked?);
+        rig.step.hooks.swaps.end_step(&mut rig.step.buffers);
+    }
+    Ok(failure)
+}
+
 /// Runs the declared order for real, and returns why it failed. The recording is an error if there is no room for it.
 fn record(rig: &mut Rig, choices: &[Option<usize>]) -> Result<(Option<Fault>, Result<Recording, Error>), Error> {
     let mut patches = Vec::new();
@@ -113,7 +217,9 @@ fn record(rig: &mut Rig, choices: &[Option<usize>]) -> Result<(Option<Fault>, Re
             // A message may arrive as late as its wait.
             let declared = &rig.step.graph().ops()[op];
             let done = Vec::from_iter(declared.posts.iter().copied().chain(declared.wait.is_none().then_some(op)));
-            patches.push(Patch::of(&rig.step.buffers, accesses::changed_by(rig.step, &done)).map(|patch| (op, patch)));
+            patches.push(
+                Patch::of(&rig.step.buffers, accesses::changed_by(rig.step, &done)).map(|patch| (op, patch.into())),
+            );
         }
         Ok(())
     })?;
@@ -152,10 +258,7 @@ fn test(rig: &mut Rig, wanted: &Schedule) -> Result<Option<Fault>, Error> {
             rig.recording = Some(recording);
             let found = dry_runs(rig, given, is_original, rough, wanted);
             rig.set_disturbed(false);
-            rig.step.fatally(|step| {
-                real.iter().try_for_each(|(&buffer, own)| own.restore(&mut step.buffers.storage[buffer]))
-            })?;
-            rig.mend(&real.keys().copied().collect()).and(found)
+            rig.put_back(&real).and(found)
         });
     }
     rig.step.check_unbroken()?;
@@ -220,7 +323,7 @@ fn dry_runs(
         Some(Finding::Unrepeatable { difference }) => return explain(rig, &choices, difference, false).map(Some),
         stray => return Ok(stray),
     }
-    let cut = serial::plain(&graph, &wanted.choices);
+    let cut = graph.one_at_a_time(&serial::plain(&graph, &wanted.choices));
     if has_cuts(&graph, &cut) {
         // Each piece runs as early as it may, and each message arrives as late.
         let lateness = |op: usize| (graph.ops()[op].kind == Kind::Wait, graph.ops()[op].kind != Kind::Device);

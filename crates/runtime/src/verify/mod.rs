@@ -16,7 +16,7 @@
 //! | --- | --- |
 //! | running a step again, from its state or a changed one | `rig`, `change`, `accesses`, `variation` |
 //! | comparing results | `case`, `compare`, `rounding` |
-//! | tests that find a mistake | `mask`, `order`, `original`, `late`, `streams`, `rows`, `finding` |
+//! | tests that find a mistake | `mask`, `order`, `original`, `late`, `streams`, `rows`, `together`, `finding` |
 //!
 //! Unless a function says otherwise it is collective, and all ranks come to the same conclusion.
 
@@ -36,4 +36,5 @@ mod rig;
 mod rounding;
 mod rows;
 mod streams;
+mod together;
 mod variation;

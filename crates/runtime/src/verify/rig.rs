@@ -26,7 +26,7 @@ pub(crate) const MOST_RUNS: usize = 1 << 20;
 pub(crate) type Snapshots = BTreeMap<usize, Rc<Snapshot>>;
 
 /// What each op that must not be repeated has written in a real step.
-pub(crate) type Recording = BTreeMap<usize, Patch>;
+pub(crate) type Recording = BTreeMap<usize, Rc<Patch>>;
 
 /// The state that the program came in.
 pub(crate) const AS_GIVEN: &[Change] = &[];
@@ -180,6 +180,14 @@ impl<'a> Rig<'a> {
             mended.extend(self.step.fatally(|step| saved.mend(&mut step.buffers.storage[buffer]))?.then_some(buffer));
         }
         Ok(mended)
+    }
+
+    /// After dry runs: gives some buffers their `real` contents again, and all others those that they came with.
+    pub fn put_back(&mut self, real: &Snapshots) -> Result<(), Error> {
+        let restore =
+            |step: &mut Step| real.iter().try_for_each(|(&buffer, own)| own.restore(&mut step.buffers.storage[buffer]));
+        self.step.fatally(restore)?;
+        self.mend(&real.keys().copied().collect()).map(drop)
     }
 
     fn restore(&mut self) -> Result<(), Error> {

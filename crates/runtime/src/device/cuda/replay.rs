@@ -52,7 +52,7 @@ impl Track {
     /// Where its buffers are in the step that is being issued.
     #[inline]
     fn addresses<'a>(&'a self, kernels: &'a Kernels) -> impl Iterator<Item = *mut u8> + 'a {
-        let slot = kernels.bindings.slot(kernels.slot_of(self.ops[0]));
+        let slot = &kernels.bindings.slots[kernels.slot_of(self.ops[0])].addresses;
         self.buffers.iter().map(move |&buffer| slot[buffer].load(Relaxed))
     }
 }

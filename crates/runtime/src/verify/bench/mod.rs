@@ -14,14 +14,14 @@ use khumbu_core::{Profile, Schedule};
 use self::reference::{Judgement, Reference};
 use self::states::States;
 use self::tally::Tally;
-use crate::execute::trust::OneStep;
+use crate::execute::trust::Tests;
 use crate::verify::accesses::{self, Set};
 use crate::verify::change::Change;
 use crate::verify::finding::Finding;
 use crate::verify::late::{self, Patience};
 use crate::verify::rig::{AS_GIVEN, IS_DISTURBED, Rig};
-use crate::verify::rows;
 use crate::verify::variation::{self, Variant};
+use crate::verify::{rows, together};
 use crate::{Error, Fault, Step, stopwatch};
 
 /// At most this many wrong results are searched for late work, as each search may take half a second.
@@ -37,7 +37,7 @@ type Test<'a> = fn(&mut Bench<'a>, &mut Reference, &Schedule) -> Result<Option<F
 pub struct Bench<'a> {
     rig: Rig<'a>,
     /// The schedule that was loaded before, if it had still to pass its tests.
-    untested: Option<(Schedule, OneStep)>,
+    untested: Option<(Schedule, Tests)>,
     reference: Option<Reference>,
     /// They are found when the first alternative or value comes up.
     states: Option<States>,
@@ -78,6 +78,7 @@ impl<'a> Bench<'a> {
         step.trust.require_no_mistake()?;
         let mut rig = Rig::new(step, tolerance)?;
         rig.poisoned = accesses::rewritten(rig.step);
+        rig.step.hooks.swaps.is_on_trial = true;
         Ok(Self {
             untested: rig.step.trust.tests.take().map(|tests| (rig.step.schedule.clone(), tests)),
             rig,
@@ -112,6 +113,7 @@ impl<'a> Bench<'a> {
     /// is loaded. It is an error if a buffer has changed that no test has compared.
     pub fn close(mut self, before: &Schedule, has_winner: bool) -> Result<(), Error> {
         let Self { rig, .. } = &mut self;
+        rig.step.hooks.swaps.is_on_trial = false;
         let mended = rig.reset_all()?;
         let is_result = |buffer: &usize| mended.contains(buffer) && has_winner && !rig.step.schedule.original;
         let changed = accesses::outputs(rig.step, &mended).into_iter().find(is_result);
@@ -199,10 +201,12 @@ impl<'a> Bench<'a> {
                 } else {
                     None
                 };
-                if fault.is_none() && self.runs_ahead(schedule) {
-                    rows::running_ahead(&mut self.rig, schedule)
-                } else {
+                if fault.is_some() || !self.runs_ahead(schedule) {
                     Ok(fault)
+                } else if self.rig.step.graph().steps_together(&schedule.choices) > 1 {
+                    together::test(&mut self.rig, schedule)
+                } else {
+                    rows::running_ahead(&mut self.rig, schedule)
                 }
             }
         }
@@ -425,13 +429,17 @@ impl<'a> Bench<'a> {
     /// As [`stopwatch::time`], for about `steps`.
     pub fn time(&mut self, steps: usize) -> Result<Result<f64, Fault>, Error> {
         let fewest = if self.rig.step.graph().spec().run_ahead { SHORTEST_STRETCH } else { 1 };
-        let steps = self.make_room(steps.max(fewest))?;
+        let together = self.rig.step.cuts.batch.as_ref().map_or(1, |batch| batch.steps);
+        let steps = self.make_room(steps.max(fewest).next_multiple_of(together))?;
         let (outcome, taken) = stopwatch::time_counted(self.rig.step, steps)?;
         if outcome.is_ok() && self.has_run_out(steps - taken) { self.time(steps) } else { self.after_timing(outcome) }
     }
 
     /// As [`stopwatch::profile`].
     pub fn profile(&mut self) -> Result<Result<(f64, Vec<Profile>), Fault>, Error> {
+        if self.rig.step.cuts.batch.is_some() {
+            return Ok(self.time(1)?.map(|seconds| (seconds, Vec::new())));
+        }
         // A pass has its late ops only if a step came before it.
         if self.make_room(1 + usize::from(self.runs_ahead(&self.rig.step.schedule)))? > 1 {
             self.rig.step.advance(|| ())?;
