@@ -2,13 +2,36 @@
 //!
 //! Users reach this through the `khumbu` crate. What that does not export is for Khumbu's own crates.
 
-mod body;
+// From the bottom up: each imports only those before it.
 mod coordinator;
-mod declare;
-mod device;
-mod execute;
+
+#[macro_use]
+mod gpu;
+
 mod memory;
+
+mod body;
+
+mod device;
+
+mod declare;
+
+mod execute;
+
+pub mod foreign;
+
 mod verify;
+
+/// The CUDA device. The driver and NVRTC are loaded when they are first needed.
+///
+/// docs/cuda.md shows how a program uses it.
+pub mod cuda {
+    pub use crate::body::cuda::CudaContext;
+    pub use crate::gpu::capture::allocating_in_capture;
+    pub use crate::gpu::compile::{Kernel, Module, compile};
+    pub use crate::gpu::handle::Gpu;
+    pub use crate::gpu::resources::Array;
+}
 
 pub use body::code::Outcome;
 pub use body::context::{Context, Parameter};
@@ -17,11 +40,9 @@ pub use body::messages::Request;
 pub use body::running::end_original_step;
 pub use coordinator::Coordinator;
 pub use declare::builder::{Declared, DeviceOp, HostOp, OpBuilder};
-pub use declare::foreign;
 pub use declare::loops::LoopBuilder;
 pub use declare::program::Program;
-pub use device::cuda;
-pub use device::delayed::simulate_latencies;
+pub use declare::program::simulate_latencies;
 pub use device::floats::{DefaultFloats, are_traps_masked};
 pub use execute::step::Step;
 pub use execute::step::ranks;

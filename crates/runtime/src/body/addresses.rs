@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Error;
-use crate::body::context::{Bindings, Frame};
+use crate::body::bindings::{Bindings, Frame};
 use crate::memory::storage::find;
 
 type Source = Option<(*const Bindings, *const Frame)>;

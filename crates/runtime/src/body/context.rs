@@ -4,13 +4,12 @@
 //! accesses conflict, in one step or in steps that overlap, and only legal schedules run. Within one op, the context refuses to lend
 //! memory for writing that it has lent already.
 
-use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use khumbu_teams::{Atomic, Pool, Scalar};
 
+use crate::body::bindings::{Bindings, Frame, Setting};
 use crate::body::grant::{Grant, GrantSet, Mode};
 use crate::body::{addresses, stream};
 use crate::memory::buffer::Area;
@@ -31,47 +30,6 @@ impl<T> Clone for Parameter<T> {
 }
 
 impl<T> Copy for Parameter<T> {}
-
-/// One of this rank's parameters.
-pub(crate) struct Setting {
-    /// A `Vec` of its values.
-    pub values: Box<dyn Any + Send + Sync>,
-    /// The index of the loaded schedule's value.
-    pub chosen: AtomicUsize,
-}
-
-/// What an op's own step has: its number, and each buffer's address.
-pub(crate) struct Frame {
-    pub number: AtomicU64,
-    pub addresses: Vec<AtomicPtr<u8>>,
-}
-
-impl Frame {
-    pub fn new(buffers: usize) -> Self {
-        Self { number: 0.into(), addresses: (0..buffers).map(|_| AtomicPtr::default()).collect() }
-    }
-
-    #[inline]
-    pub fn set(&self, number: u64, addresses: impl Iterator<Item = *mut u8>) {
-        self.number.store(number, Relaxed);
-        self.addresses.iter().zip(addresses).for_each(|(own, address)| own.store(address, Relaxed));
-    }
-}
-
-/// What the handles of buffers and parameters stand for during a step.
-///
-/// What an op reads of it does not change until the op is done. Relaxed ordering is enough, as issuing an op orders that before the op.
-pub(crate) struct Bindings {
-    /// The number that the program's handles carry.
-    pub program: u32,
-    /// Each buffer's name.
-    pub names: Vec<String>,
-    /// Steps that run ahead take turns with several slots.
-    pub slots: Vec<Frame>,
-    /// Whether a callback has asked for an [address](crate::body::addresses) since the schedule was loaded.
-    pub was_asked: AtomicBool,
-    pub parameters: Vec<Setting>,
-}
 
 /// What a body gets. Each method panics, and so fails the step, if the op did not declare the
 /// access, or if it would alias a write. A region may be any part of a declared one.

@@ -12,8 +12,8 @@ use khumbu_core::loops::{Call, Loop, Tile};
 
 use crate::body::context::Context;
 use crate::body::grant::Grant;
+use crate::body::op::Body;
 use crate::cuda::CudaContext;
-use crate::declare::op::Body;
 use crate::{Buffer, Element, Region, lock};
 
 type OnStream = dyn FnMut(&Context, &Tile) -> Option<String> + Send;

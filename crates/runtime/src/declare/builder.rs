@@ -6,8 +6,8 @@ use khumbu_core::{Kind, OpSpec};
 
 use crate::body::code::Closure;
 use crate::body::grant::Mode;
+use crate::body::op::{Body, Communication};
 use crate::cuda::CudaContext;
-use crate::declare::op::{Body, Communication};
 use crate::memory::buffer::Area;
 use crate::{Context, Element, Error, HostContext, Outcome, Parameter, Program, Region};
 

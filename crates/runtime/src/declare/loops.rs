@@ -11,8 +11,8 @@ use khumbu_core::{Kind, Notation, OpSpec};
 
 use crate::body::grant::Mode;
 use crate::body::looped::{Calls, LoopBody, Looped, Reaches, body_of};
+use crate::body::op::Communication;
 use crate::cuda::CudaContext;
-use crate::declare::op::Communication;
 use crate::foreign::Foreign;
 use crate::memory::buffer::Area;
 use crate::{Buffer, Context, Declared, Element, Error, Outcome, Parameter, Program};

@@ -4,23 +4,23 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use khumbu_comm::Comm;
 use khumbu_core::loops::Map;
 use khumbu_core::{Access, Kind, Notation, OpSpec, Spec, Value};
 
-use crate::body::context::Setting;
+use crate::body::bindings::Setting;
 use crate::body::grant::{Grant, Mode};
 use crate::body::looped::{Calls, Looped};
+use crate::body::op::{Body, Communication, Group, Node, Op};
 use crate::cuda::Gpu;
-use crate::declare::op::{Body, Communication, Group, Node, Op};
-use crate::declare::staging::Transfers;
 use crate::device::delayed::Latencies;
-use crate::execute::ahead::Swaps;
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;
 use crate::memory::indexing::Indexing;
 use crate::memory::storage::Storage;
+use crate::memory::swaps::Swaps;
 use crate::{Buffer, Buffers, Coordinator, Element, Error, Number, Outcome, Parameter};
 
 type Setter = Box<dyn FnMut(usize)>;
@@ -60,12 +60,26 @@ pub(crate) struct Hooks {
     pub stays_on_thread: bool,
 }
 
+/// How a program's messages get from and to GPU memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transfers {
+    Direct,
+    Staged,
+    /// Each in the way that the schedule chooses.
+    Chosen,
+}
+
 /// A program's loops and maps.
 #[derive(Default)]
 pub(crate) struct Loops {
     pub maps: Vec<Arc<Map>>,
     /// Each with the path of its op, and the calls that this op makes: one of all its iterations.
     pub declared: Vec<(String, Looped, Calls)>,
+}
+
+/// Gives a program on the host device the latencies of a GPU.
+pub fn simulate_latencies(program: &mut Program, launch: Duration, wake_up: Duration) {
+    program.hooks.latencies = Some(Latencies { launch, wake_up });
 }
 
 /// One rank's step, being declared.

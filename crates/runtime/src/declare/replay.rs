@@ -2,7 +2,7 @@
 
 use khumbu_core::Kind;
 
-use crate::declare::op::{Node, Op};
+use crate::body::op::{Node, Op};
 use crate::{Declared, Program};
 
 impl Declared<'_> {

@@ -7,27 +7,18 @@
 //! then declares both its region and the twin, and uses the twin only in schedules that have the copy.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use khumbu_core::{Kind, OpSpec, Schedule};
+use khumbu_core::{Kind, OpSpec};
 
 use crate::body::grant::{Grant, Mode, Twin};
-use crate::declare::op::{Body, Communication};
+use crate::body::op::{Body, Communication};
+use crate::declare::program::Transfers;
 use crate::memory::buffer::Area;
-use crate::{Program, Region, Step, lock};
+use crate::{Program, Region, lock};
 
 /// The alternatives of a copy that is a choice.
 const DIRECT: &str = "direct";
 const STAGED: &str = "staged";
-
-/// How a program's messages get from and to GPU memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Transfers {
-    Direct,
-    Staged,
-    /// Each in the way that the schedule chooses.
-    Chosen,
-}
 
 impl Program {
     /// As [`Program::add`], with the copies around the op if it needs any.
@@ -110,23 +101,5 @@ impl Program {
         } else {
             add(self, name);
         }
-    }
-}
-
-impl Step {
-    /// Tells each message whether `schedule` has its copy.
-    pub(crate) fn choose_transfers(&self, schedule: &Schedule) {
-        let ops = || schedule.actions.iter().filter_map(|action| action.op());
-        for (path, is_chosen) in &self.hooks.optional_copies {
-            is_chosen.store(ops().any(|op| self.graph().ops()[op].path == *path), Relaxed);
-        }
-    }
-
-    /// Whether one of the graph's choices is between a direct and a staged transfer.
-    pub(crate) fn is_transfer(&self, choice: usize) -> bool {
-        let graph = self.graph();
-        let mut alternatives = graph.ops().iter().filter(|op| op.alternative == Some((choice, 1)));
-        // A copy in a compound of the user's has another name than the choice.
-        alternatives.any(|op| op.name == graph.choices()[choice].name && self.hooks.staging.contains(&op.path))
     }
 }

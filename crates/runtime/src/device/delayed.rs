@@ -7,25 +7,14 @@ use std::time::{Duration, Instant};
 
 use khumbu_core::Schedule;
 
+use crate::Error;
 use crate::device::Device;
-use crate::device::host::HostDevice;
-use crate::{Error, Program};
+use crate::device::host::{HostDevice, spin_until};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Latencies {
-    launch: Duration,
-    wake_up: Duration,
-}
-
-/// Gives a program on the host device the latencies of a GPU.
-pub fn simulate_latencies(program: &mut Program, launch: Duration, wake_up: Duration) {
-    program.hooks.latencies = Some(Latencies { launch, wake_up });
-}
-
-pub(super) fn spin_until(time: Instant) {
-    while Instant::now() < time {
-        std::hint::spin_loop();
-    }
+    pub launch: Duration,
+    pub wake_up: Duration,
 }
 
 pub(crate) struct Delayed {

@@ -23,17 +23,22 @@ use khumbu_bell::process::Maker;
 use khumbu_core::{MAX_STREAMS, Schedule};
 use khumbu_teams::Pool;
 
+use crate::body::op::StreamCode;
 use crate::body::stream::OnStream;
-use crate::declare::op::StreamCode;
-use crate::device::delayed::spin_until;
 use crate::device::kernels::{Habit, Kernels};
 use crate::device::queues::{Entry, Mark, Queues, Work};
 use crate::device::{Device, floats, threads};
-use crate::execute::ahead::{PASSES_IN_FLIGHT, SLOTS};
+use crate::device::{PASSES_IN_FLIGHT, SLOTS};
 use crate::{Error, lock};
 
 /// A queue's room for each op of the graph: enough for the op and its syncs in any usual schedule.
 const ENTRIES_PER_OP: usize = 4;
+
+pub(super) fn spin_until(time: Instant) {
+    while Instant::now() < time {
+        std::hint::spin_loop();
+    }
+}
 
 thread_local! {
     static IS_STREAM_THREAD: Cell<bool> = const { Cell::new(false) };

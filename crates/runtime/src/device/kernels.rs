@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use khumbu_core::Graph;
 use khumbu_teams::Pool;
 
+use crate::body::bindings::{Bindings, Frame};
 use crate::body::code::guarded;
-use crate::body::context::{Bindings, Context, Frame};
+use crate::body::context::Context;
 use crate::body::grant::Grant;
 use crate::device::floats::UsersFloats;
 use crate::lock;
@@ -46,7 +47,7 @@ pub(crate) struct OpState {
     /// Whether the loaded schedule issues it along with the next step.
     pub is_late: AtomicBool,
     /// On a GPU, whether it keeps to its stream.
-    pub conduct: crate::cuda::stray::Conduct,
+    pub conduct: crate::device::cuda::conduct::Conduct,
 }
 
 impl OpState {

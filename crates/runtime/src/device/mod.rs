@@ -1,6 +1,6 @@
 //! What the executor needs of a device: streams and events.
 
-pub mod cuda;
+pub(crate) mod cuda;
 pub(crate) mod delayed;
 pub(crate) mod floats;
 pub(crate) mod host;
@@ -14,6 +14,13 @@ use khumbu_core::Schedule;
 use khumbu_core::replay::Replay;
 
 use crate::Error;
+
+/// The host device lets this many passes be unfinished while the host issues the next. One would do to hide the
+/// latencies; the second absorbs jitter.
+pub(crate) const PASSES_IN_FLIGHT: usize = 2;
+/// Each step keeps its buffers' addresses in a *slot* of its own until its ops have run. Besides the passes in flight,
+/// there is the one being issued, and the late ops of the oldest belong to the step before it.
+pub(crate) const SLOTS: usize = PASSES_IN_FLIGHT + 2;
 
 /// Streams are FIFO queues that run alongside the host. Streams and events count from 0.
 pub(crate) trait Device {

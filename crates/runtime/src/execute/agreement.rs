@@ -4,7 +4,7 @@
 use khumbu_core::{Graph, did_you_mean};
 
 use super::cuts::any_rank;
-use crate::declare::op::Op;
+use crate::body::op::Op;
 use crate::declare::program::Hooks;
 use crate::{Coordinator, Error};
 

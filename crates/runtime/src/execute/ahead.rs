@@ -5,96 +5,15 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use khumbu_bell::process::Maker;
-
-use crate::declare::op::Op;
+use crate::body::op::Op;
 use crate::execute::executor::Pass;
+use crate::memory::swaps::Swaps;
 use crate::{Buffer, Buffers, Element, Error, Program, Step};
-
-/// The host device lets this many passes be unfinished while the host issues the next. One would do to hide the
-/// latencies; the second absorbs jitter.
-pub(crate) const PASSES_IN_FLIGHT: usize = 2;
-/// Each step keeps its buffers' addresses in a *slot* of its own until its ops have run. Besides the passes in flight,
-/// there is the one being issued, and the late ops of the oldest belong to the step before it.
-pub(crate) const SLOTS: usize = PASSES_IN_FLIGHT + 2;
 
 const NOT_DECLARED: &str = "only a program that is declared to run ahead can launch steps; call `run_ahead` before it is \
                             built";
 const NEVER_ASKED: &str = "the program has its buffers swapped after each step, but none of its callbacks has asked \
                            where they are; get their memory from `khumbu_address` in each call";
-
-/// How far a step is with running ahead.
-pub(crate) struct Stretch {
-    /// Whether the caller has launched a step and not finished it, whatever the schedule made of that.
-    pub(super) is_open: bool,
-    /// The passes that have been issued.
-    passes: usize,
-    /// The steps that have been launched, and are held back to [run together](super::together).
-    pub(super) held: usize,
-    /// Whether the callbacks can follow the swaps only by asking for addresses, as in C and Fortran.
-    must_ask: bool,
-    /// Whether a step has been issued since they were last seen to.
-    is_answer_due: bool,
-    maker: Maker,
-}
-
-impl Stretch {
-    pub(super) fn new(must_ask: bool) -> Self {
-        Self { is_open: false, passes: 0, held: 0, must_ask, is_answer_due: false, maker: Maker::here() }
-    }
-
-    #[inline]
-    pub(super) fn note_step(&mut self) {
-        self.is_answer_due = self.must_ask;
-    }
-}
-
-/// What follows each step: its swaps, and the count of steps.
-#[derive(Default)]
-pub(crate) struct Swaps {
-    /// By the buffers' indices.
-    pub pairs: Vec<[usize; 2]>,
-    /// For each buffer, the one that had its memory at the latest [`Swaps::mark`].
-    origins: Vec<usize>,
-    /// How many steps the program has taken, and how many it had at that mark.
-    pub steps: u64,
-    marked_steps: u64,
-    /// Whether its steps are a tuning's own, which are not counted.
-    pub is_on_trial: bool,
-}
-
-impl Swaps {
-    #[inline]
-    pub fn end_step(&mut self, buffers: &mut Buffers) {
-        self.steps += u64::from(!self.is_on_trial);
-        self.apply(buffers);
-    }
-
-    #[inline]
-    pub fn apply(&mut self, buffers: &mut Buffers) {
-        for &[a, b] in &self.pairs {
-            buffers.storage.swap(a, b);
-            self.origins.swap(a, b);
-        }
-    }
-
-    /// Makes the buffers' present memory the one that [`Swaps::undo`] gives back.
-    pub fn mark(&mut self, buffers: &Buffers) {
-        self.origins = Vec::from_iter(0..buffers.storage.len());
-        self.marked_steps = self.steps;
-    }
-
-    pub fn undo(&mut self, buffers: &mut Buffers) {
-        self.steps = self.marked_steps;
-        for buffer in 0..self.origins.len() {
-            while self.origins[buffer] != buffer {
-                let origin = self.origins[buffer];
-                buffers.storage.swap(buffer, origin);
-                self.origins.swap(buffer, origin);
-            }
-        }
-    }
-}
 
 /// Whether any of a rank's ops reaches an element of a swapped buffer. On a rank with no rows, none may.
 pub(super) fn reaches_swapped_memory(ops: &[Op], buffers: &Buffers, swaps: &Swaps) -> bool {

@@ -5,7 +5,7 @@ use std::mem::take;
 
 use khumbu_core::{Dag, Graph, Issue, Kind, MAX_STREAMS, Part, Schedule, did_you_mean};
 
-use crate::declare::op::Op;
+use crate::body::op::Op;
 use crate::declare::program::Hooks;
 use crate::{Coordinator, Error, Step};
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use khumbu_core::Graph;
 use khumbu_core::loops::{self, Call, TimeTiler};
 
-use crate::body::context::Frame;
+use crate::body::bindings::Frame;
 use crate::body::grant::Grant;
 use crate::body::looped::Calls;
 use crate::{Error, lock};

@@ -8,22 +8,24 @@ use khumbu_bell::cpus::cores_among;
 use khumbu_core::{Graph, MAX_STREAMS, Notation, Schedule, Spec};
 use khumbu_teams::Pool;
 
-use crate::body::context::{Bindings, Frame};
+use crate::body::bindings::{Bindings, Frame};
 use crate::body::messages::Traffic;
-use crate::cuda::CudaDevice;
-use crate::declare::op::{Body, CudaCode, Op, StreamCode};
+use crate::body::op::{Body, CudaCode, Op, StreamCode};
 use crate::declare::ranks::{unite_edges, unite_ops};
 use crate::device::Device;
+use crate::device::SLOTS;
+use crate::device::cuda::CudaDevice;
 use crate::device::delayed::Delayed;
 use crate::device::host::{HostDevice, Resources};
 use crate::device::kernels::{Kernels, OpState};
 use crate::execute::agreement::{agree_on_device, agree_on_hooks};
-use crate::execute::ahead::{SLOTS, Stretch, reaches_swapped_memory};
+use crate::execute::ahead::reaches_swapped_memory;
 use crate::execute::baseline::share_baseline;
 use crate::execute::caches;
 use crate::execute::cuts::{Cuts, Tiling};
 use crate::execute::executor::Control;
 use crate::execute::plan::Plan;
+use crate::execute::stretch::Stretch;
 use crate::execute::trust::Trust;
 use crate::{Coordinator, DefaultFloats, Error, Program, Step};
 
@@ -108,6 +110,7 @@ impl Program {
             stretch: Stretch::new(must_ask),
             may_end,
             ended_early: false,
+            tests: None,
             broken: None,
         };
         let loaded = step.baseline(MAX_STREAMS).and_then(|own| {

@@ -6,7 +6,7 @@ use khumbu_core::loops::{Caches, Call, Outline, Plan, TimeTiler};
 use khumbu_core::{Conflict, Graph, Kind, OpSpec, Spec};
 
 use crate::body::looped::{Calls, Looped, body_of};
-use crate::declare::op::{Communication, Op};
+use crate::body::op::{Communication, Op};
 use crate::declare::program::Loops;
 use crate::execute::batch::{Batch, Batches};
 use crate::{Coordinator, Error, lock};

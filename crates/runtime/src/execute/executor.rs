@@ -7,7 +7,7 @@ use khumbu_teams::Pool;
 
 use crate::body::host::HostContext;
 use crate::body::messages::Traffic;
-use crate::declare::op::{Communication, HostCode};
+use crate::body::op::{Communication, HostCode};
 use crate::device::Device;
 use crate::device::floats::UsersFloats;
 use crate::device::kernels::Kernels;

@@ -3,7 +3,7 @@
 use khumbu_core::replay::{Move, Replay};
 use khumbu_core::{Action, Graph, Kind, Schedule};
 
-use crate::declare::op::Communication;
+use crate::body::op::Communication;
 
 /// What this rank does for one action of the schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,12 +16,23 @@ use crate::cuda::Gpu;
 use crate::declare::program::Hooks;
 use crate::device::Device;
 use crate::device::kernels::Kernels;
-use crate::execute::ahead::Stretch;
 use crate::execute::cuts::Cuts;
 use crate::execute::executor::{Control, Launch, Pass};
 use crate::execute::plan::Plan;
-use crate::execute::trust::{OneStep, Tests, Trust};
+use crate::execute::stretch::Stretch;
+use crate::execute::trust::Trust;
 use crate::{Buffers, Coordinator, DefaultFloats, Error};
+
+/// Takes the program one step on, without its swaps. An op's failure stays with the step.
+pub(crate) type OneStep = fn(&mut Step) -> Result<(), Error>;
+
+/// The tests that a schedule has still to pass. They take the place of the next steps.
+#[derive(Clone, Copy)]
+pub(crate) enum Tests {
+    OfOneStep(OneStep),
+    /// Of so many steps that were held back, which it takes with their swaps.
+    OfSteps(usize, fn(&mut Step, usize) -> Result<(), Error>),
+}
 
 /// A built program with a schedule loaded: at first its original step, or else its baseline.
 pub struct Step {
@@ -34,6 +45,8 @@ pub struct Step {
     pub(crate) hooks: Hooks,
     pub(crate) cuts: Cuts,
     pub(crate) trust: Trust,
+    /// Those of the loaded schedule.
+    pub(crate) tests: Option<Tests>,
     /// For each of this rank's parameters, its index among the graph's choices.
     pub(super) parameters: Vec<usize>,
     pub(crate) schedule: Schedule,
@@ -122,7 +135,7 @@ impl Step {
             self.graph().check_replay(&schedule, replay)?;
         }
         self.complete()?;
-        self.trust.tests = None;
+        self.tests = None;
         self.kernels.bindings.was_asked.store(false, Relaxed);
         self.cuts.load(&self.kernels.graph, &schedule.choices)?;
         schedule.original &= self.has_original();
@@ -212,7 +225,7 @@ impl Step {
     #[inline]
     pub(super) fn start(&mut self, after: impl FnMut()) -> Result<(), Error> {
         self.check_unbroken()?;
-        if let Some(Tests::OfOneStep(tests)) = self.trust.tests {
+        if let Some(Tests::OfOneStep(tests)) = self.tests {
             return self.test_first(tests);
         }
         self.ended_early = false;

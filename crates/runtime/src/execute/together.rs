@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::body::bindings::Frame;
 use crate::body::code::guarded;
-use crate::body::context::Frame;
 use crate::body::stream::OnStream;
-use crate::execute::trust::Tests;
+use crate::execute::step::Tests;
 use crate::{DefaultFloats, Error, Step};
 
 impl Step {
@@ -13,7 +13,7 @@ impl Step {
     #[inline]
     pub(super) fn steps_to_hold(&self) -> Option<usize> {
         let batch = self.cuts.batch.as_ref().filter(|_| !self.schedule.original)?;
-        match self.trust.tests {
+        match self.tests {
             None => Some(batch.steps),
             Some(Tests::OfOneStep(_)) => None,
             Some(Tests::OfSteps(steps, _)) => Some(steps),
@@ -23,7 +23,7 @@ impl Step {
     /// Runs the steps that are held back, each to its end and with its swaps.
     pub(super) fn release(&mut self) -> Result<(), Error> {
         let (steps, was_open) = (std::mem::take(&mut self.stretch.held), self.stretch.is_open);
-        let ran = self.check_unbroken().and_then(|()| match self.trust.tests {
+        let ran = self.check_unbroken().and_then(|()| match self.tests {
             None if steps > 1 => self.run_together(steps),
             Some(Tests::OfSteps(wanted, tests)) if steps == wanted => {
                 let _floats = DefaultFloats::enter();

@@ -2,21 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Error, Step};
+use crate::Error;
 
 /// What is wrong with a schedule. All ranks agree on it, and can go on to another.
 pub type Fault = String;
-
-/// Takes the program one step on, without its swaps. An op's failure stays with the step.
-pub(crate) type OneStep = fn(&mut Step) -> Result<(), Error>;
-
-/// The tests that a schedule has still to pass. They take the place of the next steps.
-#[derive(Clone, Copy)]
-pub(crate) enum Tests {
-    OfOneStep(OneStep),
-    /// Of so many steps that were held back, which it takes with their swaps.
-    OfSteps(usize, fn(&mut Step, usize) -> Result<(), Error>),
-}
 
 #[derive(Default)]
 pub(crate) struct Trust {
@@ -26,8 +15,6 @@ pub(crate) struct Trust {
     pub mistake: Option<Fault>,
     /// The sets of choices whose cuts have given a wrong result, each with how.
     pub wrong_cuts: BTreeMap<Vec<Option<usize>>, Fault>,
-    /// Those of the loaded schedule.
-    pub tests: Option<Tests>,
     pub passed: Passed,
 }
 

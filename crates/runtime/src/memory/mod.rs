@@ -10,4 +10,6 @@ pub(crate) mod shelf;
 pub(crate) mod snapshot;
 pub(crate) mod storage;
 pub(crate) mod strides;
+pub(crate) mod swaps;
 pub(crate) mod view;
+mod words;

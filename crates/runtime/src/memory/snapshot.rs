@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::Error;
-use crate::cuda::{Memory, Sieve, Test};
+use crate::gpu::resources::Memory;
+use crate::gpu::sieve::{Sieve, Test};
 use crate::memory::elements::{BLOCK, Elements};
 use crate::memory::patch::differing;
 use crate::memory::shelf::Shelf;

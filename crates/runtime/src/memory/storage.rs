@@ -7,8 +7,9 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use crate::cuda::place::Place;
-use crate::cuda::{Gpu, Memory};
+use crate::cuda::Gpu;
+use crate::gpu::place::Place;
+use crate::gpu::resources::Memory;
 use crate::memory::buffer::Area;
 use crate::memory::element::ElementType;
 use crate::memory::indexing::Indexing;

@@ -143,7 +143,7 @@ impl Case {
             // Measuring the noise takes steps, so it is put off until a difference needs explaining.
             if difference.is_none()
                 || std::mem::replace(&mut self.is_noise_known, true)
-                || !rounding::measure(rig, self)?
+                || !rounding::measure(rig, (&self.choices, &self.changes, self.steps), &mut self.expected)?
             {
                 return Ok(difference);
             }

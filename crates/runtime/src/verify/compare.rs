@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::cuda::Test;
+use crate::gpu::sieve::Test;
 use crate::memory::element::Field;
 use crate::memory::snapshot::Snapshot;
 use crate::verify::change::SAMPLE;

@@ -11,7 +11,8 @@
 use khumbu_core::{Kind, Schedule};
 
 use crate::execute::serial;
-use crate::execute::trust::{Passed, Tests, Trust};
+use crate::execute::step::Tests;
+use crate::execute::trust::{Passed, Trust};
 use crate::memory::patch::Patch;
 use crate::verify::accesses;
 use crate::verify::case::{Case, DECLARED_ORDER};
@@ -46,7 +47,7 @@ pub fn verdict(step: &Step, schedule: &Schedule) -> Option<Result<(), Fault>> {
 
 /// How many steps must be launched in a row for the next tests of the loaded schedule. It is not collective.
 pub fn steps_wanted(step: &Step) -> usize {
-    if let Some(Tests::OfSteps(steps, _)) = step.trust.tests { steps } else { 1 }
+    if let Some(Tests::OfSteps(steps, _)) = step.tests { steps } else { 1 }
 }
 
 /// The next tests that a schedule must pass, or why it has failed.
@@ -96,14 +97,14 @@ pub fn load(step: &mut Step, schedule: &Schedule) -> Result<(), Error> {
         return step.load(&safe_schedule(step));
     }
     step.load(schedule)?;
-    step.trust.tests = tests.unwrap_or_default();
+    step.tests = tests.unwrap_or_default();
     Ok(())
 }
 
 /// Takes the program one step on, and tests the loaded schedule.
 fn step_and_test(step: &mut Step) -> Result<(), Error> {
     let (wanted, tolerance) = (step.schedule.clone(), step.trust.passed.tolerance);
-    step.trust.tests = None;
+    step.tests = None;
     // A step that ends early tests too little, and the one after it will likely do the same. But they may alternate, so two
     // steps in a row are tried all the same, ever more rarely.
     step.trust.passed.attempts += 1;
@@ -127,7 +128,7 @@ fn step_and_test(step: &mut Step) -> Result<(), Error> {
 /// Takes the program some `steps` on, one at a time, and tests the loaded schedule's way to run them together.
 fn steps_and_test(step: &mut Step, steps: usize) -> Result<(), Error> {
     let (wanted, tolerance) = (step.schedule.clone(), step.trust.passed.tolerance);
-    step.trust.tests = None;
+    step.tests = None;
     // The failure of an earlier step is for the caller, and no fault of these.
     let earlier = step.take_failure();
     let failure = match Rig::new(step, tolerance) {

@@ -32,6 +32,7 @@ pub mod live;
 mod mask;
 mod order;
 mod original;
+mod parts;
 mod rig;
 mod rounding;
 mod rows;

@@ -10,10 +10,9 @@ use crate::memory::element::Field;
 use crate::memory::elements::Regions;
 use crate::memory::patch::Patch;
 use crate::verify::accesses;
-use crate::verify::case::Case;
 use crate::verify::change::{self, Change, Rule, SAMPLE};
-use crate::verify::compare::scale;
-use crate::verify::mask::{FEW_PARTS, parts};
+use crate::verify::compare::{Expected, scale};
+use crate::verify::parts::{FEW_PARTS, parts};
 use crate::verify::rig::Rig;
 use crate::{Error, Number, Step};
 
@@ -89,14 +88,20 @@ fn run_and_move_sums(
     Ok(())
 }
 
-/// Gives the expected results of `case` their noise. Returns whether any rank has some.
-pub(crate) fn measure(rig: &mut Rig, case: &mut Case) -> Result<bool, Error> {
-    let (order, tolerance, mut moved) = (rig.order(&case.choices), rig.tolerance, Moved::default());
+/// Gives their noise to the results that are `expected` of some `steps` from the state with `changes`. Returns whether any rank has some.
+pub(crate) fn measure(
+    rig: &mut Rig,
+    (choices, changes, steps): (&[Option<usize>], &[Change], usize),
+    expected: &mut [Expected],
+) -> Result<bool, Error> {
+    let (order, tolerance, mut moved) = (rig.order(choices), rig.tolerance, Moved::default());
     let mut inputs = accesses::touched(rig.step, &order);
     inputs.retain(|&buffer| rig.step.buffers.storage[buffer].is_writable());
-    let (sampled, whole) =
-        (samples(rig.step, case.buffers()), change::whole(&rig.step.buffers, inputs.iter().copied()));
-    let mut nudged = case.changes.clone();
+    let (sampled, whole) = (
+        samples(rig.step, expected.iter().map(|own| own.buffer)),
+        change::whole(&rig.step.buffers, inputs.iter().copied()),
+    );
+    let mut nudged = changes.to_vec();
     // The narrow formats have so few digits that the last one is no noise.
     for (buffer, field, elements) in change::float_fields(&rig.step.buffers, &whole) {
         if matches!(field.number, Number::F32 | Number::F64) {
@@ -105,11 +110,11 @@ pub(crate) fn measure(rig: &mut Rig, case: &mut Case) -> Result<bool, Error> {
     }
 
     let (has_sums, mut results) = (rig.anywhere(!accesses::accumulated(rig.step, &order).is_empty())?, Vec::new());
-    let runs = [(&case.changes, false), (&nudged, false), (&case.changes, true)];
+    let runs = [(changes, false), (&nudged[..], false), (changes, true)];
     for (changes, moves_sums) in runs.into_iter().filter(|run| has_sums || !run.1) {
         rig.start(changes)?;
-        for _ in 0..case.steps {
-            let failure = rig.walk(&case.choices, &order, |rig, serial, op| {
+        for _ in 0..steps {
+            let failure = rig.walk(choices, &order, |rig, serial, op| {
                 let has_sums =
                     moves_sums && serial.is_due(rig.step, op) && !accesses::accumulated(rig.step, &[op]).is_empty();
                 match accesses::looped(rig.step, op).filter(|looped| has_sums && looped.dependence().is_none()) {
@@ -128,7 +133,7 @@ pub(crate) fn measure(rig: &mut Rig, case: &mut Case) -> Result<bool, Error> {
     let share = rig.step.ranks.max(moved.share)?;
 
     let (mut fields, mut has_noise) = (0..results[0].len(), false);
-    for expected in case.expected.iter_mut().filter(|expected| !sampled[&expected.buffer].is_empty()) {
+    for expected in expected.iter_mut().filter(|expected| !sampled[&expected.buffer].is_empty()) {
         let noise_of = |field: &Field| {
             let Some(own) = field.number.is_float().then(|| fields.next()).flatten() else { return 0.0 };
             let tolerance = tolerance.unwrap_or(field.number.default_tolerance());

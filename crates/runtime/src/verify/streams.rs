@@ -1,10 +1,11 @@
-//! Asks the CUDA device whether ops [keep to their streams](crate::cuda::stray), and agrees on the answer.
+//! Asks the CUDA device whether ops [keep to their streams](crate::device::cuda::stray), and agrees on the answer.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use khumbu_core::Kind;
 
-use crate::cuda::stray::{self, BOTH_LOOKS, Conduct};
+use crate::device::cuda::conduct::Conduct;
+use crate::device::cuda::stray::{self, BOTH_LOOKS};
 use crate::verify::accesses;
 use crate::verify::rig::{AS_GIVEN, Rig};
 use crate::{Error, Fault, Step};

@@ -11,16 +11,17 @@ use khumbu_core::Schedule;
 use khumbu_core::replay::Replay;
 use khumbu_teams::Pool;
 
-use super::driver::CUstream;
 use super::gate::Gate;
 use super::host_copy::Suspects;
-use super::replay::Replays;
-use super::resources::Event;
-use super::{CudaContext, Gpu, stray};
+use super::stray;
+use super::tracks::Replays;
+use crate::body::op::CudaCode;
 use crate::body::stream::OnStream;
-use crate::declare::op::CudaCode;
+use crate::cuda::{CudaContext, Gpu};
 use crate::device::Device;
 use crate::device::kernels::Kernels;
+use crate::gpu::driver::CUstream;
+use crate::gpu::resources::Event;
 use crate::{Error, lock};
 
 /// The events that time a step.

@@ -6,15 +6,12 @@
 //! loop with kernels of its own between steps can keep the GPU fed.
 //!
 //! That event also comes after the work on blocking streams. NVIDIA does not promise that the query tells of such work,
-//! so each process [tries that out](default_query_is_enough) once. If it does not, every step records the event.
+//! so each process [tries that out](crate::gpu::default_stream) once. If it does not, every step records the event.
 
-use std::sync::OnceLock;
-
-use super::Gpu;
-use super::driver::{CUstream, DEFAULT_STREAM};
-use super::gpu::Shared;
-use super::resources::Event;
 use crate::Error;
+use crate::gpu::Gpu;
+use crate::gpu::driver::{CUstream, DEFAULT_STREAM};
+use crate::gpu::resources::Event;
 
 pub(super) struct Gate {
     gpu: Gpu,
@@ -86,31 +83,5 @@ impl Gate {
     pub fn admit_host(&mut self) -> Result<(), Error> {
         (self.of_this_step, self.streams) = (0, 0);
         self.events[..std::mem::take(&mut self.recorded)].iter().try_for_each(Event::wait)
-    }
-}
-
-/// Whether the driver calls an idle default stream busy while a blocking stream has work.
-pub(super) fn default_query_is_enough(gpu: &Shared) -> Result<bool, Error> {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    // Threads wait for the first, as their own work on the default stream would pass for a yes.
-    let mut outcome = Ok(false);
-    let answer = *ANSWER.get_or_init(|| {
-        outcome = try_default_query(gpu);
-        matches!(outcome, Ok(true))
-    });
-    outcome.map(|_| answer)
-}
-
-fn try_default_query(gpu: &Shared) -> Result<bool, Error> {
-    const BLOCKING: u32 = 0;
-    let mut stream = std::ptr::null_mut();
-    // SAFETY: the default stream always exists, and the other is alive from its creation to the last call.
-    unsafe {
-        call!(gpu, cuStreamSynchronize(DEFAULT_STREAM))?;
-        call!(gpu, cuStreamCreateWithPriority(&mut stream, BLOCKING, gpu.priorities[0]))?;
-        let is_busy = super::stray::hold(gpu, stream).and_then(|_hold| gpu.is_busy(DEFAULT_STREAM));
-        call!(gpu, cuStreamSynchronize(stream))?;
-        call!(gpu, cuStreamDestroy_v2(stream))?;
-        Ok(is_busy? == Some(true))
     }
 }

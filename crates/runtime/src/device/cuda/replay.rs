@@ -14,11 +14,11 @@ use khumbu_core::replay::{Replay, Segment};
 use khumbu_core::{Action, Schedule};
 
 use super::CudaDevice;
-use super::capture::{Executable, is_capturing};
-use super::resources::Event;
+use super::tracks::{Captured, Track};
 use crate::Error;
 use crate::device::Device;
-use crate::device::kernels::Kernels;
+use crate::gpu::capture::{Executable, is_capturing};
+use crate::gpu::resources::Event;
 
 /// The graphs of this many schedules are kept, so that a race, which loads its finalists in turn, times no capture.
 const MOST_SCHEDULES: usize = 16;
@@ -26,45 +26,6 @@ const MOST_SCHEDULES: usize = 16;
 const MOST_ADDRESS_SETS: usize = 12;
 
 const SPOILT: &str = "made a call that a capture forbids, such as to allocate or to wait";
-
-/// A segment's graph for one set of addresses.
-struct Captured {
-    addresses: Vec<*mut u8>,
-    executable: Executable,
-    /// Whether a callback had asked for an address by then. None gets to ask while the graph is replayed.
-    was_asked: bool,
-}
-
-/// A segment on this rank.
-struct Track {
-    segment: Segment,
-    /// The ops of it that this rank has.
-    ops: Vec<usize>,
-    is_shared: bool,
-    /// The buffers whose addresses choose its graph.
-    buffers: Vec<usize>,
-    has_run: bool,
-    /// The oldest is first.
-    graphs: Vec<Captured>,
-}
-
-impl Track {
-    /// Where its buffers are in the step that is being issued.
-    #[inline]
-    fn addresses<'a>(&'a self, kernels: &'a Kernels) -> impl Iterator<Item = *mut u8> + 'a {
-        let slot = &kernels.bindings.slots[kernels.slot_of(self.ops[0])].addresses;
-        self.buffers.iter().map(move |&buffer| slot[buffer].load(Relaxed))
-    }
-}
-
-/// What a device keeps for replay.
-#[derive(Default)]
-pub(super) struct Replays {
-    /// The latest schedules that replay, each with its segments. If the loaded one does, it is last.
-    schedules: Vec<(Schedule, Vec<Track>)>,
-    /// The events inside graphs. One that was recorded in a capture cannot be waited for outside it.
-    events: Vec<Event>,
-}
 
 impl CudaDevice {
     pub(super) fn keep_replay(&mut self, schedule: &Schedule, replay: &Replay) -> Result<(), Error> {

@@ -11,62 +11,28 @@
 //!
 //! From then on a stray is *fenced*: the host waits for the whole GPU before and after it.
 
-use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use super::driver::{CUstream, DEFAULT_STREAM};
-use super::gpu::Shared;
-use super::resources::Event;
-use super::{CudaContext, Gpu};
 use crate::Error;
 use crate::body::grant::Mode;
+use crate::cuda::{CudaContext, Gpu};
 use crate::device::kernels::Kernels;
+use crate::gpu::default_stream::hold;
+use crate::gpu::driver::DEFAULT_STREAM;
+use crate::gpu::resources::Event;
 use crate::memory::buffer::Area;
 use crate::memory::snapshot::Snapshot;
 use crate::memory::storage::Storage;
 
 /// One look of each kind.
 pub(crate) const BOTH_LOOKS: usize = 2;
-/// An op may rightly wait for the default stream, as `cudaMemcpy` does, so a hold must end by itself.
-const LONGEST_HOLD: Duration = Duration::from_millis(50);
 /// Libraries leave events on the default stream, which are no work. They have passed after this long.
 const GRACE: Duration = Duration::from_micros(50);
 /// If the GPU has no room to copy a region, this many samples of it come to the host, each of at most so many bytes.
 const SAMPLES: usize = 64;
 const SAMPLE_BYTES: usize = 4096;
-
-/// What is known of whether an op keeps to its stream. Only the control thread uses it.
-#[derive(Default)]
-pub(crate) struct Conduct {
-    /// How many of its next runs are looks, and how many it has had.
-    due: AtomicUsize,
-    looks: AtomicUsize,
-    is_stray: AtomicBool,
-    /// Set if nobody will ask for the outcome.
-    pub warns: AtomicBool,
-}
-
-impl Conduct {
-    /// Makes the op's next `runs` looks.
-    pub fn examine(&self, runs: usize) {
-        self.due.store(runs, Relaxed);
-    }
-
-    #[inline]
-    pub fn is_stray(&self) -> bool {
-        self.is_stray.load(Relaxed)
-    }
-
-    /// Whether its next run must go through [`run_fenced`].
-    #[inline]
-    pub fn needs_fence(&self) -> bool {
-        self.is_stray() || self.due.load(Relaxed) > 0
-    }
-}
 
 /// What the user is told of a stray.
 pub(crate) fn complaint(label: &str) -> String {
@@ -118,7 +84,7 @@ fn mark_as_stray(kernels: &Kernels, stray: usize) {
 fn look<T>(op: &CudaContext, is_held: bool, body: impl FnOnce() -> T) -> Result<(T, bool), Error> {
     let gpu = op.gpu;
     // Ranks that are threads share the default stream, where one's work would be blamed on another.
-    let has_default_stream = gpu.is_only_thread();
+    let has_default_stream = gpu.0.is_only_thread();
     let (mut outputs, done) = (Output::all(op)?, Event::new(gpu, false)?);
     // SAFETY: the default stream always exists.
     let hold = if is_held && has_default_stream { unsafe { hold(&gpu.0, DEFAULT_STREAM) }? } else { None };
@@ -187,23 +153,4 @@ fn samples(area: &Area) -> Vec<Range<usize>> {
     let (count, length, end) = (area.elements(), SAMPLE_BYTES.div_ceil(area.element), area.hull().end);
     let starts = (0..count).step_by(count.div_ceil(SAMPLES)).map(|element| area.offset_of_nth(element));
     starts.map(|start| start..end.min(start + length)).collect()
-}
-
-/// Keeps later work on a stream from starting until the result is dropped, if the driver can.
-///
-/// # Safety
-/// The stream must be alive.
-pub(super) unsafe fn hold(gpu: &Shared, stream: CUstream) -> Result<Option<Sender<()>>, Error> {
-    extern "C" fn wait(release: *mut c_void) {
-        // SAFETY: it is the box from below, and the driver calls this once.
-        let release = unsafe { Box::from_raw(release.cast::<Receiver<()>>()) };
-        // Nothing is ever sent: it ends when the sender is dropped, or the time is up.
-        release.recv_timeout(LONGEST_HOLD).unwrap_or_default();
-    }
-
-    let (hold, release) = channel::<()>();
-    // SAFETY: the function makes no call to the driver. If it is never run, the box only leaks.
-    let queued =
-        unsafe { call_if_present!(gpu, cuLaunchHostFunc(stream, wait, Box::into_raw(Box::new(release)).cast())) };
-    Ok(queued.transpose()?.map(|()| hold))
 }

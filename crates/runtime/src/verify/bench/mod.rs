@@ -14,7 +14,7 @@ use khumbu_core::{Profile, Schedule};
 use self::reference::{Judgement, Reference};
 use self::states::States;
 use self::tally::Tally;
-use crate::execute::trust::Tests;
+use crate::execute::step::Tests;
 use crate::verify::accesses::{self, Set};
 use crate::verify::change::Change;
 use crate::verify::finding::Finding;
@@ -80,7 +80,7 @@ impl<'a> Bench<'a> {
         rig.poisoned = accesses::rewritten(rig.step);
         rig.step.hooks.swaps.is_on_trial = true;
         Ok(Self {
-            untested: rig.step.trust.tests.take().map(|tests| (rig.step.schedule.clone(), tests)),
+            untested: rig.step.tests.take().map(|tests| (rig.step.schedule.clone(), tests)),
             rig,
             reference: None,
             states: None,
@@ -123,7 +123,7 @@ impl<'a> Bench<'a> {
             rig.step.load(&if is_safe { before.clone() } else { crate::verify::live::safe_schedule(rig.step) })?;
         }
         let untested = self.untested.filter(|(schedule, _)| *schedule == self.rig.step.schedule);
-        self.rig.step.trust.tests = untested.map(|own| own.1);
+        self.rig.step.tests = untested.map(|own| own.1);
         unseen.map_or(Ok(()), |cause| Err(Error::Failed(cause)))
     }
 

@@ -14,7 +14,8 @@ use crate::verify::accesses::{self, Declared, Set};
 use crate::verify::case::Case;
 use crate::verify::change::{self, Change, Noise, Survey};
 use crate::verify::finding::Finding;
-use crate::verify::mask::{self, FEW_PARTS, MANY_PARTS, Trial};
+use crate::verify::mask::{self, Trial};
+use crate::verify::parts::{FEW_PARTS, MANY_PARTS};
 use crate::verify::rig::{self, AS_GIVEN, Rig};
 use crate::{Error, Step};
 

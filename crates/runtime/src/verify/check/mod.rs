@@ -21,7 +21,8 @@ use crate::verify::case::{Case, DECLARED_ORDER};
 use crate::verify::change::{self, Change, Noise, Survey};
 use crate::verify::finding::Finding;
 use crate::verify::late::{self, Patience};
-use crate::verify::mask::{self, MANY_PARTS, Trial};
+use crate::verify::mask::{self, Trial};
+use crate::verify::parts::MANY_PARTS;
 use crate::verify::rig::{AS_GIVEN, Rig};
 use crate::verify::{live, order, original, rows, streams};
 use crate::{Error, Step};
@@ -39,13 +40,13 @@ const TIME_FOR_REPEATS: Duration = Duration::from_millis(50);
 pub fn check(step: &mut Step, tolerance: Option<f64>) -> Result<Vec<Finding>, Error> {
     let (loaded, progress) = (step.schedule.clone(), Progress::new(step));
     let rig = Rig::new(step, tolerance)?;
-    let tests = rig.step.trust.tests.take();
+    let tests = rig.step.tests.take();
     let mut checker = Checker { rig, progress, findings: Vec::new(), tested: Set::new(), late_ops: Set::new() };
     let examined = checker.examine_all();
     let Checker { mut rig, mut findings, .. } = checker;
     examined.and(rig.reset_all()).and(rig.step.load(&loaded))?;
 
-    step.trust.tests = tests;
+    step.tests = tests;
     step.trust.mistake = findings.iter().find(|finding| finding.is_harmful()).map(Finding::to_string);
     if step.trust.mistake.is_some() {
         step.load(&live::safe_schedule(step))?;

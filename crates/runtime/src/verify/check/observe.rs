@@ -13,7 +13,8 @@ use crate::memory::elements::{Elements, Regions, regions};
 use crate::memory::patch::digest;
 use crate::verify::accesses::{Declared, Set};
 use crate::verify::change;
-use crate::verify::mask::{FEW_PARTS, Mask, parts};
+use crate::verify::mask::Mask;
+use crate::verify::parts::{FEW_PARTS, parts};
 use crate::verify::rig::{Snapshots, changes};
 use crate::{Error, Step};
 

@@ -82,7 +82,7 @@ impl<T> Array<T> {
 
 impl Gpu {
     /// Whether Khumbu may take `bytes` for a copy of its own, as far as the driver says.
-    pub(super) fn can_spare(&self, bytes: usize) -> Result<bool, Error> {
+    pub(crate) fn can_spare(&self, bytes: usize) -> Result<bool, Error> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: it writes two sizes to locals.
         let answer = unsafe { call_if_present!(self.0, cuMemGetInfo_v2(&mut free, &mut total)) }.transpose()?;
@@ -98,7 +98,7 @@ impl Gpu {
     }
 }
 
-pub(super) struct Event(Gpu, CUevent);
+pub(crate) struct Event(Gpu, CUevent);
 
 impl Event {
     pub fn new(gpu: &Gpu, timed: bool) -> Result<Self, Error> {

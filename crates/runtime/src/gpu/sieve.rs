@@ -3,11 +3,12 @@
 //! It gives no verdict. It passes the chunks in which every number is surely close enough, and the host judges the
 //! others as it judges any buffer. So both devices come to the same conclusions, in the same words.
 
-use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
-use super::{Gpu, Kernel, Memory};
+use super::Gpu;
+use super::compile::Kernel;
+use super::resources::Memory;
 use crate::{Error, Number};
 
 const SOURCE: &str = include_str!("sieve.cu");
@@ -56,13 +57,6 @@ impl Test {
     }
 }
 
-/// A GPU's sieve, for as long as some snapshot needs it.
-#[derive(Default)]
-pub(super) struct Slot {
-    loaded: RefCell<Weak<Sieve>>,
-    is_unavailable: Cell<bool>,
-}
-
 pub(crate) struct Sieve {
     pub gpu: Gpu,
     kernel: Kernel,
@@ -72,19 +66,18 @@ pub(crate) struct Sieve {
 impl Sieve {
     /// It is `None` if neither the driver nor NVRTC can compile the kernel, or the GPU is full.
     pub fn of(gpu: &Gpu) -> Result<Option<Rc<Self>>, Error> {
-        let slot = &gpu.0.sieve;
-        let loaded = slot.loaded.borrow().upgrade();
-        if loaded.is_some() || slot.is_unavailable.get() {
+        let loaded = gpu.0.sieve.borrow().as_ref().and_then(Weak::upgrade).and_then(|own| own.downcast().ok());
+        if loaded.is_some() || gpu.0.lacks_sieve.get() {
             return Ok(loaded);
         }
         // A container may lack the driver's compiler of PTX.
         let Some(module) = gpu.module_from_ptx(PTX).or_else(|| gpu.module(SOURCE).ok()) else {
-            slot.is_unavailable.set(true);
+            gpu.0.lacks_sieve.set(true);
             return Ok(None);
         };
         let Some(flags) = Memory::if_spare(gpu, MOST_CHUNKS)? else { return Ok(None) };
         let sieve = Rc::new(Self { gpu: gpu.clone(), kernel: module.kernel("sieve")?, flags });
-        slot.loaded.replace(Rc::downgrade(&sieve));
+        gpu.0.sieve.replace(Some(Rc::<Self>::downgrade(&sieve)));
         Ok(Some(sieve))
     }
 

@@ -36,7 +36,7 @@ pub struct Module(Rc<Loaded>);
 /// A kernel, for [`CudaContext::launch`](super::CudaContext::launch). Clones are cheap.
 #[derive(Clone)]
 pub struct Kernel {
-    pub(super) function: CUfunction,
+    pub(crate) function: CUfunction,
     _module: Rc<Loaded>,
 }
 
@@ -55,7 +55,7 @@ impl Gpu {
     }
 
     /// Has the driver compile and load PTX, if it can.
-    pub(super) fn module_from_ptx(&self, ptx: &str) -> Option<Module> {
+    pub(crate) fn module_from_ptx(&self, ptx: &str) -> Option<Module> {
         let (load, text, mut module) = (self.0.driver.cuModuleLoadDataEx?, c_string(ptx).ok()?, null_mut());
         // SAFETY: the image is a C string, there are no options, and the handle is written to a local.
         let code = unsafe { load(&mut module, text.as_ptr().cast(), 0, null_mut(), null_mut()) };

@@ -23,7 +23,7 @@ macro_rules! call_for_graph {
 }
 
 /// A graph that can be launched. If it is dropped while it runs, the driver frees it afterwards.
-pub(super) struct Executable(Gpu, CUgraphExec);
+pub(crate) struct Executable(Gpu, CUgraphExec);
 
 impl Executable {
     /// Captures what `enqueue` puts on `origin`, and on the streams that it forks from that. Nothing of it runs.
@@ -77,7 +77,7 @@ impl Drop for Executable {
 ///
 /// # Safety
 /// The stream must be alive.
-pub(super) unsafe fn is_capturing(gpu: &Gpu, stream: CUstream) -> Result<bool, Error> {
+pub(crate) unsafe fn is_capturing(gpu: &Gpu, stream: CUstream) -> Result<bool, Error> {
     let mut status = 0;
     // SAFETY: the caller's promise, and it writes an integer to a local.
     unsafe { call_for_graph!(gpu, cuStreamIsCapturing(stream, &mut status)) }?;

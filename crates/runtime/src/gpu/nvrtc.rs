@@ -48,7 +48,7 @@ fn succeeded(code: c_int) -> Result<(), c_int> {
     if code == SUCCESS { Ok(()) } else { Err(code) }
 }
 
-pub(super) struct Nvrtc {
+pub(crate) struct Nvrtc {
     pub version: Option<Version>,
     /// What it compiles for, if it says.
     architectures: Option<Vec<c_int>>,

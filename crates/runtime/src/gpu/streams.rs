@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use super::driver::{CUstream, STREAM_NON_BLOCKING};
-use super::gpu::Shared;
+use super::shared::Shared;
 use crate::{Error, lock};
 
 /// Streams that are alike: the id of their context, and whether they have high priority.

@@ -14,22 +14,22 @@ use crate::Error;
 const LIBRARY: &str = "libcuda.so.1";
 
 /// What every function returns if it succeeds.
-pub(super) const SUCCESS: c_int = 0;
-pub(super) const INVALID_VALUE: c_int = 1;
-pub(super) const OUT_OF_MEMORY: c_int = 2;
+pub(crate) const SUCCESS: c_int = 0;
+pub(crate) const INVALID_VALUE: c_int = 1;
+pub(crate) const OUT_OF_MEMORY: c_int = 2;
 /// What `cuInit` returns in the toolkit's stub.
-pub(super) const STUB_LIBRARY: c_int = 34;
+pub(crate) const STUB_LIBRARY: c_int = 34;
 /// What a query returns while work is still queued. It is no failure.
-pub(super) const NOT_READY: c_int = 600;
+pub(crate) const NOT_READY: c_int = 600;
 
-pub(super) type CUdevice = c_int;
-pub(super) type CUdeviceptr = u64;
+pub(crate) type CUdevice = c_int;
+pub(crate) type CUdeviceptr = u64;
 
 macro_rules! handles {
     ($($name:ident = $object:ident),* $(,)?) => {$(
         #[repr(C)]
-        pub(super) struct $object([u8; 0]);
-        pub(super) type $name = *mut $object;
+        pub(crate) struct $object([u8; 0]);
+        pub(crate) type $name = *mut $object;
     )*};
 }
 
@@ -45,10 +45,10 @@ handles! {
 }
 
 /// The legacy default stream, which CuPy, PyTorch and most C codes use.
-pub(super) const DEFAULT_STREAM: CUstream = std::ptr::null_mut();
+pub(crate) const DEFAULT_STREAM: CUstream = std::ptr::null_mut();
 
 /// A stream with this flag and the legacy default stream do not wait for each other.
-pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
+pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
 
 macro_rules! driver {
     (
@@ -56,7 +56,7 @@ macro_rules! driver {
         optional { $($extra:ident($($extra_argument:ty),* $(,)?);)* }
     ) => {
         #[expect(non_snake_case, reason = "the names are the driver's")]
-        pub(super) struct Driver {
+        pub(crate) struct Driver {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> c_int,)*
             $(#[allow(dead_code)] pub $extra: Option<unsafe extern "C" fn($($extra_argument),*) -> c_int>,)*
             _library: Library,
@@ -178,7 +178,7 @@ impl Driver {
 
 /// A version of CUDA, as drivers and compilers have one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Version {
+pub(crate) struct Version {
     pub major: c_int,
     pub minor: c_int,
 }

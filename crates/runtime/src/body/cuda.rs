@@ -4,9 +4,9 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::driver::CUstream;
-use super::{Gpu, Kernel};
 use crate::body::grant::Mode;
+use crate::cuda::{Gpu, Kernel};
+use crate::gpu::driver::CUstream;
 use crate::memory::buffer::Area;
 use crate::{Context, Element, Error, Parameter, Region};
 
@@ -16,8 +16,8 @@ use crate::{Context, Element, Error, Parameter, Region};
 /// op did not declare panics, and so fails the step.
 pub struct CudaContext<'a> {
     pub(crate) context: Context<'a>,
-    pub(super) gpu: &'a Gpu,
-    pub(super) stream: CUstream,
+    pub(crate) gpu: &'a Gpu,
+    pub(crate) stream: CUstream,
 }
 
 impl CudaContext<'_> {
@@ -74,7 +74,7 @@ impl CudaContext<'_> {
     ///
     /// # Safety
     /// The arguments must have the types of the kernel's parameters. It may reach only what the op
-    /// declared, as declared, and [arrays](super::Array) that outlive the step.
+    /// declared, as declared, and [arrays](crate::cuda::Array) that outlive the step.
     #[inline]
     pub unsafe fn launch<const N: usize>(
         &self,

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use khumbu_core::{Kind, Notation, OpSpec, Span, Value};
 
 use crate::body::grant::Mode;
+use crate::body::op::{Body, Communication};
 use crate::body::running;
 use crate::cuda::Gpu;
-use crate::declare::op::{Body, Communication};
 use crate::execute::agreement::agree_on_device;
 use crate::memory::buffer::{Area, DIMENSIONS};
 use crate::memory::element::ElementType;

@@ -6,7 +6,7 @@ use crate::body::code::{Closure, Code, Outcome};
 use crate::body::context::Context;
 use crate::body::grant::Grant;
 use crate::body::host::HostContext;
-use crate::device::cuda::CudaContext;
+use crate::cuda::CudaContext;
 
 pub(crate) type HostCode = Box<dyn for<'a> Code<HostContext<'a>>>;
 pub(crate) type StreamCode = Box<dyn for<'a> Code<Context<'a>> + Send>;

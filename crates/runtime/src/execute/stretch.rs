@@ -1,0 +1,29 @@
+//! The state of steps that [run ahead](super::ahead).
+
+use khumbu_bell::process::Maker;
+
+/// How far a step is with running ahead.
+pub(crate) struct Stretch {
+    /// Whether the caller has launched a step and not finished it, whatever the schedule made of that.
+    pub(super) is_open: bool,
+    /// The passes that have been issued.
+    pub(super) passes: usize,
+    /// The steps that have been launched, and are held back to [run together](super::together).
+    pub(super) held: usize,
+    /// Whether the callbacks can follow the swaps only by asking for addresses, as in C and Fortran.
+    pub(super) must_ask: bool,
+    /// Whether a step has been issued since they were last seen to.
+    pub(super) is_answer_due: bool,
+    pub(super) maker: Maker,
+}
+
+impl Stretch {
+    pub(super) fn new(must_ask: bool) -> Self {
+        Self { is_open: false, passes: 0, held: 0, must_ask, is_answer_due: false, maker: Maker::here() }
+    }
+
+    #[inline]
+    pub(super) fn note_step(&mut self) {
+        self.is_answer_due = self.must_ask;
+    }
+}
