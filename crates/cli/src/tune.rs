@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use khumbu::collectives::Collective;
-use khumbu::graph::{MAX_STREAMS, Process, Provenance, Source, Walk, did_you_mean};
-use khumbu::search::{Goal, Search, SolverKind, StrategyKind};
+use khumbu::graph::{Process, Provenance, Source, Walk, did_you_mean};
+use khumbu::search::{Goal, Search, SolverKind};
 use khumbu::{Error, Options, Program, Tuner, store};
 
 use crate::command::Shell;
@@ -39,33 +39,33 @@ pub(crate) struct Arguments {
     /// Run a workload on this many ranks, as threads [default: 2, or the launcher's]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096), conflicts_with_all = ["replay", "command"])]
     ranks: Option<u16>,
-    /// The most streams that a schedule may use
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = streams)]
-    streams: usize,
+    /// The most streams that a schedule may use [default: 2]
+    #[arg(long, value_name = "N")]
+    streams: Option<String>,
     /// What runs a workload's device ops
     #[arg(long, default_value = "host")]
     device: Device,
     /// guided, mcts, random or dfs [default: guided]
     #[arg(long)]
-    solver: Option<SolverKind>,
+    solver: Option<String>,
     /// For mcts: min-time, coverage or random [default: min-time]
     #[arg(long, value_name = "NAME")]
-    strategy: Option<StrategyKind>,
+    strategy: Option<String>,
     /// For mcts: keep whole rollouts in the tree
     #[arg(long)]
     keep_rollouts: bool,
     /// For guided: spend the trials on speed, or on rules [default: speed]
     #[arg(long)]
-    goal: Option<Goal>,
+    goal: Option<String>,
     /// Stop after this many distinct schedules [default: once more are unlikely to gain 1%, and at most 100 for a graph file]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    trials: Option<u64>,
+    #[arg(long, value_name = "N")]
+    trials: Option<String>,
     /// Stop searching after this long, such as 30s or 5m [default: at most 8s for a workload]
-    #[arg(long, value_parser = duration)]
-    time: Option<Duration>,
+    #[arg(long)]
+    time: Option<String>,
     /// The solver's seed [default: 0]
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    seed: Option<String>,
     /// The schedule to beat
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -74,13 +74,13 @@ pub(crate) struct Arguments {
     from: Option<PathBuf>,
     /// Fix the rounds of the final race; 0 for none [default: 12 or more, by the budget and until it is decided]
     #[arg(long, value_name = "N")]
-    race_rounds: Option<usize>,
+    race_rounds: Option<String>,
     /// How far a workload's results may be from the baseline's, relatively [default: 1e-9]
-    #[arg(long, value_parser = tolerance, conflicts_with_all = ["replay", "command"])]
-    tolerance: Option<f64>,
+    #[arg(long, conflicts_with_all = ["replay", "command"])]
+    tolerance: Option<String>,
     /// How long a command or a step may take before it counts as hung [default: 5m]
-    #[arg(long, value_parser = duration)]
-    timeout: Option<Duration>,
+    #[arg(long)]
+    timeout: Option<String>,
     /// The run folder [default: a new one in khumbu-runs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -92,25 +92,6 @@ pub(crate) struct Arguments {
     bytes: Vec<usize>,
     #[command(flatten)]
     workload: workload::Options,
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    bare.or_else(|| humantime::parse_duration(text).ok())
-        .filter(|time| !time.is_zero())
-        .ok_or_else(|| "give a positive time, such as 30s, 5m or 1h".into())
-}
-
-fn streams(text: &str) -> Result<usize, String> {
-    let valid = text.parse().ok().filter(|streams| (1..=MAX_STREAMS).contains(streams));
-    valid.ok_or_else(|| format!("give a number from 1 to the limit of {MAX_STREAMS} streams"))
-}
-
-fn tolerance(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|tolerance| *tolerance >= 0.0)
-        .ok_or_else(|| "give a number that is not negative, such as 1e-6".into())
 }
 
 /// How the run in `folder` was made. For a sweep, that of its latest size.
@@ -130,39 +111,40 @@ fn recorded_on(recording: &Path) -> Option<String> {
     (!facts.is_empty()).then(|| facts.join("; "))
 }
 
-/// The solver that the flags ask for, or else `stored`.
-fn search(arguments: &Arguments, stored: Search) -> Result<Search, Error> {
-    let mut search = stored;
-    let for_mcts = arguments.strategy.is_some() || arguments.keep_rollouts;
-    if for_mcts || arguments.solver.is_some() || arguments.goal.is_some() {
-        search.solver = arguments.solver.unwrap_or(if for_mcts { SolverKind::Mcts } else { SolverKind::Guided });
-        search.strategy = arguments.strategy.unwrap_or_default();
-        search.keep_rollouts = arguments.keep_rollouts;
-        search.goal = arguments.goal.unwrap_or_default();
-    }
-    search.seed = arguments.seed.unwrap_or(stored.seed);
-    if for_mcts && search.solver != SolverKind::Mcts {
-        let solver = search.solver;
-        return Err(Error::Input(format!("--strategy and --keep-rollouts are for --solver mcts, not {solver}")));
-    }
-    if search.goal != Goal::Speed && search.solver != SolverKind::Guided {
-        return Err(Error::Input(format!("--goal {} is for --solver guided, not {}", search.goal, search.solver)));
-    }
-    Ok(search)
-}
-
 /// The options that the flags give. Those that they leave out are the `stored` run's.
 fn options(arguments: &Arguments, stored: &Provenance) -> Result<Options, Error> {
     let mut options = Options::of_run(stored);
-    options.search = search(arguments, options.search)?;
-    options.streams = arguments.streams;
-    if arguments.trials.is_some() || arguments.time.is_some() {
-        options.trials = arguments.trials.map(|trials| trials as usize);
-        options.time = arguments.time;
+    // Any flag for the solver replaces all its stored options, and either budget replaces both.
+    let for_mcts = arguments.strategy.is_some() || arguments.keep_rollouts;
+    if for_mcts || arguments.solver.is_some() || arguments.goal.is_some() {
+        options.search = Search::default();
+        options.search.solver = if for_mcts { SolverKind::Mcts } else { SolverKind::Guided };
+        (options.search.seed, options.search.keep_rollouts) = (stored.seed, arguments.keep_rollouts);
     }
-    options.race_rounds = arguments.race_rounds.or(options.race_rounds);
-    options.timeout = arguments.timeout.or(options.timeout);
-    options.tolerance = arguments.tolerance.or(options.tolerance);
+    if arguments.trials.is_some() || arguments.time.is_some() {
+        (options.trials, options.time) = (None, None);
+    }
+    for (key, flag) in [
+        ("streams", &arguments.streams),
+        ("solver", &arguments.solver),
+        ("strategy", &arguments.strategy),
+        ("goal", &arguments.goal),
+        ("trials", &arguments.trials),
+        ("time", &arguments.time),
+        ("seed", &arguments.seed),
+        ("race_rounds", &arguments.race_rounds),
+        ("tolerance", &arguments.tolerance),
+        ("timeout", &arguments.timeout),
+    ] {
+        flag.iter().try_for_each(|value| options.set(key, value))?;
+    }
+    let Search { solver, goal, .. } = options.search;
+    if for_mcts && solver != SolverKind::Mcts {
+        return Err(Error::Input(format!("--strategy and --keep-rollouts are for --solver mcts, not {solver}")));
+    }
+    if goal != Goal::Speed && solver != SolverKind::Guided {
+        return Err(Error::Input(format!("--goal {goal} is for --solver guided, not {solver}")));
+    }
     options.baseline.clone_from(&arguments.baseline);
     options.from.clone_from(&arguments.from);
     options.resume = arguments.resume;

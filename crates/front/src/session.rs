@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use khumbu::graph::loops::Map;
 use khumbu::graph::{Kind, Run, Value};
-use khumbu::{Buffers, Comm, Error, Online, Options, Program, Step, Tuner};
+use khumbu::{Buffers, Comm, Error, Finding, Online, Options, Program, Step, Tuner};
 use khumbu_bell::process::Maker;
 use khumbu_runtime::foreign::{self, Foreign};
 
@@ -352,14 +352,14 @@ impl Session {
     /// languages fail on any line, so there the notes go to rank 0's stderr.
     pub fn check(&mut self) -> Result<Vec<String>, Error> {
         let (step, options) = self.for_tuning()?;
-        let mut lines = step.refusing_host_copies(|step| Tuner::on(step).options(options).check())?;
+        let mut found = step.refusing_host_copies(|step| Tuner::on(step).options(options).findings())?;
         let (is_python, speaks) = (self.is_python, self.built()?.rank() == 0);
-        for note in lines.extract_if(.., |line| !is_python && line.starts_with("note: ")) {
+        for note in found.extract_if(.., |finding| !is_python && matches!(finding, Finding::Note { .. })) {
             if speaks {
                 khumbu::say(note);
             }
         }
-        Ok(lines)
+        Ok(found.iter().map(Finding::to_string).collect())
     }
 
     /// Collective: runs one step.

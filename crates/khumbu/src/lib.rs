@@ -26,6 +26,7 @@
 //! ```
 
 mod collective;
+mod messages;
 mod options;
 mod provenance;
 mod saved;
@@ -41,17 +42,19 @@ pub use khumbu_core as graph;
 pub use khumbu_explain as explain;
 pub use khumbu_runtime::cuda;
 pub use khumbu_runtime::{
-    Buffer, Buffers, Context, Declared, DeviceOp, Element, Error, HostContext, HostOp, LoopBuilder, Number, OpBuilder,
-    Outcome, Parameter, Program, Region, Request, Step, View, ViewMut, end_original_step,
+    Buffer, Buffers, Context, Declared, DeviceOp, Element, Error, Finding, HostContext, HostOp, LoopBuilder, Number,
+    OpBuilder, Outcome, Parameter, Program, Region, Request, Step, View, ViewMut, end_original_step,
 };
 pub use khumbu_search as search;
 pub use khumbu_store as store;
 pub use khumbu_teams as teams;
+pub use messages::say;
 pub use options::Options;
+pub use provenance::warn_of_other_hardware;
 pub use saved::load_schedule;
 pub use tuner::{External, Tuned, Tuner};
-pub use tuning::online::Online;
 pub use tuning::setup::Progress;
+pub use tuning::time_loop::Online;
 #[doc(hidden)]
 pub use tuning::watchdog::Watchdog;
 
@@ -61,24 +64,4 @@ pub use tuning::watchdog::Watchdog;
 /// With the error or panic of the first rank to fail.
 pub fn launch<R: Send>(ranks: usize, program: impl Fn(Comm) -> Result<R, Error> + Sync) -> Result<Vec<R>, Error> {
     khumbu_comm::launch(ranks, program)
-}
-
-/// Says so on stderr if `run` was made on other hardware than `step` runs on.
-#[doc(hidden)]
-pub fn warn_of_other_hardware(run: &graph::Run, step: &Step) {
-    provenance::warn(run, &provenance::hardware(step.gpu()));
-}
-
-/// Writes a line to stderr. Unlike `eprintln!`, it does not panic if that is full or closed.
-#[doc(hidden)]
-pub fn say(line: impl std::fmt::Display) {
-    use std::io::Write;
-    drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
-}
-
-fn file_error(error: store::Error) -> Error {
-    match error {
-        store::Error::Input(cause) => Error::Input(cause),
-        other => Error::Failed(other.to_string()),
-    }
 }

@@ -1,4 +1,5 @@
-//! The options of a tuning. The builder, the command and the other languages all fill this one set.
+//! The options of a tuning. The builder, the command and the other languages all fill this one set, and
+//! [`Options::set`] alone says which values are valid.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -6,10 +7,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use khumbu_core::{Provenance, did_you_mean};
+use khumbu_core::{MAX_STREAMS, Provenance, did_you_mean};
 use khumbu_runtime::Error;
 use khumbu_search::{Goal, Search, SolverKind};
-use serde::{Deserialize, Serialize};
 
 /// The names that [`Options::set`] takes.
 const KEYS: [&str; 15] = [
@@ -37,10 +37,7 @@ const RECORDED: [&str; 9] =
 pub(crate) const STOPS_WHEN_DONE: &str = "stops";
 
 /// How to tune. Each field is explained at the [`Tuner`](crate::Tuner) method of the same name.
-///
-/// It is serialised as a map of the texts that [`set`](Self::set) takes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(into = "BTreeMap<String, String>", try_from = "BTreeMap<String, String>")]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
     /// The solver, with its options and seed.
@@ -97,10 +94,9 @@ fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
 
 /// Seconds, or a time with its unit.
 fn duration(text: &str) -> Result<Duration, String> {
-    match parse(text) {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|cause| cause.to_string()),
-        Err(_) => parse::<humantime::Duration>(text).map(Into::into),
-    }
+    let bare = parse(text).ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = bare.or_else(|| humantime::parse_duration(text).ok()).filter(|time| !time.is_zero());
+    time.ok_or_else(|| "give a positive time, such as 30s, 5m or 1h".into())
 }
 
 impl Options {
@@ -136,8 +132,14 @@ impl Options {
 
     fn assign(&mut self, key: &str, value: &str) -> Result<(), String> {
         match key {
-            "streams" => self.streams = parse(value)?,
-            "trials" => self.trials = Some(parse(value)?),
+            "streams" => match parse(value) {
+                Ok(streams @ 1..=MAX_STREAMS) => self.streams = streams,
+                _ => return Err(format!("give a number from 1 to {MAX_STREAMS}, which is the limit on streams")),
+            },
+            "trials" => match parse(value)? {
+                0 => return Err("a tuning needs at least one trial".into()),
+                trials => self.trials = Some(trials),
+            },
             "time" => self.time = Some(duration(value)?),
             "seed" => self.search.seed = parse(value)?,
             "solver" => self.search.solver = parse(value)?,
@@ -153,10 +155,7 @@ impl Options {
                 tolerance @ 0.0.. => self.tolerance = Some(tolerance),
                 _ => return Err("it must be 0 or more".into()),
             },
-            "timeout" => match duration(value) {
-                Ok(timeout) if !timeout.is_zero() => self.timeout = Some(timeout),
-                _ => return Err("give a positive time, such as 30s, 5m or 1h".into()),
-            },
+            "timeout" => self.timeout = Some(duration(value)?),
             _ => match key.split_once('.') {
                 Some(("about", fact)) => drop(self.about.insert(fact.into(), value.into())),
                 Some(("note", fact)) => drop(self.notes.insert(fact.into(), value.into())),
@@ -203,25 +202,17 @@ impl Options {
             provenance.options.extend(self.text(key).map(|text| (key.replace('_', " "), text)));
         }
     }
-}
 
-impl From<Options> for BTreeMap<String, String> {
-    fn from(options: Options) -> Self {
-        let mut texts: Self = KEYS.iter().filter_map(|&key| Some((key.into(), options.text(key)?))).collect();
-        texts.extend(options.about.into_iter().map(|(fact, value)| (format!("about.{fact}"), value)));
-        texts.extend(options.notes.into_iter().map(|(fact, value)| (format!("note.{fact}"), value)));
+    /// The texts that [`set`](Self::set) would make these options from.
+    pub(crate) fn texts(&self) -> BTreeMap<String, String> {
+        let mut texts = BTreeMap::from_iter(KEYS.iter().filter_map(|&key| Some((key.into(), self.text(key)?))));
+        texts.extend(self.about.iter().map(|(fact, value)| (format!("about.{fact}"), value.clone())));
+        texts.extend(self.notes.iter().map(|(fact, value)| (format!("note.{fact}"), value.clone())));
         texts
     }
-}
 
-impl TryFrom<BTreeMap<String, String>> for Options {
-    type Error = Error;
-
-    fn try_from(texts: BTreeMap<String, String>) -> Result<Self, Error> {
+    pub(crate) fn parse(texts: &BTreeMap<String, String>) -> Result<Self, Error> {
         let mut options = Self::default();
-        for (key, value) in &texts {
-            options.set(key, value)?;
-        }
-        Ok(options)
+        texts.iter().try_for_each(|(key, value)| options.set(key, value)).map(|()| options)
     }
 }

@@ -5,7 +5,9 @@ use std::time::SystemTime;
 
 use khumbu_core::{Provenance, Run};
 use khumbu_runtime::cuda::Gpu;
-use khumbu_runtime::{Coordinator, Error};
+use khumbu_runtime::{Coordinator, Error, Step};
+
+use crate::messages::say;
 
 /// The key in a run's hardware that says how its ranks lay on nodes.
 pub(crate) const PLACEMENT: &str = "placement";
@@ -65,6 +67,12 @@ pub(crate) fn moved<'a>(run: &'a Run, now: &'a BTreeMap<String, String>) -> Opti
     (then != now && !run.trials.is_empty()).then_some([then, now])
 }
 
+/// Says so on stderr if `run` was made on other hardware than `step` runs on.
+#[doc(hidden)]
+pub fn warn_of_other_hardware(run: &Run, step: &Step) {
+    warn(run, &hardware(step.gpu()));
+}
+
 /// Says so on stderr if `run` was made on other hardware.
 pub(crate) fn warn(run: &Run, now: &BTreeMap<String, String>) {
     let differs = |key: &str| {
@@ -74,7 +82,7 @@ pub(crate) fn warn(run: &Run, now: &BTreeMap<String, String>) {
     };
     let differences = Vec::from_iter(["gpu", "cpu", "cores", "system"].into_iter().filter_map(differs)).join("; ");
     if !differences.is_empty() {
-        crate::say(format_args!(
+        say(format_args!(
             "warning: the schedule was tuned on other hardware ({differences}), so it may not be the fastest here"
         ));
     }
@@ -96,7 +104,7 @@ pub(crate) fn other_buffers(then: &Provenance, now: &BTreeMap<String, String>) -
 /// Says so on stderr if a result was tuned on buffers of other types or shapes. Runs that record none pass.
 pub(crate) fn warn_of_other_buffers(then: &Provenance, now: &BTreeMap<String, String>) {
     if let Some(differences) = other_buffers(then, now) {
-        crate::say(format_args!(
+        say(format_args!(
             "warning: the schedule was tuned on other buffers ({differences}). Its choices and parameters were verified only for \
              the old types and shapes, and may give a wrong result now; tune again in a new folder"
         ));

@@ -6,8 +6,9 @@ use std::path::Path;
 use khumbu_core::{Graph, Kind, NamedSchedule, Provenance, Schedule, Value};
 use khumbu_runtime::{Error, Step, guard};
 
+use crate::messages::{file_error, say};
+use crate::provenance::{self, warn_of_other_hardware};
 use crate::tuning::orders::Order;
-use crate::{file_error, provenance, warn_of_other_hardware};
 
 /// `buffers` are the step's types and shapes.
 fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<Schedule, Error> {
@@ -64,13 +65,13 @@ fn read_file(graph: &Graph, path: &Path) -> Result<Schedule, Error> {
 
 fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
     if let Some(refitted) = graph.refit(stored) {
-        crate::say(
+        say(
             "warning: the loops are cut into other pieces than when the schedule was tuned, so it may not be the fastest",
         );
         return Some(refitted);
     }
     let mended = khumbu_store::mend(graph, stored)?;
-    crate::say(
+    say(
         "warning: the schedule overlaps a collective with a device op that communicates, which can deadlock. They now \
          run one after the other, so it may not be the fastest",
     );
@@ -115,7 +116,7 @@ fn with_offered_tiles(mut schedule: Schedule, then: &Graph, now: &Graph) -> Sche
         let nearest = (0..choice.values.len()).filter(is_offered).min_by_key(distance).unwrap_or(chosen);
         if nearest != chosen {
             let (name, [old, new]) = (&choice.name, [chosen, nearest].map(|value| &choice.values[value]));
-            crate::say(format_args!("warning: {name} cannot be {old} at this size, so it is {new}"));
+            say(format_args!("warning: {name} cannot be {old} at this size, so it is {new}"));
         }
         schedule.choices[index] = Some(nearest);
     }
@@ -125,7 +126,7 @@ fn with_offered_tiles(mut schedule: Schedule, then: &Graph, now: &Graph) -> Sche
 fn warn_of_other_data(then: &Provenance, step: &Step, buffers: &BTreeMap<String, String>) {
     let ranks = khumbu_runtime::ranks(step).size().to_string();
     if let Some(then) = then.subject.get("ranks").filter(|then| **then != ranks) {
-        crate::say(format_args!(
+        say(format_args!(
             "warning: the schedule was tuned on {then} ranks, not {ranks}, so it may not be the fastest here"
         ));
     }

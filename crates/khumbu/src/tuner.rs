@@ -7,13 +7,14 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use khumbu_core::{Graph, Recording, Run, Space};
-use khumbu_runtime::{DefaultFloats, Error, Program, Step};
+use khumbu_runtime::{DefaultFloats, Error, Finding, Program, Step};
 use khumbu_search::{Evaluator, Search, Solver};
 
 use crate::options::Options;
+use crate::tuning::budget::Clock;
 use crate::tuning::now;
-use crate::tuning::online::Online;
 use crate::tuning::setup::{Progress, Setup};
+use crate::tuning::time_loop::Online;
 use crate::tuning::watchdog::{DEFAULT_TIMEOUT, Watchdog};
 
 /// Searches for the fastest schedule of a [`Program`], of a [`Recording`], or of a graph with an
@@ -40,7 +41,7 @@ impl<S> Tuner<S> {
         self
     }
 
-    /// Replaces all options that are plain data, which is all but `solver`, `progress` and `stop_on`.
+    /// Replaces all options that are plain data, which is all but `solver`, `progress`, `stop_on` and `clock`.
     pub fn options(self, options: Options) -> Self {
         self.set(|own| *own = options)
     }
@@ -73,7 +74,7 @@ impl<S> Tuner<S> {
         self.set(|options| options.time = Some(time))
     }
 
-    /// Fixes the rounds of the final race; 0 for none. It takes 10 to be sure of a verdict. Otherwise the
+    /// Fixes the rounds of the final race; 0 for none. A verdict takes six. Otherwise the
     /// race grows with the search, and goes on while it is undecided.
     pub fn race_rounds(self, rounds: usize) -> Self {
         self.set(|options| options.race_rounds = Some(rounds))
@@ -119,6 +120,13 @@ impl<S> Tuner<S> {
     /// Ends the tuning, with the best so far and no race, soon after `flag` is set on any rank.
     pub fn stop_on(mut self, flag: Arc<AtomicBool>) -> Self {
         self.setup.stop = flag;
+        self
+    }
+
+    /// Reads the time from `now` in place of the system's clock, so that a simulated machine can be tuned without waiting
+    /// for it. It measures every budget, and the steps of a time loop.
+    pub fn clock(mut self, now: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        self.setup.clock = Clock(Arc::new(now));
         self
     }
 
@@ -172,8 +180,8 @@ impl<'a> Tuner<&'a mut Step> {
     }
 
     /// Collective: begins to tune inside the application's own time loop, which then calls
-    /// [`Online::step`]. It has settled on the winner after at most `steps`, and sooner if the profile shows
-    /// little to gain, or the search has cost a few percent of the time that those steps take.
+    /// [`Online::step`]. Its first twelve steps or so race one guess against the baseline, and give a verdict. A larger
+    /// budget then searches on, while that costs a few percent of the time of `steps` at most. After those it has settled.
     ///
     /// No host op or message is repeated. If the program has loops, its device ops run a few times more, to test each
     /// cut. Choices and parameters take only
@@ -215,6 +223,14 @@ impl<'a> Tuner<&'a mut Step> {
     /// # Errors
     /// If an op fails in the declared order.
     pub fn check(self) -> Result<Vec<String>, Error> {
+        Ok(self.findings()?.iter().map(ToString::to_string).collect())
+    }
+
+    /// Collective: as [`check`](Self::check), before the findings are put into words.
+    ///
+    /// # Errors
+    /// As there.
+    pub fn findings(self) -> Result<Vec<Finding>, Error> {
         let _floats = DefaultFloats::enter();
         let options = self.setup.for_step(self.subject)?.options;
         let timeout = options.timeout.unwrap_or(DEFAULT_TIMEOUT);
@@ -223,7 +239,6 @@ impl<'a> Tuner<&'a mut Step> {
              The check also disturbs the data slightly, which may keep a loop from ending.";
         Watchdog::start(self.subject, timeout)
             .watch(&what.into(), || khumbu_runtime::check(self.subject, options.tolerance))
-            .map(|findings| findings.iter().map(ToString::to_string).collect())
     }
 }
 

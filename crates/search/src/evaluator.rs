@@ -22,40 +22,6 @@ pub enum Failure {
     Outage(String),
 }
 
-/// What a [`Tuning`](crate::Tuning) asks to have done. Each is the [`Evaluator`] method of that name.
-#[derive(Clone, Debug, PartialEq)]
-#[expect(missing_docs, reason = "the evaluator's methods say it all")]
-pub enum Request {
-    Admit(Schedule),
-    Sample(Schedule),
-    Profile(Schedule),
-}
-
-/// What came of a [`Request`].
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    /// The schedule is ready, and its results are not known to be wrong.
-    Admitted,
-    /// The seconds that a step took.
-    Seconds(f64),
-    /// A profile for each rank, or none.
-    Profiles(Vec<Profile>),
-}
-
-impl Request {
-    /// Has an evaluator do it.
-    ///
-    /// # Errors
-    /// As the evaluator's method.
-    pub fn put_to(&self, evaluator: &mut dyn Evaluator) -> Result<Answer, Failure> {
-        match self {
-            Self::Admit(schedule) => evaluator.admit(schedule).map(|()| Answer::Admitted),
-            Self::Sample(schedule) => evaluator.sample(schedule).map(Answer::Seconds),
-            Self::Profile(schedule) => evaluator.profile(schedule).map(Answer::Profiles),
-        }
-    }
-}
-
 /// How much sampling an evaluator can afford.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -71,8 +37,6 @@ pub struct Effort {
     pub rounds: (usize, usize),
     /// The most schedules that race against the baseline.
     pub finalists: usize,
-    /// Only trials within this factor of the baseline's time enter the race.
-    pub slowest_finalist: f64,
     /// The time after which a race that has its fewest rounds ends.
     pub race_time: Duration,
 }
@@ -85,7 +49,6 @@ impl Effort {
         reference_every: 4,
         rounds: (12, 200),
         finalists: 5,
-        slowest_finalist: f64::INFINITY,
         race_time: Duration::from_millis(1500),
     };
 
@@ -98,7 +61,7 @@ pub trait Evaluator {
     /// How much to sample.
     fn effort(&self) -> Effort;
 
-    /// Readies a schedule and checks its results, before its first sample. In a tuning with a
+    /// Readies a schedule and checks its results, before its first sample in each job. In a tuning with a
     /// baseline, the first call is for the baseline.
     ///
     /// # Errors
@@ -107,7 +70,7 @@ pub trait Evaluator {
         Ok(())
     }
 
-    /// Whether a wrong result fails a trial. If not, a later tuning that does check admits the trial again before it can win.
+    /// Whether a wrong result fails a trial. If not, the trial cannot win a later tuning that is stopped before it has checked.
     fn checks_results(&self) -> bool {
         true
     }

@@ -1,8 +1,7 @@
-//! Searching for a fast schedule, and deciding what the measurements say.
+//! Searching for a fast schedule.
 //!
-//! A [`Solver`] proposes schedules and is told their times; the caller owns the loop. A [`Tuning`]
-//! is that loop's state, with the sampling, drift correction and final race that an [`Evaluator`]
-//! of a noisy machine needs.
+//! A [`Solver`] proposes schedules and is told their times; the caller owns the loop. In a tuning, the
+//! times come from an [`Evaluator`].
 //!
 //! ```
 //! use khumbu_core::Space;
@@ -22,20 +21,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod changes;
+mod bound;
 mod evaluator;
-mod measure;
 mod model;
 mod solvers;
-mod tuning;
 mod words;
 
-pub use evaluator::{Answer, Effort, Evaluator, Failure, Request};
-pub use measure::bound::{Bound, Limit, lower_bound};
+pub use bound::{Bound, Limit, lower_bound};
+pub use evaluator::{Effort, Evaluator, Failure};
 pub use model::Model;
 pub use solvers::{
     Coverage, DepthFirst, Earlier, Goal, Guided, Mcts, MinTime, Random, RandomValue, Search, Solver, SolverKind, Stats,
     Strategy, StrategyKind,
 };
-pub use tuning::Tuning;
 pub use words::{choice_as_advice, dot_string};

@@ -8,13 +8,13 @@ fn a_finished_run_keeps_its_verdict_and_measures_nothing() {
 }
 
 #[test]
-fn an_interrupted_race_goes_on() {
+fn an_interrupted_race_is_run_afresh() {
     let (desk, tune) = (Desk::new(), "tune spmv.toml --out run --resume --trials 5 --command");
     let command = format!("{COUNTING}; [ $(wc -l < log) != 28 ] || {{ kill -USR1 $PPID; sleep 5; exit 1; }}");
     assert_eq!(desk.json(tune, &[&command])["stop"], "interrupted");
     let ended = desk.json(tune, &[&command]);
     assert!(ended["stop"] == "trials" && ended["significant"] == true);
-    assert!(desk.read("log").lines().count() < 5 + 12 * 4 + 8);
+    assert!(ended["trials"] == 5 && desk.read("log").lines().count() >= 28 + 12 * 4);
 }
 
 #[test]

@@ -7,18 +7,18 @@ use khumbu_core::{Provenance, Run, Schedule};
 use khumbu_store::{Error, InFlight, RunFolder};
 
 use super::crash::LastWords;
+use crate::messages::say;
 use crate::options::Options;
 use crate::provenance::{self, PLACEMENT};
 
 /// Joins the shapes that a buffer has had in the jobs of one run.
 const LATER: &str = ", later ";
 
-pub(super) struct Files {
+pub(crate) struct Files {
     folder: RunFolder,
-    /// Says which new schedule is running. There is none during the race.
-    note: Option<InFlight>,
+    /// Says which new schedule is running. It lapses once that is a trial.
+    note: InFlight,
     last_words: Option<LastWords>,
-    blames_crashes: bool,
     /// How many trials the journal has.
     written: usize,
 }
@@ -45,7 +45,7 @@ fn take_over(run: &mut Run, mut now: Provenance) {
         now.options.extend(run.provenance.options.remove_entry("baseline"));
     }
     if let Some([then, now]) = provenance::moved(run, &now.hardware) {
-        crate::say(format_args!(
+        say(format_args!(
             "warning: the run's trials were timed with {then}, and this job has {now}; the finalists race again here"
         ));
         let ended = run.summary.take().filter(|summary| summary.verdict.is_some());
@@ -84,37 +84,28 @@ impl Files {
             folder.describe(&described)?;
         }
         let note = InFlight::open(&folder)?;
-        Ok(Self { folder, note: Some(note), last_words: None, blames_crashes: false, written: run.trials.len() })
+        Ok(Self { folder, note, last_words: None, written: run.trials.len() })
     }
 
     /// From now on, a crash of the process is blamed on the schedule that is running.
     pub fn blame_crashes(&mut self) {
-        self.blames_crashes = true;
-        self.last_words = self.note.as_ref().map(|note| LastWords::to(note.file()));
+        self.last_words = Some(LastWords::to(self.note.file()));
     }
 
     /// The schedule that was running when an earlier job died, and why it must count as failed, if it must.
     pub fn unfinished(&mut self, run: &Run) -> Option<(Schedule, Option<String>)> {
-        self.note.as_mut()?.unfinished(run)
+        self.note.unfinished(run)
     }
 
     /// Notes that `schedule` is about to run.
     pub fn begin(&mut self, run: &Run, schedule: &Schedule) -> Result<(), Error> {
-        if self.note.is_none() {
-            self.note = Some(InFlight::open(&self.folder)?);
-            if self.blames_crashes {
-                self.blame_crashes();
-            }
-        }
-        self.note.as_mut().map_or(Ok(()), |note| note.begin(run, schedule))
+        self.note.begin(run, schedule)
     }
 
     /// Makes the next job go past the schedule that is running, as it must if that has poisoned a GPU's context.
     pub fn blame(&self, cause: &str) {
-        if let Some(note) = &self.note {
-            // If this cannot be written, the next job only tries the schedule once more.
-            drop(writeln!(note.file(), "{cause}"));
-        }
+        // If this cannot be written, the next job only tries the schedule once more.
+        drop(writeln!(self.note.file(), "{cause}"));
     }
 
     /// Adds the new trials to the journal. Until one has succeeded, failures may not be the schedules'
@@ -129,23 +120,14 @@ impl Files {
         Ok(())
     }
 
-    fn remove_note(&mut self) {
-        self.last_words = None;
-        if let Some(note) = self.note.take() {
-            note.remove();
+    /// Writes the result and the report if the run has one, and the solver's `tree`.
+    pub fn finish(self, run: &Run, tree: Option<String>) -> Result<(), Error> {
+        drop(self.last_words);
+        self.note.remove();
+        if run.summary.is_none() {
+            return Ok(());
         }
-    }
-
-    /// Removes the note, and writes the solver's tree if it has one.
-    pub fn end_search(&mut self, tree: Option<String>) -> Result<(), Error> {
-        self.remove_note();
-        tree.map_or(Ok(()), |tree| self.folder.write("tree.dot", &tree))
-    }
-
-    /// Writes the result and the report.
-    pub fn finish(mut self, run: &Run) -> Result<(), Error> {
-        self.append(run)?;
-        self.remove_note();
+        tree.map_or(Ok(()), |tree| self.folder.write("tree.dot", &tree))?;
         self.folder.finish(run)?;
         if khumbu_store::read_header(self.folder.path())?.provenance != run.provenance {
             self.folder.describe(run)?;

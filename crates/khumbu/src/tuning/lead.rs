@@ -1,81 +1,73 @@
-//! Rank 0's side of tuning in a time loop: it puts the machine's questions in terms of steps.
+//! Rank 0's part of the time loop's driver: it turns the protocol's requests into orders for the next steps.
 
-use std::time::Instant;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::rc::Rc;
+use std::time::Duration;
 
-use khumbu_core::{Run, Schedule, StopReason};
-use khumbu_runtime::{Error, Fault, Step, guard};
-use khumbu_search::{Answer, Failure, Request};
+use khumbu_core::{Graph, Run, Schedule, StopReason};
+use khumbu_runtime::{Error, Step, guard};
+use khumbu_search::Effort;
 
-use super::machine::{Machine, Method, Question};
-use super::meter::Meter;
-use super::orders::{Order, Reply};
-use super::setup::Setup;
+use super::budget::{Budget, Steps};
+use super::orders::Order;
+use super::protocol::{self, Tuning};
+use super::requests::{Answer, Halt, Paused, Reply, Request};
+use super::setup::{Setup, winner};
 use super::verified::Verified;
 use crate::provenance;
 
 /// With fewer steps, not even the baseline and one other schedule could be compared.
 const LEAST_BUDGET: usize = 10;
-/// A profile is that of the quickest of this many steps, if there are plenty. One that the system
-/// interrupted would show work where there is none.
-const PROFILED_STEPS: usize = 3;
-const PLENTY: usize = 40;
 /// The note under which a run records its budget.
 const BUDGET: &str = "steps";
+/// A final race that is decided after this many rounds ends there, since each round runs the slower entrants too.
+const FIRST_ROUNDS: usize = 8;
+/// The guard tests any schedule within this many whole steps, unless it needs launches in a row that never come.
+const MOST_TESTS: usize = 9;
+
+/// If the ranks take more than this share of a step to meet, that would both cost too much and skew the step's time. A sample
+/// is then a series of steps, which grows by one for each so many steps of budget. The first meetings are slow anyway.
+const SLOW_MEETING: f64 = 0.05;
+const BUDGET_FOR_A_LONGER_SERIES: usize = 100;
+const LONGEST_SERIES: usize = 3;
+const FIRST_MEETINGS: usize = 3;
+/// Steps that run ahead overlap only in a series, and the longer it is, the less its ends count. Small budgets afford none.
+const SERIES_AHEAD: (usize, usize) = (2, 8);
+const BUDGET_FOR_A_SERIES_AHEAD: usize = 40;
 
 /// What rank 0 has decided.
 pub(super) enum Decision {
-    /// The next step is for this order, under this schedule if it is not to stay as it is.
+    /// The next step is for this order. The schedule is loaded first.
     Step(Option<Schedule>, Order),
     /// The tuning is over, with this run unless it was stopped before its first trial.
     Settle(Option<Box<Run>>),
 }
 
 pub(super) struct Lead {
-    /// `None` once it is closed.
-    machine: Option<Machine>,
-    pub meter: Meter,
+    tuning: Paused<Tuning>,
+    /// What the protocol is waiting for.
+    request: Option<(Request, Schedule)>,
+    pub budget: Rc<Budget>,
     verified: Verified,
-    /// What the machine is waiting for, and the steps that have been profiled for it so far.
-    request: Option<Request>,
-    profiled: Vec<Reply>,
-    /// Whether the steps in hand are no sample: they warm up, test their schedule, or have ended early.
-    pub is_untimed: bool,
-    /// Whether the application has ended, or asked the tuning to stop.
-    pub is_abandoned: bool,
-    /// When the application last handed over control.
-    pub entered: Instant,
-}
-
-/// How a tuning in a time loop begins.
-pub(super) enum Start {
-    Search(Box<Lead>),
-    /// The run folder holds a tuning that has spent as many steps.
-    Stored(Box<Run>),
-}
-
-/// The budget of steps with which a stored run was made.
-fn budget_of(run: &Run) -> Option<usize> {
-    run.provenance.options.get(BUDGET)?.parse().ok()
-}
-
-/// How much of `budget` the jobs that made a stored run have spent.
-fn steps_taken(run: &Run, budget: usize) -> usize {
-    let race = run.summary.iter().flat_map(|summary| summary.unfinished_race.first());
-    if race.into_iter().any(|baseline| !baseline.1.is_empty()) && budget_of(run) == Some(budget) {
-        return budget;
-    }
-    run.trials.iter().flat_map(|trial| &trial.outcome).filter(|time| time.unchecked).map(|time| time.samples).sum()
+    /// The whole steps in which the guard has tested the requested schedule.
+    pub tests: usize,
+    /// Whether the next step is such a test.
+    pub is_testing: bool,
+    /// Whether the application lets steps be held back. That takes launches in a row.
+    pub holds_back: bool,
+    /// The steps in a sample if the ranks are slow to meet, and the least share of a step that they have taken for that.
+    slow_series: usize,
+    meeting: f64,
 }
 
 impl Lead {
-    pub fn start(step: &Step, mut setup: Setup, budget: usize, entered: Instant) -> Result<Start, Error> {
-        if !(LEAST_BUDGET..=u32::MAX as usize).contains(&budget) {
-            return Err(Error::Input(format!(
-                "a budget of {budget} steps cannot be used; give {LEAST_BUDGET} or more, and best 100 or more"
-            )));
+    /// Begins a tuning, or finds one in the run folder that has spent as many steps.
+    pub fn start(step: &Step, mut setup: Setup, limit: usize, entered: f64) -> Result<ControlFlow<Run, Self>, Error> {
+        if !(LEAST_BUDGET..=u32::MAX as usize).contains(&limit) {
+            return Err(Error::Input(format!("a budget of {limit} steps cannot be used; give {LEAST_BUDGET} or more")));
         }
         let (graph, (space, baseline)) = (step.graph(), setup.space_of(step)?);
-        // A folder that does not fit is refused, with the cause, when the machine opens it.
+        // A folder that does not fit is refused, with the cause, when it is opened.
         let fits = |run: &Run| {
             let has_original = run.trials.first().is_some_and(|first| first.schedule.original);
             khumbu_store::difference(&run.graph, graph).is_none()
@@ -87,131 +79,137 @@ impl Lead {
         let is_free = |choice: usize| step.is_equivalent(choice) && Some(choice) != graph.replay_choice();
         let equivalent = (0..graph.choices().len()).map(is_free).collect();
         let verified = Verified::new(graph, equivalent, &baseline.schedule, stored.as_ref());
-        // Only a barrier's timing waits for the work that an original step leaves on a GPU.
-        let must_meet = step.gpu().is_some() && step.has_original();
-        let mut meter = Meter::new(budget, must_meet, graph.spec().run_ahead);
         if let Some(run) = stored {
             provenance::warn(&run, &setup.hardware);
             let has_ended = run.summary.as_ref().is_some_and(|summary| summary.stop != StopReason::Interrupted);
             let has_moved = provenance::moved(&run, &setup.hardware).is_some();
-            if has_ended && !has_moved && budget_of(&run) >= Some(budget) && verified.allows(super::winner(&run)) {
+            let spent = run.provenance.options.get(BUDGET).and_then(|steps| steps.parse().ok());
+            if has_ended && !has_moved && spent >= Some(limit) && verified.allows(winner(&run)) {
                 provenance::warn_of_other_buffers(&run.provenance, &setup.buffers);
-                return Ok(Start::Stored(Box::new(run)));
+                return Ok(Break(run));
             }
-            meter.resume(steps_taken(&run, budget), run.trials.len());
         }
 
-        setup.options.notes.insert(BUDGET.into(), budget.to_string());
+        setup.options.notes.insert(BUDGET.into(), limit.to_string());
         setup.options.resume = true;
-        let problem = setup.problem(verified.restrict(space), baseline)?;
-        let machine = Some(Machine::start(setup, problem, Method { effort: meter.effort(), checks_results: false })?);
-        let lead = Self {
-            machine,
-            meter,
-            verified,
+        let mut problem = setup.problem(verified.restrict(space), baseline)?;
+        problem.freedom = verified.freedom();
+        if setup.searches_for_speed() && setup.options.from.is_none() {
+            problem.guesses = problem.baseline.iter().flat_map(|baseline| first_guesses(graph, baseline)).collect();
+        }
+
+        let longer = limit / BUDGET_FOR_A_LONGER_SERIES;
+        let runs_ahead = graph.spec().run_ahead && limit >= BUDGET_FOR_A_SERIES_AHEAD;
+        let series = if runs_ahead { (SERIES_AHEAD.0 + longer).min(SERIES_AHEAD.1) } else { 1 };
+        // The work that an original step leaves on a GPU is awaited only at the end of a sample.
+        let is_fixed = runs_ahead || step.gpu().is_some() && step.has_original();
+        let mut budget = setup.budget(&problem.run, entered);
+        budget.steps = Some(Steps::new(limit, series, &problem.run));
+        let budget = Rc::new(budget);
+        Ok(Continue(Self {
+            tuning: protocol::start(setup, problem, Rc::clone(&budget), (effort(limit / series), false)),
             request: None,
-            profiled: Vec::new(),
-            is_untimed: false,
-            is_abandoned: false,
-            entered,
-        };
-        Ok(Start::Search(Box::new(lead)))
+            budget,
+            verified,
+            tests: 0,
+            is_testing: false,
+            holds_back: true,
+            slow_series: if is_fixed { series } else { (1 + longer).min(LONGEST_SERIES) },
+            meeting: f64::INFINITY,
+        }))
     }
 
-    /// Adds the time since the application handed over control, or since the last call, to the tuning's cost.
-    pub fn clock(&mut self) {
-        self.meter.held += std::mem::replace(&mut self.entered, Instant::now()).elapsed().as_secs_f64();
+    pub fn steps(&self) -> &Steps {
+        self.budget.steps.as_ref().expect("a time loop has a budget of steps")
     }
 
-    /// Answers all questions that need no step, up to one that does. There is no `step` once the tuning is abandoned.
-    pub fn decide(&mut self, step: Option<&Step>) -> Result<Decision, Error> {
-        // The trials so far are kept for the job that has mended the mistake.
-        let mistake = step.and_then(guard::mistake);
-        self.is_abandoned |= mistake.is_some();
+    /// Notes the share of a step that the ranks have taken to meet around a sample.
+    pub fn note_meeting(&mut self, share: f64) {
+        self.meeting = self.meeting.min(share);
+        if self.meeting > SLOW_MEETING && self.steps().taken() > FIRST_MEETINGS {
+            self.steps().series.set(self.slow_series);
+        }
+    }
+
+    /// Hands the protocol its `answer`, if the steps so far have given one, and goes on up to a request that needs a step.
+    /// There is no `step` once the application has ended.
+    pub fn decide(&mut self, step: Option<&Step>, mut answer: Option<Answer>) -> Result<Decision, Error> {
         loop {
-            self.clock();
-            let Self { machine: Some(machine), meter, verified, is_abandoned, .. } = self else {
-                return Ok(Decision::Settle(None));
-            };
-            machine.limit_samples(meter.samples_left());
-            let question = match self.request.take() {
-                Some(request) => Question::Measure(request),
-                None => machine.ask()?,
-            };
-            match question {
-                Question::GoOn if *is_abandoned => machine.end_search(StopReason::Interrupted)?,
-                Question::GoOn => match meter.reason_to_stop(machine.tuning(), verified.freedom()) {
-                    Some(reason) => machine.end_search(reason)?,
-                    None => machine.next_trial(meter.searched(), |_| None)?,
+            let (request, schedule) = match self.request.take().filter(|_| answer.is_none()) {
+                Some(waiting) => waiting,
+                None => match self.tuning.resume(answer.take()) {
+                    Continue(request) => {
+                        self.tests = 0;
+                        request
+                    }
+                    Break(ended) => {
+                        let untuned =
+                            step.and_then(guard::mistake).map(|cause| format!("the job went on untuned: {cause}"));
+                        return Ok(Decision::Settle(ended.close(|_| Vec::from_iter(untuned))?.map(Box::new)));
+                    }
                 },
-                Question::Measure(Request::Admit(schedule)) => machine.tell(verified.admit(&schedule))?,
-                Question::Measure(_) if *is_abandoned => machine.tell(Err(Failure::Interrupted))?,
-                Question::Measure(Request::Sample(_)) if meter.is_spent() => machine.run_out(StopReason::Steps)?,
-                Question::Measure(_) if meter.has_simplified_enough(machine.tuning()) => {
-                    machine.run_out(StopReason::Cost)?;
-                }
-                Question::Measure(_) if meter.left() == 0 => machine.tell(Ok(Answer::Profiles(Vec::new())))?,
-                Question::Measure(request) => {
-                    let (Request::Sample(schedule) | Request::Profile(schedule) | Request::Admit(schedule)) = &request;
-                    match step.and_then(|step| guard::verdict(step, schedule)) {
-                        Some(Err(fault)) => machine.tell(Err(Failure::Trial(fault)))?,
-                        verdict => return Ok(self.step_for(request, verdict.is_none())),
-                    }
-                }
-                Question::Ended => {
-                    let machine = self.machine.take().expect("it was just asked");
-                    let run = machine.close(|summary| {
-                        self.meter.note_break_even(summary);
-                        summary.warnings.extend(mistake.map(|mistake| format!("the job went on untuned: {mistake}")));
-                    })?;
-                    if run.is_none() && !self.is_abandoned {
-                        crate::say(
-                            "warning: the step stays untuned, because too few whole steps ran within the budget",
-                        );
-                    }
-                    return Ok(Decision::Settle(run.map(Box::new)));
+            };
+            match step.map_or(Break(Err(Halt::Interrupted)), |step| self.order_for(step, request, &schedule)) {
+                Break(known) => answer = Some(known),
+                Continue(order) => {
+                    // Loading is also what makes the next step test a schedule.
+                    let is_loaded = step.is_some_and(|step| *step.schedule() == schedule);
+                    let must_load = !is_loaded || self.is_testing && self.tests == 0;
+                    let load = must_load.then(|| schedule.clone());
+                    self.request = Some((request, schedule));
+                    return Ok(Decision::Step(load, order));
                 }
             }
         }
     }
 
-    fn step_for(&mut self, request: Request, is_untested: bool) -> Decision {
-        self.is_untimed = self.meter.is_warming_up() || is_untested;
-        if let Some(machine) = &mut self.machine {
-            machine.method.effort = self.meter.effort();
-        }
-        let steps = self.meter.steps_in_a_sample();
-        let decision = match &request {
-            _ if self.meter.is_warming_up() => Decision::Step(None, Order::Time(1)),
-            Request::Sample(schedule) | Request::Profile(schedule) if is_untested => {
-                Decision::Step(Some(schedule.clone()), Order::Time(1))
+    /// What the next step must do for a request, or the answer if that needs no step.
+    fn order_for(&mut self, step: &Step, request: Request, schedule: &Schedule) -> ControlFlow<Answer, Order> {
+        let (verdict, together) = (guard::verdict(step, schedule), step.graph().steps_together(&schedule.choices));
+        self.is_testing = verdict.is_none();
+        self.holds_back &= !self.is_testing || self.tests < MOST_TESTS;
+        let refuse = |fault: &str| Break(Ok(Err(fault.into())));
+        let (order, length) = match (verdict, request) {
+            // The trials so far are kept for the job that has mended the mistake.
+            (Some(Err(_)), _) if guard::mistake(step).is_some() => return Break(Err(Halt::Interrupted)),
+            (Some(Err(fault)), _) => return refuse(&fault),
+            _ if !self.verified.allows(schedule) => {
+                return refuse("its choices were neither verified nor declared equivalent");
             }
-            Request::Profile(schedule) => Decision::Step(Some(schedule.clone()), Order::Profile),
-            Request::Sample(schedule) | Request::Admit(schedule) => {
-                Decision::Step(Some(schedule.clone()), Order::Time(steps))
+            _ if together > 1 && !self.holds_back => {
+                return refuse("the time loop does not launch enough steps in a row");
+            }
+            (None, _) => (Order::Check, 1),
+            (_, Request::Admit) => return Break(Ok(Ok(Reply::default()))),
+            (_, Request::Profile) if together > 1 => return Break(Ok(Ok(Reply::default()))),
+            // A job's first step fills caches and connects ranks.
+            _ if self.steps().taken() == 0 => (Order::Check, 1),
+            (_, Request::Profile) => (Order::Profile, 1),
+            (_, Request::Sample) => {
+                (Order::Time(self.steps().in_a_sample(together)), self.steps().in_a_sample(together))
             }
         };
-        self.request = Some(request);
-        decision
+        if length <= self.steps().left() { Continue(order) } else { Break(Err(Halt::OutOfSteps)) }
     }
+}
 
-    /// Takes the outcome of a step. The request stays if it needs more steps.
-    pub fn observe(&mut self, reply: Result<Reply, Fault>) -> Result<(), Error> {
-        let answer = match (reply, &self.request) {
-            _ if self.is_untimed || self.is_abandoned => return Ok(()),
-            (Err(cause), _) => Err(Failure::Trial(cause)),
-            (Ok(reply), Some(Request::Profile(_))) => {
-                self.profiled.push(reply);
-                if self.profiled.len() < PROFILED_STEPS && self.meter.left() > PLENTY {
-                    return Ok(());
-                }
-                let quickest = self.profiled.drain(..).min_by(|a, b| a.seconds.total_cmp(&b.seconds));
-                Ok(Answer::Profiles(quickest.unwrap_or_default().profiles))
-            }
-            (Ok(reply), _) => Ok(Answer::Seconds(reply.seconds)),
-        };
-        self.request = None;
-        self.profiled.clear();
-        self.machine.as_mut().map_or(Ok(()), |machine| machine.tell(answer))
-    }
+/// The graph's first guess, and the same without holding steps back, for a loop that does not let them be.
+fn first_guesses(graph: &Graph, baseline: &Schedule) -> Vec<Schedule> {
+    let Some(guess) = graph.first_guess(&baseline.choices) else { return Vec::new() };
+    let mut one_at_a_time = guess.clone();
+    one_at_a_time.choices = graph.one_at_a_time(&guess.choices);
+    vec![guess, one_at_a_time]
+}
+
+/// How much sampling a budget of that many `samples` affords. Steps are counted, so time sets no limit.
+fn effort(samples: usize) -> Effort {
+    let mut effort = Effort::COSTLY;
+    effort.samples = match samples {
+        ..200 => (1, 2),
+        200..1000 => (2, 3),
+        _ => (2, 6),
+    };
+    (effort.trial_time, effort.race_time) = (Duration::MAX, Duration::MAX);
+    effort.rounds = (FIRST_ROUNDS, FIRST_ROUNDS);
+    effort
 }

@@ -10,7 +10,8 @@ use khumbu_core::{Profile, Schedule};
 use khumbu_runtime::{Bench, Coordinator, Error, Fault, Step};
 use khumbu_search::{Effort, Evaluator, Failure};
 
-use super::orders::{Order, Reply};
+use super::orders::Order;
+use super::requests::Reply;
 use super::watchdog::{self, Watchdog};
 
 /// Short steps are run in batches of about this many seconds, so that the clock and the barrier vanish.
@@ -74,8 +75,8 @@ impl<'a> Live<'a> {
                 bench.step().load(&schedule).map(|()| Ok(Reply::default()))
             }
             Order::Check => Ok(bench.check()?.map(|()| Reply::default())),
-            Order::Time(steps) => bench.time(*steps).map(Reply::timed),
-            Order::Profile => bench.profile().map(Reply::profiled),
+            Order::Time(steps) => Ok(bench.time(*steps)?.map(Reply::timed)),
+            Order::Profile => Ok(bench.profile()?.map(Reply::profiled)),
             Order::Done | Order::Failed(..) => Ok(Ok(Reply::default())),
         })?;
         // A batch system may signal any one of the ranks.

@@ -1,26 +1,35 @@
-//! Tuning: one state machine, and its two callers.
+//! Tuning. `protocol` is the whole of it, from top to bottom; start there.
 //!
-//! A `setup` says what is tuned and how. The `machine` made from it is asked what to measure next,
-//! and told the answer. It keeps the budget and, through `files`, the run folder. `now` answers it at once from an
-//! evaluator, which for a program is `live`. `online` answers it with the steps of an application's
-//! own time loop, by way of `lead`. Either way only rank 0 has a machine, and gives the other ranks their `orders`.
+//! The protocol runs on rank 0, and measures nothing itself: it makes `requests`, and a *driver* answers them.
+//!
+//! | driver | answers with |
+//! | --- | --- |
+//! | `now` | an evaluator, at once. For a program that is `live` |
+//! | `time_loop`, with `lead` on rank 0 | the next steps of an application's own loop |
+//!
+//! | job | files |
+//! | --- | --- |
+//! | the protocol's parts | `trials`, `undo` with `changes`, `race`, `statistics` |
+//! | every limit, and the clock | `budget` |
+//! | what it starts from, and the run folder | `setup`, `verified`, `files` |
+//! | the other ranks | `orders` |
+//! | schedules that crash or hang | `crash`, `watchdog` |
 
+pub(crate) mod budget;
+mod changes;
 pub(crate) mod crash;
 mod files;
 mod lead;
 mod live;
-mod machine;
-mod meter;
 pub(crate) mod now;
-pub(crate) mod online;
 pub(crate) mod orders;
+mod protocol;
+mod race;
+mod requests;
 pub(crate) mod setup;
+mod statistics;
+pub(crate) mod time_loop;
+mod trials;
+mod undo;
 mod verified;
 pub(crate) mod watchdog;
-
-use khumbu_core::{Run, Schedule};
-
-/// The schedule that won a run which has ended.
-fn winner(run: &Run) -> &Schedule {
-    &run.trials[run.best().expect("a run that ends has a winner")].schedule
-}

@@ -1,12 +1,13 @@
 //! Rank 0 decides, and broadcasts each order; all ranks obey it.
 
-use khumbu_core::{NamedSchedule, Profile};
-use khumbu_runtime::{Coordinator, Error, Fault};
+use khumbu_core::NamedSchedule;
+use khumbu_runtime::{Coordinator, Error};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Load(NamedSchedule),
+    /// Tests the loaded schedule. In a time loop that is a step which is not timed.
     Check,
     Time(usize),
     Profile,
@@ -14,22 +15,6 @@ pub(crate) enum Order {
     Done,
     /// The tuning failed; the flag says whether on bad input.
     Failed(bool, String),
-}
-
-#[derive(Default)]
-pub(crate) struct Reply {
-    pub seconds: f64,
-    pub profiles: Vec<Profile>,
-}
-
-impl Reply {
-    pub fn timed(seconds: Result<f64, Fault>) -> Result<Self, Fault> {
-        Self::profiled(seconds.map(|seconds| (seconds, Vec::new())))
-    }
-
-    pub fn profiled(profiled: Result<(f64, Vec<Profile>), Fault>) -> Result<Self, Fault> {
-        profiled.map(|(seconds, profiles)| Self { seconds, profiles })
-    }
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> String {

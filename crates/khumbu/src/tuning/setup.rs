@@ -6,14 +6,15 @@ use std::sync::atomic::AtomicBool;
 
 use khumbu_core::{Graph, Process, Run, Schedule, Source, Space};
 use khumbu_runtime::{Error, Step};
-use khumbu_search::{Earlier, Solver};
+use khumbu_search::{Earlier, Goal, Solver, SolverKind};
 
+use super::budget::{Budget, Clock, DEFAULT_TIME, DEFAULT_TRIALS};
+use super::files::Files;
+use super::verified::Freedom;
+use crate::messages::{file_error, say};
 use crate::options::{Options, STOPS_WHEN_DONE};
+use crate::provenance;
 use crate::saved::differ_only_in_cuts;
-use crate::{file_error, provenance};
-
-/// The budget of anything but a program, if none is set.
-const DEFAULT_TRIALS: usize = 100;
 
 /// How far a tuning has come. It is reported after each trial.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +41,7 @@ pub(crate) struct Setup {
     pub has_own_solver: bool,
     pub progress: Option<Box<dyn FnMut(Progress) + Send>>,
     pub stop: Arc<AtomicBool>,
+    pub clock: Clock,
     /// Whether the user gave no budget, so that the search ends when the solver is done, or at the default limit.
     pub stops_when_done: bool,
     /// What the tuning runs on.
@@ -59,18 +61,27 @@ pub(crate) struct Baseline {
 
 /// What is searched, and by what.
 pub(crate) struct Problem {
-    /// The run, with no trials yet.
+    /// The run, with the trials of earlier jobs.
     pub run: Run,
     pub solver: Box<dyn Solver>,
     pub baseline: Option<Schedule>,
+    pub files: Option<Files>,
+    /// For a time loop: what it races first, which is the first of these that may run.
+    pub guesses: Vec<Schedule>,
+    pub freedom: Freedom,
+}
+
+/// The schedule that won a run which has ended.
+pub(super) fn winner(run: &Run) -> &Schedule {
+    &run.trials[run.best().expect("a run that ends has a winner")].schedule
 }
 
 impl Setup {
     /// Collective: takes rank 0's options, and notes what the step runs on.
     pub fn for_step(mut self, step: &Step) -> Result<Self, Error> {
         let ranks = khumbu_runtime::ranks(step);
-        let first = ranks.share(&super::orders::encode(&self.options), 0)?;
-        let first: Options = serde_json::from_str(&first).map_err(|cause| Error::Input(cause.to_string()))?;
+        let first = ranks.share(&super::orders::encode(&self.options.texts()), 0)?;
+        let first = Options::parse(&serde_json::from_str(&first).map_err(|cause| Error::Failed(cause.to_string()))?)?;
         if ranks.rank() != 0 {
             self.options = first;
         }
@@ -87,13 +98,31 @@ impl Setup {
     }
 
     /// Readies it for tuning what is not a program.
-    pub fn without_step(mut self) -> Self {
+    pub fn without_step(mut self) -> Result<Self, Error> {
+        Options::parse(&self.options.texts())?;
         self.stops_when_done = !self.options.has_budget();
-        if self.options.time.is_none() {
-            self.options.trials.get_or_insert(DEFAULT_TRIALS);
-        }
+        self.limit_by_default(false);
         self.hardware = provenance::hardware(None);
-        self
+        Ok(self)
+    }
+
+    /// Gives a search that has no budget its default limit.
+    pub(super) fn limit_by_default(&mut self, is_program: bool) {
+        if self.stops_when_done {
+            self.options.time = is_program.then_some(DEFAULT_TIME);
+            self.options.trials = (!is_program).then_some(DEFAULT_TRIALS);
+        }
+    }
+
+    /// The budget of a job that began at `entered` on the clock, and goes on with `run`.
+    pub(super) fn budget(&self, run: &Run, entered: f64) -> Budget {
+        Budget::new(&self.options, self.stops_when_done, self.clock.clone(), Arc::clone(&self.stop), run, entered)
+    }
+
+    /// Whether the tuning may put its own schedules among the solver's. Other solvers promise particular trials.
+    pub fn searches_for_speed(&self) -> bool {
+        (self.options.search.solver, self.options.search.goal) == (SolverKind::Guided, Goal::Speed)
+            && !self.has_own_solver
     }
 
     /// The baseline from the options' file, or else the program's `own`, or else the declared order.
@@ -126,18 +155,12 @@ impl Setup {
     /// The problem of searching `space` by measuring.
     pub fn problem(&mut self, space: Space, baseline: Baseline) -> Result<Problem, Error> {
         self.set_aside_other_cuts(space.graph())?;
-        let mut run = self.describe(space.graph(), Source::Measured, Some(&baseline));
+        self.has_own_solver = self.own_solver.is_some();
         let solver = match self.own_solver.take() {
-            Some(make) => {
-                self.has_own_solver = true;
-                let recorded = &mut run.provenance.options;
-                recorded.retain(|key, _| !["strategy", "rollouts"].contains(&key.as_str()));
-                recorded.insert("solver".into(), "the program's own".into());
-                make(space.clone())
-            }
+            Some(make) => make(space.clone()),
             None => self.options.search.build(space.clone()),
         };
-        Ok(Problem { run, solver: self.warm_up(solver, &space)?, baseline: Some(baseline.schedule) })
+        self.open(&space, solver, Source::Measured, Some(baseline))
     }
 
     /// A run of this very program cannot be resumed if its loops were cut into other pieces, as its trials name those. So it is
@@ -151,7 +174,7 @@ impl Setup {
         });
         if has_other_cuts {
             let earlier = khumbu_store::RunFolder::set_aside(folder).map_err(file_error)?;
-            crate::say(format_args!(
+            say(format_args!(
                 "warning: the loops are cut into other pieces than in the stored run, which is now in {}; the tuning starts from it",
                 earlier.display()
             ));
@@ -160,18 +183,34 @@ impl Setup {
         Ok(())
     }
 
-    /// Lets a solver of `process` start from the earlier tuning that the options name, if they name one.
-    pub fn warm_up(&self, solver: Box<dyn Solver>, process: &impl Process) -> Result<Box<dyn Solver>, Error> {
-        let Some(folder) = &self.options.from else { return Ok(solver) };
-        let run = khumbu_store::load_run(folder).map_err(file_error)?;
-        let refused = |cause| Error::Input(format!("cannot start from {}: {cause}", folder.display()));
-        Ok(Earlier::new(process, &run).map_err(refused)?.start(solver))
+    /// Lets a solver of `process` start from the earlier tuning that the options name, and opens the run folder.
+    pub fn open(
+        &self,
+        process: &impl Process,
+        mut solver: Box<dyn Solver>,
+        source: Source,
+        baseline: Option<Baseline>,
+    ) -> Result<Problem, Error> {
+        if let Some(folder) = &self.options.from {
+            let run = khumbu_store::load_run(folder).map_err(file_error)?;
+            let refused = |cause| Error::Input(format!("cannot start from {}: {cause}", folder.display()));
+            solver = Earlier::new(process, &run).map_err(refused)?.start(solver);
+        }
+        let mut run = self.describe(process.graph(), source, baseline.as_ref());
+        let baseline = baseline.map(|baseline| baseline.schedule);
+        let open = |path| Files::open(path, &self.options, &mut run, baseline.as_ref());
+        let files = self.options.out.as_deref().map(open).transpose().map_err(file_error)?;
+        Ok(Problem { run, solver, baseline, files, guesses: Vec::new(), freedom: Freedom::Values })
     }
 
     /// A run with no trials, which says how it is made.
-    pub fn describe(&self, graph: &Graph, source: Source, baseline: Option<&Baseline>) -> Run {
+    fn describe(&self, graph: &Graph, source: Source, baseline: Option<&Baseline>) -> Run {
         let mut provenance = provenance::here();
         self.options.record_in(&mut provenance);
+        if self.has_own_solver {
+            provenance.options.retain(|key, _| !["strategy", "rollouts"].contains(&key.as_str()));
+            provenance.options.insert("solver".into(), "the program's own".into());
+        }
         provenance.options.extend(baseline.map(|baseline| ("baseline".into(), baseline.origin.clone())));
         if let Some(folder) = &self.options.from {
             provenance.options.insert("started from".into(), folder.display().to_string());

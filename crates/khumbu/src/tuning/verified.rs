@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use khumbu_core::{Graph, Run, Schedule, Space};
-use khumbu_search::{Answer, Failure};
 
 /// The most that schedules may differ in. A profile shows what another order could gain, but not what the others could.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,14 +48,6 @@ impl Verified {
 
     pub fn allows(&self, schedule: &Schedule) -> bool {
         self.passed.contains(&self.key(schedule))
-    }
-
-    /// The answer to a request to admit a schedule.
-    pub fn admit(&self, schedule: &Schedule) -> Result<Answer, Failure> {
-        match self.allows(schedule) {
-            true => Ok(Answer::Admitted),
-            false => Err(Failure::Trial("its choices were neither verified nor declared equivalent".into())),
-        }
     }
 
     pub fn freedom(&self) -> Freedom {

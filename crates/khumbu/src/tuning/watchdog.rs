@@ -62,13 +62,13 @@ impl Watchdog {
                     format!("in op {:?}", ops.join("\" and \"")).replace("\\\"", "\"")
                 };
                 let cause = format!("rank {rank} was stuck for {} {place}", humantime::format_duration(limit));
-                crate::say(format_args!("error: {cause}, {work}"));
+                crate::messages::say(format_args!("error: {cause}, {work}"));
                 std::thread::sleep(if ops.is_empty() { 2 * GRACE } else { GRACE });
                 LastWords::exit(&cause);
             }
         });
         if let Err(cause) = spawned {
-            crate::say(format_args!(
+            crate::messages::say(format_args!(
                 "warning: the time-out does not apply, because no thread could be started: {cause}"
             ));
         }

@@ -9,6 +9,8 @@ mod online;
 mod original;
 mod resuming;
 mod simplifying;
+mod simulated;
 mod soundness;
+mod statistics;
 mod survival;
 mod tuning;

@@ -1,33 +1,40 @@
+//! Tuning in a time loop, on a simulated clock.
+
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Mutex;
 
-use khumbu::graph::Run;
+use khumbu::graph::{Run, Summary};
 use khumbu::{Buffer, Comm, Error, Program, Step, Tuner};
 use khumbu_testkit::within;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 
-/// Three naps that can overlap, each of which counts its runs. The parameters change nothing.
-fn naps(comm: &Comm, name: &str) -> Result<(Step, Buffer<u32>), Error> {
-    let mut program = Program::new(name, comm);
+use crate::simulated::{Clock, noise};
+
+/// Three ops, each of which counts its runs. The second value of `vouched` halves a step's time.
+fn counters(comm: &Comm, name: &str) -> Result<(Step, Buffer<u32>, Clock), Error> {
+    let (mut program, clock) = (Program::new(name, comm), Clock::default());
     let counts = program.buffer("counts", vec![0; 3]);
     let [vouched, unknown] = ["vouched", "unknown"].map(|name| program.parameter(name, [1, 2]));
     program.equivalent("vouched");
-    let nap = move |op: &khumbu::Context, place: usize| {
-        std::thread::sleep(Duration::from_millis(3));
-        op.write(counts.part(place..place + 1))[0] += 1;
-    };
-    program.host("middle").writes(counts.part(0..1)).run(move |op| nap(op, 0));
-    program.device("left").uses(vouched).uses(unknown).writes(counts.part(1..2)).run(move |op| nap(op, 1));
-    program.device("right").writes(counts.part(2..3)).run(move |op| nap(op, 2));
-    Ok((program.build()?, counts))
+    let (count, own) =
+        (move |op: &khumbu::Context, place| op.write(counts.part(place..place + 1))[0] += 1, clock.clone());
+    program.host("middle").writes(counts.part(0..1)).run(move |op| count(op, 0));
+    program.device("left").uses(vouched).uses(unknown).writes(counts.part(1..2)).run(move |op| {
+        own.pass(1.0 / *op.value(vouched) as f64);
+        count(op, 1);
+    });
+    program.device("right").writes(counts.part(2..3)).run(move |op| count(op, 2));
+    Ok((program.build()?, counts, clock))
 }
 
 /// Runs a job of `steps`, and returns how many it took to settle, and its record.
 fn job(folder: &Path, steps: u32) -> (u32, Option<Run>) {
     let folder = folder.to_owned();
     let job = move |comm: Comm| {
-        let ((mut step, counts), mut unsettled) = (naps(&comm, "naps")?, 0);
-        let mut online = Tuner::on(&mut step).out(&folder).online(200)?;
+        let ((mut step, counts, clock), mut unsettled) = (counters(&comm, "counters")?, 0);
+        let mut online = clock.drive(Tuner::on(&mut step)).out(&folder).online(200)?;
         for _ in 0..steps {
             unsettled += u32::from(!online.is_settled());
             online.step(&mut step)?;
@@ -64,7 +71,6 @@ fn a_job_that_ends_early_leaves_its_trials_to_the_next() {
     assert!(job(folder.path(), 60).1.is_none());
     let early = khumbu::store::load_run(folder.path()).unwrap().trials;
     let (unsettled, run) = job(folder.path(), 200);
-    // On a busy machine the ranks are slow to meet, and a trial may then take six steps.
     assert!(early.len() > 5 && run.unwrap().trials.starts_with(&early) && unsettled < 190, "{unsettled}");
 }
 
@@ -75,29 +81,101 @@ fn jobs_shorter_than_the_race_settle_in_the_end() {
     assert!(run.summary.unwrap().verdict.unwrap().significant);
 }
 
+/// A job of `steps` with two loops, which take a second in all, but are `gain` times as fast in tiles. `disturb` gives a factor
+/// on each step's time. Returns the tuning's result, and the job's seconds.
+fn tiled_job(budget: usize, steps: usize, gain: f64, mut disturb: impl FnMut() -> f64) -> (Summary, f64) {
+    const ROWS: usize = 64;
+    let (mut program, clock) = (Program::new("tiled", &Comm::alone()), Clock::default());
+    let (u, factor) = (program.grid("u", [ROWS, 1024], vec![0u8; ROWS * 1024]), std::sync::Arc::new(Mutex::new(1.0)));
+    for name in ["first", "second"] {
+        let (clock, factor) = (clock.clone(), factor.clone());
+        program.loop_over(name, [("j", 0..ROWS)]).writes(u, "j, :").run(move |_, tile| {
+            let share = tile[0].len() as f64 / ROWS as f64;
+            clock.pass(share / 2.0 * *factor.lock().unwrap() / if share < 1.0 { gain } else { 1.0 });
+        });
+    }
+    let mut step = program.build().unwrap();
+    let mut online = clock.drive(Tuner::on(&mut step)).online(budget).unwrap();
+    for taken in 1..=steps {
+        *factor.lock().unwrap() = disturb();
+        online.step(&mut step).unwrap();
+        assert!(taken < budget || online.is_settled());
+    }
+    (online.record().unwrap().summary.clone().unwrap(), clock.seconds())
+}
+
 #[test]
-fn a_small_budget_gives_a_verdict() {
-    for budget in [50, 100, 140] {
-        let job = move |comm: Comm| {
-            let mut step = naps(&comm, "naps")?.0;
-            let mut online = Tuner::on(&mut step).online(budget)?;
-            (0..budget).try_for_each(|_| online.step(&mut step))?;
-            Ok(online.record().unwrap().summary.clone())
-        };
-        assert!(within(120, move || khumbu::launch(1, job)).unwrap().remove(0).unwrap().verdict.is_some(), "{budget}");
+fn twelve_steps_find_a_gain_although_any_one_is_disturbed() {
+    for disturbed in 1..=12 {
+        let mut taken = 0;
+        let (summary, _) = tiled_job(12, 12, 1.3, || {
+            taken += 1;
+            if taken == disturbed { 5.0 } else { 1.0 }
+        });
+        let verdict = summary.verdict.unwrap();
+        assert!(verdict.significant && (verdict.speedup - 1.3).abs() < 1e-3, "step {disturbed}: {verdict:?}");
+    }
+}
+
+#[test]
+fn a_short_job_gains_and_a_larger_budget_costs_at_most_a_few_percent() {
+    assert!(tiled_job(12, 40, 2.0, || 1.0).1 < 40.0 / 1.3);
+    for gain in [0.5, 1.0, 2.0] {
+        let smallest = tiled_job(12, 400, gain, || 1.0);
+        for budget in [10, 20, 50, 100, 400] {
+            let (summary, seconds) = tiled_job(budget, 400, gain, || 1.0);
+            assert!(summary.best_seconds < 1.001 * smallest.0.best_seconds && summary.verdict.is_some());
+            assert!(
+                seconds < smallest.1 + 1.0 + 0.05 * budget as f64,
+                "{gain}, {budget}: {seconds} for {}",
+                smallest.1
+            );
+        }
+    }
+}
+
+#[test]
+fn noise_alone_is_rarely_called_a_gain() {
+    for (budget, jobs) in [(10, 400), (12, 400), (60, 200)] {
+        let mut rng = SmallRng::seed_from_u64(0);
+        let mut disturb = || noise(&mut rng, 0.1) * if rng.random_bool(0.1) { 3.0 } else { 1.0 };
+        let gains = (0..jobs).filter(|_| tiled_job(budget, budget, 1.0, &mut disturb).0.best != 0).count();
+        // Twice the level leaves room for chance.
+        assert!(gains <= jobs / 20, "{gains} of {jobs} with a budget of {budget}");
+    }
+}
+
+#[test]
+fn only_whole_steps_are_timed_and_a_job_without_any_goes_on() {
+    for (whole_one_in, is_tuned) in [(2, true), (usize::MAX, false)] {
+        let (mut program, clock, mut taken) = (Program::new("ending", &Comm::alone()), Clock::default(), 0);
+        let (x, own) = (program.buffer("x", vec![0]), clock.clone());
+        program.host("done").may_end().writes(x).run(move |op| {
+            taken += 1;
+            if taken % whole_one_in != 0 {
+                op.end_step();
+            }
+        });
+        program.device("work").writes(x).run(move |_| own.pass(1.0));
+        let mut step = program.build().unwrap();
+        let mut online = clock.drive(Tuner::on(&mut step)).online(60).unwrap();
+        (0..61).for_each(|_| online.step(&mut step).unwrap());
+        assert!(online.is_settled());
+        assert_eq!(online.record().and_then(Run::best_seconds), is_tuned.then_some(1.0));
     }
 }
 
 /// It counts its steps, but not if both parameters are 2, which is fastest.
-fn trap(vouched: bool) -> (Step, Buffer<u32>) {
+fn trap(vouched: bool, clock: Clock) -> (Step, Buffer<u32>) {
     let mut program = Program::new("trap", &Comm::alone());
     let (count, [x, y]) = (program.buffer("count", vec![0]), ["x", "y"].map(|name| program.parameter(name, [1, 2])));
     ["x", "y"].into_iter().filter(|_| vouched).for_each(|name| program.equivalent(name));
     program.device("work").uses(x).uses(y).writes(count).run(move |op| {
         if *op.value(x) + *op.value(y) < 4 {
-            std::thread::sleep(Duration::from_millis(1));
+            clock.pass(1.0);
             op.write(count)[0] += 1;
         }
+        clock.pass(1.0);
     });
     for name in ["a", "b"] {
         program.device(name).run(|_| ());
@@ -107,9 +185,10 @@ fn trap(vouched: bool) -> (Step, Buffer<u32>) {
 
 /// The count after 100 steps of tuning.
 fn counted(folder: &Path, vouched: bool) -> u32 {
-    let (mut step, count) = trap(vouched);
-    // A solver that is guided by noisy times may never come to the wrong pair.
-    let tuner = Tuner::on(&mut step).solver(|space| khumbu::search::Random::new(space, 0));
+    let clock = Clock::default();
+    let (mut step, count) = trap(vouched, clock.clone());
+    // A solver that is guided by times may never come to the wrong pair.
+    let tuner = clock.drive(Tuner::on(&mut step)).solver(|space| khumbu::search::Random::new(space, 0));
     let mut online = tuner.out(folder).online(100).unwrap();
     (0..100).for_each(|_| online.step(&mut step).unwrap());
     step.buffers().get(count)[0]
@@ -119,7 +198,7 @@ fn counted(folder: &Path, vouched: bool) -> u32 {
 fn values_that_passed_apart_are_not_tried_together() {
     within(120, || {
         let folder = tempfile::tempdir().unwrap();
-        let (mut step, _) = trap(false);
+        let (mut step, _) = trap(false, Clock::default());
         let tuner = Tuner::on(&mut step).solver(|space| khumbu::search::Random::new(space, 0));
         let run = tuner.trials(20).race_rounds(0).out(folder.path()).tune().unwrap().unwrap();
         assert!(run.timed().count() < 20);
@@ -131,7 +210,7 @@ fn values_that_passed_apart_are_not_tried_together() {
 fn a_trial_from_a_time_loop_does_not_count_as_verified() {
     for checks in [false, true] {
         within(120, move || {
-            let (folder, (mut step, count)) = (tempfile::tempdir().unwrap(), trap(false));
+            let (folder, (mut step, count)) = (tempfile::tempdir().unwrap(), trap(false, Clock::default()));
             assert!(counted(folder.path(), true) < 100);
             if checks {
                 Tuner::on(&mut step).trials(1).resume(folder.path()).tune().unwrap();
@@ -153,7 +232,7 @@ fn values_that_an_earlier_tuning_verified_are_varied() {
         search
     };
     let verify = move |comm: Comm| {
-        Tuner::on(&mut naps(&comm, "naps")?.0).search(search()).trials(10).race_rounds(0).out(&path).tune()
+        Tuner::on(&mut counters(&comm, "counters")?.0).search(search()).trials(10).race_rounds(0).out(&path).tune()
     };
     assert_eq!(values(&within(120, move || khumbu::launch(2, verify)).unwrap().remove(0).unwrap(), 1), 2);
     let mut run = job(folder.path(), 200).1.unwrap();
@@ -164,7 +243,7 @@ fn values_that_an_earlier_tuning_verified_are_varied() {
 #[test]
 fn a_loop_with_two_kinds_of_step_tunes_both() {
     let job = |comm: Comm| {
-        let ((mut even, evens), (mut odd, odds)) = (naps(&comm, "even")?, naps(&comm, "odd")?);
+        let ((mut even, evens, _), (mut odd, odds, _)) = (counters(&comm, "even")?, counters(&comm, "odd")?);
         let (mut first, mut second) = (Tuner::on(&mut even).online(20)?, Tuner::on(&mut odd).online(40)?);
         for _ in 0..40 {
             first.step(&mut even)?;

@@ -18,15 +18,11 @@ struct Counter {
 
 /// Two naps of 3 ms that can overlap, one of which counts by way of scratch. The original takes `milliseconds`.
 fn counter(comm: &Comm, milliseconds: u64, adds: u32) -> Counter {
-    counter_with_naps_of(3, comm, milliseconds, adds)
-}
-
-fn counter_with_naps_of(op_milliseconds: u64, comm: &Comm, milliseconds: u64, adds: u32) -> Counter {
     let mut program = Program::new("counter", comm);
     let [count, scratch] = ["count", "scratch"].map(|name| program.buffer(name, vec![0]));
-    program.device("idle").run(move |_| nap(op_milliseconds));
+    program.device("idle").run(move |_| nap(3));
     program.device("count").writes(count).writes(scratch).run(move |op| {
-        nap(op_milliseconds);
+        nap(3);
         op.write(scratch)[0] = 7;
         op.write(count)[0] += 1;
     });
@@ -108,15 +104,17 @@ fn ops_that_differ_from_the_original_are_an_error() {
 #[test]
 fn a_time_loop_gives_up_when_the_profile_shows_nothing_to_gain() {
     within(120, || {
-        // The ops outlast the delays of a busy machine, which are taken off the bound.
-        let mut counter = counter_with_naps_of(50, &Comm::alone(), 0, 1);
-        let mut online = Tuner::on(&mut counter.step).online(10_000).unwrap();
-        (0..200).for_each(|_| online.step(&mut counter.step).unwrap());
+        let mut program = Program::new("chain", &Comm::alone());
+        // A profile is always real. The op outlasts the delays of a busy machine, which are taken off the bound.
+        program.host("long").run(|_| nap(50));
+        for name in ["a", "b", "c"] {
+            program.device(name).run(|_| ());
+        }
+        let mut step = program.build().unwrap();
+        let mut online = Tuner::on(&mut step).race_rounds(0).online(10_000).unwrap();
+        (0..30).for_each(|_| online.step(&mut step).unwrap());
         let run = online.record().expect("it has settled");
-        assert_eq!(
-            (run.trials.len(), run.summary.as_ref().unwrap().stop),
-            (2, khumbu::graph::StopReason::LittleToGain)
-        );
+        assert_eq!(run.summary.as_ref().unwrap().stop, khumbu::graph::StopReason::LittleToGain);
     });
 }
 

@@ -106,6 +106,9 @@ fn any_rank_can_stop_a_tuning() {
                 flag.store(rank == 1 && runs > 40, Relaxed);
                 std::thread::sleep(Duration::from_millis(25));
             });
+            // With values to try, a time loop does not give up early.
+            program.parameter("value", [1, 2]);
+            program.equivalent("value");
             for op in 0..12 {
                 program.device(&op.to_string()).run(|_| ());
             }
@@ -124,14 +127,12 @@ fn any_rank_can_stop_a_tuning() {
 }
 
 #[test]
-fn options_survive_being_serialised() {
-    let mut options = Options::default();
-    for (key, value) in [("solver", "mcts"), ("time", "1.5"), ("tolerance", "inf"), ("resume", "a"), ("about.x.y", "z")]
-    {
-        options.set(key, value).unwrap();
-    }
-    let again: Options = serde_json::from_str(&serde_json::to_string(&options).unwrap()).unwrap();
-    assert_eq!(format!("{again:?}"), format!("{options:?}"));
+fn a_time_of_zero_is_refused_however_it_is_given() {
+    let refusal = Options::default().set("time", "0").unwrap_err().to_string();
+    let built = Tuner::external(&khumbu_testkit::spmv(), healthy([1.0; 4])).time(Duration::ZERO).tune().unwrap_err();
+    assert!(
+        [refusal, built.to_string()].iter().all(|said| said.ends_with("give a positive time, such as 30s, 5m or 1h"))
+    );
 }
 
 /// Format 1 does not say that an op is collective, so a program that does not either stores what format 1 would.

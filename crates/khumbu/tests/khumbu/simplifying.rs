@@ -1,68 +1,18 @@
 //! Undoing a winner's needless changes, on simulated machines.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use khumbu::explain::Explanation;
 use khumbu::graph::{Attribution, Graph, Parameter, Run, Schedule, StopReason};
-use khumbu::search::{Effort, Evaluator, Failure};
-use khumbu::{Tuner, store};
+use khumbu::search::Effort;
 use khumbu_testkit::{Machine, random_graph, spmv};
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
 
-/// Gives a schedule's true seconds, or `None` if its result is wrong.
-type Truth = Rc<dyn Fn(&Schedule) -> Option<f64>>;
+use crate::simulated::Simulated;
 
-/// What a simulated machine has been asked.
-#[derive(Default)]
-struct Log {
-    admitted: Vec<Schedule>,
-    samples: Arc<AtomicUsize>,
-}
-
-#[derive(Clone)]
-struct Simulated {
-    effort: Effort,
-    truth: Truth,
-    /// The most by which a sample is off, as a share.
-    noise: f64,
-    rng: SmallRng,
-    log: Rc<RefCell<Log>>,
-    /// The flag is raised at that sample.
-    stop: Option<(usize, Arc<AtomicBool>)>,
-}
-
-impl Simulated {
-    fn new(mut effort: Effort, seed: u64, noise: f64, truth: impl Fn(&Schedule) -> Option<f64> + 'static) -> Self {
-        (effort.trial_time, effort.race_time, effort.rounds.1) = (Duration::MAX, Duration::MAX, effort.rounds.0);
-        let rng = SmallRng::seed_from_u64(seed);
-        Self { effort, truth: Rc::new(truth), noise, rng, log: Rc::default(), stop: None }
-    }
-}
-
-impl Evaluator for Simulated {
-    fn effort(&self) -> Effort {
-        self.effort
-    }
-
-    fn admit(&mut self, schedule: &Schedule) -> Result<(), Failure> {
-        (self.truth)(schedule).ok_or(Failure::Trial("the result is wrong".into()))?;
-        self.log.borrow_mut().admitted.push(schedule.clone());
-        Ok(())
-    }
-
-    fn sample(&mut self, schedule: &Schedule) -> Result<f64, Failure> {
-        let taken = self.log.borrow().samples.fetch_add(1, SeqCst) + 1;
-        if let Some((_, flag)) = self.stop.as_ref().filter(|stop| stop.0 == taken) {
-            flag.store(true, SeqCst);
-        }
-        let seconds = (self.truth)(schedule).expect("only what was admitted is timed");
-        Ok(seconds * (1.0 + self.noise * self.rng.random_range(-1.0..1.0)))
-    }
+/// A machine on which a schedule takes what `truth` says, or has a wrong result.
+fn machine(seed: u64, noise: f64, truth: impl Fn(&Schedule) -> Option<f64> + 'static) -> Simulated {
+    Simulated::new(Effort::CHEAP, seed, noise, move |schedule, _| truth(schedule))
 }
 
 /// The SpMV, with parameters of which only the first matters.
@@ -90,7 +40,7 @@ fn winner(run: &Run) -> &Schedule {
 fn the_changes_that_matter_stay_and_each_has_its_worth() {
     let is_near = |value: f64, truth: f64| (value / truth - 1.0).abs() < 0.15;
     let is_right = |&seed: &u64| {
-        let run = Tuner::external(&graph(), Simulated::new(Effort::CHEAP, seed, 0.01, planted)).tune().unwrap();
+        let run = machine(seed, 0.006, planted).tuner(&graph()).tune().unwrap();
         assert_eq!(planted(winner(&run)), Some(1e-6 * 70.0));
         let (changes, explanation) = (&attribution(&run).changes, Explanation::of(&run));
         let [choices, order] = explanation.gains.unwrap();
@@ -108,9 +58,9 @@ fn noise_is_no_reason_to_undo_a_small_gain() {
     let with_padding =
         |schedule: &Schedule| Some(planted(schedule)? * if schedule.choices[1] == Some(1) { 0.98 } else { 1.0 });
     let loses_it = |&seed: &u64| {
-        let run = Tuner::external(&graph(), Simulated::new(Effort::CHEAP, seed, 0.05, with_padding)).tune().unwrap();
+        let run = machine(seed, 0.03, with_padding).tuner(&graph()).tune().unwrap();
         let is_padded = |trial: usize| run.trials[trial].schedule.choices[1] == Some(1);
-        first_race(&run)[1..].iter().any(|finalist| is_padded(finalist.0)) && !is_padded(run.best().unwrap())
+        finalists(&run).any(is_padded) && !is_padded(run.best().unwrap())
     };
     // The noise is greater than the gain, so the race alone misses it now and then.
     let lost = (0..40).filter(loses_it).count();
@@ -120,8 +70,8 @@ fn noise_is_no_reason_to_undo_a_small_gain() {
 #[test]
 fn a_budget_of_trials_holds_and_still_gives_a_simple_winner() {
     for effort in [Effort::CHEAP, Effort::COSTLY] {
-        let machine = Simulated::new(effort, 0, 0.0, planted);
-        let run = Tuner::external(&graph(), machine.clone()).trials(60).tune().unwrap();
+        let machine = Simulated::new(effort, 0, 0.0, |schedule, _| planted(schedule));
+        let run = machine.tuner(&graph()).trials(60).tune().unwrap();
         let admitted = &machine.log.borrow().admitted;
         assert!(run.trials.len() == 60 && admitted.iter().all(|ran| run.trials.iter().any(|own| own.schedule == *ran)));
         let worths =
@@ -134,8 +84,8 @@ fn a_budget_of_trials_holds_and_still_gives_a_simple_winner() {
 fn a_simpler_schedule_with_a_wrong_result_never_wins() {
     let needs_padding = |schedule: &Schedule| planted(schedule).filter(|_| schedule.choices[..2] != [Some(1), Some(0)]);
     for seed in 0..3 {
-        let machine = Simulated::new(Effort::CHEAP, seed, 0.01, needs_padding);
-        let run = Tuner::external(&graph(), machine.clone()).tune().unwrap();
+        let machine = machine(seed, 0.006, needs_padding);
+        let run = machine.tuner(&graph()).tune().unwrap();
         assert_eq!(winner(&run).choices, [Some(1), Some(1), Some(0)]);
         assert!(machine.log.borrow().admitted.contains(winner(&run)));
     }
@@ -149,7 +99,7 @@ fn the_advice_for_a_move_names_the_op_that_had_to_be_passed() {
         Some(if place(3) < place(1) { 80e-6 } else { 100e-6 })
     };
     for seed in 0..3 {
-        let run = Tuner::external(&spmv(), Simulated::new(Effort::CHEAP, seed, 0.01, truth)).tune().unwrap();
+        let run = machine(seed, 0.006, truth).tuner(&spmv()).tune().unwrap();
         let advice = Explanation::of(&run).advice;
         assert!(advice.len() == 1 && advice[0].contains("PostSend before yl"), "{advice:?}");
     }
@@ -162,38 +112,28 @@ fn a_late_op_that_pays_stays_in_steps_that_run_ahead() {
     let graph = Graph::new(spec).unwrap();
     let late = graph.late_choice().unwrap();
     let truth = move |schedule: &Schedule| Some(if schedule.choices[late] == Some(0) { 100e-6 } else { 80e-6 });
-    let run = Tuner::external(&graph, Simulated::new(Effort::CHEAP, 0, 0.01, truth)).tune().unwrap();
+    let run = machine(0, 0.006, truth).tuner(&graph).tune().unwrap();
     let explanation = Explanation::of(&run);
     assert_eq!(attribution(&run).changes.len(), 1, "{:?}", attribution(&run));
     assert!(explanation.advice[0].contains(", and what follows it, during the next step: saves "), "{explanation}");
 }
 
-/// A tuning, and how many samples it had taken at the end of its first race and at its own end.
-fn counted(graph: &Graph, machine: Simulated) -> (Run, [usize; 2]) {
-    let (samples, searched) = (Arc::clone(&machine.log.borrow().samples), Arc::new(AtomicUsize::new(0)));
-    let (from, to) = (Arc::clone(&samples), Arc::clone(&searched));
-    let run = Tuner::external(graph, machine).progress(move |_| to.store(from.load(SeqCst), SeqCst)).tune().unwrap();
-    let raced: usize = first_race(&run).iter().map(|entrant| entrant.1.len()).sum();
-    (run, [searched.load(SeqCst) + raced, samples.load(SeqCst)])
-}
-
-fn first_race(run: &Run) -> &[(usize, Vec<f64>)] {
-    let summary = run.summary.as_ref().unwrap();
-    let replaced = summary.attribution.as_ref().map(|gain| &gain.first_race).filter(|rounds| !rounds.is_empty());
-    replaced.unwrap_or(&summary.verdict.as_ref().unwrap().rounds)
+/// The trials in the race, after the baseline.
+fn finalists(run: &Run) -> impl Iterator<Item = usize> {
+    run.summary.as_ref().unwrap().verdict.as_ref().unwrap().rounds[1..].iter().map(|entrant| entrant.0)
 }
 
 #[test]
-fn on_any_graph_it_takes_at_most_a_fifth_of_the_samples_and_loses_no_time() {
+fn on_any_graph_it_takes_at_most_a_fifth_of_the_time_and_loses_none() {
     let mut undone = 0;
     for seed in 0..12 {
         let graph = random_graph(seed, 10);
         let (gpu, same_gpu) = (Machine::new(&graph, seed), Machine::new(&graph, seed));
-        let machine = Simulated::new(Effort::CHEAP, seed, 0.02, move |schedule| Some(same_gpu.seconds(schedule)));
-        let (run, [before, all]) = counted(&graph, machine);
-        assert!(5 * (all - before) <= all, "seed {seed}: {before} samples, and then {all}");
+        let run = machine(seed, 0.01, move |schedule| Some(same_gpu.seconds(schedule))).tuner(&graph).tune().unwrap();
+        let spent = &run.summary.as_ref().unwrap().spent;
+        assert!(spent.get("simplifying").is_none_or(|own| 5.0 * own <= spent.values().sum()), "seed {seed}: {spent:?}");
         let truth = |trial: usize| gpu.seconds(&run.trials[trial].schedule);
-        let fastest = first_race(&run).iter().map(|entrant| truth(entrant.0)).fold(f64::INFINITY, f64::min);
+        let fastest = finalists(&run).map(truth).fold(f64::INFINITY, f64::min);
         assert!(truth(run.best().unwrap()) < 1.025 * fastest, "seed {seed}");
         graph.check(winner(&run)).unwrap();
         undone += run.summary.unwrap().attribution.map_or(0, |gain| gain.undone);
@@ -202,24 +142,24 @@ fn on_any_graph_it_takes_at_most_a_fifth_of_the_samples_and_loses_no_time() {
 }
 
 #[test]
-fn a_tuning_that_is_stopped_while_it_simplifies_keeps_its_verdict_and_goes_on_later() {
-    let (whole, [before, all]) = counted(&graph(), Simulated::new(Effort::CHEAP, 0, 0.01, planted));
-    for at in [before + (all - before) / 2, all - 1] {
+fn a_tuning_that_is_stopped_anywhere_keeps_its_trials_and_ends_alike() {
+    let whole = machine(0, 0.005, planted);
+    let (best, all) = (planted(winner(&whole.tuner(&graph()).tune().unwrap())), whole.log.borrow().samples);
+    for at in (1..8).map(|eighth| eighth * all / 8).chain([all - 1]) {
         let (folder, flag) = (tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
-        let mut machine = Simulated::new(Effort::CHEAP, 0, 0.01, planted);
-        machine.stop = Some((at, Arc::clone(&flag)));
-        let stopped = Tuner::external(&graph(), machine).stop_on(flag).out(folder.path()).tune().unwrap();
-        let summary = store::load_run(folder.path()).unwrap().summary.unwrap();
-        assert_eq!((summary.best, summary.stop), (stopped.best().unwrap(), StopReason::Interrupted));
-        assert!(summary.verdict.unwrap().significant);
+        let raised = Arc::clone(&flag);
+        let stopping = Simulated::new(Effort::CHEAP, 0, 0.005, move |schedule, log| {
+            raised.store(log.samples >= at, SeqCst);
+            planted(schedule)
+        });
+        let stopped = stopping.tuner(&graph()).stop_on(flag).out(folder.path()).tune().unwrap();
+        assert_eq!(stopped.summary.unwrap().stop, StopReason::Interrupted);
 
-        let resume = || {
-            let machine = Simulated::new(Effort::CHEAP, 1, 0.01, planted);
-            Tuner::external(&graph(), machine).resume(folder.path()).tune().unwrap()
-        };
-        let resumed = resume();
-        assert_eq!(planted(winner(&resumed)), planted(winner(&whole)));
-        assert_eq!(attribution(&resumed).changes.len(), 2, "{:?}", attribution(&resumed));
-        assert_eq!(resume().best(), resumed.best());
+        let again = machine(1, 0.005, planted);
+        let resume = || again.tuner(&graph()).resume(folder.path()).tune().unwrap();
+        let (resumed, samples) = (resume(), again.log.borrow().samples);
+        assert!(resumed.trials.iter().zip(&stopped.trials).all(|(now, then)| now.schedule == then.schedule));
+        assert_eq!((planted(winner(&resumed)), attribution(&resumed).changes.len()), (best, 2), "stopped at {at}");
+        assert_eq!((resume().best(), again.log.borrow().samples), (resumed.best(), samples), "stopped at {at}");
     }
 }

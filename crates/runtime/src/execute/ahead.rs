@@ -4,6 +4,7 @@
 //! If the plan has late ops, the first pass has none to issue, and finishing takes one more pass for them alone.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use crate::body::op::Op;
 use crate::execute::executor::Pass;
@@ -120,9 +121,16 @@ impl Step {
     /// # Errors
     /// As [`run`](Self::run).
     pub fn finish(&mut self) -> Result<(), Error> {
+        let start = Instant::now();
         self.complete()?;
         self.await_original()?;
+        self.stretch.finishing += start.elapsed().as_secs_f64();
         self.outcome()
+    }
+
+    /// The seconds that all calls of [`finish`](Self::finish) have taken. They belong to the time of the launched steps.
+    pub fn seconds_finishing(&self) -> f64 {
+        self.stretch.finishing
     }
 
     /// Whether steps have been [launched](Self::launch) and not finished.

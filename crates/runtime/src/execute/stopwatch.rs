@@ -18,6 +18,13 @@ fn conclude(step: &mut Step, seconds: f64) -> Result<Result<f64, Fault>, Error> 
     Ok(Err(step.ranks.first_complaint(failure)?.unwrap_or_default()))
 }
 
+/// Waits for all earlier work, and then for all ranks, so that timed steps can begin.
+pub fn meet(step: &mut Step) -> Result<(), Error> {
+    step.complete()?;
+    step.fatally(|step| step.device.admit_host())?;
+    step.ranks.barrier()
+}
+
 /// Runs a batch of `steps` from a barrier, and returns the slowest rank's seconds a step. A step that
 /// [ends early](Step::ended_early) also ends the batch.
 pub fn time(step: &mut Step, steps: usize) -> Result<Result<f64, Fault>, Error> {
@@ -26,9 +33,7 @@ pub fn time(step: &mut Step, steps: usize) -> Result<Result<f64, Fault>, Error> 
 
 /// The same, with the number of steps that it took.
 pub(crate) fn time_counted(step: &mut Step, steps: usize) -> Result<(Result<f64, Fault>, usize), Error> {
-    step.complete()?;
-    step.fatally(|step| step.device.admit_host())?;
-    step.ranks.barrier()?;
+    meet(step)?;
     let start = Instant::now();
     // Only a program that is declared to run ahead has its addresses kept for several steps.
     let is_one_at_a_time = !step.graph().spec().run_ahead;

@@ -14,12 +14,22 @@ pub(crate) struct Stretch {
     pub(super) must_ask: bool,
     /// Whether a step has been issued since they were last seen to.
     pub(super) is_answer_due: bool,
+    /// The seconds that all calls of `finish` have taken.
+    pub(super) finishing: f64,
     pub(super) maker: Maker,
 }
 
 impl Stretch {
     pub(super) fn new(must_ask: bool) -> Self {
-        Self { is_open: false, passes: 0, held: 0, must_ask, is_answer_due: false, maker: Maker::here() }
+        Self {
+            is_open: false,
+            passes: 0,
+            held: 0,
+            must_ask,
+            is_answer_due: false,
+            finishing: 0.0,
+            maker: Maker::here(),
+        }
     }
 
     #[inline]

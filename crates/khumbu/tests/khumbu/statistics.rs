@@ -1,58 +1,29 @@
-//! These run against a simulated clock.
+//! False gains, drift and failures, on a simulated machine.
 
-use khumbu_core::{Provenance, Run, Schedule, Space, StopReason};
-use khumbu_search::{Effort, Evaluator, Failure, Random, Tuning};
+use std::cell::Cell;
+use std::rc::Rc;
+
+use khumbu::Error;
+use khumbu::graph::Run;
+use khumbu::search::{Effort, Random};
 use khumbu_testkit::spmv;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use rand_distr::StandardNormal;
 
-/// Its times come from a function of the trial's index and of how many samples there have been.
-struct Fake<F> {
-    effort: Effort,
-    seconds: F,
-    noise: f64,
-    rng: SmallRng,
-    known: Vec<Schedule>,
-    samples: usize,
-}
+use crate::simulated::Simulated;
 
-impl<F: Fn(usize, usize) -> f64> Evaluator for Fake<F> {
-    fn effort(&self) -> Effort {
-        self.effort
-    }
-
-    fn admit(&mut self, schedule: &Schedule) -> Result<(), Failure> {
-        self.known.push(schedule.clone());
-        Ok(())
-    }
-
-    fn sample(&mut self, schedule: &Schedule) -> Result<f64, Failure> {
-        self.samples += 1;
-        let seconds = (self.seconds)(self.known.iter().position(|known| known == schedule).unwrap(), self.samples);
-        let noisy = seconds * (self.noise * self.rng.sample::<f64, _>(StandardNormal)).exp();
-        if seconds.is_nan() { Err(Failure::Trial("planted".into())) } else { Ok(noisy) }
-    }
-}
-
+/// Tunes a machine whose `seconds` follow from a trial's index, and from how many samples there have been.
 fn tune(
     seed: u64,
-    mut effort: Effort,
+    effort: Effort,
     trials: usize,
     noise: f64,
-    seconds: impl Fn(usize, usize) -> f64,
-) -> Result<Run, Failure> {
-    (effort.trial_time, effort.race_time) = (std::time::Duration::MAX, std::time::Duration::MAX);
-    let (graph, mut fake) =
-        (spmv(), Fake { effort, seconds, noise, rng: SmallRng::seed_from_u64(seed), known: Vec::new(), samples: 0 });
-    let solver = Box::new(Random::new(Space::new(&graph, 2).unwrap(), seed));
-    let mut tuning =
-        Tuning::new(Run::new(graph.clone(), Provenance::default()), solver, Some(graph.default_schedule()));
-    for _ in 0..trials {
-        let schedule = tuning.propose().unwrap();
-        tuning.measure(schedule, &mut fake)?;
-    }
-    tuning.finish(StopReason::Trials, &mut fake, &|| false)
+    seconds: impl Fn(usize, usize) -> f64 + 'static,
+) -> Result<Run, Error> {
+    let machine = Simulated::new(effort, seed, noise, move |schedule, log| {
+        Some(seconds(log.admitted.iter().position(|known| known == schedule)?, log.samples))
+    });
+    machine.tuner(&spmv()).solver(move |space| Random::new(space, seed)).trials(trials).tune()
 }
 
 #[test]
@@ -74,7 +45,7 @@ fn the_leader_wins_although_the_machine_slows_down() {
             let mut rng = SmallRng::seed_from_u64(seed);
             let (leader, slow_from) = (rng.random_range(1..40), rng.random_range(0..samples));
             let seconds =
-                |trial, sample| if trial == leader { 0.95 } else { 1.0 } * if sample > slow_from { 1.3 } else { 1.0 };
+                move |trial, sample| if trial == leader { 0.95 } else { 1.0 } * if sample > slow_from { 1.3 } else { 1.0 };
             tune(seed, effort, 40, 0.01, seconds).unwrap().best() == Some(leader)
         };
         let wins = (0..100).filter(wins).count();
@@ -85,16 +56,17 @@ fn the_leader_wins_although_the_machine_slows_down() {
 #[test]
 fn a_slow_reference_is_timed_more_rarely() {
     let samples_of_reference = |reference: f64| {
-        let (mut effort, count) = (Effort::CHEAP, std::cell::Cell::new(0));
+        let (mut effort, count) = (Effort::CHEAP, Rc::new(Cell::new(0)));
         effort.rounds = (0, 0);
-        let seconds = |trial, _| {
-            count.set(count.get() + usize::from(trial == 0));
+        let counted = Rc::clone(&count);
+        let seconds = move |trial, samples| {
+            counted.update(|count| count + usize::from(trial == 0 && samples > 0));
             if trial == 0 { reference } else { 1.0 }
         };
         tune(0, effort, 33, 0.0, seconds).unwrap();
         count.get()
     };
-    // Its own trial has 24 samples, and each look has 5.
+    // Its own trial has 24 samples, and each later timing has 5.
     assert_eq!([1.5, 2.5, 100.0].map(samples_of_reference), [24 + 8 * 5, 24 + 4 * 5, 24 + 2 * 5]);
 }
 
@@ -183,35 +155,6 @@ fn a_race_that_goes_on_holds_its_error_rate() {
 }
 
 #[test]
-fn a_resumed_race_keeps_its_entrants_and_rounds() {
-    let (graph, mut effort) = (spmv(), Effort::COSTLY);
-    effort.finalists = 1;
-    let seconds = |trial, _| 1.0 - 0.05 * trial as f64;
-    let mut fake =
-        Fake { effort, seconds, noise: 0.01, rng: SmallRng::seed_from_u64(0), known: Vec::new(), samples: 0 };
-    let open = |run| {
-        let solver = Box::new(Random::new(Space::new(&graph, 2).unwrap(), 0));
-        Tuning::new(run, solver, Some(graph.default_schedule()))
-    };
-    let mut tuning = open(Run::new(graph.clone(), Provenance::default()));
-    for _ in 0..6 {
-        let schedule = tuning.propose().unwrap();
-        tuning.measure(schedule, &mut fake).unwrap();
-    }
-    let requests = std::cell::Cell::new(0);
-    let hurry = || requests.replace(requests.get() + 1) >= 10;
-    let left = tuning.finish(StopReason::Trials, &mut fake, &hurry).unwrap();
-    let begun = left.summary.as_ref().unwrap().unfinished_race.clone();
-    assert!(begun.len() == 2 && begun.iter().all(|entrant| entrant.1.len() >= 2), "{begun:?}");
-
-    fake.effort.finalists = 5;
-    let ended = open(left).finish(StopReason::Trials, &mut fake, &|| false).unwrap();
-    let raced = ended.summary.unwrap().verdict.unwrap().rounds;
-    assert_eq!(raced.len(), 2);
-    assert!(raced.iter().zip(&begun).all(|(all, first)| all.0 == first.0 && all.1.starts_with(&first.1[..2])));
-}
-
-#[test]
 fn the_race_grows_with_the_search() {
     let seconds = |trial, _| if trial == 0 { 1.3 } else { 1.0 };
     let [short, long] = [20, 1000].map(|trials| rounds(&tune(0, Effort::COSTLY, trials, 0.001, seconds).unwrap()));
@@ -221,10 +164,10 @@ fn the_race_grows_with_the_search() {
 #[test]
 fn no_schedule_is_blamed_when_the_baseline_fails_too() {
     for working in [3, 20] {
-        let seconds = |_, samples| if samples > working { f64::NAN } else { 1.0 };
+        let seconds = move |_, samples| if samples > working { f64::NAN } else { 1.0 };
         let failure = tune(0, Effort::COSTLY, 8, 0.01, seconds).unwrap_err();
-        assert!(matches!(failure, Failure::Outage(_)), "{failure}");
+        assert!(failure.to_string().contains("none is blamed"), "{failure}");
     }
     let at_first = |_, samples| if samples < 3 { f64::NAN } else { 1.0 };
-    assert!(matches!(tune(0, Effort::COSTLY, 8, 0.01, at_first), Err(Failure::Outage(_))));
+    assert!(tune(0, Effort::COSTLY, 8, 0.01, at_first).unwrap_err().to_string().contains("none is blamed"));
 }

@@ -38,16 +38,6 @@ pub fn lower_bound(graph: &Graph, schedule: &Schedule, profiles: &[Profile]) -> 
     ranks.iter().zip(profiles).map(|(seconds, profile)| of_rank(graph, schedule, profile, seconds)).reduce(greater)
 }
 
-/// The seconds of the bound that still hold if the profiled step was unlucky. `timed` is what the schedule's steps take.
-///
-/// The system may have interrupted an op, which would show as work. No more time can have been lost in that
-/// way than the profiled step took longer than the others, so that much is taken off.
-pub(crate) fn cautious_bound(graph: &Graph, schedule: &Schedule, profiles: &[Profile], timed: f64) -> Option<f64> {
-    let bound = lower_bound(graph, schedule, profiles)?;
-    let lost = profiles.iter().map(|profile| profile.seconds() - timed).fold(0.0, f64::max);
-    Some((bound.seconds - lost).max(0.0))
-}
-
 /// Of equal bounds, the first.
 fn greater(first: Bound, second: Bound) -> Bound {
     if second.seconds > first.seconds { second } else { first }

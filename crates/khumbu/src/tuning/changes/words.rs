@@ -45,7 +45,8 @@ impl Diff {
             let choice = &graph.choices()[index];
             Some((&choice.name, &choice.values[made[index]?]))
         };
-        let mut text = crate::choice_as_advice(graph, index, made[index].expect("an edited choice has a value"));
+        let mut text =
+            khumbu_search::choice_as_advice(graph, index, made[index].expect("an edited choice has a value"));
         let arising = (0..made.len()).filter(|&other| undone[other].is_none()).filter_map(setting);
         let details: Vec<_> = arising.take(DETAILS_TOLD).map(|(name, value)| format!("{name} = {value}")).collect();
         if !details.is_empty() {
