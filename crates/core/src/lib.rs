@@ -71,7 +71,7 @@ pub use named::NamedSchedule;
 pub use order::Placer;
 pub use process::Process;
 pub use recording::Recording;
-pub use run::{Attribution, Change, Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
+pub use run::{Attribution, Change, Entry, Interval, Profile, Provenance, Run, Source, StopReason, Summary, Verdict};
 pub use schedule::{Action, Issue, Schedule};
 pub use space::{Decision, Space, State};
 pub use spec::{Conflict, Kind, OpSpec, Parameter, Spec};

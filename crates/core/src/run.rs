@@ -67,6 +67,21 @@ pub enum StopReason {
     Converged,
 }
 
+/// Why a trial raced, whether or not it was among the fastest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Entry {
+    /// It was the first guess of a time loop, before any search.
+    Guess,
+    /// It had won an earlier race.
+    EarlierWinner,
+    /// It is a fast trial with its needless changes undone.
+    Simplified,
+    /// It was timed just as the machine slowed down.
+    Slowed,
+}
+
 /// The result of racing the finalists against the baseline on fresh samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -82,6 +97,9 @@ pub struct Verdict {
     pub significant: bool,
     /// For the baseline and each finalist: its trial's index, and its time in each round.
     pub rounds: Vec<(usize, Vec<f64>)>,
+    /// By trial, the finalists that had another reason to race than their time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub entries: BTreeMap<usize, Entry>,
 }
 
 /// When one action ran, in seconds from the start of the step.

@@ -34,6 +34,11 @@ pub(crate) fn attribution(run: &Run) -> Option<&Attribution> {
     run.summary.as_ref()?.attribution.as_ref()
 }
 
+/// How many steps a trial runs together, tile by tile, if more than one. No single one of those can be profiled.
+pub(crate) fn steps_together(run: &Run, trial: usize) -> Option<usize> {
+    Some(run.graph.steps_together(&run.trials[trial].schedule.choices)).filter(|&steps| steps > 1)
+}
+
 /// How the best trial cuts the loops, in sentences with no full stop.
 pub(crate) fn cuts(run: &Run) -> Vec<String> {
     let best = run.best().filter(|&best| !is_original(run, best));

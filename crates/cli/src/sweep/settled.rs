@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use khumbu::collectives::Table;
 use khumbu::explain::LIBRARY_CALL;
-use khumbu::graph::{Attribution, Change, Graph, Run, Schedule, StopReason, Summary};
+use khumbu::graph::{Attribution, Change, Entry, Graph, Run, Schedule, StopReason, Summary};
 use khumbu::{Error, store};
 
 use crate::file_error;
@@ -84,8 +84,11 @@ fn decided_by(first: &Run, second: &Run) -> Option<Summary> {
     let mut summary = first.summary.clone()?;
     (summary.best, summary.best_seconds) = (renumber(ended.best)?, ended.best_seconds);
     summary.verdict.clone_from(&ended.verdict);
-    for (trial, _) in summary.verdict.iter_mut().flat_map(|verdict| &mut verdict.rounds) {
-        *trial = renumber(*trial)?;
+    if let Some(verdict) = &mut summary.verdict {
+        for (trial, _) in &mut verdict.rounds {
+            *trial = renumber(*trial)?;
+        }
+        verdict.entries = verdict.rounds.iter().skip(1).map(|own| (own.0, Entry::EarlierWinner)).collect();
     }
     Some(summary)
 }

@@ -149,9 +149,7 @@ impl Origin {
 
     fn meaning(self) -> &'static str {
         match self {
-            Self::Race => {
-                "Fresh samples, taken in turn with the baseline's after the search. This is the time to expect."
-            }
+            Self::Race => "Fresh samples, taken in turn with the baseline's. This is the time to expect.",
             Self::Search => {
                 "The 10th percentile of a trial's few samples, corrected for drift. It only ranks the trials, \
                  and flatters the fastest, which were also lucky."

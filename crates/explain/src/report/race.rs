@@ -1,6 +1,6 @@
 //! The race's entrants, each with all of its times, and why those differ.
 
-use khumbu_core::{Run, format_seconds};
+use khumbu_core::{Entry, Run, format_seconds};
 use maud::{Markup, html};
 
 use super::page::{Origin, percent};
@@ -44,14 +44,15 @@ fn reason(run: &Run, trial: usize, finalists: usize) -> Option<String> {
     let seconds = run.trials[trial].seconds().filter(|_| Some(trial) != run.baseline())?;
     let faster = Vec::from_iter(run.timed().filter(|timed| timed.2 < seconds).map(|timed| timed.0));
     let is_among_fastest = faster.iter().filter(|&&other| Some(other) != run.baseline()).count() < finalists;
-    let first_race = outcome::attribution(run).map_or(&[][..], |gain| &gain.first_race);
-    let why = match trial {
-        _ if !first_race.is_empty() && first_race.iter().all(|entrant| entrant.0 != trial) => {
-            "the first winner, simplified"
-        }
+    let entry = run.summary.as_ref()?.verdict.as_ref().and_then(|verdict| verdict.entries.get(&trial));
+    let why = match entry {
+        Some(Entry::Guess) => "the first guess",
+        Some(Entry::EarlierWinner) => "won an earlier race",
         _ if is_among_fastest => "among the fastest",
         _ if Some(trial) == outcome::stand_in(run, 0) => "the ops as declared",
-        _ => "not among the fastest: an earlier winner, a simpler trial, or one timed while the machine was slow",
+        Some(Entry::Simplified) => "a fast trial, simplified",
+        Some(Entry::Slowed) => "timed as the machine slowed",
+        _ => "not among the fastest",
     };
     Some(format!("{why} (place {})", faster.len() + 1))
 }

@@ -78,7 +78,7 @@ fn chosen(run: &Run) -> Option<Vec<(String, usize)>> {
 pub(super) fn section(run: &Run) -> Option<Markup> {
     let all = Timelines::new(run);
     let show = |(name, trial)| {
-        let timeline = all.of(trial)?;
+        let timeline = outcome::steps_together(run, trial).is_none().then(|| all.of(trial))??;
         Some(Shown { name, bars: timeline.profiles.iter().map(|profile| timeline.bars(profile)).collect(), timeline })
     };
     let shown: Vec<Shown> = chosen(run)?.into_iter().filter_map(show).collect();
@@ -87,6 +87,9 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
     let busiest = shown.last()?.timeline.busiest_rank();
     Some(html! {
         (introduction(&shown, busiest))
+        @if let Some(steps) = run.best().and_then(|best| outcome::steps_together(run, best)) {
+            p.soft { "The best schedule runs " (steps) " steps together, so it has no timeline of one step." }
+        }
         @for shown in &shown { @if let Some(warning) = untypical(run, shown) { p.warning.note { (warning) } } }
         noscript { p { "The drawings need JavaScript. The tables below have the same times." } }
         div.needs-script {

@@ -1,6 +1,6 @@
 //! The figures on a page agree with each other. The runs' times are simulated.
 
-use khumbu_core::{Graph, Kind, Measurement, Op, Run, Source, StopReason, Summary, Trial, format_seconds};
+use khumbu_core::{Entry, Graph, Kind, Measurement, Op, Run, Source, StopReason, Summary, Trial, format_seconds};
 use khumbu_explain::{Explanation, Rules, report, verdict};
 use khumbu_testkit::{OneCore, halo, spmv};
 use serde_json::json;
@@ -152,6 +152,8 @@ fn a_finalist_is_called_fast_only_if_it_was() {
     run.summary.as_mut().unwrap().verdict.as_mut().unwrap().rounds[2].0 = slowest;
     let page = report(&run);
     assert_eq!((page.matches(">among the fastest").count(), page.matches(">not among the fastest").count()), (1, 1));
+    run.summary.as_mut().unwrap().verdict.as_mut().unwrap().entries.insert(slowest, Entry::EarlierWinner);
+    assert!(report(&run).contains(">won an earlier race (place "));
 }
 
 #[test]

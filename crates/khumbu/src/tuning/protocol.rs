@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use khumbu_core::{Measurement, Run, Schedule, Source, StopReason, Summary};
+use khumbu_core::{Entry, Measurement, Run, Schedule, Source, StopReason, Summary};
 use khumbu_runtime::Error;
 use khumbu_search::{Effort, lower_bound};
 
@@ -403,6 +403,16 @@ impl Tuning {
         raced
     }
 
+    /// Why a trial races, if not for its time alone.
+    fn entry(&self, trial: usize) -> Option<Entry> {
+        match Some(trial) {
+            _ if self.stop.is_none() => Some(Entry::Guess),
+            own if own == self.old_winner => Some(Entry::EarlierWinner),
+            own if own == self.undoing.simplest => Some(Entry::Simplified),
+            _ => self.trials.slowed.iter().any(|slowed| slowed.0 == trial).then_some(Entry::Slowed),
+        }
+    }
+
     /// Takes the result from a race, if that had the `fewest` rounds.
     fn judge(&mut self, race: &Race, fewest: usize) {
         if race.rounds() < fewest {
@@ -413,7 +423,8 @@ impl Tuning {
             self.old_winner.map(|old| (old, f64::INFINITY)),
             self.undoing.simplest.map(|new| (new, 1.0 + SUBSTANTIAL)),
         ];
-        let (winner, verdict) = race.judge(&Vec::from_iter(favourites.into_iter().flatten()));
+        let (winner, mut verdict) = race.judge(&Vec::from_iter(favourites.into_iter().flatten()));
+        verdict.entries = verdict.rounds[1..].iter().filter_map(|own| Some((own.0, self.entry(own.0)?))).collect();
         // A noisier race that fails to show the old winner's gain again has not shown it to be slower.
         let is_beaten = |old: usize| old == 0 || race.gain(winner, old).is_some_and(|gain| gain.is_real());
         if self.full_result().is_some_and(|old| old.best != winner && !is_beaten(old.best)) {
