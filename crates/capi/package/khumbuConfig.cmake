@@ -3,6 +3,7 @@
 #   khumbu::fortran                  the module khumbu, if the project enables Fortran
 #   khumbu::fortran_mpi              that and the module khumbu_mpi, if it has an MPI too
 # Module files differ between compilers, so those are built in your project.
+# It also gives khumbu_translate(TARGET [OPTION...]), which builds a target from the translations of its Fortran sources.
 if(TARGET khumbu::khumbu)
   return()
 endif()
@@ -19,6 +20,44 @@ set_target_properties(khumbu::static PROPERTIES
   IMPORTED_LOCATION "${_khumbu}/lib/libkhumbu.a"
   INTERFACE_INCLUDE_DIRECTORIES "${_khumbu}/include"
   INTERFACE_LINK_LIBRARIES "pthread;dl;m;rt;util")
+
+add_executable(khumbu::command IMPORTED GLOBAL)
+set_target_properties(khumbu::command PROPERTIES IMPORTED_LOCATION "${_khumbu}/bin/khumbu")
+
+function(khumbu_translate target)
+  get_target_property(sources ${target} SOURCES)
+  get_target_property(folder ${target} SOURCE_DIR)
+  set(out "${CMAKE_CURRENT_BINARY_DIR}/${target}.khumbu")
+  set(originals)
+  set(translations)
+  set(others)
+  foreach(source IN LISTS sources)
+    if(source MATCHES "\\.([fF](77|90|95|03|08|18)?|for|FOR|ftn|fpp)$")
+      get_filename_component(original "${source}" ABSOLUTE BASE_DIR "${folder}")
+      get_filename_component(name "${source}" NAME)
+      list(APPEND originals "${original}")
+      list(APPEND translations "${out}/${name}")
+      foreach(property COMPILE_DEFINITIONS COMPILE_FLAGS COMPILE_OPTIONS Fortran_FORMAT Fortran_PREPROCESS INCLUDE_DIRECTORIES)
+        get_source_file_property(value "${original}" ${property})
+        if(NOT value STREQUAL "NOTFOUND")
+          set_property(SOURCE "${out}/${name}" PROPERTY ${property} "${value}")
+        endif()
+      endforeach()
+    else()
+      list(APPEND others "${source}")
+    endif()
+  endforeach()
+  # It runs in every build, since included files may have changed, and leaves alone the translations that have not.
+  set(folders "$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>")
+  add_custom_target(${target}_khumbu
+    COMMAND khumbu::command translate --out "${out}" ${ARGN} "$<$<BOOL:${folders}>:-I$<JOIN:${folders},;-I>>" ${originals}
+            > "${out}.txt"
+    BYPRODUCTS ${translations} COMMAND_EXPAND_LISTS VERBATIM)
+  add_dependencies(${target} ${target}_khumbu)
+  set_property(TARGET ${target} PROPERTY SOURCES ${translations} ${others})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES khumbu::khumbu)
+  set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES khumbu::khumbu)
+endfunction()
 
 if(CMAKE_Fortran_COMPILER_LOADED)
   function(_khumbu_modules name)

@@ -12,6 +12,9 @@ mod ranks;
 mod requests;
 mod run;
 
+// Translated Fortran calls its functions, which are not for C.
+use khumbu_queue as _;
+
 pub use ahead::*;
 pub use boundary::*;
 pub use declare::*;

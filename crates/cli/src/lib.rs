@@ -15,6 +15,7 @@ mod simulate;
 mod space;
 mod summary;
 mod sweep;
+mod translate;
 mod tune;
 mod workload;
 
@@ -41,6 +42,8 @@ struct Arguments {
 enum Command {
     /// Run an MPI program as it is, and say what overlap would gain
     Advise(advise::Arguments),
+    /// Translate a Fortran program, so that its loops are fused
+    Translate(translate::Arguments),
     /// Search for the fastest schedule of a workload or a graph
     Tune(Box<tune::Arguments>),
     /// Run a workload under the best schedule of a run
@@ -89,6 +92,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     output::JSON.store(json, Relaxed);
     let result = match command {
         Command::Advise(arguments) => advise::main(&arguments),
+        Command::Translate(arguments) => translate::main(&arguments),
         Command::Tune(arguments) => tune::main(&arguments),
         Command::Run(arguments) => run::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),

@@ -12,7 +12,7 @@ pub(crate) static JSON: AtomicBool = AtomicBool::new(false);
 /// A result, for people and as JSON.
 #[derive(Default)]
 pub(crate) struct Output {
-    text: String,
+    pub text: String,
     /// `None` if the text is data, which is printed either way.
     pub json: Option<Value>,
     pub failed: bool,

@@ -1,0 +1,95 @@
+//! What the translator takes, and the reasons that it gives for the rest. `random_programs.py` tests the results.
+
+use std::path::PathBuf;
+
+use khumbu_fortran::{Options, Translation, translate};
+
+fn translated(name: &str, text: &[u8]) -> Translation {
+    let folder = tempfile::tempdir().unwrap();
+    let path: PathBuf = folder.path().join(name);
+    std::fs::write(&path, text).unwrap();
+    std::fs::write(folder.path().join("sizes.inc"), "      parameter (n=500)\n").unwrap();
+    translate(&[path], &Options::default()).unwrap()
+}
+
+fn listing(name: &str, text: &str) -> String {
+    let entries = translated(name, text.as_bytes()).listing;
+    let line = |entry: &khumbu_fortran::Entry| {
+        format!("{}: {}: {}", entry.line, entry.outcome.words().0, entry.outcome.words().1)
+    };
+    Vec::from_iter(entries.iter().map(line)).join("\n")
+}
+
+/// A subroutine whose nest starts on line 4.
+fn nest(declarations: &str, body: &str) -> String {
+    let start = "subroutine s(a, b, n, x)\nreal :: a(n, n), b(n, n)";
+    listing("s.f90", &format!("{start}\n{declarations}\ndo j = 2, n\ndo i = 2, n\n{body}\nend do\nend do\nend"))
+}
+
+#[test]
+fn each_nest_has_its_reach_or_a_reason() {
+    let cases = [
+        ("", "a(i,j) = b(i-1,j) + b(i,j+2)", "4: deferred: reads b(:,j:j+2); writes a(:,j)"),
+        ("", "k = j-1; if (b(i,j) > 0) k = j+1; a(i,j) = b(i,k)", "4: deferred: reads b(:,j-1:j+1); writes a(:,j)"),
+        ("", "a(i,j) = b(1,min(j+1,n))", "4: deferred: reads b(1,~j); writes a(:,j)"),
+        ("real w(2)", "do k=1,2; w(k)=b(i,j); end do; a(i,j)=w(1)+w(2)", "4: deferred: reads b(:,j); writes a(:,j)"),
+        ("real w(2)", "w(1) = b(i,j); a(i,j) = w(2)", "4: deferred: reads w(2), b(:,j); writes w(1), a(:,j)"),
+        ("", "x = x + a(i,j)", "4: deferred: reads a(:,j); runs the queue, as later code may need x"),
+        ("", "call f(a(i,j)); a(i,j) = 1", "4: left: it calls f (line 6)"),
+        ("", "a(i,j) = 1; if (x > 0) return", "4: left: it has a jump (line 6)"),
+        (
+            "",
+            "a(i,j) = b(i,j)**x",
+            "4: left: it has a power whose last bit may depend on how the loop is compiled (line 6)",
+        ),
+        ("pointer x", "a(i,j) = x", "4: left: x may change under another name (line 6)"),
+        ("equivalence (y, z)", "a(i,j) = 1", "3: not translated: s, as `equivalence (y, z)` is not translated"),
+        ("!$acc kernels", "a(i,j) = 1", "3: not translated: s, as it has a directive for offloading"),
+        ("!$omp target", "a(i,j) = 1", "3: not translated: s, as it has a directive for offloading"),
+        ("!$omp task", "a(i,j) = 1", "3: not translated: s, as OpenMP's `task` is not translated"),
+        ("include 'lost.h'", "a(i,j) = 1", "3: not translated: s, as lost.h was not found; give its folder with -I"),
+        ("#define F(x) x", "a(i,j) = F(1)", "6: not translated: s, as F is a macro; preprocess the file first"),
+        ("real, save :: c[*]", "a(i,j) = 1", "3: not translated: the whole program, as it has a coarray"),
+        ("call mpi_win_fence(0, k, l)", "a(i,j) = 1", "3: not translated: the whole program, as it has one-sided MPI"),
+    ];
+    for (declarations, body, expected) in cases {
+        assert_eq!(nest(declarations, body), expected, "{declarations} / {body}");
+    }
+}
+
+#[test]
+fn an_unseen_module_may_hide_any_name() {
+    let text =
+        "module m\nreal a(999)\ncontains\nsubroutine s\nuse other\ninteger i\ndo i=1,999\na(i)=1\nend do\nend\nend";
+    assert_eq!(listing("m.f90", text), "7: left: the declaration of a was not seen (line 8)");
+}
+
+#[test]
+fn fixed_form_ignores_blanks_and_card_numbers() {
+    let line = format!("{:72}CARD0010", "      DO 1 0 J=1,N");
+    let text = format!(
+        "      INCLUDE 'sizes.inc'\nC note\n      COMMON /C/ A(N,N)\n{line}\n\tDO10I=1,N\n   10 A(I,\n     1J)=0\n      END"
+    );
+    assert_eq!(listing("old.f", &text), "4: deferred: writes a(:,j)");
+    let long = listing("old.f", &text.replace("CARD0010", "-1"));
+    assert!(long.starts_with("4: not translated: this file, as a line goes past column 72"), "{long}");
+}
+
+#[test]
+fn what_is_not_translated_keeps_its_bytes() {
+    let text = b"\xef\xbb\xbfprint *, 'caf\xe9'\r\nend\r\n";
+    assert!(translated("a.f90", text).files[0].ends_with(b"a.f90\"\nprint *, 'caf\xe9'\nend\n"));
+}
+
+#[test]
+fn no_damage_to_a_source_makes_it_panic() {
+    let text = b"module m\ntype t\nreal,allocatable::u(:,:)\nend type\ninteger,parameter::n=99\ncontains\nsubroutine s(g,a)\n\
+        type(t)::g;real a(n,n),w(2)\n#ifdef A\n!$omp parallel do\ndo 1 j=1,n,2\ndo 1 i=1,n\nw(1)=2.**2\n1 g%u(i,j)=w(1)*size(a,1)\n#endif\n\
+        a(1:n,:)=max(a,1.)\nx:do while(a(1,1)>0)\nif(a(2,2)>0)call s(g,&\n&a)\nend do x\nselect case(n)\ncase(1)\nprint*,'a'\nend select\nend\nend\n";
+    for at in 0..text.len() {
+        for other in [&b""[..], b"\n", b"(", b"\xe9"] {
+            translated(["a.F90", "a.F"][at % 7 / 6], &[&text[..at], other, &text[at + 1..]].concat());
+        }
+        translated("a.f90", &text[..at]);
+    }
+}

@@ -1,0 +1,246 @@
+//! When a nest is deferred, and when the queue runs.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use crate::band::{Band, Span};
+use crate::frame::Frame;
+use crate::say;
+use crate::schedule::{Order, Schedule};
+use crate::tuning::Tuning;
+
+/// A nest with fewer iterations is small: its data fit a core's cache, so it never starts a queue.
+const LARGE: i64 = 1 << 16;
+/// After this many large nests, the queue runs when the first of them comes again. Longer chains gain little more, and
+/// ending there makes the same sequences recur.
+const CHAIN: usize = 24;
+/// Bounds the search for conflicts.
+const MOST_NESTS: usize = 256;
+/// A count from a bound that is never used may be anything. This keeps sums of them in range.
+const MOST_ITERATIONS: i64 = 1 << 48;
+/// After so many calls in a row that found the queue empty, translated code stops making them.
+const IDLE_CALLS: u32 = 4096;
+/// Under `KHUMBU_DEFER=all`, a queue runs in this many tiles.
+const TEST_TILES: i64 = 7;
+
+/// A COMMON block, which translated code tests before it makes a call.
+#[repr(C)]
+pub(crate) struct Switches {
+    /// Whether guards are needed.
+    active: AtomicI64,
+    /// A nest with fewer iterations just runs.
+    least: AtomicI64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Off,
+    On,
+    /// Defers and fuses nests of any size, so that a small test shows what a large job would compute.
+    All,
+}
+
+/// The nest that is being described.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub frame: Frame,
+    pub bands: Vec<Band>,
+    /// How many of the bands belong to the arrays before the latest.
+    pub earlier: usize,
+    /// Whether an array shares memory with another, or has a reach that makes no sense.
+    pub is_spoilt: bool,
+    is_open: bool,
+    count: i64,
+}
+
+impl Draft {
+    pub fn add_reach(&mut self, reach: &[i64], writes: bool) {
+        let known = self.bands.len();
+        self.is_spoilt |= self.frame.add_bands(reach, writes, &mut self.bands).is_none();
+        // The body is compiled on the promise that its arguments do not overlap.
+        let overlaps = |band: &Band| self.bands[..self.earlier].iter().any(|other| other.conflicts_with(band));
+        self.is_spoilt |= self.bands[known..].iter().any(overlaps);
+    }
+}
+
+pub(crate) struct Process {
+    switches: &'static Switches,
+    mode: Mode,
+    /// `omp_get_max_threads` and `omp_in_parallel`, in an OpenMP build.
+    openmp: Option<[extern "C" fn() -> c_int; 2]>,
+    schedule: Schedule,
+    /// The first `queued` belong to the schedule's nests. The others are spare.
+    frames: Vec<Frame>,
+    queued: usize,
+    /// Where the queue's large nests are in the source.
+    sites: Vec<i64>,
+    tuning: Tuning,
+    idle: u32,
+    pub draft: Draft,
+    /// How many nests were ever queued.
+    pub deferred: u64,
+    /// The procedure that a translated caller is about to call, and that may return with nests queued.
+    pub callee: i64,
+}
+
+fn openmp_function(name: &CStr) -> Option<extern "C" fn() -> c_int> {
+    unsafe extern "C" {
+        fn dlsym(library: *mut c_void, name: *const c_char) -> Option<extern "C" fn() -> c_int>;
+    }
+    // SAFETY: a null handle searches the whole program, and OpenMP gives both functions this type.
+    unsafe { dlsym(std::ptr::null_mut(), name.as_ptr()) }
+}
+
+impl Process {
+    pub fn new(switches: &'static Switches) -> Self {
+        let mode = match std::env::var_os("KHUMBU_DEFER").unwrap_or_default().to_string_lossy().to_lowercase().trim() {
+            "" | "on" | "1" => Mode::On,
+            "off" | "0" => Mode::Off,
+            "all" => Mode::All,
+            other => {
+                say(format_args!("KHUMBU_DEFER is {other:?}, but may be on, off or all; taking it as off"));
+                Mode::Off
+            }
+        };
+        let openmp = openmp_function(c"omp_get_max_threads").zip(openmp_function(c"omp_in_parallel"));
+        let folder = std::env::var_os("KHUMBU_WINNERS").filter(|folder| !folder.is_empty());
+        let process = Self {
+            switches,
+            mode,
+            openmp: openmp.map(Into::into),
+            schedule: Schedule::default(),
+            frames: Vec::new(),
+            queued: 0,
+            sites: Vec::new(),
+            tuning: Tuning::new(folder.map(Into::into)),
+            idle: 0,
+            draft: Draft::default(),
+            deferred: 0,
+            callee: 0,
+        };
+        process.set_active(false);
+        process
+    }
+
+    fn large(&self) -> i64 {
+        match self.mode {
+            Mode::Off => i64::MAX,
+            Mode::On => LARGE,
+            Mode::All => 1,
+        }
+    }
+
+    fn set_active(&self, is_active: bool) {
+        self.switches.active.store(is_active.into(), Relaxed);
+        self.switches.least.store(if is_active { i64::MIN } else { self.large() }, Relaxed);
+    }
+
+    /// Whether the queue is empty. Guards go on for a while after it has run: a compiler reloads an array only if it
+    /// has been passed to one.
+    fn is_idle(&mut self) -> bool {
+        self.idle = if self.queued == 0 { self.idle.saturating_add(1) } else { 0 };
+        if self.idle == IDLE_CALLS {
+            self.callee = 0;
+            self.set_active(false);
+        }
+        self.queued == 0
+    }
+
+    fn has_threads(&self) -> bool {
+        self.openmp.is_some_and(|[threads, in_parallel]| threads() > 1 || in_parallel() != 0)
+    }
+
+    /// Starts the description of a nest of `count` iterations, unless it may as well run now.
+    pub fn open(&mut self, count: i64, has_results: bool) -> bool {
+        if self.is_idle() && (count < self.large() || has_results) {
+            return false;
+        } else if self.has_threads() {
+            self.drain();
+            return false;
+        }
+        self.draft.bands.clear();
+        (self.draft.is_spoilt, self.draft.is_open, self.draft.count) = (false, true, count.min(MOST_ITERATIONS));
+        true
+    }
+
+    /// Queues the nest that has been described. If it returns false, the nest must run now, and safely can.
+    pub fn add(&mut self, site: i64, order: Order) -> bool {
+        let (rows, is_large) = (self.draft.frame.rows(), self.draft.count >= self.large());
+        self.draft.is_open = self.draft.is_spoilt;
+        if self.draft.is_spoilt || rows == 0 {
+            return false;
+        }
+        if !is_large && order == Order::Carried {
+            std::mem::take(&mut self.draft.bands).iter().for_each(|band| self.settle(band));
+            return false;
+        }
+        let recurs = is_large && self.sites.len() >= CHAIN && self.sites[0] == site;
+        if recurs || self.queued == MOST_NESTS {
+            self.drain();
+        }
+        if !is_large && !self.draft.bands.iter().any(|band| self.schedule.conflicts_with(band)) {
+            return false;
+        }
+        self.schedule.push(rows, (self.draft.count / rows).max(1), self.draft.bands.clone(), order);
+        self.sites.extend(is_large.then_some(site));
+        self.frames.resize_with(self.frames.len().max(self.queued + 1), Frame::default);
+        let place = self.queued;
+        std::mem::swap(&mut self.frames[place], &mut self.draft.frame);
+        (self.queued, self.deferred, self.idle) = (place + 1, self.deferred + 1, 0);
+        self.set_active(true);
+        if order == Order::Carried {
+            self.drain();
+            std::mem::swap(&mut self.frames[place], &mut self.draft.frame);
+        }
+        true
+    }
+
+    /// Ends a description. A nest that could not be described may touch anything.
+    pub fn close(&mut self) {
+        if std::mem::take(&mut self.draft.is_open) {
+            self.drain();
+        }
+    }
+
+    /// Runs what must come before an access to `bytes`.
+    pub fn touch(&mut self, bytes: Span, writes: bool) {
+        if !self.is_idle() {
+            self.settle(&Band::new(bytes, 0, writes, 1));
+        }
+    }
+
+    fn settle(&mut self, access: &Band) {
+        if !self.schedule.settle(access, &mut |index, rows| self.frames[index].run(rows)) {
+            self.drain();
+        }
+    }
+
+    /// Runs all queued nests.
+    pub fn drain(&mut self) {
+        if self.is_idle() {
+            return;
+        }
+        let (schedule, mut run) = (&mut self.schedule, |index: usize, rows| self.frames[index].run(rows));
+        if self.mode == Mode::All {
+            schedule.drain(TEST_TILES, &mut run);
+        } else if self.sites.len() < 2 {
+            schedule.drain(1, &mut run);
+        } else {
+            // The key leaves out addresses, and takes the size only roughly, so that later jobs find it.
+            let bytes = schedule.footprint().max(1);
+            let mix = |key: u64, &site: &i64| (key ^ site as u64).wrapping_mul(0x0100_0000_01b3);
+            let key = self.sites.iter().fold(bytes.ilog2().into(), mix);
+            self.tuning.run(key, schedule.work(), |tile| schedule.drain(bytes / tile, &mut run));
+        }
+        self.queued = 0;
+        self.sites.clear();
+    }
+
+    pub fn verdict(&self) -> Option<String> {
+        match self.mode {
+            Mode::Off => None,
+            _ if self.deferred == 0 && self.has_threads() => Some("nests are not deferred under OpenMP threads".into()),
+            _ => Some(self.tuning.verdict(self.deferred)),
+        }
+    }
+}
