@@ -1,5 +1,6 @@
 # find_package(khumbu) gives these targets:
 #   khumbu::khumbu, khumbu::static   the shared and the static library, for C and C++
+#   khumbu::kokkos                   the shared library and Kokkos, for khumbu_kokkos.hpp; find Kokkos first
 #   khumbu::fortran                  the module khumbu, if the project enables Fortran
 #   khumbu::fortran_mpi              that and the module khumbu_mpi, if it has an MPI too
 # Module files differ between compilers, so those are built in your project.
@@ -58,6 +59,15 @@ function(khumbu_translate target)
   set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES khumbu::khumbu)
   set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES khumbu::khumbu)
 endfunction()
+
+if(TARGET Kokkos::kokkos)
+  add_library(khumbu::kokkos INTERFACE IMPORTED GLOBAL)
+  # The target of a Kokkos that was built inside Trilinos 13, as Debian's is, lacks the folder of its headers.
+  set_target_properties(khumbu::kokkos PROPERTIES
+    INTERFACE_COMPILE_FEATURES cxx_std_17
+    INTERFACE_INCLUDE_DIRECTORIES "${Kokkos_INCLUDE_DIRS}"
+    INTERFACE_LINK_LIBRARIES "khumbu::khumbu;Kokkos::kokkos")
+endif()
 
 if(CMAKE_Fortran_COMPILER_LOADED)
   function(_khumbu_modules name)

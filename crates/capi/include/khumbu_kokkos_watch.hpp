@@ -1,0 +1,241 @@
+// A part of khumbu_kokkos.hpp: what makes it safe to run a call later than it was made.
+//
+// - Kokkos Tools' callbacks list the allocations, and tell when the program's own kernel, copy or fence meets waiting work.
+// - A scan of a functor's bytes shows whether it holds all that it uses, and has declared all that it holds.
+// - A few elements of each View show whether the host has written there while work was waiting.
+#ifndef KHUMBU_KOKKOS_WATCH_HPP
+#define KHUMBU_KOKKOS_WATCH_HPP
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+#include <new>
+
+#include "khumbu_kokkos_views.hpp"
+
+namespace khumbu::kokkos::detail {
+
+// What has calls that have not run yet.
+struct Waiter {
+    virtual void interrupt(const std::string &by) = 0;
+
+  protected:
+    ~Waiter() = default;
+};
+
+// It is null inside Khumbu, and on the threads of streams, so Khumbu's own kernels interrupt nothing.
+inline thread_local Waiter *waiter = nullptr;
+
+struct Allocation {
+    Word start, end;
+    std::string label;
+    // Whether a call has ever declared a View of it.
+    bool is_declared = false;
+};
+
+class Tools {
+  public:
+    // Views may be freed after static objects are, so it never is.
+    static Tools &get() {
+        static Tools *const only = new Tools;
+        return *only;
+    }
+
+    // Kokkos::initialize replaces the callbacks if it loads a tool. So this is called before that, and again by each Step.
+    void attach() {
+        auto own = Kokkos::Tools::Experimental::get_callbacks();
+        const auto chain = [&](auto event, auto callback) {
+            if (own.*event != callback) next_.*event = std::exchange(own.*event, callback);
+        };
+        chain(&Events::allocate_data, on_allocate);
+        chain(&Events::deallocate_data, on_deallocate);
+        chain(&Events::begin_parallel_for, &on_kernel<&Events::begin_parallel_for>);
+        chain(&Events::begin_parallel_reduce, &on_kernel<&Events::begin_parallel_reduce>);
+        chain(&Events::begin_parallel_scan, &on_kernel<&Events::begin_parallel_scan>);
+        chain(&Events::begin_deep_copy, on_copy);
+        chain(&Events::begin_fence, on_fence);
+        // Otherwise Kokkos would fence before each kernel.
+        if (!own.request_tool_settings)
+            own.request_tool_settings = [](uint32_t, Kokkos_Tools_ToolSettings *settings) { settings->requires_global_fencing = false; };
+        Kokkos::Tools::Experimental::set_callbacks(own);
+    }
+
+    // The allocation that holds an address, as it was before this call.
+    std::optional<Allocation> find(Word address, bool declares = false) {
+        const std::lock_guard<std::mutex> lock(mutex_);
+        const auto found = by_end_.upper_bound(address);
+        if (found == by_end_.end() || address < found->second.start) return {};
+        const Allocation before = found->second;
+        found->second.is_declared |= declares;
+        return before;
+    }
+
+  private:
+    using Events = Kokkos::Tools::Experimental::EventSet;
+    using Handle = Kokkos_Profiling_SpaceHandle;
+
+    // Kokkos reports the address of an allocation's header, and the size of what follows that.
+    static Word data_of(const void *header) { return reinterpret_cast<Word>(header) + sizeof(Kokkos::Impl::SharedAllocationHeader); }
+
+    static void on_allocate(Handle space, const char *label, const void *header, uint64_t bytes) {
+        if (get().next_.allocate_data) get().next_.allocate_data(space, label, header, bytes);
+        const std::lock_guard<std::mutex> lock(get().mutex_);
+        if (bytes > 0) get().by_end_[data_of(header) + bytes] = {data_of(header), data_of(header) + bytes, label};
+    }
+
+    static void on_deallocate(Handle space, const char *label, const void *header, uint64_t bytes) {
+        if (get().next_.deallocate_data) get().next_.deallocate_data(space, label, header, bytes);
+        const std::lock_guard<std::mutex> lock(get().mutex_);
+        const auto found = get().by_end_.upper_bound(data_of(header));
+        if (found != get().by_end_.end() && found->second.start == data_of(header)) get().by_end_.erase(found);
+    }
+
+    template <auto event> static void on_kernel(const char *name, uint32_t device, uint64_t *id) {
+        // No waiting call can have a View that is being made or freed.
+        if (waiter && std::strstr(name, "Kokkos::View::") != name) waiter->interrupt("Kokkos's kernel \"" + std::string(name) + "\"");
+        if (get().next_.*event) (get().next_.*event)(name, device, id);
+    }
+
+    static void on_copy(Handle a, const char *to, const void *b, Handle c, const char *from, const void *d, uint64_t bytes) {
+        if (waiter) waiter->interrupt("Kokkos::deep_copy");
+        if (get().next_.begin_deep_copy) get().next_.begin_deep_copy(a, to, b, c, from, d, bytes);
+    }
+
+    static void on_fence(const char *name, uint32_t device, uint64_t *id) {
+        // Kokkos names its own fences after their functions, and some of those are in destructors.
+        if (waiter && (!std::strstr(name, "::") || std::strstr(name, "Unnamed"))) waiter->interrupt("a fence");
+        if (get().next_.begin_fence) get().next_.begin_fence(name, device, id);
+    }
+
+    std::mutex mutex_;
+    std::map<Word, Allocation> by_end_;
+    Events next_{};
+};
+
+inline const bool is_attached = (Tools::get().attach(), true);
+
+#if KOKKOS_VERSION < 30500
+// These releases tell no tool of Kokkos::fence, but pass it on to each back end.
+struct FenceListener : Kokkos::Impl::ExecSpaceInitializerBase {
+    void initialize(const Kokkos::InitArguments &) override {}
+    void finalize(bool) override {}
+    void print_configuration(std::ostream &, bool) override {}
+    void fence() override {
+        if (waiter) waiter->interrupt("a fence");
+    }
+};
+inline const int is_listening = Kokkos::Impl::initialize_space_factory<FenceListener>("khumbu");
+#endif
+
+// A functor's words. It is copied onto zeros, so that old addresses in its padding are left behind.
+template <class F> std::vector<Word> words_of(const F &functor) {
+    alignas(F) unsigned char room[sizeof(F)];
+    std::fill_n(static_cast<volatile unsigned char *>(room), sizeof(F), 0);
+    // Through this pointer the compiler cannot see that the bytes which the copy leaves alone are indeterminate.
+    void *volatile place = room;
+    const F *copy = new (place) F(functor);
+    auto words = words_at(place, sizeof(F));
+    copy->~F();
+    return words;
+}
+
+// Whether a word is an address in this process. Stacks and heaps lie far above any size, and far below any normal double.
+inline bool is_address(Word word) {
+    constexpr Word lowest = Word{1} << 40, highest = Word{1} << 48;
+    if (word < lowest || word >= highest) return false;
+    return msync(reinterpret_cast<void *>(word - word % sysconf(_SC_PAGESIZE)), 1, MS_ASYNC) == 0;
+}
+
+// Why a functor with these words might do something else if it ran later, or again. It is empty if there is no reason.
+inline std::string obstacle(const std::vector<Word> &words, const Accesses &accesses, bool runs_on_host) {
+    // What points into a declared View, or elsewhere into its allocation. The other words of a View are for its count of uses.
+    std::vector<bool> is_declared(words.size());
+    std::vector<Word> known;
+    std::string missing;
+    for (const auto &[mode, view, reach] : accesses) {
+        const auto allocation = Tools::get().find(view.start());
+        bool is_held = view.size() == 0 || mode.empty();
+        for (size_t place = 0; place < words.size(); place++) {
+            if (view.spans(words[place]) || (allocation && allocation->start <= words[place] && words[place] < allocation->end))
+                is_declared[place] = is_held = true;
+        }
+        if (!is_held) missing = view.label;
+        const auto own = words_at(view.view.get(), view.view_bytes);
+        known.insert(known.end(), own.begin(), own.end());
+    }
+    std::string undeclared;
+    bool has_pointer = false;
+    for (size_t place = 0; place < words.size(); place++) {
+        if (is_declared[place] || std::count(known.begin(), known.end(), words[place])) continue;
+        if (const auto allocation = Tools::get().find(words[place])) undeclared += (undeclared.empty() ? "\"" : ", \"") + allocation->label + "\"";
+        const bool is_count = place + 1 < words.size() && is_declared[place + 1];
+        has_pointer = has_pointer || (runs_on_host && !is_count && is_address(words[place]));
+    }
+    if (!undeclared.empty()) return "holds View " + undeclared + ", which it does not declare; add reads, writes or ignores";
+    const char *advice = "; capture by value, with KOKKOS_LAMBDA or in a member function KOKKOS_CLASS_LAMBDA";
+    if (has_pointer) return std::string("holds a reference or a pointer, such as `this`, to something that is no declared View") + advice;
+    return missing.empty() ? "" : "declares View \"" + missing + "\", but does not hold it" + advice;
+}
+
+// A buffer that is elsewhere than when a call was made. That happens only in the steps that tunings and checks add.
+struct Move {
+    Word start, end, to;
+};
+
+// Points the Views in a copy of a functor at the buffers' present memory. The copy still frees the ones that it was made with.
+inline void follow(void *functor, size_t bytes, const std::vector<Move> &moves) {
+    auto words = words_at(functor, bytes);
+    for (Word &word : words) {
+        const auto move = std::find_if(moves.begin(), moves.end(), [&](auto &own) { return own.start <= word && word < own.end; });
+        if (move != moves.end()) word += move->to - move->start;
+    }
+    if (!words.empty()) std::memcpy(functor, words.data(), words.size() * sizeof(Word));
+}
+
+// The first and the last element of some Views, their centres, and the centres of their faces, where messages arrive.
+class Samples {
+  public:
+    void add(const Memory &view) {
+        if (!view.is_on_host || view.size() == 0) return;
+        ptrdiff_t centre = 0;
+        for (int d = 0; d < view.rank; d++) centre += view.extents[d] / 2 * view.strides[d];
+        const auto take = [&](ptrdiff_t offset) {
+            const char *address = view.data + offset * view.element;
+            Sample &sample = samples_.emplace_back(Sample{address, std::min(sizeof(Word), static_cast<size_t>(view.element)), 0});
+            std::memcpy(&sample.value, address, sample.bytes);
+        };
+        for (int d = 0; d < view.rank; d++) {
+            take(centre - view.extents[d] / 2 * view.strides[d]);
+            take(centre + (view.extents[d] - 1) / 2 * view.strides[d]);
+        }
+        for (ptrdiff_t offset : {ptrdiff_t{0}, centre, static_cast<ptrdiff_t>(view.end() - view.start()) / view.element - 1}) take(offset);
+    }
+
+    void leave_out(const Layout &view) {
+        const auto is_inside = [&](const Sample &sample) { return view.spans(reinterpret_cast<Word>(sample.address)); };
+        samples_.erase(std::remove_if(samples_.begin(), samples_.end(), is_inside), samples_.end());
+    }
+
+    // Forgets them all, and returns the address of one that has changed, or 0.
+    Word take_change() {
+        Word changed = 0;
+        for (const Sample &sample : samples_)
+            if (std::memcmp(&sample.value, sample.address, sample.bytes) != 0) changed = reinterpret_cast<Word>(sample.address);
+        samples_.clear();
+        return changed;
+    }
+
+  private:
+    struct Sample {
+        const char *address;
+        size_t bytes;
+        Word value;
+    };
+    std::vector<Sample> samples_;
+};
+
+}  // namespace khumbu::kokkos::detail
+
+#endif
