@@ -62,11 +62,14 @@ endfunction()
 
 if(TARGET Kokkos::kokkos)
   add_library(khumbu::kokkos INTERFACE IMPORTED GLOBAL)
-  # The target of a Kokkos that was built inside Trilinos 13, as Debian's is, lacks the folder of its headers.
-  set_target_properties(khumbu::kokkos PROPERTIES
-    INTERFACE_COMPILE_FEATURES cxx_std_17
-    INTERFACE_INCLUDE_DIRECTORIES "${Kokkos_INCLUDE_DIRS}"
-    INTERFACE_LINK_LIBRARIES "khumbu::khumbu;Kokkos::kokkos")
+  target_compile_features(khumbu::kokkos INTERFACE cxx_std_17)
+  if(TARGET trilinos_kokkoscore AND Kokkos_INCLUDE_DIRS)
+    # In Debian's Trilinos, Kokkos::kokkos names a folder of headers that does not exist.
+    target_include_directories(khumbu::kokkos INTERFACE ${Kokkos_INCLUDE_DIRS})
+    target_link_libraries(khumbu::kokkos INTERFACE khumbu::khumbu ${Kokkos_LIBRARIES})
+  else()
+    target_link_libraries(khumbu::kokkos INTERFACE khumbu::khumbu Kokkos::kokkos)
+  endif()
 endif()
 
 if(CMAKE_Fortran_COMPILER_LOADED)
