@@ -63,7 +63,7 @@ inline int run(int argc, char **argv, void (*advance)(const Problem &, Field &, 
     if (n < ranks) {
         if (rank == 0) std::fprintf(stderr, "each rank needs a plane, so an edge needs at least %d cells\n", ranks);
     } else {
-        const Problem problem{n * (rank + 1) / ranks - first_plane, n, steps, number(3, steps / 5),
+        const Problem problem{n * (rank + 1) / ranks - first_plane, n, steps, number(3, 100),
                               rank > 0 ? rank - 1 : MPI_PROC_NULL, rank + 1 < ranks ? rank + 1 : MPI_PROC_NULL};
         Field T = initial_field(problem, first_plane), next("next", problem.planes + 2, n + 2, n + 2);
         MPI_Barrier(MPI_COMM_WORLD);

@@ -55,7 +55,8 @@ std::vector<double> waves(const std::string &mode) {
     step.tiles("leap", {{8, 8}, {64, 1}});
     step.set("trials", 8);
     step.set("race_rounds", 2);
-    if (mode == "tune") step.check(), step.tune();
+    if (mode == "tune") step.check(), step.set("out", "waves-" + std::to_string(ranks)), step.tune();
+    if (mode == "load") step.load("together.json");
     if (mode == "online") step.tune_online(60);
     for (int t = 0; t < 90; t++) {
         const Leap leap{before, now, next, 0.01 * (t % 7)};
@@ -216,11 +217,15 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     Kokkos::initialize(argc, argv);
     const auto expected = waves("");
-    for (const std::string mode : {"untuned", "tune", "online"}) require(waves(mode) == expected, "the waves when " + mode);
-    teams_reductions_and_copies();
-    a_rank_without_elements();
-    harmless_mistakes();
-    refused_mistakes();
+    if (argc > 1) {
+        require(waves(argv[1]) == expected, "the waves under a stored schedule");
+    } else {
+        for (const std::string mode : {"untuned", "tune", "online"}) require(waves(mode) == expected, "the waves when " + mode);
+        teams_reductions_and_copies();
+        a_rank_without_elements();
+        harmless_mistakes();
+        refused_mistakes();
+    }
     Kokkos::finalize();
     MPI_Finalize();
 }
