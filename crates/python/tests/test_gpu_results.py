@@ -103,3 +103,27 @@ def test_a_trial_moves_almost_nothing_through_the_host():
     (few, written), (many, _) = crossed(2), crossed(8)
     # On the host, each trial would move the outputs three times: to restore, to poison and to compare them.
     assert 0 < (many - few) / 6 < written / 100
+
+
+def test_padding_on_the_gpu_is_left_out():
+    x, around = gpu_fakes.GpuArray.of(numpy.ones((100, 90))), gpu_fakes.GpuArray.of(numpy.zeros((100, 96)))
+    y = around[:, :90]
+
+    def body(slip):
+        def work():
+            y.real[...] += x.real
+            y.real[7, 5] += slip
+            around.real[50, 93] += 1
+
+        return lambda stream: gpu_fakes.enqueue(stream.ptr, work)
+
+    with khumbu.Program("padded", device="cuda") as step:
+        step.buffers(x=x, y=y)
+        with step.choice("kernel"):
+            for slip in range(2):
+                step.device(f"slip{slip}", reads="x", writes="y")(body(slip))
+        right, wrong = step.tune(trials=2, solver="dfs", streams=1, race_rounds=0).trials
+    assert right.error is None
+    assert 'element [7, 5] of buffer "y"' in wrong.error
+    assert not y.real.any()
+    assert around.real[50, 93] > 2
