@@ -1,7 +1,7 @@
 // Khumbu for Kokkos programs, in C++17. docs/kokkos.md has an example.
 //
-// The calls stay in your time loop. A Step collects them, and runs them when the step ends. A sequence of calls that comes
-// a second time becomes a khumbu::Program, which can be checked and tuned.
+// The calls stay in your time loop. A Step collects them, and runs them when the step ends. A sequence of calls that
+// comes a second time becomes a khumbu::Program, which can be checked and tuned.
 #ifndef KHUMBU_KOKKOS_HPP
 #define KHUMBU_KOKKOS_HPP
 
@@ -32,7 +32,8 @@ template <class... Traits> Range range_of(const Kokkos::RangePolicy<Traits...> &
 }
 template <class... Traits> Range range_of(const Kokkos::MDRangePolicy<Traits...> &policy) {
     Range range{policy.rank};
-    for (int index = 0; index < range.rank; index++) range.from[index] = policy.m_lower[index], range.to[index] = policy.m_upper[index];
+    for (int index = 0; index < range.rank; index++)
+        range.from[index] = policy.m_lower[index], range.to[index] = policy.m_upper[index];
     return range;
 }
 
@@ -61,7 +62,8 @@ template <class Policy> auto as_policy(const Policy &policy) {
     if constexpr (std::is_integral_v<Policy>) {
         return Kokkos::RangePolicy<>(0, policy);
     } else {
-        static_assert(std::is_same_v<typename Policy::execution_space, Space>, "a Step runs kernels on Kokkos's default execution space");
+        static_assert(std::is_same_v<typename Policy::execution_space, Space>,
+                      "a Step runs kernels on Kokkos's default execution space");
         return policy;
     }
 }
@@ -76,7 +78,8 @@ template <class To, class From> struct Copy {
     }
 };
 
-template <class View> constexpr bool is_reachable = Kokkos::SpaceAccessibility<Space, typename View::memory_space>::accessible;
+template <class View>
+constexpr bool is_reachable = Kokkos::SpaceAccessibility<Space, typename View::memory_space>::accessible;
 
 #ifdef MPI_VERSION
 // Starts a message of a View's elements, in the order that the dimensions of `like` have in memory.
@@ -124,10 +127,12 @@ class Step final : detail::Waiter {
     ~Step() {
         if (std::uncaught_exceptions() == exceptions_) {
             if (!calls_.empty() || launched_) {
-                warn("it ends with calls that have not run, so its Views were out of date until now; call finish() before you read them");
+                warn("it ends with calls that have not run, so its Views were out of date until now; call finish() "
+                     "before you read them");
                 finish();
             }
-            if (settings_used_ < settings_.size() && options_.size() < settings_.size()) warn("no sequence of calls came again after tune or load, so that did nothing");
+            if (settings_used_ < settings_.size() && options_.size() < settings_.size())
+                warn("no sequence of calls came again after tune or load, so that did nothing");
             if (checks_ && !has_checked_) warn("no step came after check, so nothing was checked");
         }
         if (detail::waiter == this) detail::waiter = nullptr;
@@ -136,13 +141,18 @@ class Step final : detail::Waiter {
     }
 
     // A Range or MDRange policy becomes a loop, which a tuning may cut and fuse, if all that it writes has a reach.
-    template <class Policy, class F> void parallel_for(Text name, const Policy &given, Accesses accesses, const F &functor) {
+    template <class Policy, class F>
+    void parallel_for(Text name, const Policy &given, Accesses accesses, const F &functor) {
         const auto policy = detail::as_policy(given);
         const detail::Range range = detail::range_of(policy);
-        const auto is_bounded = [](const Access &own) { return own.mode != "writes" || !own.reach.distances.empty() || !own.reach.region.empty(); };
+        const auto is_bounded = [](const Access &own) {
+            return own.mode != "writes" || !own.reach.distances.empty() || !own.reach.region.empty();
+        };
         const bool is_loop = range.rank > 0 && std::all_of(accesses.begin(), accesses.end(), is_bounded);
         add(name, is_loop ? detail::Kind::loop : detail::Kind::device, range, std::move(accesses), functor,
-            [name, policy](const F &own, const detail::Run &run) { Kokkos::parallel_for(name, detail::adapt(policy, run), own); });
+            [name, policy](const F &own, const detail::Run &run) {
+                Kokkos::parallel_for(name, detail::adapt(policy, run), own);
+            });
     }
 
     // `result` is a scalar, a View or a reducer. As in Kokkos, a scalar has its value when this returns.
@@ -154,13 +164,15 @@ class Step final : detail::Waiter {
         } else if constexpr (is_reducer<Plain>(0)) {
             reduce(name, detail::as_policy(given), std::move(accesses), functor, result, result.view());
         } else {
-            static_assert(std::is_lvalue_reference_v<Result> && !std::is_pointer_v<Plain>, "reduce into a variable, a View or a reducer");
+            static_assert(std::is_lvalue_reference_v<Result> && !std::is_pointer_v<Plain>,
+                          "reduce into a variable, a View or a reducer");
             const Kokkos::View<Plain, Kokkos::HostSpace, Kokkos::MemoryUnmanaged> view(&result);
             reduce(name, detail::as_policy(given), std::move(accesses), functor, view, view);
         }
     }
 
-    // From a View or a value. A copy to somewhere that no call has declared is for the host, and is done when this returns.
+    // From a View or a value. A copy to somewhere that no call has declared is for the host, and is done when this
+    // returns.
     template <class To, class From> void deep_copy(To &&to, const From &from) {
         if constexpr (Kokkos::is_view<std::decay_t<To>>::value) {
             const auto allocation = detail::Tools::get().find(reinterpret_cast<detail::Word>(to.data()));
@@ -172,13 +184,16 @@ class Step final : detail::Waiter {
 
     // Any other work, such as a library's. `body` gets the instance to use, and holds its Views by value.
     template <class F> void device(Text name, Accesses accesses, const F &body) {
-        add(name, detail::Kind::device, {}, std::move(accesses), body, [](const F &own, const detail::Run &run) { own(run.space); });
+        add(name, detail::Kind::device, {}, std::move(accesses), body,
+            [](const F &own, const detail::Run &run) { own(run.space); });
     }
 
 #ifdef MPI_VERSION
     // As MPI_Sendrecv, for any two Views or subviews. A peer may be MPI_PROC_NULL.
-    template <class Sent, class Received> void exchange(Text name, const Sent &sent, int to, const Received &received, int from) {
-        if (!ranks_.release) throw std::invalid_argument("exchange \"" + name + "\" needs a Step that was made with a communicator");
+    template <class Sent, class Received>
+    void exchange(Text name, const Sent &sent, int to, const Received &received, int from) {
+        if (!ranks_.release)
+            throw std::invalid_argument("exchange \"" + name + "\" needs a Step that was made with a communicator");
         Accesses accesses{reads(sent), writes(received)};
         const std::array<detail::Layout, 2> views{accesses[0].memory, accesses[1].memory};
         if (to == MPI_PROC_NULL) accesses[0].mode.clear();
@@ -188,8 +203,10 @@ class Step final : detail::Waiter {
         const Busy busy(*this);
         keep(name, detail::Kind::message, {}, std::move(accesses), views, [=](const auto &own, const detail::Run &run) {
             const int tag = run.tag.value_or(0);
-            detail::start_message(own[1], own[0], [&](auto... data) { return MPI_Irecv(data..., from, tag, comm, &(*requests)[0]); });
-            detail::start_message(own[0], own[0], [&](auto... data) { return MPI_Isend(data..., to, tag, comm, &(*requests)[1]); });
+            detail::start_message(own[1], own[0],
+                                  [&](auto... data) { return MPI_Irecv(data..., from, tag, comm, &(*requests)[0]); });
+            detail::start_message(own[0], own[0],
+                                  [&](auto... data) { return MPI_Isend(data..., to, tag, comm, &(*requests)[1]); });
             for (MPI_Request &request : *requests) {
                 const int status = run.tag ? khumbu_mpi_hand_over(&request) : MPI_Wait(&request, MPI_STATUS_IGNORE);
                 if (status != 0) throw std::runtime_error("a message could not be completed");
@@ -209,19 +226,30 @@ class Step final : detail::Waiter {
     void run_ahead(size_t steps) { before_first_step("run_ahead"), held_ = steps; }
     void allow_threads() { before_first_step("allow_threads"), has_threads_ = detail::has_host_instances; }
     // Lets a tuning try other tiles for the loops of that name. A RangePolicy has one size, which is its chunk.
-    void tiles(Text name, std::vector<std::vector<int>> sizes) { before_first_step("tiles"), tiles_[name] = std::move(sizes); }
+    void tiles(Text name, std::vector<std::vector<int>> sizes) {
+        before_first_step("tiles"), tiles_[name] = std::move(sizes);
+    }
 
     // These are as in khumbu::Program, but apply to each sequence of calls when that next comes, and throw from there.
     // Folders and files are the first sequence's; later ones add "-2", "-3" and so on to the name.
     void check() { checks_ = true; }
-    void tune() { add_setting([](Program &program, Text) { program.tune(); }); }
-    void tune_online(size_t steps) { add_setting([=](Program &program, Text) { program.tune_online(steps); }); }
-    void load(Text path) { add_setting([=](Program &program, Text suffix) { program.load(with_suffix(path, suffix)); }); }
+    void tune() {
+        add_setting([](Program &program, Text) { program.tune(); });
+    }
+    void tune_online(size_t steps) {
+        add_setting([=](Program &program, Text) { program.tune_online(steps); });
+    }
+    void load(Text path) {
+        add_setting([=](Program &program, Text suffix) { program.load(with_suffix(path, suffix)); });
+    }
     template <class T> void set(Text key, const T &value) {
         using Kept = std::conditional_t<std::is_arithmetic_v<T>, T, std::string>;
         add_setting([key, value = Kept(value)](Program &program, Text suffix) {
             if constexpr (std::is_arithmetic_v<T>) program.set(key, value);
-            else program.set(key, key == "out" || key == "resume" || key == "from" || key == "baseline" ? with_suffix(value, suffix) : value);
+            else
+                program.set(key, key == "out" || key == "resume" || key == "from" || key == "baseline"
+                                     ? with_suffix(value, suffix)
+                                     : value);
         });
         options_.push_back(settings_.back());
     }
@@ -230,7 +258,8 @@ class Step final : detail::Waiter {
     std::string verdict() const {
         std::string all;
         for (const detail::Sequence *sequence : built_)
-            if (const std::string own = sequence->program->verdict(); !own.empty()) all += (all.empty() ? "" : "\n") + own;
+            if (const std::string own = sequence->program->verdict(); !own.empty())
+                all += (all.empty() ? "" : "\n") + own;
         return all;
     }
 
@@ -250,7 +279,9 @@ class Step final : detail::Waiter {
         Step &step;
     };
 
-    template <class T> static constexpr auto is_reducer(int) -> decltype(sizeof(typename T::reducer), true) { return true; }
+    template <class T> static constexpr auto is_reducer(int) -> decltype(sizeof(typename T::reducer), true) {
+        return true;
+    }
     template <class T> static constexpr bool is_reducer(...) { return false; }
 
     static std::string with_suffix(std::string path, Text suffix) {
@@ -259,7 +290,8 @@ class Step final : detail::Waiter {
     }
 
     void warn(Text text) {
-        if (warned_.insert(text).second) std::fprintf(stderr, "warning: step \"%s\": %s\n", name_.c_str(), text.c_str());
+        if (warned_.insert(text).second)
+            std::fprintf(stderr, "warning: step \"%s\": %s\n", name_.c_str(), text.c_str());
     }
 
     void before_first_step(Text call) const {
@@ -271,13 +303,16 @@ class Step final : detail::Waiter {
     // Running the waiting calls takes all ranks, and only one may have come here.
     void interrupt(Text by) override {
         if (ranks_.size <= 1) return settle();
-        throw std::logic_error(by + " came while calls of step \"" + name_ + "\" had not run; make it a call of the Step, or first call finish() on all ranks");
+        throw std::logic_error(by + " came while calls of step \"" + name_ +
+                               "\" had not run; make it a call of the Step, or first call finish() on all ranks");
     }
 
     // A functor that cannot wait runs at once, and stays out of all tunings.
-    template <class F, class Launch> bool add(Text name, detail::Kind kind, detail::Range range, Accesses accesses, const F &functor, Launch launch) {
+    template <class F, class Launch>
+    bool add(Text name, detail::Kind kind, detail::Range range, Accesses accesses, const F &functor, Launch launch) {
         const Busy busy(*this);
-        const std::string obstacle = detail::obstacle(detail::words_of(functor), accesses, detail::device == KHUMBU_HOST);
+        const std::string obstacle =
+            detail::obstacle(detail::words_of(functor), accesses, detail::device == KHUMBU_HOST);
         if (obstacle.empty()) return keep(name, kind, range, std::move(accesses), functor, std::move(launch)), true;
         if (checks_) throw std::invalid_argument("the functor of \"" + name + "\" " + obstacle);
         warn("\"" + name + "\" runs untuned, as its functor " + obstacle);
@@ -288,7 +323,8 @@ class Step final : detail::Waiter {
         return false;
     }
 
-    template <class F, class Launch> void keep(Text name, detail::Kind kind, detail::Range range, Accesses accesses, const F &functor, Launch launch) {
+    template <class F, class Launch>
+    void keep(Text name, detail::Kind kind, detail::Range range, Accesses accesses, const F &functor, Launch launch) {
         for (const Access &access : accesses) {
             detail::Tools::get().find(access.memory.start(), true);
             if (!launched_ && !access.mode.empty()) samples_.add(access.memory);
@@ -304,11 +340,14 @@ class Step final : detail::Waiter {
     }
 
     template <class Policy, class F, class Result, class View>
-    void reduce(Text name, const Policy &policy, Accesses accesses, const F &functor, const Result &result, const View &view) {
+    void reduce(Text name, const Policy &policy, Accesses accesses, const F &functor, const Result &result,
+                const View &view) {
         accesses.push_back(writes(view));
         using Both = std::pair<F, Result>;
         add(name, detail::Kind::device, detail::range_of(policy), std::move(accesses), Both(functor, result),
-            [name, policy](const Both &own, const detail::Run &run) { Kokkos::parallel_reduce(name, detail::adapt(policy, run), own.first, own.second); });
+            [name, policy](const Both &own, const detail::Run &run) {
+                Kokkos::parallel_reduce(name, detail::adapt(policy, run), own.first, own.second);
+            });
         if (view.use_count() == 0) settle();
     }
 
@@ -318,7 +357,9 @@ class Step final : detail::Waiter {
         Accesses accesses{writes(to, 0)};
         if constexpr (Kokkos::is_view<From>::value) {
             const detail::Memory &source = accesses.emplace_back(reads(from, 0)).memory, &target = accesses[0].memory;
-            if (!detail::is_reachable<From> || source.extents != target.extents || (source.size() > 0 && source.data == target.data)) return false;
+            if (!detail::is_reachable<From> || source.extents != target.extents ||
+                (source.size() > 0 && source.data == target.data))
+                return false;
         }
         using Source = std::conditional_t<Kokkos::is_view<From>::value, From, typename To::non_const_value_type>;
         const detail::Copy<To, Source> copy{to, static_cast<Source>(from)};
@@ -327,13 +368,16 @@ class Step final : detail::Waiter {
         } else if constexpr (rank == 1) {
             parallel_for("deep_copy", to.extent(0), std::move(accesses), copy);
         } else if constexpr (rank == 2 || rank == 3) {
-            constexpr auto order = std::is_same_v<typename To::array_layout, Kokkos::LayoutLeft> ? Kokkos::Iterate::Left : Kokkos::Iterate::Right;
+            constexpr auto order = std::is_same_v<typename To::array_layout, Kokkos::LayoutLeft>
+                                       ? Kokkos::Iterate::Left
+                                       : Kokkos::Iterate::Right;
             using Policy = Kokkos::MDRangePolicy<Kokkos::Rank<rank, order, order>>;
             typename Policy::point_type first{}, end{};
             for (int d = 0; d < rank; d++) end[d] = to.extent(d);
             parallel_for("deep_copy", Policy(first, end), std::move(accesses), copy);
         } else {
-            device("deep_copy", std::move(accesses), [copy](const Space &space) { Kokkos::deep_copy(space, copy.to, copy.from); });
+            device("deep_copy", std::move(accesses),
+                   [copy](const Space &space) { Kokkos::deep_copy(space, copy.to, copy.from); });
         }
         return true;
     }
@@ -341,7 +385,8 @@ class Step final : detail::Waiter {
     void end_step(bool waits) {
         const Busy busy(*this);
         if (!std::exchange(has_calls_, false))
-            throw std::logic_error("a step of \"" + name_ + "\" has no calls; they go inside the time loop, and are made again in each step");
+            throw std::logic_error("a step of \"" + name_ +
+                                   "\" has no calls; they go inside the time loop, and are made again in each step");
         waits ? run_all() : issue(false);
     }
 
@@ -366,8 +411,10 @@ class Step final : detail::Waiter {
         const detail::Word changed = samples_.take_change();
         if (!changed) return;
         const auto allocation = detail::Tools::get().find(changed);
-        throw std::logic_error((allocation ? "View \"" + allocation->label + "\"" : "a View") + " was changed while calls of step \"" + name_ +
-                               "\" that use it had not run; call finish() before your own code uses it, and make messages with exchange()");
+        throw std::logic_error((allocation ? "View \"" + allocation->label + "\"" : "a View") +
+                               " was changed while calls of step \"" + name_ +
+                               "\" that use it had not run; call finish() before your own code uses it, and make "
+                               "messages with exchange()");
     }
 
     // Runs or launches the calls that have been collected.
@@ -382,7 +429,8 @@ class Step final : detail::Waiter {
         if (is_new && sequences_.size() < most_sequences) found = sequences_.try_emplace(key, *batch).first;
         if (found != sequences_.end()) {
             if (found->second.sizes != batch->sizes)
-                throw std::logic_error("a range or a View among the calls from \"" + batch->calls[0].name + "\" on has changed its size, which on several ranks needs another label");
+                throw std::logic_error("a range or a View among the calls from \"" + batch->calls[0].name +
+                                       "\" on has changed its size, which on several ranks needs another label");
             if (checks_ && !std::exchange(found->second.is_checked, true)) check(batch);
         }
         // Only the second time shows what is swapped.
@@ -397,7 +445,8 @@ class Step final : detail::Waiter {
         }
         if (!launched_) detail::follow_default_instance(*sequence.program);
         sequence.take(batch);
-        while (sequence.settings < settings_.size()) settings_[sequence.settings++](*sequence.program, suffix(sequence));
+        while (sequence.settings < settings_.size())
+            settings_[sequence.settings++](*sequence.program, suffix(sequence));
         settings_used_ = settings_.size();
         if (waits || !sequence.runs_ahead) {
             launched_ = nullptr;
@@ -413,14 +462,18 @@ class Step final : detail::Waiter {
     void take_samples(const detail::Batch &batch) {
         for (const detail::Memory &buffer : batch.buffers) samples_.add(buffer);
         for (const detail::Call &call : batch.calls)
-            if (call.kind == detail::Kind::message && !call.accesses[1].mode.empty()) samples_.leave_out(call.accesses[1].memory);
+            if (call.kind == detail::Kind::message && !call.accesses[1].mode.empty())
+                samples_.leave_out(call.accesses[1].memory);
     }
 
-    static std::string suffix(const detail::Sequence &sequence) { return sequence.number ? "-" + std::to_string(sequence.number + 1) : ""; }
+    static std::string suffix(const detail::Sequence &sequence) {
+        return sequence.number ? "-" + std::to_string(sequence.number + 1) : "";
+    }
 
     void build(detail::Sequence &sequence, const detail::Batch &batch, bool runs_ahead) {
         const std::string name = name_ + suffix(sequence);
-        Program program = more_ranks_ ? Program(name, more_ranks_(ranks_.context), detail::device) : Program(name, detail::device);
+        Program program =
+            more_ranks_ ? Program(name, more_ranks_(ranks_.context), detail::device) : Program(name, detail::device);
         if (has_threads_) program.allow_threads();
         if (runs_ahead) held_ ? program.run_ahead(held_) : program.run_ahead();
         sequence.runs_ahead = runs_ahead;

@@ -15,7 +15,8 @@ using Space = Kokkos::DefaultExecutionSpace;
 
 namespace detail {
 
-// All that differs between back ends is here. Kokkos runs one kernel at a time on an instance, so each stream has its own.
+// All that differs between back ends is here. Kokkos runs one kernel at a time on an instance, so each stream has its
+// own.
 #if defined(KOKKOS_ENABLE_CUDA)
 constexpr int device = KHUMBU_CUDA;
 constexpr bool has_host_instances = false;
@@ -23,7 +24,8 @@ inline void follow_default_instance(Program &program) { program.start_after(Spac
 inline size_t threads_for(bool) { return 0; }
 inline Space new_instance(Op op, size_t) { return Space(op.stream); }
 #else
-static_assert(std::is_same_v<Space::memory_space, Kokkos::HostSpace>, "Khumbu works with Kokkos's CUDA and host back ends");
+static_assert(std::is_same_v<Space::memory_space, Kokkos::HostSpace>,
+              "Khumbu works with Kokkos's CUDA and host back ends");
 constexpr int device = KHUMBU_HOST;
 inline void follow_default_instance(Program &) {}
 #if defined(KOKKOS_ENABLE_OPENMP) && KOKKOS_VERSION >= 40400
@@ -51,7 +53,8 @@ class Instances {
         const auto key = std::make_tuple(op.stream, op.stream_index, threads_for(is_loop));
         const std::lock_guard<std::mutex> lock(mutex_);
         const auto found = instances_.find(key);
-        return (found != instances_.end() ? found : instances_.emplace(key, new_instance(op, std::get<2>(key))).first)->second;
+        return (found != instances_.end() ? found : instances_.emplace(key, new_instance(op, std::get<2>(key))).first)
+            ->second;
     }
 
   private:
@@ -112,14 +115,18 @@ struct Batch {
     }
 
   private:
-    template <class T> void append_bytes(T value) { sizes.append(reinterpret_cast<const char *>(&value), sizeof value); }
+    template <class T> void append_bytes(T value) {
+        sizes.append(reinterpret_cast<const char *>(&value), sizeof value);
+    }
 
     void add_clauses(Call &call) {
         outline += call.name + '\0' + static_cast<char>(call.kind);
-        for (int index = 0; index < call.range.rank; index++) append_bytes(call.range.from[index]), append_bytes(call.range.to[index]);
+        for (int index = 0; index < call.range.rank; index++)
+            append_bytes(call.range.from[index]), append_bytes(call.range.to[index]);
         for (const Access &access : call.accesses) {
             if (access.mode.empty() || access.memory.size() == 0) continue;
-            const auto own = std::find_if(buffers.begin(), buffers.end(), [&](auto &buffer) { return buffer.spans(access.memory.start()); });
+            const auto own = std::find_if(buffers.begin(), buffers.end(),
+                                          [&](auto &buffer) { return buffer.spans(access.memory.start()); });
             const size_t buffer = own - buffers.begin();
             const std::string region = region_of(access, *own, call.range, call.kind == Kind::loop);
             call.clauses.emplace_back(access.mode, buffer, region);
@@ -156,7 +163,8 @@ class Sequence {
     void build(Program &&fresh, const Batch &batch, size_t unfinished, const Tiles &tiles, Instances &instances) {
         batches_.resize(unfinished);
         program.emplace(std::move(fresh));
-        for (size_t buffer = 0; buffer < names_.size(); buffer++) batch.buffers[buffer].declare(*program, names_[buffer], batch.buffers[buffer]);
+        for (size_t buffer = 0; buffer < names_.size(); buffer++)
+            batch.buffers[buffer].declare(*program, names_[buffer], batch.buffers[buffer]);
         declare_swaps(batch.buffers);
         std::set<std::string> taken;
         for (size_t place = 0; place < batch.calls.size(); place++) {
@@ -169,7 +177,8 @@ class Sequence {
 
     // Whether the program's swaps have put its buffers where those of `batch` are.
     bool is_bound_to(const Batch &batch) const {
-        return std::equal(addresses_.begin(), addresses_.end(), batch.buffers.begin(), [](char *own, auto &buffer) { return own == buffer.data; });
+        return std::equal(addresses_.begin(), addresses_.end(), batch.buffers.begin(),
+                          [](char *own, auto &buffer) { return own == buffer.data; });
     }
 
     // Makes `batch` the next step's. If it is not bound to that, no step may be under way.
@@ -192,8 +201,8 @@ class Sequence {
     void release() { std::fill(batches_.begin(), batches_.end(), nullptr); }
 
   private:
-    // Memory that has gone from one buffer to another since the sequence was first seen will likely go on so. If it does
-    // not, the buffers are bound anew.
+    // Memory that has gone from one buffer to another since the sequence was first seen will likely go on so. If it
+    // does not, the buffers are bound anew.
     void declare_swaps(const std::vector<Memory> &now) {
         // A functor may reach the parts of one allocation through the whole, and could not follow them then.
         const auto is_whole = [](const Memory &view) {
@@ -202,7 +211,8 @@ class Sequence {
         };
         for (size_t a = 0; a < now.size(); a++) {
             const size_t b = std::find(addresses_.begin() + a, addresses_.end(), now[a].data) - addresses_.begin();
-            if (b == a || b == now.size() || !now[a].is_like(now[b]) || !is_whole(now[a]) || !is_whole(now[b])) continue;
+            if (b == a || b == now.size() || !now[a].is_like(now[b]) || !is_whole(now[a]) || !is_whole(now[b]))
+                continue;
             program->swap_each_step(names_[a], names_[b]);
             std::swap(addresses_[a], addresses_[b]);
             swaps_.emplace_back(a, b);
@@ -211,14 +221,18 @@ class Sequence {
         std::transform(now.begin(), now.end(), addresses_.begin(), [](auto &buffer) { return buffer.data; });
     }
 
-    void declare(const Call &call, size_t place, const std::string &name, const Tiles::mapped_type &tiles, Instances &instances) {
+    void declare(const Call &call, size_t place, const std::string &name, const Tiles::mapped_type &tiles,
+                 Instances &instances) {
         std::string clauses;
         for (const auto &[mode, buffer, region] : call.clauses) clauses += mode + " " + names_[buffer] + region + "; ";
         if (call.kind == Kind::message) {
-            program->post(name, clauses + "channel " + name, [this, place](Op op) { run(place, {Space(), {}, nullptr, op.tag}); });
+            program->post(name, clauses + "channel " + name,
+                          [this, place](Op op) { run(place, {Space(), {}, nullptr, op.tag}); });
             return program->wait(name + " done", "for " + name);
         } else if (call.kind == Kind::device) {
-            return program->device(name, clauses, [this, place, range = call.range, &instances](Op op) { run(place, {instances.of(op, false), range}); });
+            return program->device(name, clauses, [this, place, range = call.range, &instances](Op op) {
+                run(place, {instances.of(op, false), range});
+            });
         }
         int &tile = chosen_tiles_.emplace_back(0);
         if (!tiles.empty()) {
@@ -233,17 +247,19 @@ class Sequence {
             clauses += (index ? ", " : "over ") + std::string(1, index_names[index]) + " in ";
             clauses += std::to_string(call.range.from[index]) + ":" + std::to_string(call.range.to[index]);
         }
-        program->loop(name, clauses, [this, place, indices, tiles, &tile, range = call.range, &instances](Box box, Op op) mutable {
-            std::copy_n(box.from, indices, range.from.begin());
-            std::copy_n(box.to, indices, range.to.begin());
-            run(place, {instances.of(op, true), range, tile ? &tiles[tile - 1] : nullptr});
-        });
+        program->loop(name, clauses,
+                      [this, place, indices, tiles, &tile, range = call.range, &instances](Box box, Op op) mutable {
+                          std::copy_n(box.from, indices, range.from.begin());
+                          std::copy_n(box.to, indices, range.to.begin());
+                          run(place, {instances.of(op, true), range, tile ? &tiles[tile - 1] : nullptr});
+                      });
     }
 
     void run(size_t place, const Run &how) const {
         const auto number = static_cast<size_t>(khumbu_step_number());
         const Batch *batch = batches_[number % batches_.size()].get();
-        if (!batch || batch->number != number) throw std::logic_error("the calls of step " + std::to_string(number) + " are gone");
+        if (!batch || batch->number != number)
+            throw std::logic_error("the calls of step " + std::to_string(number) + " are gone");
         std::vector<Move> moves;
         for (size_t buffer : swapped_) {
             const Memory &then = batch->buffers[buffer];

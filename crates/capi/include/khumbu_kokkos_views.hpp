@@ -33,7 +33,9 @@ struct Layout {
     int rank = 0;
     Numbers extents{}, strides{};
 
-    ptrdiff_t size() const { return std::accumulate(extents.begin(), extents.begin() + rank, ptrdiff_t{1}, std::multiplies<>()); }
+    ptrdiff_t size() const {
+        return std::accumulate(extents.begin(), extents.begin() + rank, ptrdiff_t{1}, std::multiplies<>());
+    }
     Word start() const { return reinterpret_cast<Word>(data); }
     Word end() const {
         ptrdiff_t last = 0;
@@ -54,17 +56,25 @@ struct Layout {
 };
 
 // Kokkos's number types, as those of the standard library with the same layout.
-template <class T> struct Standard { using Type = T; };
-template <class T> struct Standard<Kokkos::complex<T>> { using Type = std::complex<T>; };
-template <class T, size_t N> struct Standard<Kokkos::Array<T, N>> { using Type = std::array<typename Standard<T>::Type, N>; };
+template <class T> struct Standard {
+    using Type = T;
+};
+template <class T> struct Standard<Kokkos::complex<T>> {
+    using Type = std::complex<T>;
+};
+template <class T, size_t N> struct Standard<Kokkos::Array<T, N>> {
+    using Type = std::array<typename Standard<T>::Type, N>;
+};
 
 // The results of reducers such as MinLoc have padding, so their members are described.
 template <class T> void describe_members(Program &, const std::string &, T *) {}
-template <class V, class I> void describe_members(Program &program, const std::string &name, Kokkos::ValLocScalar<V, I> *) {
+template <class V, class I>
+void describe_members(Program &program, const std::string &name, Kokkos::ValLocScalar<V, I> *) {
     program.field(name, "val", &Kokkos::ValLocScalar<V, I>::val);
     program.field(name, "loc", &Kokkos::ValLocScalar<V, I>::loc);
 }
-template <class V, class I> void describe_members(Program &program, const std::string &name, Kokkos::MinMaxLocScalar<V, I> *) {
+template <class V, class I>
+void describe_members(Program &program, const std::string &name, Kokkos::MinMaxLocScalar<V, I> *) {
     using T = Kokkos::MinMaxLocScalar<V, I>;
     program.field(name, "min_val", &T::min_val);
     program.field(name, "max_val", &T::max_val);
@@ -90,10 +100,13 @@ struct Memory : Layout {
     size_t view_bytes = 0;
 
     Memory() = default;
-    template <class View> explicit Memory(const View &given) : view(std::make_shared<View>(given)), view_bytes(sizeof(View)) {
-        static_assert(Kokkos::is_view<View>::value, "declare a Kokkos::View; for a DualView or an OffsetView, the View inside it");
+    template <class View>
+    explicit Memory(const View &given) : view(std::make_shared<View>(given)), view_bytes(sizeof(View)) {
+        static_assert(Kokkos::is_view<View>::value,
+                      "declare a Kokkos::View; for a DualView or an OffsetView, the View inside it");
         using T = typename View::non_const_value_type;
-        static_assert(std::is_trivially_destructible_v<T>, "the elements must be plain data; of a View of Views, declare the inner ones");
+        static_assert(std::is_trivially_destructible_v<T>,
+                      "the elements must be plain data; of a View of Views, declare the inner ones");
         data = reinterpret_cast<char *>(const_cast<T *>(given.data()));
         element = sizeof(T);
         rank = View::rank;
@@ -106,7 +119,9 @@ struct Memory : Layout {
         declare = declare_as<T>;
     }
 
-    bool is_like(const Memory &other) const { return declare == other.declare && extents == other.extents && strides == other.strides; }
+    bool is_like(const Memory &other) const {
+        return declare == other.declare && extents == other.extents && strides == other.strides;
+    }
 };
 
 // The iterations of a Range or MDRange policy. Other calls have no indices.
@@ -143,7 +158,9 @@ struct Access {
 using Accesses = std::vector<Access>;
 
 // Without a reach, any iteration may touch all of the View or subview. What is written may be read too.
-template <class View> Access reads(const View &view, Reach reach = {}) { return {"reads", detail::Memory(view), std::move(reach)}; }
+template <class View> Access reads(const View &view, Reach reach = {}) {
+    return {"reads", detail::Memory(view), std::move(reach)};
+}
 template <class View> Access writes(const View &view, Reach reach = {}) {
     static_assert(!std::is_const_v<typename View::value_type>, "a View of const elements cannot be written");
     return {"writes", detail::Memory(view), std::move(reach)};
@@ -179,7 +196,9 @@ inline std::optional<Place> place_in(const Memory &whole, const Memory &part) {
     // A subview keeps the order and the strides of the dimensions that it keeps.
     for (int own = 0, next = 0; own < part.rank; own++) {
         int d = next;
-        while (d < whole.rank && (whole.strides[d] != part.strides[own] || place.first[d] + part.extents[own] > whole.extents[d])) d++;
+        while (d < whole.rank &&
+               (whole.strides[d] != part.strides[own] || place.first[d] + part.extents[own] > whole.extents[d]))
+            d++;
         if (d < whole.rank) {
             place.along[d] = own;
             next = d + 1;
@@ -192,8 +211,10 @@ inline std::optional<Place> place_in(const Memory &whole, const Memory &part) {
 
 // One buffer for Views that overlap: the largest if the others are subviews of it, and else all their memory as a line.
 inline Memory buffer_of(const std::vector<const Memory *> &views) {
-    const Memory &largest = **std::max_element(views.begin(), views.end(), [](auto a, auto b) { return a->size() < b->size(); });
-    if (std::all_of(views.begin(), views.end(), [&](auto view) { return place_in(largest, *view).has_value(); })) return largest;
+    const Memory &largest =
+        **std::max_element(views.begin(), views.end(), [](auto a, auto b) { return a->size() < b->size(); });
+    if (std::all_of(views.begin(), views.end(), [&](auto view) { return place_in(largest, *view).has_value(); }))
+        return largest;
     Memory line = largest;
     Word end = line.end();
     for (const Memory *view : views) {
@@ -210,16 +231,19 @@ inline Memory buffer_of(const std::vector<const Memory *> &views) {
 // The buffers that hold some Views, in the order in which those first come. An empty View needs none.
 inline std::vector<Memory> buffers_of(const std::vector<const Memory *> &views) {
     std::vector<const Memory *> by_address;
-    std::copy_if(views.begin(), views.end(), std::back_inserter(by_address), [](auto view) { return view->size() > 0; });
+    std::copy_if(views.begin(), views.end(), std::back_inserter(by_address),
+                 [](auto view) { return view->size() > 0; });
     std::stable_sort(by_address.begin(), by_address.end(), [](auto a, auto b) { return a->start() < b->start(); });
     std::vector<Memory> buffers;
     for (auto first = by_address.begin(), last = first; first != by_address.end(); first = last) {
-        for (Word end = (*first)->end(); last != by_address.end() && (*last)->start() < end; ++last) end = std::max(end, (*last)->end());
+        for (Word end = (*first)->end(); last != by_address.end() && (*last)->start() < end; ++last)
+            end = std::max(end, (*last)->end());
         buffers.push_back(buffer_of({first, last}));
     }
     auto next = buffers.begin();
     for (const Memory *view : views) {
-        const auto own = std::find_if(next, buffers.end(), [&](auto &buffer) { return view->size() > 0 && buffer.spans(view->start()); });
+        const auto own = std::find_if(next, buffers.end(),
+                                      [&](auto &buffer) { return view->size() > 0 && buffer.spans(view->start()); });
         if (own != buffers.end()) std::iter_swap(own, next++);
     }
     return buffers;
@@ -231,10 +255,15 @@ inline std::string region_of(const Access &access, const Memory &buffer, const R
     const auto between = [](ptrdiff_t from, ptrdiff_t to) { return std::to_string(from) + ":" + std::to_string(to); };
     if (!access.reach.region.empty()) {
         if (view.data == buffer.data && view.is_like(buffer)) return "[" + access.reach.region + "]";
-        throw std::invalid_argument("a region as text needs the whole of View \"" + view.label + "\", and not a subview");
+        throw std::invalid_argument("a region as text needs the whole of View \"" + view.label +
+                                    "\", and not a subview");
     }
     const auto place = place_in(buffer, view);
-    if (!place) return "[" + between((view.start() - buffer.start()) / buffer.element, (view.end() - buffer.start()) / buffer.element) + "]";
+    if (!place)
+        return "[" +
+               between((view.start() - buffer.start()) / buffer.element,
+                       (view.end() - buffer.start()) / buffer.element) +
+               "]";
 
     const int moving = std::min(range.rank, static_cast<int>(access.reach.distances.size()));
     std::string text;
@@ -248,10 +277,15 @@ inline std::string region_of(const Access &access, const Memory &buffer, const R
         const int own = *place->along[d];
         const ptrdiff_t distance = own < moving ? access.reach.distances[own] : 0;
         const ptrdiff_t from = range.from[own] - distance, to = range.to[own] + distance;
-        if (distance < 0) throw std::invalid_argument("the reach in View \"" + view.label + "\" is a distance, and cannot be negative");
-        const auto near = [&](ptrdiff_t offset) { return index_names[own] + std::string(offset < 0 ? "" : "+") + std::to_string(offset); };
+        if (distance < 0)
+            throw std::invalid_argument("the reach in View \"" + view.label +
+                                        "\" is a distance, and cannot be negative");
+        const auto near = [&](ptrdiff_t offset) {
+            return index_names[own] + std::string(offset < 0 ? "" : "+") + std::to_string(offset);
+        };
         // A functor whose reach would leave the View treats the ends apart, and may well wrap around.
-        if (own >= moving || from < 0 || to > view.extents[own] || from >= to) text += between(first, first + view.extents[own]);
+        if (own >= moving || from < 0 || to > view.extents[own] || from >= to)
+            text += between(first, first + view.extents[own]);
         else if (!is_loop || own >= loop_indices) text += between(first + from, first + to);
         else text += near(first - distance) + ":" + near(first + distance + 1);
     }

@@ -1,6 +1,6 @@
 // A part of khumbu_kokkos.hpp: what makes it safe to run a call later than it was made.
 //
-// - Kokkos Tools' callbacks list the allocations, and tell when the program's own kernel, copy or fence meets waiting work.
+// - Kokkos Tools' callbacks list the allocations, and tell when the program's own Kokkos call meets waiting work.
 // - A scan of a functor's bytes shows whether it holds all that it uses, and has declared all that it holds.
 // - A few elements of each View show whether the host has written there while work was waiting.
 #ifndef KHUMBU_KOKKOS_WATCH_HPP
@@ -43,7 +43,8 @@ class Tools {
         return *only;
     }
 
-    // Kokkos::initialize replaces the callbacks if it loads a tool. So this is called before that, and again by each Step.
+    // Kokkos::initialize replaces the callbacks if it loads a tool. So this is called before that, and again by each
+    // Step.
     void attach() {
         auto own = Kokkos::Tools::Experimental::get_callbacks();
         const auto chain = [&](auto event, auto callback) {
@@ -58,7 +59,9 @@ class Tools {
         chain(&Events::begin_fence, on_fence);
         // Otherwise Kokkos would fence before each kernel.
         if (!own.request_tool_settings)
-            own.request_tool_settings = [](uint32_t, Kokkos_Tools_ToolSettings *settings) { settings->requires_global_fencing = false; };
+            own.request_tool_settings = [](uint32_t, Kokkos_Tools_ToolSettings *settings) {
+                settings->requires_global_fencing = false;
+            };
         Kokkos::Tools::Experimental::set_callbacks(own);
     }
 
@@ -77,7 +80,9 @@ class Tools {
     using Handle = Kokkos_Profiling_SpaceHandle;
 
     // Kokkos reports the address of an allocation's header, and the size of what follows that.
-    static Word data_of(const void *header) { return reinterpret_cast<Word>(header) + sizeof(Kokkos::Impl::SharedAllocationHeader); }
+    static Word data_of(const void *header) {
+        return reinterpret_cast<Word>(header) + sizeof(Kokkos::Impl::SharedAllocationHeader);
+    }
 
     static void on_allocate(Handle space, const char *label, const void *header, uint64_t bytes) {
         if (get().next_.allocate_data) get().next_.allocate_data(space, label, header, bytes);
@@ -94,11 +99,13 @@ class Tools {
 
     template <auto event> static void on_kernel(const char *name, uint32_t device, uint64_t *id) {
         // No waiting call can have a View that is being made or freed.
-        if (waiter && std::strstr(name, "Kokkos::View::") != name) waiter->interrupt("Kokkos's kernel \"" + std::string(name) + "\"");
+        if (waiter && std::strstr(name, "Kokkos::View::") != name)
+            waiter->interrupt("Kokkos's kernel \"" + std::string(name) + "\"");
         if (get().next_.*event) (get().next_.*event)(name, device, id);
     }
 
-    static void on_copy(Handle a, const char *to, const void *b, Handle c, const char *from, const void *d, uint64_t bytes) {
+    static void on_copy(Handle a, const char *to, const void *b, Handle c, const char *from, const void *d,
+                        uint64_t bytes) {
         if (waiter) waiter->interrupt("Kokkos::deep_copy");
         if (get().next_.begin_deep_copy) get().next_.begin_deep_copy(a, to, b, c, from, d, bytes);
     }
@@ -141,7 +148,8 @@ template <class F> std::vector<Word> words_of(const F &functor) {
     return words;
 }
 
-// Whether a word is an address in this process. Stacks and heaps lie far above any size, and far below any normal double.
+// Whether a word is an address in this process. Stacks and heaps lie far above any size, and far below any normal
+// double.
 inline bool is_address(Word word) {
     constexpr Word lowest = Word{1} << 40, highest = Word{1} << 48;
     if (word < lowest || word >= highest) return false;
@@ -150,7 +158,8 @@ inline bool is_address(Word word) {
 
 // Why a functor with these words might do something else if it ran later, or again. It is empty if there is no reason.
 inline std::string obstacle(const std::vector<Word> &words, const Accesses &accesses, bool runs_on_host) {
-    // What points into a declared View, or elsewhere into its allocation. The other words of a View are for its count of uses.
+    // What points into a declared View, or elsewhere into its allocation. The other words of a View are for its count
+    // of uses.
     std::vector<bool> is_declared(words.size());
     std::vector<Word> known;
     std::string missing;
@@ -158,7 +167,8 @@ inline std::string obstacle(const std::vector<Word> &words, const Accesses &acce
         const auto allocation = Tools::get().find(view.start());
         bool is_held = view.size() == 0 || mode.empty();
         for (size_t place = 0; place < words.size(); place++) {
-            if (view.spans(words[place]) || (allocation && allocation->start <= words[place] && words[place] < allocation->end))
+            if (view.spans(words[place]) ||
+                (allocation && allocation->start <= words[place] && words[place] < allocation->end))
                 is_declared[place] = is_held = true;
         }
         if (!is_held) missing = view.label;
@@ -169,13 +179,17 @@ inline std::string obstacle(const std::vector<Word> &words, const Accesses &acce
     bool has_pointer = false;
     for (size_t place = 0; place < words.size(); place++) {
         if (is_declared[place] || std::count(known.begin(), known.end(), words[place])) continue;
-        if (const auto allocation = Tools::get().find(words[place])) undeclared += (undeclared.empty() ? "\"" : ", \"") + allocation->label + "\"";
+        if (const auto allocation = Tools::get().find(words[place]))
+            undeclared += (undeclared.empty() ? "\"" : ", \"") + allocation->label + "\"";
         const bool is_count = place + 1 < words.size() && is_declared[place + 1];
         has_pointer = has_pointer || (runs_on_host && !is_count && is_address(words[place]));
     }
-    if (!undeclared.empty()) return "holds View " + undeclared + ", which it does not declare; add reads, writes or ignores";
+    if (!undeclared.empty())
+        return "holds View " + undeclared + ", which it does not declare; add reads, writes or ignores";
     const char *advice = "; capture by value, with KOKKOS_LAMBDA or in a member function KOKKOS_CLASS_LAMBDA";
-    if (has_pointer) return std::string("holds a reference or a pointer, such as `this`, to something that is no declared View") + advice;
+    if (has_pointer)
+        return std::string("holds a reference or a pointer, such as `this`, to something that is no declared View") +
+               advice;
     return missing.empty() ? "" : "declares View \"" + missing + "\", but does not hold it" + advice;
 }
 
@@ -184,11 +198,13 @@ struct Move {
     Word start, end, to;
 };
 
-// Points the Views in a copy of a functor at the buffers' present memory. The copy still frees the ones that it was made with.
+// Points the Views in a copy of a functor at the buffers' present memory. The copy still frees the ones that it was
+// made with.
 inline void follow(void *functor, size_t bytes, const std::vector<Move> &moves) {
     auto words = words_at(functor, bytes);
     for (Word &word : words) {
-        const auto move = std::find_if(moves.begin(), moves.end(), [&](auto &own) { return own.start <= word && word < own.end; });
+        const auto move =
+            std::find_if(moves.begin(), moves.end(), [&](auto &own) { return own.start <= word && word < own.end; });
         if (move != moves.end()) word += move->to - move->start;
     }
     if (!words.empty()) std::memcpy(functor, words.data(), words.size() * sizeof(Word));
@@ -203,14 +219,17 @@ class Samples {
         for (int d = 0; d < view.rank; d++) centre += view.extents[d] / 2 * view.strides[d];
         const auto take = [&](ptrdiff_t offset) {
             const char *address = view.data + offset * view.element;
-            Sample &sample = samples_.emplace_back(Sample{address, std::min(sizeof(Word), static_cast<size_t>(view.element)), 0});
+            Sample &sample =
+                samples_.emplace_back(Sample{address, std::min(sizeof(Word), static_cast<size_t>(view.element)), 0});
             std::memcpy(&sample.value, address, sample.bytes);
         };
         for (int d = 0; d < view.rank; d++) {
             take(centre - view.extents[d] / 2 * view.strides[d]);
             take(centre + (view.extents[d] - 1) / 2 * view.strides[d]);
         }
-        for (ptrdiff_t offset : {ptrdiff_t{0}, centre, static_cast<ptrdiff_t>(view.end() - view.start()) / view.element - 1}) take(offset);
+        for (ptrdiff_t offset :
+             {ptrdiff_t{0}, centre, static_cast<ptrdiff_t>(view.end() - view.start()) / view.element - 1})
+            take(offset);
     }
 
     void leave_out(const Layout &view) {
@@ -222,7 +241,8 @@ class Samples {
     Word take_change() {
         Word changed = 0;
         for (const Sample &sample : samples_)
-            if (std::memcmp(&sample.value, sample.address, sample.bytes) != 0) changed = reinterpret_cast<Word>(sample.address);
+            if (std::memcmp(&sample.value, sample.address, sample.bytes) != 0)
+                changed = reinterpret_cast<Word>(sample.address);
         samples_.clear();
         return changed;
     }

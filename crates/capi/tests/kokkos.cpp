@@ -40,13 +40,16 @@ Grid padded(const std::string &label, int rows, int columns) {
 struct Leap {
     Grid before, now, next;
     double dt;
-    KOKKOS_FUNCTION void operator()(int i, int j) const { next(i, j) = before(i, j) + dt * (now(i + 1, j) - now(i - 1, j) + now(i, j + 1)); }
+    KOKKOS_FUNCTION void operator()(int i, int j) const {
+        next(i, j) = before(i, j) + dt * (now(i + 1, j) - now(i - 1, j) + now(i, j + 1));
+    }
 };
 
 // Three padded Views rotate, dt changes, and the ghost rows are strided subviews. An empty mode is plain Kokkos.
 std::vector<double> waves(const std::string &mode) {
     const int rows = 261, columns = 150, up = (rank + 1) % ranks, down = (rank + ranks - 1) % ranks;
-    Grid before = padded("before", rows, columns), now = padded("now", rows, columns), next = padded("u (new)", rows, columns);
+    Grid before = padded("before", rows, columns), now = padded("now", rows, columns),
+         next = padded("u (new)", rows, columns);
     require(now.stride(1) > rows, "the Views have padding");
     const Cells cells({1, 1}, {rows - 1, columns - 1});
     Step step("waves", MPI_COMM_WORLD);
@@ -62,7 +65,8 @@ std::vector<double> waves(const std::string &mode) {
         const Leap leap{before, now, next, 0.01 * (t % 7)};
         if (mode.empty()) {
             for (int j = 0; j < columns; j++)
-                MPI_Sendrecv(&now(rows - 2, j), 1, MPI_DOUBLE, up, 0, &now(0, j), 1, MPI_DOUBLE, down, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+                MPI_Sendrecv(&now(rows - 2, j), 1, MPI_DOUBLE, up, 0, &now(0, j), 1, MPI_DOUBLE, down, 0,
+                             MPI_COMM_WORLD, MPI_STATUS_IGNORE);
             Kokkos::parallel_for("leap", cells, leap);
         } else {
             step.exchange("up", Kokkos::subview(now, rows - 2, ALL), up, Kokkos::subview(now, 0, ALL), down);
@@ -98,18 +102,22 @@ void teams_reductions_and_copies() {
     for (int t = 0; t < 4; t++) {
         Largest::value_type largest;
         step.deep_copy(copy, u);
-        step.parallel_reduce("largest", n, {reads(copy, 0)}, KOKKOS_LAMBDA(int i, Largest::value_type &own) {
-            if (copy(i) > own.val) own.val = copy(i), own.loc = i;
-        }, Largest(largest));
+        step.parallel_reduce(
+            "largest", n, {reads(copy, 0)},
+            KOKKOS_LAMBDA(int i, Largest::value_type &own) {
+                if (copy(i) > own.val) own.val = copy(i), own.loc = i;
+            },
+            Largest(largest));
         require(largest.loc == 9 && largest.val == 64 >> t, "a reducer's result is there at once");
         const double half = largest.val / 2;
-        step.parallel_for("halve", Kokkos::TeamPolicy<>(n, Kokkos::AUTO), {writes(u), writes(z)}, KOKKOS_LAMBDA(const Team &team) {
-            Kokkos::single(Kokkos::PerTeam(team), [&] {
-                const int i = team.league_rank();
-                if (i == 9) u(i) = half;
-                z(i) += Kokkos::complex<double>(1, half);
+        step.parallel_for(
+            "halve", Kokkos::TeamPolicy<>(n, Kokkos::AUTO), {writes(u), writes(z)}, KOKKOS_LAMBDA(const Team &team) {
+                Kokkos::single(Kokkos::PerTeam(team), [&] {
+                    const int i = team.league_rank();
+                    if (i == 9) u(i) = half;
+                    z(i) += Kokkos::complex<double>(1, half);
+                });
             });
-        });
         const auto add = KOKKOS_LAMBDA(int i, double &own) { own += u(i); };
         step.parallel_reduce("total", n, {reads(u, 0)}, add, total);
         double sum = 0;
@@ -159,7 +167,8 @@ void harmless_mistakes() {
             dt = t;
             const Kokkos::RangePolicy<> range(0, mistake == "range" ? n - t / 2 : n);
             if (mistake == "parts") {
-                const Line from = Kokkos::subview(a, std::make_pair(0, 60)), to = Kokkos::subview(a, std::make_pair(50, n + 1));
+                const Line from = Kokkos::subview(a, std::make_pair(0, 60)),
+                           to = Kokkos::subview(a, std::make_pair(50, n + 1));
                 step.device("unused", {reads(from), reads(to)}, [from, to](const Space &) {});
             } else {
                 step.parallel_for("shift", range, {reads(a, "i+1"), writes(b, 0)}, Shift{a, b});
@@ -186,23 +195,31 @@ void harmless_mistakes() {
 void refused_mistakes() {
     const int n = 64;
     const Line a("a", n + 1), b("b", n + 1);
-    const auto shift = [&](Step &step, Accesses accesses, int end = 64) { step.parallel_for("shift", Kokkos::RangePolicy<>(1, end), accesses, Shift{a, b}); };
-    refused("holds View \"a\", which it does not declare", [&](Step &step) { step.check(), shift(step, {writes(b, 0)}); });
-    refused("declares View \"c\", but does not hold it", [&](Step &step) { step.check(), shift(step, {reads(a), writes(b), reads(Line("c", 1))}); });
+    const auto shift = [&](Step &step, Accesses accesses, int end = 64) {
+        step.parallel_for("shift", Kokkos::RangePolicy<>(1, end), accesses, Shift{a, b});
+    };
+    refused("holds View \"a\", which it does not declare",
+            [&](Step &step) { step.check(), shift(step, {writes(b, 0)}); });
+    refused("declares View \"c\", but does not hold it",
+            [&](Step &step) { step.check(), shift(step, {reads(a), writes(b), reads(Line("c", 1))}); });
     refused("reads a[", [&](Step &step) { step.check(), shift(step, {ignores(a), writes(b, 0)}), step.step(); });
-    refused("go inside the time loop", [&](Step &step) { shift(step, {reads(a, 1), writes(b, 0)}), step.step(), step.step(); });
-    refused("View \"a\" was changed", [&](Step &step) { shift(step, {reads(a, 1), writes(b, 0)}), a(0) += 1, step.step(); });
+    refused("go inside the time loop",
+            [&](Step &step) { shift(step, {reads(a, 1), writes(b, 0)}), step.step(), step.step(); });
+    refused("View \"a\" was changed",
+            [&](Step &step) { shift(step, {reads(a, 1), writes(b, 0)}), a(0) += 1, step.step(); });
     refused("View \"a\" was changed", [&](Step &step) {
         for (int t = 0; t < 4; t++) a(n) += 1, shift(step, {reads(a, 1), writes(b, 0)}), step.launch();
     });
     refused("Declare: reads now[i-1:i+2, j:j+2]", [&](Step &step) {
         const Leap leap{padded("before", 261, 40), padded("now", 261, 40), padded("next", 261, 40), 1};
         step.check();
-        step.parallel_for("leap", Cells({1, 1}, {260, 39}), {reads(leap.now, {1, 0}), reads(leap.before, 0), writes(leap.next, 0)}, leap);
+        step.parallel_for("leap", Cells({1, 1}, {260, 39}),
+                          {reads(leap.now, {1, 0}), reads(leap.before, 0), writes(leap.next, 0)}, leap);
         step.step();
     });
     if (ranks == 1) return;
-    refused("call finish() on all ranks", [&](Step &step) { shift(step, {reads(a, 1), writes(b, 0)}), Kokkos::deep_copy(a, b); });
+    refused("call finish() on all ranks",
+            [&](Step &step) { shift(step, {reads(a, 1), writes(b, 0)}), Kokkos::deep_copy(a, b); });
     refused("has changed its size", [&](Step &step) {
         for (int end : {n, n - 1}) shift(step, {reads(a, 1), writes(b, 0)}, end), step.step();
     });
@@ -220,7 +237,8 @@ int main(int argc, char **argv) {
     if (argc > 1) {
         require(waves(argv[1]) == expected, "the waves under a stored schedule");
     } else {
-        for (const std::string mode : {"untuned", "tune", "online"}) require(waves(mode) == expected, "the waves when " + mode);
+        for (const std::string mode : {"untuned", "tune", "online"})
+            require(waves(mode) == expected, "the waves when " + mode);
         teams_reductions_and_copies();
         a_rank_without_elements();
         harmless_mistakes();
