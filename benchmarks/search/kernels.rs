@@ -20,9 +20,9 @@ const COUNTS: [usize; 3] = [25, 50, 100];
 type Shares = BTreeMap<String, Vec<f64>>;
 
 /// Every valid configuration of one kernel, timed on one GPU.
-struct Kernel {
+pub struct Kernel {
     name: String,
-    space: Space,
+    pub space: Space,
     /// The seconds of each configuration; `None` if it failed.
     times: HashMap<Vec<Option<usize>>, Option<f64>>,
     best: f64,
@@ -60,7 +60,7 @@ impl Kernel {
     }
 
     /// The share of the best speed after each trial, of which the first is the baseline. It ends early if `solver` is done and `may_stop`.
-    fn tune(&self, solver: &mut dyn Solver, trials: usize, may_stop: bool) -> Vec<f64> {
+    pub fn tune(&self, solver: &mut dyn Solver, trials: usize, may_stop: bool) -> Vec<f64> {
         let (mut schedule, mut fastest, mut shares) =
             (self.space.graph().default_schedule(), f64::INFINITY, Vec::new());
         loop {
@@ -76,7 +76,7 @@ impl Kernel {
     }
 }
 
-fn read_all() -> Vec<Kernel> {
+pub fn read_all() -> Vec<Kernel> {
     let Some(folder) = data("kernels") else { return Vec::new() };
     let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.to_string_lossy().ends_with(".json.gz"));

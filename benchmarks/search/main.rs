@@ -1,7 +1,9 @@
 //! Every solver side by side. Run it through `scripts/bench search [PART]... [PLOT.svg]`.
 //!
-//! The parts are `recordings`, `halo`, `staged`, `kernels`, `peers`, `stopping` and `cost`.
+//! The parts are `recordings`, `halo`, `staged`, `kernels`, `peers`, `stopping` and `cost`. The slow part `ablation`
+//! runs only if it is named.
 
+mod ablation;
 mod kernels;
 mod plot;
 mod staged;
@@ -11,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use khumbu::graph::{Process, Schedule, Space, Walk};
+use khumbu::graph::{Process, Recording, Schedule, Space, Walk};
 use khumbu::search::{Search, Solver};
 use khumbu_testkit::{Machine, best_order, data, halo, spmv};
 use rand::rngs::SmallRng;
@@ -78,12 +80,18 @@ fn mean(curves: &[Vec<f64>]) -> Vec<f64> {
         .collect()
 }
 
+/// One of Tenzing's recordings, and its best time.
+fn perlmutter(name: &str) -> Option<(Recording, f64)> {
+    let recording = khumbu::store::read_recording(&spmv(), &data(&format!("perlmutter/{name}.csv"))?).unwrap();
+    let times = Walk::new(recording.clone()).map(|schedule| recording.measurement(&schedule).unwrap().seconds());
+    let best = times.fold(f64::INFINITY, f64::min);
+    Some((recording, best))
+}
+
 fn recordings(figures: &mut Figures, panels: &mut Vec<Panel>) {
     for name in ["spmv-150000", "spmv-15000"] {
-        let Some(path) = data(&format!("perlmutter/{name}.csv")) else { return };
-        let recording = khumbu::store::read_recording(&spmv(), &path).unwrap();
+        let Some((recording, best)) = perlmutter(name) else { return };
         let seconds = |schedule: &Schedule| recording.measurement(schedule).unwrap().seconds();
-        let best = Walk::new(recording.clone()).map(|schedule| seconds(&schedule)).fold(f64::INFINITY, f64::min);
         println!(
             "\n{name}, replayed: mean excess over the best, 20 seeds\n{:16}{:>10}{:>10}",
             "solver", "25 trials", "50 trials"
@@ -101,8 +109,9 @@ fn recordings(figures: &mut Figures, panels: &mut Vec<Panel>) {
         });
         figures.extend([25, 50].map(|trials| (format!("{name}_excess_percent_{trials}"), curves[0][trials - 1])));
         let run = |seed| best_so_far(&mut *search("guided", seed).build(recording.clone()), 50, 0.0, seconds)[49];
-        let worst = 100.0 * ((0..100).map(run).fold(0.0, f64::max) / best - 1.0);
-        println!("the worst of 100 seeds of guided is {worst:.2}% over after 50 trials");
+        let excesses = Vec::from_iter((0..300).map(|seed| 100.0 * (run(seed) / best - 1.0)));
+        let (average, worst) = (excesses.iter().sum::<f64>() / 300.0, excesses.iter().copied().fold(0.0, f64::max));
+        println!("over 300 seeds, guided is {average:.3}% over after 50 trials, and {worst:.2}% at worst");
         figures.insert(format!("{name}_worst_excess_percent_50"), worst);
         panels.push((format!("{name}, replayed: % over the best"), curves.into()));
     }
@@ -208,6 +217,9 @@ fn main() {
     if wanted("stopping") {
         println!("\nwith no budget, replayed, {STOPPING_SEEDS} seeds");
         kernels::stopping(&mut figures, STOPPING_SEEDS);
+    }
+    if parts.iter().any(|part| part == "ablation") {
+        ablation::run();
     }
     if wanted("cost") {
         cost(&mut figures);

@@ -31,7 +31,7 @@ pub use bound::{Bound, Limit, lower_bound};
 pub use evaluator::{Effort, Evaluator, Failure};
 pub use model::Model;
 pub use solvers::{
-    Coverage, DepthFirst, Earlier, Goal, Guided, Mcts, MinTime, Random, RandomValue, Search, Solver, SolverKind, Stats,
-    Strategy, StrategyKind,
+    Coverage, DepthFirst, Earlier, Goal, Guided, GuidedConfig, Mcts, MinTime, Random, RandomValue, Search, Solver,
+    SolverKind, Stats, Strategy, StrategyKind,
 };
 pub use words::{choice_as_advice, dot_string};

@@ -232,13 +232,13 @@ impl Problem<'_> {
     }
 
     /// The likeliest of `scatter` and its neighbours.
-    pub fn rescale(&self, linear: &Linear, scatter: Scatter) -> Scatter {
+    pub fn rescale(&self, linear: &Linear, scatter: Scatter, least_residual: f64) -> Scatter {
         const STEP: f64 = 1.5;
         const LEAST: f64 = 1e-3;
         let explained = self.explained(linear);
         let judge = |(residual, noise): (f64, f64)| {
             let scatter = Scatter {
-                residual: (scatter.residual * residual).max(LEAST),
+                residual: (scatter.residual * residual).max(least_residual.max(LEAST)),
                 noise: (scatter.noise * noise).max(LEAST),
             };
             (linear.misfit(&explained + self.errors(scatter)), scatter)

@@ -38,6 +38,8 @@ pub(crate) struct Fitter {
     /// The last fit's latents.
     last: Option<DVector<f64>>,
     scatter: Scatter,
+    /// The least deviation that it gives the residuals.
+    pub least_residual: f64,
     /// For each family, the last draw of its kernel's settings.
     smoothness: Vec<Smoothness>,
     /// The prior mean of the latents, and each family's prior function, from an earlier tuning.
@@ -56,6 +58,7 @@ impl Fitter {
             shape,
             last: None,
             scatter: Scatter { residual: 0.02, noise: 0.01 },
+            least_residual: 0.0,
             earlier_latents: None,
             earlier_functions: Vec::new(),
         }
@@ -184,7 +187,7 @@ impl Fitter {
         let warm = self.last.take().filter(|_| self.graph.ops().len() > 1).map(|last| descend(last, &WARM));
         let (mut estimate, _) = warm.filter(|warm| warm.1 < cold.1).unwrap_or(cold);
         let linear = problem.linearise(&estimate, width);
-        self.scatter = problem.rescale(&linear, self.scatter);
+        self.scatter = problem.rescale(&linear, self.scatter, self.least_residual);
         if !problem.families.is_empty() {
             let errors = problem.errors(self.scatter);
             self.resample(problem, &linear, &errors, rng);

@@ -32,7 +32,6 @@ use fit::{Linear, Scatter};
 pub(crate) use fitter::{Fitter, Timed};
 pub(crate) use kin::Kin;
 use parameters::Function;
-pub(crate) use parameters::is_round;
 pub(crate) use risk::Risk;
 use shape::Shape;
 use timeline::Clocks;

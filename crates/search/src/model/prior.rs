@@ -3,6 +3,7 @@
 //! The logarithm of each cost is its mean, plus a weighted sum of *latents*: independent unknowns
 //! with a standard normal prior. Kin share a latent, so what a trial shows about one stage of a step
 //! carries over to the others. An op's load has the latents of its work, and two more for its share.
+//! A channel's time on the link is tied to its transfer time in the same way.
 
 use khumbu_core::Kind;
 use nalgebra::DVector;
@@ -18,6 +19,9 @@ const OWN_VARIANCE: f64 = 0.1;
 /// With a profile, the costs that it does not show are overheads, and their logarithms lie this far
 /// below those of guesses that would account for the whole step.
 const OVERHEADS_BELOW: f64 = 2.0;
+/// The share of its transfer time for which a message keeps the link busy, with the deviation of that share's logarithm.
+/// The rest is latency, or travels by other ways.
+const LINK_SHARE: (f64, f64) = (0.7, 0.7);
 
 /// A device op's load as a share of its work, with the deviation of that share's logarithm.
 fn share(timings: &Timings, op: usize) -> (f64, f64) {
@@ -55,14 +59,14 @@ impl Prior {
             seconds[costs.issue] = timings.issue[op];
             seconds[costs.work] = timings.work[op];
             let (Some(channel), Some(first_channel)) = (costs.channel, model.channel) else { continue };
-            let ([transfer, progress], firsts) = (channel_costs(channel), channel_costs(first_channel));
-            [first[transfer], first[progress]] = firsts;
+            let [transfer, progress, on_link] = channel_costs(channel);
+            [first[transfer], first[progress], first[on_link]] = channel_costs(first_channel);
             if costs.kind == Kind::Wait && timings.idled[op] {
                 seconds[transfer] = timings.transfer[op];
             }
         }
 
-        // Latents are numbered like the costs. Those that kin share follow, and last is the one that all loads share.
+        // Latents are numbered like the costs. Those that kin share follow, and last are one for all loads, and one for the link.
         let mut latents = count;
         let mut shared = vec![None; count];
         for cost in (0..count).filter(|&cost| first[cost] != cost) {
@@ -88,17 +92,24 @@ impl Prior {
                 .collect(),
             profiled: seconds.iter().map(Option::is_some).collect(),
             loadings: loadings.collect(),
-            latents: latents + 1,
+            latents: latents + 2,
         };
         for (op, costs) in timeline.ops.iter().enumerate() {
             let (Some(load), Some(first_load)) = (costs.load, timeline.ops[kin.ops[op]].load) else { continue };
-            let (share, deviation) = share(timings, op);
-            prior.means[load] = prior.means[costs.work] + share.ln();
-            prior.profiled[load] = prior.profiled[costs.work];
-            prior.loadings[load] = prior.loadings[costs.work].clone();
-            prior.loadings[load].extend([(first_load, deviation), (latents, deviation)]);
+            prior.tie(load, costs.work, share(timings, op), [first_load, latents]);
+        }
+        for [transfer, _, on_link] in (0..timeline.channels).map(channel_costs) {
+            prior.tie(on_link, transfer, LINK_SHARE, [first[on_link], latents + 1]);
         }
         prior
+    }
+
+    /// Makes the cost `part` a share of the cost `whole`. The share varies with each of `latents`.
+    fn tie(&mut self, part: usize, whole: usize, (share, deviation): (f64, f64), latents: [usize; 2]) {
+        self.means[part] = self.means[whole] + share.ln();
+        self.profiled[part] = self.profiled[whole];
+        self.loadings[part] = self.loadings[whole].clone();
+        self.loadings[part].extend(latents.map(|latent| (latent, deviation)));
     }
 
     /// The mean logarithm of each cost, in units of `unit` seconds. `level` is the logarithm of the

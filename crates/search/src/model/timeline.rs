@@ -3,7 +3,8 @@
 //! The host pays to issue each op and each kind of sync. A device op starts a launch latency after
 //! it is issued, or when its stream is free, and lasts its duration. A wait ends a wake-up latency
 //! after its event. A channel's messages arrive a transfer time after its last post, and its first
-//! wait also pays for progress.
+//! wait also pays for progress. Channels share the rank's link, so each also has a time for which it keeps that busy,
+//! and no message arrives before the link has carried those that were posted before it.
 //!
 //! Streams share what they run on, so each device op also has a *load*: the time for which it would
 //! keep all of that busy. On a GPU or on several cores, no op ends before the loads issued so far are
@@ -37,8 +38,12 @@ pub(super) struct Clocks<T> {
     host: T,
     streams: Vec<T>,
     events: Vec<T>,
-    /// For each channel, its last post until its first wait.
-    posted: Vec<Option<T>>,
+    /// For each channel: its posts that are still to come in this pass, and then when its messages arrive, until its
+    /// first wait.
+    posts_left: Vec<usize>,
+    arrivals: Vec<Option<T>>,
+    /// When the link has carried the messages posted so far.
+    link: T,
     /// When the loads issued so far are worked off.
     shared: T,
     /// On a single core: the device ops that the host has yet to run.
@@ -70,6 +75,8 @@ impl Queued {
 pub(super) struct OpCosts {
     pub kind: Kind,
     pub channel: Option<usize>,
+    /// The channel of a post or a blocking send.
+    posts_on: Option<usize>,
     /// For a wait, the channels of the posts that it completes.
     awaits: Vec<usize>,
     pub issue: usize,
@@ -83,7 +90,7 @@ pub(super) struct OpCosts {
 #[derive(Clone, Debug)]
 pub(super) struct Timeline {
     pub ops: Vec<OpCosts>,
-    channels: usize,
+    pub channels: usize,
     /// Whether the host and the streams share a single core.
     pub one_core: bool,
     runs_ahead: bool,
@@ -93,15 +100,15 @@ pub(super) struct Timeline {
     pub typical: Vec<f64>,
 }
 
-/// The costs of a channel: its transfer time, and the time that its first wait spends on progress.
-pub(super) fn channel_costs(channel: usize) -> [usize; 2] {
-    [COMMON.len() + 2 * channel, COMMON.len() + 2 * channel + 1]
+/// The costs of a channel: its transfer time, the time that its first wait spends on progress, and its time on the link.
+pub(super) fn channel_costs(channel: usize) -> [usize; 3] {
+    [0, 1, 2].map(|cost| COMMON.len() + 3 * channel + cost)
 }
 
 impl Timeline {
     pub fn new(graph: &Graph, one_core: bool) -> Self {
         let mut typical = COMMON.to_vec();
-        typical.extend(graph.channels().iter().flat_map(|_| [5.0, 1.0]));
+        typical.extend(graph.channels().iter().flat_map(|_| [5.0, 1.0, 2.5]));
         let mut add = |size: f64| {
             typical.push(size);
             typical.len() - 1
@@ -114,7 +121,8 @@ impl Timeline {
             });
             let (work, load) = if op.kind == Kind::Device { (add(5.0), Some(add(5.0))) } else { (issue, None) };
             let awaits = op.posts.iter().filter_map(|&post| graph.ops()[post].channel).collect();
-            OpCosts { kind: op.kind, channel: op.channel, awaits, issue, work, load }
+            let posts_on = op.channel.filter(|_| op.kind != Kind::Wait);
+            OpCosts { kind: op.kind, channel: op.channel, posts_on, awaits, issue, work, load }
         };
         let ops = graph.ops().iter().map(costs).collect();
         let replay = graph.replay_choice().map(|_| (graph.clone(), add(GRAPH_LAUNCH)));
@@ -124,7 +132,7 @@ impl Timeline {
     /// The time of a step. Events must be numbered from 0 without gaps.
     pub fn run<A: Arithmetic>(&self, math: &mut A, schedule: &Schedule, clocks: &mut Clocks<A::Time>) -> A::Time {
         let start = A::Time::default();
-        (clocks.host, clocks.shared) = (start, start);
+        (clocks.host, clocks.shared, clocks.link) = (start, start, start);
         clocks.streams.clear();
         clocks.streams.resize(schedule.streams(), start);
         let replay = self.replay.as_ref().and_then(|(graph, _)| graph.replay(schedule));
@@ -132,8 +140,9 @@ impl Timeline {
         clocks.events.resize(events, start);
         clocks.recorded.resize(events, (0, 0));
         clocks.ran.resize(self.ops.len(), [start; 2]);
-        clocks.posted.clear();
-        clocks.posted.resize(self.channels, None);
+        clocks.posts_left.resize(self.channels, 0);
+        clocks.arrivals.clear();
+        clocks.arrivals.resize(self.channels, None);
         if !self.runs_ahead {
             return self.pass(math, schedule, replay.as_ref(), clocks, true);
         }
@@ -156,6 +165,13 @@ impl Timeline {
         clocks: &mut Clocks<A::Time>,
         takes_notes: bool,
     ) -> A::Time {
+        for action in &schedule.actions {
+            if let Action::Host { op } = *action
+                && let Some(channel) = self.ops[op].posts_on
+            {
+                clocks.posts_left[channel] += 1;
+            }
+        }
         for (place, &action) in schedule.actions.iter().enumerate() {
             let before = clocks.host;
             match replay.map(|replay| (replay.moves[place], &replay.segments)) {
@@ -262,15 +278,24 @@ impl<T: Copy> Clocks<T> {
             self.work_off(math, |_| true);
         }
         for &channel in &op.awaits {
-            let Some(post) = self.posted[channel].take() else { continue };
-            let [transfer, progress] = channel_costs(channel);
-            let arrival = math.after(post, transfer);
+            let Some(arrival) = self.arrivals[channel].take() else { continue };
+            let [_, progress, _] = channel_costs(channel);
             let arrived = math.later(self.host, arrival);
             self.host = math.after(arrived, progress);
         }
         self.host = math.after(self.host, op.issue);
-        if let Some(channel) = op.channel.filter(|_| op.kind != Kind::Wait) {
-            self.posted[channel] = Some(self.host);
+        let Some(channel) = op.posts_on else { return };
+        self.posts_left[channel] -= 1;
+        if self.posts_left[channel] == 0 {
+            let [transfer, _, on_link] = channel_costs(channel);
+            let mut arrival = math.after(self.host, transfer);
+            // A lone channel shares the link with no other.
+            if self.arrivals.len() > 1 {
+                let free = math.later(self.link, self.host);
+                self.link = math.after(free, on_link);
+                arrival = math.later(arrival, self.link);
+            }
+            self.arrivals[channel] = Some(arrival);
         }
     }
 

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::model::Kin;
 
 /// Steps times ops. It keeps a proposal's cost level as graphs grow.
-const WORK: usize = 300_000;
+const WORK: usize = 100_000;
 /// The first and last temperature, in log time.
 const HEAT: (f64, f64) = (1e-2, 2e-4);
 /// The share of moves that are copied to twins. The rest let twins differ.
@@ -167,13 +167,13 @@ impl Annealer<'_> {
         });
     }
 
-    /// The best schedule found from `start`. `score` is cheap; `penalty` is asked only of would-be
-    /// winners, in canonical form, and is infinite for one that may not be returned.
+    /// The best schedule found from `start`. `score` is cheap; `is_new` is asked only of would-be
+    /// winners, in canonical form, and says whether they may be returned.
     pub fn minimise(
         &mut self,
         start: &Schedule,
         mut score: impl FnMut(&Schedule) -> f64,
-        penalty: impl Fn(&Schedule) -> f64,
+        is_new: impl Fn(&Schedule) -> bool,
     ) -> Option<Schedule> {
         let (space, graph) = (self.space, self.space.graph());
         let is_fork = |&choice: &usize| !graph.choices()[choice].is_parameter && space.values(choice).len() > 1;
@@ -198,8 +198,7 @@ impl Annealer<'_> {
             let value = score(&schedule);
             if value < best.0 {
                 let canonical = schedule.canonical();
-                let value = value + penalty(&canonical);
-                if value < best.0 {
+                if is_new(&canonical) {
                     best = (value, Some(canonical));
                 }
             }
@@ -217,8 +216,8 @@ impl Annealer<'_> {
             let moved = move_sync(&best, self.rng).filter(|moved| score(moved) < lowest && graph.check(moved).is_ok());
             let Some(moved) = moved else { continue };
             let moved = moved.canonical();
-            let value = score(&moved) + penalty(&moved);
-            if value < lowest && space.contains(&moved) {
+            let value = score(&moved);
+            if value < lowest && is_new(&moved) && space.contains(&moved) {
                 (lowest, best) = (value, moved);
             }
         }

@@ -13,7 +13,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub use earlier::Earlier;
-pub use guided::Guided;
+pub use guided::{Guided, GuidedConfig};
 use khumbu_core::{Process, Profile, Schedule, Space};
 pub use mcts::Mcts;
 pub use simple::{DepthFirst, Random};

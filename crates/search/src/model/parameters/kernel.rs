@@ -30,7 +30,7 @@ pub(in crate::model) struct Axis {
 }
 
 /// Whether a value is one that hardware favours: anything but a whole number that is no power of two.
-pub(crate) fn is_round(value: &Value) -> bool {
+fn is_round(value: &Value) -> bool {
     !matches!(*value, Value::Integer(whole) if whole > 0 && !whole.unsigned_abs().is_power_of_two())
 }
 

@@ -16,7 +16,6 @@ use rustc_hash::FxHashMap;
 
 use super::Kin;
 use super::timeline::Timeline;
-pub(crate) use kernel::is_round;
 pub(super) use kernel::{Axis, Kernel, Point, Points, Smoothness};
 pub(super) use sampler::resample;
 

@@ -3,9 +3,9 @@
 use std::hash::BuildHasher;
 
 use khumbu_core::Schedule;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::Terrain;
+use super::terrain::Terrain;
 use crate::model::{Risk, Timed};
 
 /// A fit takes this many of the fastest trials, of the latest, and of an even spread of all.
@@ -14,20 +14,6 @@ const LATEST: usize = 30;
 const SPREAD: usize = 50;
 /// The model of failures takes this many of the latest failures, and as many successes.
 const FAILURES: usize = 80;
-/// The model is judged on this many of its latest picks, against this many of the latest others.
-const JUDGED: usize = 12;
-const RIVALS: usize = 200;
-
-/// Why a schedule was tried.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    /// The model picked its order.
-    Model,
-    /// It was random, or the caller's own.
-    Chance,
-    /// It says nothing about how well the model picks orders.
-    Other,
-}
 
 #[derive(Default)]
 pub(super) struct History {
@@ -36,17 +22,8 @@ pub(super) struct History {
     failures: Vec<Schedule>,
     /// Each set of choices that was proposed or observed.
     pub configurations: FxHashSet<Vec<Option<usize>>>,
-    /// How often each order was observed.
-    orders: FxHashMap<u64, usize>,
-    /// How often each sequence of ops was observed, on whatever streams.
-    sequences: FxHashMap<u64, usize>,
-    /// The times of the model's picks of new orders, and of the trials that came by chance.
-    picked: Vec<f64>,
-    unpicked: Vec<f64>,
-}
-
-fn order_of(schedule: &Schedule) -> u64 {
-    FxBuildHasher.hash_one((&schedule.choices, schedule.order(), schedule.high_priority))
+    /// Each sequence of ops that was observed, on whatever streams.
+    sequences: FxHashSet<u64>,
 }
 
 fn sequence_of(schedule: &Schedule) -> u64 {
@@ -72,15 +49,8 @@ pub(super) fn sample(trials: &[Timed]) -> Vec<Timed> {
 
 impl History {
     /// Adds a canonical schedule, with its seconds unless it failed.
-    pub fn add(&mut self, schedule: Schedule, seconds: Option<f64>, origin: Origin) {
-        let repeats = self.orders.entry(order_of(&schedule)).or_default();
-        match origin {
-            Origin::Model if *repeats == 0 => self.picked.push(seconds.unwrap_or(f64::INFINITY)),
-            Origin::Chance => self.unpicked.push(seconds.unwrap_or(f64::INFINITY)),
-            _ => {}
-        }
-        *repeats += 1;
-        *self.sequences.entry(sequence_of(&schedule)).or_default() += 1;
+    pub fn add(&mut self, schedule: Schedule, seconds: Option<f64>) {
+        self.sequences.insert(sequence_of(&schedule));
         self.configurations.insert(schedule.choices.clone());
         match seconds {
             Some(seconds) => self.trials.push((schedule, seconds)),
@@ -93,28 +63,9 @@ impl History {
         self.trials.len() + self.failures.len()
     }
 
-    /// How often a canonical schedule's order was observed, wherever its syncs were.
-    pub fn repeats(&self, schedule: &Schedule) -> usize {
-        self.orders.get(&order_of(schedule)).copied().unwrap_or(0)
-    }
-
-    /// How often a schedule's sequence of ops was observed, whatever its streams were.
-    pub fn visits(&self, schedule: &Schedule) -> usize {
-        self.sequences.get(&sequence_of(schedule)).copied().unwrap_or(0)
-    }
-
-    /// How many trials have succeeded since the fastest.
-    pub fn since_fastest(&self) -> usize {
-        let ages = self.trials.iter().rev().enumerate();
-        ages.min_by(|a, b| a.1.1.total_cmp(&b.1.1)).map_or(0, |(age, _)| age)
-    }
-
-    /// Whether the model's latest picks beat schedules that came by chance, two times in three.
-    pub fn trusts_the_model(&self) -> bool {
-        let Some(picked) = self.picked.last_chunk::<JUDGED>() else { return true };
-        let others = latest(&self.unpicked, RIVALS);
-        let wins: usize = picked.iter().map(|pick| others.iter().filter(|&other| pick < other).count()).sum();
-        3 * wins >= 2 * JUDGED * others.len()
+    /// Whether a schedule's sequence of ops was observed, whatever its streams and syncs were.
+    pub fn has_sequence(&self, schedule: &Schedule) -> bool {
+        self.sequences.contains(&sequence_of(schedule))
     }
 
     /// A model of failures, if there were any.

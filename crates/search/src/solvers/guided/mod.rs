@@ -4,6 +4,8 @@
 //! changes either the [order](orders) of a fast schedule or the [values] of its parameters. One
 //! model serves both, and the kind of change that lately promised more is made more often.
 
+mod config;
+mod context;
 mod history;
 mod orders;
 mod progress;
@@ -17,30 +19,22 @@ use super::openings::Openings;
 use super::{Earlier, Goal, Random, Solver};
 
 use crate::model::{Fitter, Scratch, Timings};
-use history::{History, Origin};
+pub use config::GuidedConfig;
+use context::Context;
+use history::History;
 use progress::Progress;
 use terrain::Terrain;
 
-/// The model picks no order before this many trials have succeeded.
-const FIRST_TRIALS: usize = 4;
 /// Each kind of change gets at least this share of the proposals, as its promise is only a guess.
 const LEAST_SHARE: f64 = 0.1;
-/// A distrusted model gets this share of the picks, with which to earn trust back.
-const SECOND_CHANCE: f64 = 0.2;
 /// For rules, a trial is picked from this many random schedules.
 const CANDIDATES: usize = 30;
 
-/// A proposal, and the gain in log time that the model expects of it.
-struct Pick {
-    schedule: Schedule,
-    promise: f64,
-}
-
-/// The default solver. It measures what a model fitted to the trials so far finds promising, and
-/// falls back to random sampling while the model's picks do no better than chance.
+/// The default solver. It measures what a model fitted to the trials so far finds promising.
 pub struct Guided<P: Process> {
     random: Random<P>,
     goal: Goal,
+    config: GuidedConfig,
     terrain: Terrain,
     openings: Option<Openings>,
     timings: Timings,
@@ -51,8 +45,6 @@ pub struct Guided<P: Process> {
     progress: Progress,
     /// The latest promise of a change of order, and of values.
     promises: [f64; 2],
-    /// The latest proposal's fingerprint and origin, until it is observed.
-    pending: Option<(u64, Origin)>,
 }
 
 const ORDERS: usize = 0;
@@ -64,6 +56,7 @@ impl<P: Process + Clone> Guided<P> {
         let terrain = Terrain::new(&process);
         Self {
             goal: Goal::Speed,
+            config: GuidedConfig::default(),
             openings: process.space().map(Openings::new),
             timings: Timings::new(process.graph()),
             earlier: None,
@@ -72,7 +65,6 @@ impl<P: Process + Clone> Guided<P> {
             progress: Progress::new(&terrain),
             // Values promise much until they have been looked at, or a search could end without trying any.
             promises: [0.0, f64::INFINITY],
-            pending: None,
             terrain,
             random: Random::new(process, seed),
         }
@@ -84,16 +76,13 @@ impl<P: Process + Clone> Guided<P> {
         self.goal = goal;
         self
     }
-}
 
-/// What a step of the search works with.
-struct Context<'a> {
-    terrain: &'a Terrain,
-    history: &'a History,
-    fitter: &'a mut Fitter,
-    /// The fingerprints of all that was proposed or observed.
-    seen: &'a rustc_hash::FxHashSet<u64>,
-    rng: &'a mut rand::rngs::SmallRng,
+    /// Sets how it explores.
+    #[must_use]
+    pub fn config(mut self, config: GuidedConfig) -> Self {
+        self.config = config;
+        self
+    }
 }
 
 impl<P: Process> Guided<P> {
@@ -101,6 +90,7 @@ impl<P: Process> Guided<P> {
         let (graph, rng) = (&self.terrain.graph, &mut self.random.rng);
         let fitter = self.fitters[kind].get_or_insert_with(|| {
             let mut fitter = Fitter::new(graph, &self.timings);
+            fitter.least_residual = self.config.least_doubt;
             if let Some(earlier) = &self.earlier {
                 let mut trials = history::sample(earlier.trials());
                 if kind == VALUES {
@@ -110,33 +100,39 @@ impl<P: Process> Guided<P> {
             }
             fitter
         });
-        Context { terrain: &self.terrain, history: &self.history, fitter, seen: &self.random.seen, rng }
+        Context {
+            config: &self.config,
+            terrain: &self.terrain,
+            history: &self.history,
+            fitter,
+            seen: &self.random.seen,
+            rng,
+        }
     }
 
-    fn change(&mut self, kind: usize) -> Option<(Schedule, Origin)> {
+    fn change(&mut self, kind: usize) -> Option<Schedule> {
         let informed = self.earlier.is_some();
-        let (pick, origin) = if kind == VALUES {
-            (values::pick(self.context(VALUES), informed), Origin::Other)
-        } else if self.history.trusts_the_model() || self.random.rng.random_bool(SECOND_CHANCE) {
-            (orders::pick(self.context(ORDERS)), Origin::Model)
-        } else {
-            (None, Origin::Chance)
-        };
+        let context = self.context(kind);
+        let pick = if kind == VALUES { values::pick(context, informed) } else { orders::pick(context) };
         self.promises[kind] = pick.as_ref().map_or(0.0, |pick| pick.promise);
         let pick = pick?;
         self.progress.promised(pick.promise);
-        Some((pick.schedule, origin))
+        Some(pick.schedule)
     }
 
     /// The next schedule in a search for speed, or `None` for a random one.
-    fn towards_speed(&mut self) -> Option<(Schedule, Origin)> {
+    fn towards_speed(&mut self) -> Option<Schedule> {
         if let Some(openings) = &mut self.openings
             && let Some(opening) = openings.find(|opening| !self.random.seen.contains(&opening.fingerprint()))
         {
-            return Some((opening, Origin::Other));
+            return Some(opening);
         }
         if !self.terrain.has_parameters {
-            return if self.history.trials.len() < FIRST_TRIALS { None } else { self.change(ORDERS) };
+            return if self.history.trials.len() < self.config.first_trials.max(1) {
+                None
+            } else {
+                self.change(ORDERS)
+            };
         }
         if self.history.trials.is_empty() {
             return None;
@@ -168,13 +164,12 @@ impl<P: Process> Solver for Guided<P> {
         let pick = match self.goal {
             Goal::Speed => self.towards_speed(),
             // Every other trial is random, so that the times still show how large each class is.
-            Goal::Rules if trials >= FIRST_TRIALS && self.history.len() % 2 == 1 => {
-                self.least_understood().map(|schedule| (schedule, Origin::Other))
+            Goal::Rules if trials >= self.config.first_trials.max(1) && self.history.len() % 2 == 1 => {
+                self.least_understood()
             }
             Goal::Rules => None,
         };
-        let Some((schedule, origin)) = pick else { return self.random.propose() };
-        self.pending = Some((schedule.fingerprint(), origin));
+        let Some(schedule) = pick else { return self.random.propose() };
         self.random.seen.insert(schedule.fingerprint());
         self.history.configurations.insert(schedule.choices.clone());
         Some(schedule)
@@ -183,8 +178,7 @@ impl<P: Process> Solver for Guided<P> {
     fn observe(&mut self, schedule: &Schedule, seconds: Option<f64>) {
         self.random.observe(schedule, seconds);
         let seconds = seconds.filter(|seconds| seconds.is_normal() && *seconds > 0.0);
-        let pending = self.pending.take_if(|(fingerprint, _)| *fingerprint == schedule.fingerprint());
-        self.history.add(schedule.canonical(), seconds, pending.map_or(Origin::Chance, |(_, origin)| origin));
+        self.history.add(schedule.canonical(), seconds);
         self.progress.measured(seconds);
     }
 

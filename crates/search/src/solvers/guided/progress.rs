@@ -6,7 +6,7 @@
 //! On a noisy machine some trial is always lucky, and the model promises what it has fitted to the luck.
 //! So neither a gain nor a promise counts if it is smaller than the noise.
 
-use super::Terrain;
+use super::terrain::Terrain;
 
 /// The gain that is worth more trials.
 const WORTHWHILE: f64 = 0.01;

@@ -1,7 +1,7 @@
 //! Picks the next values of the parameters, for the order of a fast trial.
 //!
 //! The pick has the highest expected improvement, discounted by its chance of failing, among random
-//! configurations and those within two changes of that trial. The search then climbs on from the pick.
+//! configurations and those within one change of that trial. The search then climbs on from the pick.
 
 use khumbu_core::Schedule;
 use rand::Rng;
@@ -9,24 +9,17 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rustc_hash::FxHashSet;
 
-use super::{Context, Pick, Terrain, history};
-use crate::model::{Timed, is_round};
+use super::context::{Context, Pick};
+use super::history;
+use super::terrain::Terrain;
+use crate::model::Timed;
 
-/// The first configurations are random, until this many have succeeded.
-const FIRST_CONFIGURATIONS: usize = 4;
-/// Among those, a whole number that is no power of two is this much less likely, as hardware seldom favours it.
-const ODD_VALUE: f64 = 0.3;
-/// How many candidates are random, and how many lie two changes from the trial.
-const RANDOM: usize = 400;
-const TWO_CHANGES: usize = 200;
 /// Of a parameter with more values than this, a sample is tried for single changes.
 const MOST_VALUES: usize = 32;
 /// Constraints rule many candidates out, so this many attempts are made for each that is wanted.
 const ATTEMPTS: usize = 4;
 /// One in this many attempts that break a constraint is repaired, which is slower than drawing another.
 const REPAIR_EVERY: usize = 16;
-/// The most further changes that are made to the pick, one at a time.
-const CLIMBS: usize = 2;
 /// Parameters that only some alternatives read get their turn too, for up to this many sets of alternatives.
 const MOST_BASES: usize = 3;
 /// The limits of the range of log times after [`even_out`].
@@ -120,29 +113,14 @@ impl<'a> Neighbourhood<'a> {
         found
     }
 
-    /// Up to `count` configurations that `change` makes from `from`.
-    fn draw(&self, from: &Choices, count: usize, mut change: impl FnMut(&mut Choices)) -> Vec<Choices> {
+    /// Up to `count` configurations with random values.
+    fn random(&self, from: &Choices, count: usize, rng: &mut SmallRng) -> Vec<Choices> {
         let attempt = |attempt: usize| {
             let mut choices = from.clone();
-            change(&mut choices);
+            self.knobs.iter().for_each(|knob| knob.spin(&mut choices, rng));
             self.admit(choices, attempt.is_multiple_of(REPAIR_EVERY).then_some(&[]))
         };
         (1..=ATTEMPTS * count).filter_map(attempt).take(count).collect()
-    }
-
-    fn random(&self, from: &Choices, count: usize, rng: &mut SmallRng) -> Vec<Choices> {
-        self.draw(from, count, |choices| self.knobs.iter().for_each(|knob| knob.spin(choices, rng)))
-    }
-
-    fn candidates(&self, from: &Choices, rng: &mut SmallRng) -> Vec<Choices> {
-        let mut all = self.one_change(from, rng);
-        all.extend(self.random(from, RANDOM, rng));
-        all.extend(self.draw(from, TWO_CHANGES, |choices| {
-            self.knobs.choose_multiple(rng, 2).for_each(|knob| knob.spin(choices, rng));
-        }));
-        all.sort_unstable();
-        all.dedup();
-        all
     }
 }
 
@@ -162,7 +140,7 @@ fn bases<'a>(terrain: &Terrain, ranked: &'a [Timed]) -> Vec<&'a Schedule> {
 pub(super) fn pick(context: Context, informed: bool) -> Option<Pick> {
     /// What a random start promises, as log time: enough that it comes before most changes of order.
     const RANDOM_PROMISE: f64 = 0.05;
-    let Context { terrain, history, fitter, seen, rng } = context;
+    let Context { config, terrain, history, fitter, seen, rng } = context;
     let mut ranked = history::sample(&history.trials);
     even_out(&mut ranked);
     let bases = bases(terrain, &ranked);
@@ -175,27 +153,15 @@ pub(super) fn pick(context: Context, informed: bool) -> Option<Pick> {
     };
 
     let succeeded: FxHashSet<_> = ranked.iter().map(|trial| &trial.0.choices).collect();
-    if succeeded.len() < FIRST_CONFIGURATIONS && !informed {
+    if succeeded.len() < config.first_trials && !informed {
         let base = *bases.first()?;
         let candidates = Neighbourhood::new(terrain, &history.configurations, &base.choices, rng).random(
             &base.choices,
-            RANDOM / 4,
+            config.combinations,
             rng,
         );
         let mut probe = base.clone();
-        let weight = |choices: &Choices| {
-            let each = terrain
-                .graph
-                .choices()
-                .iter()
-                .zip(choices)
-                .enumerate()
-                .filter(|&(index, _)| terrain.kin.choices[index] == index);
-            let odd =
-                each.filter(|(_, (choice, value))| value.is_some_and(|value| !is_round(&choice.values[value]))).count();
-            ODD_VALUE.powi(odd as i32) * safety(&mut probe, choices)
-        };
-        let weights: Vec<(&Choices, f64)> = candidates.iter().zip(candidates.iter().map(weight)).collect();
+        let weights = Vec::from_iter(candidates.iter().map(|choices| (choices, safety(&mut probe, choices))));
         let (choices, _) = weights.choose_weighted(rng, |each| each.1).ok()?;
         return Some(Pick { schedule: terrain.with_values(base, choices), promise: RANDOM_PROMISE });
     }
@@ -206,8 +172,11 @@ pub(super) fn pick(context: Context, informed: bool) -> Option<Pick> {
     for base in bases {
         let (around, mut probe) =
             (Neighbourhood::new(terrain, &history.configurations, &base.choices, rng), base.clone());
-        let mut candidates = around.candidates(&base.choices, rng);
-        for _ in 0..=CLIMBS {
+        let mut candidates = around.one_change(&base.choices, rng);
+        candidates.extend(around.random(&base.choices, config.combinations, rng));
+        candidates.sort_unstable();
+        candidates.dedup();
+        for _ in 0..=config.climbs {
             let beliefs = model.forecast(base, &candidates);
             let mut climbed = None;
             for (choices, belief) in candidates.into_iter().zip(beliefs) {
