@@ -25,6 +25,7 @@
 
 mod access;
 mod ahead;
+mod candidate;
 mod cause;
 mod choice;
 mod clocks;
@@ -59,6 +60,7 @@ mod value;
 mod walk;
 
 pub use access::{Access, Mode, Span};
+pub use candidate::Candidate;
 pub use cause::Cause;
 pub use choice::Choice;
 pub use clocks::Clocks;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Graph, Illegal, Issue, Kind, MAX_STREAMS, Schedule, Value, did_you_mean};
+use crate::{Action, Candidate, Graph, Illegal, Issue, Kind, MAX_STREAMS, Schedule, Value, did_you_mean};
 
 /// A schedule in its JSON form. [`Graph::name`] makes one, and [`Graph::resolve`] reads one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,7 +68,8 @@ struct NamedAction {
 
 impl Graph {
     /// The JSON form of one of this graph's schedules.
-    pub fn name(&self, schedule: &Schedule) -> NamedSchedule {
+    pub fn name(&self, schedule: &(impl Clone + Into<Candidate>)) -> NamedSchedule {
+        let schedule: Candidate = schedule.clone().into();
         let made = self.choices().iter().zip(&schedule.choices);
         let choices =
             made.filter_map(|(choice, value)| Some((choice.name.clone(), choice.values[(*value)?].clone()))).collect();
@@ -84,8 +85,8 @@ impl Graph {
         };
         let high_priority = (0..MAX_STREAMS).filter(|&stream| schedule.is_urgent(stream)).collect();
         NamedSchedule {
-            format: if schedule.original || self.spec().run_ahead { Format::Second } else { Format::First },
-            original: schedule.original,
+            format: if schedule.is_original() || self.spec().run_ahead { Format::Second } else { Format::First },
+            original: schedule.is_original(),
             choices,
             high_priority,
             actions: schedule.actions.iter().map(name).collect(),
@@ -99,7 +100,7 @@ impl Graph {
     ///
     /// # Errors
     /// If a name is unknown, or as [`Graph::check`].
-    pub fn resolve(&self, named: &NamedSchedule) -> Result<Schedule, Illegal> {
+    pub fn resolve(&self, named: &NamedSchedule) -> Result<Candidate, Illegal> {
         let choices = self.resolve_choices(&named.choices)?;
         let dag = self.dag(&choices);
         let ops: FxHashMap<&str, usize> = dag.ops().iter().map(|&op| (self.ops()[op].name.as_str(), op)).collect();
@@ -123,7 +124,6 @@ impl Graph {
         };
         let mut schedule =
             Schedule::new(choices, named.actions.iter().enumerate().map(resolve).collect::<Result<_, _>>()?);
-        schedule.original = named.original;
         self.check(&schedule)?;
         for &stream in &named.high_priority {
             if stream >= schedule.streams() {
@@ -131,7 +131,7 @@ impl Graph {
             }
             schedule.high_priority |= 1 << stream;
         }
-        Ok(schedule)
+        Ok(Candidate::new(schedule, named.original))
     }
 
     /// A stored schedule for loops that are cut in the same way, but into other pieces: at another size, or with another

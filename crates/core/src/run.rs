@@ -280,6 +280,6 @@ impl Run {
     /// The index, schedule and seconds of each trial that did not fail.
     pub fn timed(&self) -> impl Iterator<Item = (usize, &Schedule, f64)> {
         let sound = self.trials.iter().enumerate().filter(|(index, _)| !self.dropped.contains_key(index));
-        sound.filter_map(|(index, trial)| Some((index, &trial.schedule, trial.seconds()?)))
+        sound.filter_map(|(index, trial)| Some((index, &*trial.schedule, trial.seconds()?)))
     }
 }

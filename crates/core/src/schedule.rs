@@ -80,15 +80,12 @@ pub struct Schedule {
     pub actions: Vec<Action>,
     /// A bit for each stream of high priority, whose work a GPU starts before that of the others.
     pub high_priority: u64,
-    /// Whether it stands for the program's original step, as the user's own code runs it. The actions
-    /// are then the declared baseline's, which run in its place where no original is registered.
-    pub original: bool,
 }
 
 impl Schedule {
     /// An unchecked schedule: see [`Graph::check`](crate::Graph::check).
     pub fn new(choices: Vec<Option<usize>>, actions: Vec<Action>) -> Self {
-        Self { choices, actions, high_priority: 0, original: false }
+        Self { choices, actions, high_priority: 0 }
     }
 
     /// One more than the highest stream used.
@@ -134,7 +131,6 @@ impl Schedule {
             Action::HostWait { event } => Action::HostWait { event: number(&mut events, event) },
         };
         let mut canonical = Self::new(self.choices.clone(), self.actions.iter().map(rename).collect());
-        canonical.original = self.original;
         if self.high_priority != 0 && !streams.keys().all(|&old| self.is_urgent(old)) {
             let urgent = streams.iter().filter(|&(&old, &new)| self.is_urgent(old) && new < MAX_STREAMS);
             canonical.high_priority = urgent.map(|(_, new)| 1 << new).sum();
@@ -147,7 +143,7 @@ impl Schedule {
         let pack = |kind: u64, id: usize, stream: usize| kind | (stream as u64) << 3 | (id as u64) << 24;
         let mut hasher = DefaultHasher::new();
         let canonical = self.canonical();
-        (&self.choices, canonical.high_priority, self.original).hash(&mut hasher);
+        (&self.choices, canonical.high_priority).hash(&mut hasher);
         for action in canonical.actions {
             hasher.write_u64(match action {
                 Action::Host { op } => pack(0, op, 0),

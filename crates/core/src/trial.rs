@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Schedule;
+use crate::Candidate;
 
 /// The distribution of a schedule's seconds a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ impl Measurement {
 #[non_exhaustive]
 pub struct Trial {
     /// What was tried.
-    pub schedule: Schedule,
+    pub schedule: Candidate,
     /// Its measurement, or why it failed.
     pub outcome: Result<Measurement, String>,
     /// Seconds from the start of the tuning to the end of this trial.
@@ -74,8 +74,8 @@ pub struct Trial {
 
 impl Trial {
     /// A finished trial.
-    pub fn new(schedule: Schedule, outcome: Result<Measurement, String>, elapsed: f64) -> Self {
-        Self { schedule, outcome, elapsed }
+    pub fn new(schedule: impl Into<Candidate>, outcome: Result<Measurement, String>, elapsed: f64) -> Self {
+        Self { schedule: schedule.into(), outcome, elapsed }
     }
 
     /// See [`Measurement::seconds`]. `None` if the trial failed.

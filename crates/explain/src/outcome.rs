@@ -4,7 +4,7 @@ use khumbu_core::{Attribution, Measurement, Profile, Run, Schedule};
 
 /// Whether a trial ran the program's original step, and so no schedule.
 pub(crate) fn is_original(run: &Run, trial: usize) -> bool {
-    run.trials[trial].schedule.original
+    run.trials[trial].schedule.is_original()
 }
 
 /// The trial whose ops show what `trial` did. The original step cannot be looked into, so for that it is the same work

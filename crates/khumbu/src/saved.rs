@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use khumbu_core::{Graph, Kind, NamedSchedule, Provenance, Schedule, Value};
+use khumbu_core::{Candidate, Graph, Kind, NamedSchedule, Provenance, Value};
 use khumbu_runtime::{Error, Step, guard};
 
 use crate::messages::{file_error, say};
@@ -11,7 +11,7 @@ use crate::provenance::{self, warn_of_other_hardware};
 use crate::tuning::orders::Order;
 
 /// `buffers` are the step's types and shapes.
-fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<Schedule, Error> {
+fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<Candidate, Error> {
     let beside = path.parent().filter(|folder| path.ends_with("best.json") && folder.join("run.json").exists());
     let folder = path.is_dir().then_some(path).or(beside);
     let Some(run) = folder.map(khumbu_store::load_run).transpose().map_err(file_error)? else {
@@ -55,7 +55,7 @@ fn read(step: &Step, buffers: &BTreeMap<String, String>, path: &Path) -> Result<
     Ok(step.graph().resolve(&named).or_else(|fault| mend(step.graph(), &named).ok_or(fault))?)
 }
 
-fn read_file(graph: &Graph, path: &Path) -> Result<Schedule, Error> {
+fn read_file(graph: &Graph, path: &Path) -> Result<Candidate, Error> {
     let mended = || match &khumbu_store::read_schedules(path).ok()?[..] {
         [only] => mend(graph, &only.schedule),
         _ => None,
@@ -63,12 +63,12 @@ fn read_file(graph: &Graph, path: &Path) -> Result<Schedule, Error> {
     khumbu_store::read_schedule(graph, path).or_else(|fault| mended().ok_or(file_error(fault)))
 }
 
-fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
+fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Candidate> {
     if let Some(refitted) = graph.refit(stored) {
         say(
             "warning: the loops are cut into other pieces than when the schedule was tuned, so it may not be the fastest",
         );
-        return Some(refitted);
+        return Some(refitted.into());
     }
     let mended = khumbu_store::mend(graph, stored)?;
     say(
@@ -100,7 +100,7 @@ pub(crate) fn differ_only_in_cuts(then: &Graph, now: &Graph) -> bool {
 }
 
 /// A schedule of the graph `then`, where each tile that `now` does not offer gives way to the nearest that both do.
-fn with_offered_tiles(mut schedule: Schedule, then: &Graph, now: &Graph) -> Schedule {
+fn with_offered_tiles(mut schedule: Candidate, then: &Graph, now: &Graph) -> Candidate {
     for (index, choice) in then.choices().iter().enumerate() {
         let Some(chosen) = schedule.choices[index].filter(|_| then.is_cut(index) && choice.is_parameter) else {
             continue;

@@ -66,16 +66,16 @@ impl Graph {
 /// A legal way to run a graph. Two are equal if they differ only in the numbers of streams and events.
 #[pyclass(frozen, module = "khumbu")]
 #[derive(Clone)]
-pub struct Schedule(core::Graph, core::Schedule);
+pub struct Schedule(core::Graph, core::Candidate);
 
 impl Schedule {
-    pub fn new(graph: &core::Graph, schedule: &core::Schedule) -> Self {
-        Self(graph.clone(), schedule.canonical())
+    pub fn new(graph: &core::Graph, schedule: &(impl Clone + Into<core::Candidate>)) -> Self {
+        Self(graph.clone(), schedule.clone().into().canonical())
     }
 
     /// The schedule as one of `graph`'s, which need not be the one that it was made for.
     pub fn of(&self, graph: &core::Graph) -> PyResult<core::Schedule> {
-        graph.resolve(&self.0.name(&self.1)).map_err(raise)
+        graph.resolve(&self.0.name(&self.1)).map(core::Candidate::into_schedule).map_err(raise)
     }
 }
 

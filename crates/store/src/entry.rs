@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use khumbu_core::{Graph, Measurement, NamedSchedule, Schedule};
+use khumbu_core::{Candidate, Graph, Measurement, NamedSchedule};
 
 use crate::Error;
 
@@ -23,7 +23,7 @@ impl Entry {
     ///
     /// # Errors
     /// If it is not legal there.
-    pub fn resolve(&self, graph: &Graph, path: &Path) -> Result<Schedule, Error> {
+    pub fn resolve(&self, graph: &Graph, path: &Path) -> Result<Candidate, Error> {
         graph.resolve(&self.schedule).map_err(|cause| {
             Error::at(path, self.line, format!("the schedule does not fit graph {:?}: {cause}", graph.spec().name))
         })

@@ -6,7 +6,7 @@ use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::path::PathBuf;
 
-use khumbu_core::{NamedSchedule, Run, Schedule};
+use khumbu_core::{Candidate, NamedSchedule, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, RunFolder};
@@ -44,7 +44,7 @@ impl InFlight {
 
     /// The schedule that `run` was measuring when its process died, and why it must count as failed.
     /// There is no such cause if it was killed from outside, for the first time.
-    pub fn unfinished(&mut self, run: &Run) -> Option<(Schedule, Option<String>)> {
+    pub fn unfinished(&mut self, run: &Run) -> Option<(Candidate, Option<String>)> {
         let text = std::fs::read_to_string(&self.path).ok()?;
         let (note, cause) = text.split_once('\n')?;
         let note = serde_json::from_str(note).ok().filter(|note: &Note| note.trial == run.trials.len())?;
@@ -57,7 +57,7 @@ impl InFlight {
     ///
     /// # Errors
     /// If it cannot be written.
-    pub fn begin(&mut self, run: &Run, schedule: &Schedule) -> Result<(), Error> {
+    pub fn begin(&mut self, run: &Run, schedule: &Candidate) -> Result<(), Error> {
         let trial = run.trials.len();
         let note =
             Note { trial, attempt: 1 + usize::from(self.retrying == Some(trial)), schedule: run.graph.name(schedule) };

@@ -8,7 +8,7 @@
 //! A job that resumes such a run writes its own graph into the folder. The journal is never rewritten, so a folder of
 //! format 2 may have lines that need mending too.
 
-use khumbu_core::{Graph, Issue, Kind, NamedSchedule, OpSpec, Schedule};
+use khumbu_core::{Candidate, Graph, Issue, Kind, NamedSchedule, OpSpec};
 
 /// The format that is written.
 pub(crate) const FORMAT: u64 = 2;
@@ -33,7 +33,7 @@ pub fn difference(stored: &Graph, now: &Graph) -> Option<[String; 2]> {
 ///
 /// The result keeps the choices, the streams and as much of the order as it can, and has the syncs that keep the two
 /// apart. It is `None` if the schedule has any other fault.
-pub fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
+pub fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Candidate> {
     // Both graphs have the same ops and choices at the same indices.
     let stored = as_format_1(graph)?.resolve(stored).ok()?;
     let dag = graph.dag(&stored.choices);
@@ -46,8 +46,7 @@ pub fn mend(graph: &Graph, stored: &NamedSchedule) -> Option<Schedule> {
     }
     let mut mended = graph.place(stored.choices.clone(), &order);
     mended.high_priority = stored.high_priority;
-    mended.original = stored.original;
-    graph.check(&mended).is_ok().then_some(mended)
+    graph.check(&mended).is_ok().then(|| Candidate::new(mended, stored.is_original()))
 }
 
 fn as_format_1(graph: &Graph) -> Option<Graph> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use khumbu_core::{Graph, Recording, Schedule, did_you_mean};
+use khumbu_core::{Candidate, Graph, Recording, did_you_mean};
 
 use crate::folder::{HEADER, JOURNAL, Line, read_header, read_journal};
 use crate::{Entry, Error, json, read_text, tenzing};
@@ -65,7 +65,7 @@ fn misspelt_key(schedule: &serde_json::Value) -> Option<String> {
 ///
 /// # Errors
 /// If it holds anything else.
-pub fn read_schedule(graph: &Graph, path: &Path) -> Result<Schedule, Error> {
+pub fn read_schedule(graph: &Graph, path: &Path) -> Result<Candidate, Error> {
     match &read_schedules(path)?[..] {
         [entry] => entry.resolve(graph, path),
         entries => Err(Error::input(path, format!("it holds {} schedules, where one is wanted", entries.len()))),
@@ -81,7 +81,12 @@ pub fn read_recording(graph: &Graph, path: &Path) -> Result<Recording, Error> {
     for entry in read_schedules(path)? {
         let schedule = entry.resolve(graph, path)?;
         // The time of a program's original step is not that of a schedule.
-        timed.extend(entry.measurement.filter(|_| !schedule.original).map(|measurement| (schedule, measurement)));
+        timed.extend(
+            entry
+                .measurement
+                .filter(|_| !schedule.is_original())
+                .map(|measurement| (schedule.into_schedule(), measurement)),
+        );
     }
     Recording::new(graph, timed)
         .ok_or_else(|| Error::input(path, "no schedule in it has a time, so it cannot be replayed"))

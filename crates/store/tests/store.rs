@@ -157,7 +157,7 @@ fn a_killed_trial_is_retried_once() {
     let verdicts = [(); 3].map(|()| {
         let mut note = InFlight::open(&folder).unwrap();
         let unfinished = note.unfinished(&run);
-        note.begin(&run, &schedule).unwrap();
+        note.begin(&run, &schedule.clone().into()).unwrap();
         unfinished.map(|(noted, cause)| (noted == schedule, cause.is_some()))
     });
     assert_eq!(verdicts, [None, Some((true, false)), Some((true, true))]);

@@ -197,7 +197,7 @@ fn a_run_folder_of_format_2_always_opens() {
     let run = khumbu::store::load_run(&desk.path("run")).unwrap();
     let (spec, summary) = (run.graph.spec(), run.summary.as_ref().unwrap());
     assert!(spec.constraints == ["x * y <= 32"] && spec.run_ahead && spec.swaps == [["old", "new"]], "{spec:?}");
-    assert!(run.timed().count() == 23 && run.trials[0].schedule.original);
+    assert!(run.timed().count() == 23 && run.trials[0].schedule.is_original());
     assert!(run.timed().any(|(_, schedule, _)| !run.graph.describe_loops(&schedule.choices).is_empty()));
     assert!(summary.verdict.as_ref().unwrap().significant && summary.profiles.contains_key(&summary.best));
     assert_eq!(summary.attribution.as_ref().unwrap().changes.len(), 3);

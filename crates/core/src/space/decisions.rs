@@ -362,7 +362,7 @@ impl Process for Space {
         if let (Phase::Complete, Some(dag)) = (state.phase, &state.dag) {
             Carrier::default().carry(dag, &mut actions);
         }
-        Schedule { choices: state.choices.clone(), actions, high_priority: state.high_priority, original: false }
+        Schedule { choices: state.choices.clone(), actions, high_priority: state.high_priority }
     }
 
     fn path(&self, schedule: &Schedule) -> Vec<Decision> {

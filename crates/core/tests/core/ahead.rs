@@ -11,7 +11,10 @@ fn graph(spec: Value) -> Result<Graph, String> {
 }
 
 fn resolve(graph: &Graph, schedule: Value) -> Result<Schedule, String> {
-    graph.resolve(&serde_json::from_value::<NamedSchedule>(schedule).unwrap()).map_err(|fault| fault.to_string())
+    graph
+        .resolve(&serde_json::from_value::<NamedSchedule>(schedule).unwrap())
+        .map(khumbu_core::Candidate::into_schedule)
+        .map_err(|fault| fault.to_string())
 }
 
 /// A relaxation whose ghost rows a device op exchanges, and whose norm the host looks at.

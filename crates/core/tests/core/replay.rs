@@ -47,7 +47,7 @@ fn schedule(graph: &Graph, choices: Value, words: &str) -> Schedule {
     let named = json!({"choices": choices, "actions": Vec::from_iter(words.split_whitespace().map(action))});
     let mut schedule = graph.resolve(&serde_json::from_value::<NamedSchedule>(named).unwrap()).unwrap();
     schedule.high_priority = (1 << schedule.streams()) - 2;
-    schedule
+    schedule.into_schedule()
 }
 
 fn is_in_space(graph: &Graph, schedule: &Schedule) -> bool {

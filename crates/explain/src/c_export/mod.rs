@@ -199,7 +199,7 @@ pub fn to_c(run: &Run) -> Option<String> {
     let (title, constants, guard) =
         (literal(title), constants(graph, &schedule, &name), format!("KHUMBU_EXPORT_{}", name.to_uppercase()));
     let loops = loops(graph, &schedule);
-    let caution = match schedule.original {
+    let caution = match schedule.is_original() {
         true => "/* No schedule beat the program's original step, so keep that. This is the declared order. */\n",
         false if graph.replays(&schedule) => NOT_REPLAYED,
         false => "",

@@ -184,7 +184,7 @@ fn ported(declared: f64, reordered: f64) -> Run {
     let mut run = random_run(&graph, 0, 1, |_| reordered);
     run.trials.insert(0, Trial::new(graph.default_schedule(), Ok(Measurement::of(&[declared])), 0.0));
     let mut run = raced(run, 1e-3, if reordered < declared { 2 } else { 1 });
-    run.trials[0].schedule.original = true;
+    run.trials[0].schedule = khumbu_core::Candidate::Original(graph.default_schedule());
     run
 }
 

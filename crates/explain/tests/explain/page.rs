@@ -173,7 +173,7 @@ fn kept(profile: impl Fn(&khumbu_core::Schedule) -> Profile, stream_of_yl: usize
     let mut run = random_run(&graph, 0, 1, |_| 1e-3);
     let mut summary = Summary::new(0, 1e-3, StopReason::Trials);
     summary.profiles.insert(0, vec![profile(&schedule)]);
-    (run.trials[0].schedule, run.summary) = (schedule, Some(summary));
+    (run.trials[0].schedule, run.summary) = (schedule.into(), Some(summary));
     run.provenance.options.insert("baseline".into(), "declaration order".into());
     run.provenance.subject.insert("ranks".into(), "1".into());
     run

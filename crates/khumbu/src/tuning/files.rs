@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use khumbu_core::{Provenance, Run, Schedule};
+use khumbu_core::{Candidate, Provenance, Run};
 use khumbu_store::{Error, InFlight, RunFolder};
 
 use super::crash::LastWords;
@@ -24,9 +24,9 @@ pub(crate) struct Files {
 }
 
 /// Refuses to go on with a run whose trials were compared with something else.
-fn require_same_baseline(path: &Path, options: &Options, run: &Run, baseline: Option<&Schedule>) -> Result<(), Error> {
+fn require_same_baseline(path: &Path, options: &Options, run: &Run, baseline: Option<&Candidate>) -> Result<(), Error> {
     let (Some(now), Some(first)) = (baseline, run.trials.first()) else { return Ok(()) };
-    let cause = match (first.schedule.original, now.original) {
+    let cause = match (first.schedule.is_original(), now.is_original()) {
         (false, true) => "the run was made before the program had an original step; name another folder",
         (true, false) => "the run was made against an original step; register that again, or name another folder",
         _ if options.baseline.is_some() && now.fingerprint() != first.schedule.fingerprint() => {
@@ -69,7 +69,7 @@ fn take_over(run: &mut Run, mut now: Provenance) {
 
 impl Files {
     /// Starts the folder at `path`, or resumes it, in which case `run` receives all that is stored.
-    pub fn open(path: &Path, options: &Options, run: &mut Run, baseline: Option<&Schedule>) -> Result<Self, Error> {
+    pub fn open(path: &Path, options: &Options, run: &mut Run, baseline: Option<&Candidate>) -> Result<Self, Error> {
         let now = run.provenance.clone();
         let folder = if options.resume { RunFolder::resume(path, run) } else { RunFolder::create(path, run) }?;
         require_same_baseline(path, options, run, baseline)?;
@@ -93,12 +93,12 @@ impl Files {
     }
 
     /// The schedule that was running when an earlier job died, and why it must count as failed, if it must.
-    pub fn unfinished(&mut self, run: &Run) -> Option<(Schedule, Option<String>)> {
+    pub fn unfinished(&mut self, run: &Run) -> Option<(Candidate, Option<String>)> {
         self.note.unfinished(run)
     }
 
     /// Notes that `schedule` is about to run.
-    pub fn begin(&mut self, run: &Run, schedule: &Schedule) -> Result<(), Error> {
+    pub fn begin(&mut self, run: &Run, schedule: &Candidate) -> Result<(), Error> {
         self.note.begin(run, schedule)
     }
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::rc::Rc;
 use std::time::Duration;
 
-use khumbu_core::{Graph, Run, Schedule, StopReason};
+use khumbu_core::{Candidate, Graph, Run, StopReason};
 use khumbu_runtime::{Error, Step, guard};
 use khumbu_search::Effort;
 
@@ -18,6 +18,8 @@ use crate::provenance;
 
 /// With fewer steps, not even the baseline and one other schedule could be compared.
 const LEAST_BUDGET: usize = 10;
+/// A smaller budget needs every step for its first race, which allows for one slow step.
+const BUDGET_FOR_A_WARM_UP: usize = 13;
 /// The note under which a run records its budget.
 const BUDGET: &str = "steps";
 /// A final race that is decided after this many rounds ends there, since each round runs the slower entrants too.
@@ -38,7 +40,7 @@ const BUDGET_FOR_A_SERIES_AHEAD: usize = 40;
 /// What rank 0 has decided.
 pub(super) enum Decision {
     /// The next step is for this order. The schedule is loaded first.
-    Step(Option<Schedule>, Order),
+    Step(Option<Candidate>, Order),
     /// The tuning is over, with this run unless it was stopped before its first trial.
     Settle(Option<Box<Run>>),
 }
@@ -46,7 +48,7 @@ pub(super) enum Decision {
 pub(super) struct Lead {
     tuning: Paused<Tuning>,
     /// What the protocol is waiting for.
-    request: Option<(Request, Schedule)>,
+    request: Option<(Request, Candidate)>,
     pub budget: Rc<Budget>,
     verified: Verified,
     /// The whole steps in which the guard has tested the requested schedule.
@@ -69,7 +71,7 @@ impl Lead {
         let (graph, (space, baseline)) = (step.graph(), setup.space_of(step)?);
         // A folder that does not fit is refused, with the cause, when it is opened.
         let fits = |run: &Run| {
-            let has_original = run.trials.first().is_some_and(|first| first.schedule.original);
+            let has_original = run.trials.first().is_some_and(|first| first.schedule.is_original());
             khumbu_store::difference(&run.graph, graph).is_none()
                 && run.provenance.subject == setup.options.about
                 && has_original == step.has_original()
@@ -164,7 +166,7 @@ impl Lead {
     }
 
     /// What the next step must do for a request, or the answer if that needs no step.
-    fn order_for(&mut self, step: &Step, request: Request, schedule: &Schedule) -> ControlFlow<Answer, Order> {
+    fn order_for(&mut self, step: &Step, request: Request, schedule: &Candidate) -> ControlFlow<Answer, Order> {
         let (verdict, together) = (guard::verdict(step, schedule), step.graph().steps_together(&schedule.choices));
         self.is_testing = verdict.is_none();
         self.holds_back &= !self.is_testing || self.tests < MOST_TESTS;
@@ -183,7 +185,7 @@ impl Lead {
             (_, Request::Admit) => return Break(Ok(Ok(Reply::default()))),
             (_, Request::Profile) if together > 1 => return Break(Ok(Ok(Reply::default()))),
             // A job's first step fills caches and connects ranks.
-            _ if self.steps().taken() == 0 => (Order::Check, 1),
+            _ if self.steps().taken() == 0 && self.steps().left() >= BUDGET_FOR_A_WARM_UP => (Order::Check, 1),
             (_, Request::Profile) => (Order::Profile, 1),
             (_, Request::Sample) => {
                 (Order::Time(self.steps().in_a_sample(together)), self.steps().in_a_sample(together))
@@ -194,11 +196,11 @@ impl Lead {
 }
 
 /// The graph's first guess, and the same without holding steps back, for a loop that does not let them be.
-fn first_guesses(graph: &Graph, baseline: &Schedule) -> Vec<Schedule> {
+fn first_guesses(graph: &Graph, baseline: &Candidate) -> Vec<Candidate> {
     let Some(guess) = graph.first_guess(&baseline.choices) else { return Vec::new() };
     let mut one_at_a_time = guess.clone();
     one_at_a_time.choices = graph.one_at_a_time(&guess.choices);
-    vec![guess, one_at_a_time]
+    vec![guess.into(), one_at_a_time.into()]
 }
 
 /// How much sampling a budget of that many `samples` affords. Steps are counted, so time sets no limit.

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use khumbu_core::{Profile, Schedule};
+use khumbu_core::Candidate;
 use khumbu_runtime::{Bench, Coordinator, Error, Fault, Step};
-use khumbu_search::{Effort, Evaluator, Failure};
+use khumbu_search::Failure;
 
 use super::orders::Order;
-use super::requests::Reply;
+use super::requests::{Reply, Request};
 use super::watchdog::{self, Watchdog};
 
 /// Short steps are run in batches of about this many seconds, so that the clock and the barrier vanish.
@@ -35,7 +35,7 @@ pub(crate) struct Live<'a> {
     /// The least time that the collectives around a batch have taken.
     meeting: Option<f64>,
     /// The first schedule that was checked, whose results the others must match.
-    baseline: Option<Schedule>,
+    baseline: Option<Candidate>,
     stop: Arc<AtomicBool>,
     /// Whether any rank has been asked to stop.
     is_stopped: bool,
@@ -97,7 +97,7 @@ impl<'a> Live<'a> {
     }
 
     /// As [`Bench::close`].
-    pub fn close(self, before: &Schedule, has_winner: bool) -> Result<(), Error> {
+    pub fn close(self, before: &Candidate, has_winner: bool) -> Result<(), Error> {
         self.bench.close(before, has_winner)
     }
 
@@ -119,12 +119,12 @@ impl<'a> Live<'a> {
     }
 
     /// What the user should know before trusting `winner`.
-    pub fn warnings(&self, winner: &Schedule) -> Vec<String> {
+    pub fn warnings(&self, winner: &Candidate) -> Vec<String> {
         self.bench.warnings(winner)
     }
 
     /// Releases the other ranks, with the winner loaded or with the error.
-    pub fn dismiss(&mut self, outcome: Result<&Schedule, &Error>) -> Result<(), Error> {
+    pub fn dismiss(&mut self, outcome: Result<&Candidate, &Error>) -> Result<(), Error> {
         let last = match outcome {
             Ok(best) => self.load(best).and_then(|_| self.command(&Order::Done)),
             Err(error) => self.command(&Order::failed(error)),
@@ -133,7 +133,7 @@ impl<'a> Live<'a> {
     }
 
     /// Returns whether another schedule was loaded before.
-    fn load(&mut self, schedule: &Schedule) -> Result<bool, Failure> {
+    fn load(&mut self, schedule: &Candidate) -> Result<bool, Failure> {
         let changed = self.current.replace(schedule.fingerprint()) != self.current;
         if changed {
             let named = self.bench.step().graph().name(schedule);
@@ -158,7 +158,7 @@ impl<'a> Live<'a> {
     }
 
     /// Loads and warms up a schedule, and returns the steps in a batch of it.
-    fn ready(&mut self, schedule: &Schedule) -> Result<usize, Failure> {
+    fn ready(&mut self, schedule: &Candidate) -> Result<usize, Failure> {
         let steps = |seconds: f64, pace: f64| (seconds / pace).ceil() as usize;
         let (changed, print) = (self.load(schedule)?, schedule.fingerprint());
         if let Some(&pace) = self.paces.get(&print) {
@@ -174,14 +174,17 @@ impl<'a> Live<'a> {
         self.paces.insert(print, pace);
         Ok(self.batch(pace))
     }
-}
 
-impl Evaluator for Live<'_> {
-    fn effort(&self) -> Effort {
-        Effort::CHEAP
+    /// Does what the protocol asks.
+    pub fn answer(&mut self, request: Request, schedule: &Candidate) -> Result<Reply, Failure> {
+        match request {
+            Request::Admit => self.admit(schedule).map(|()| Reply::default()),
+            Request::Sample => self.ready(schedule).and_then(|steps| self.time(steps)).map(Reply::timed),
+            Request::Profile => self.profile(schedule),
+        }
     }
 
-    fn admit(&mut self, schedule: &Schedule) -> Result<(), Failure> {
+    fn admit(&mut self, schedule: &Candidate) -> Result<(), Failure> {
         self.load(schedule)?;
         let baseline = self.baseline.get_or_insert_with(|| schedule.clone()).clone();
         match self.command(&Order::Check) {
@@ -192,17 +195,12 @@ impl Evaluator for Live<'_> {
         }
     }
 
-    fn sample(&mut self, schedule: &Schedule) -> Result<f64, Failure> {
-        let steps = self.ready(schedule)?;
-        self.time(steps)
-    }
-
     /// The step of median length among a few.
-    fn profile(&mut self, schedule: &Schedule) -> Result<Vec<Profile>, Failure> {
+    fn profile(&mut self, schedule: &Candidate) -> Result<Reply, Failure> {
         self.ready(schedule)?;
         let count = if self.paces[&schedule.fingerprint()] < LONG_STEP { PROFILED_STEPS } else { 1 };
         let mut replies = (0..count).map(|_| self.command(&Order::Profile)).collect::<Result<Vec<_>, _>>()?;
         replies.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        Ok(replies.swap_remove(count / 2).profiles)
+        Ok(replies.swap_remove(count / 2))
     }
 }

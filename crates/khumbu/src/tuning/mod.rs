@@ -4,7 +4,7 @@
 //!
 //! | driver | answers with |
 //! | --- | --- |
-//! | `now` | an evaluator, at once. For a program that is `live` |
+//! | `now` | a `live` program or an evaluator, at once |
 //! | `time_loop`, with `lead` on rank 0 | the next steps of an application's own loop |
 //!
 //! | job | files |

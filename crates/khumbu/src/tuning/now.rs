@@ -1,12 +1,12 @@
-//! The driver that tunes at once: each request goes straight to an evaluator.
+//! The driver that tunes at once: each request goes straight to a program, or to an evaluator.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use khumbu_core::{Graph, Process, Recording, Run, Schedule, Source, Space};
+use khumbu_core::{Candidate, Graph, Process, Recording, Run, Source, Space};
 use khumbu_runtime::{Error, Step};
-use khumbu_search::Evaluator;
+use khumbu_search::{Effort, Evaluator, Failure};
 
 use super::live::Live;
 use super::protocol::{self, Tuning};
@@ -16,29 +16,36 @@ use super::watchdog::DEFAULT_TIMEOUT;
 use crate::messages::say;
 use crate::provenance;
 
-/// Runs a tuning to its end.
-fn drive(setup: Setup, mut problem: Problem, evaluator: &mut impl Evaluator) -> Tuning {
+/// Runs a tuning to its end. The `method` is how much to sample, and whether results are checked.
+fn drive(
+    setup: Setup,
+    mut problem: Problem,
+    method: (Effort, bool),
+    mut measure: impl FnMut(Request, &Candidate) -> Result<Reply, Failure>,
+) -> Tuning {
     problem.files.iter_mut().for_each(|files| files.blame_crashes());
     let budget = Rc::new(setup.budget(&problem.run, setup.clock.seconds()));
-    let mut tuning = protocol::start(setup, problem, budget, (evaluator.effort(), evaluator.checks_results()));
-    let mut answer = None;
+    let (mut tuning, mut answer) = (protocol::start(setup, problem, budget, method), None);
     loop {
-        let reply = match tuning.resume(answer) {
-            Break(ended) => return ended,
-            Continue((Request::Admit, schedule)) => match evaluator.stored(&schedule) {
-                None => evaluator.admit(&schedule).map(|()| Reply::default()),
-                stored => Ok(Reply { stored, ..Reply::default() }),
-            },
-            Continue((Request::Sample, schedule)) => evaluator.sample(&schedule).map(Reply::timed),
-            Continue((Request::Profile, schedule)) => {
-                evaluator.profile(&schedule).map(|all| Reply::profiled((0.0, all)))
+        match tuning.resume(answer) {
+            Continue((request, schedule)) => {
+                answer = Some(measure(request, &schedule).map_or_else(failed, |reply| Ok(Ok(reply))))
             }
-        };
-        answer = Some(reply.map_or_else(failed, |reply| Ok(Ok(reply))));
+            Break(ended) => return ended,
+        }
     }
 }
 
-fn required(tuning: Tuning) -> Result<Run, Error> {
+fn evaluate(setup: Setup, problem: Problem, evaluator: &mut impl Evaluator) -> Result<Run, Error> {
+    let method = (evaluator.effort(), evaluator.checks_results());
+    let tuning = drive(setup, problem, method, |request, schedule| match request {
+        Request::Admit => match evaluator.stored(schedule) {
+            None => evaluator.admit(schedule).map(|()| Reply::default()),
+            stored => Ok(Reply { stored, ..Reply::default() }),
+        },
+        Request::Sample => evaluator.sample(schedule).map(Reply::timed),
+        Request::Profile => evaluator.profile(schedule).map(|profiles| Reply::profiled((0.0, profiles))),
+    });
     tuning.close(|_| Vec::new())?.ok_or_else(|| Error::Failed("no trial was finished".into()))
 }
 
@@ -54,7 +61,9 @@ pub(crate) fn step(setup: Setup, step: &mut Step) -> Result<Option<Run>, Error> 
         Some(search) => {
             let run = search.and_then(|(space, baseline)| {
                 let problem = setup.problem(space, baseline)?;
-                let run = drive(setup, problem, &mut live).close(|winner: &Schedule| {
+                let tuning =
+                    drive(setup, problem, (Effort::CHEAP, true), |request, schedule| live.answer(request, schedule));
+                let run = tuning.close(|winner| {
                     let warnings = live.warnings(winner);
                     warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
                     warnings
@@ -80,7 +89,7 @@ pub(crate) fn replay(setup: Setup, mut recording: Recording) -> Result<Run, Erro
     }
     let solver = setup.options.search.build(recording.clone());
     let problem = setup.open(&recording, solver, Source::Replayed, baseline)?;
-    required(drive(setup, problem, &mut recording))
+    evaluate(setup, problem, &mut recording)
 }
 
 /// Tunes a graph whose schedules `evaluator` runs.
@@ -92,5 +101,5 @@ pub(crate) fn external(setup: Setup, graph: &Graph, evaluator: &mut impl Evaluat
     setup.options.about.insert("streams".into(), setup.options.streams.to_string());
     setup.hardware.extend(provenance::allocation().map(|nodes| (provenance::PLACEMENT.into(), nodes)));
     let problem = setup.problem(space, baseline)?;
-    required(drive(setup, problem, evaluator))
+    evaluate(setup, problem, evaluator)
 }

@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use khumbu_core::{Entry, Measurement, Run, Schedule, Source, StopReason, Summary};
+use khumbu_core::{Candidate, Entry, Measurement, Run, Source, StopReason, Summary};
 use khumbu_runtime::Error;
 use khumbu_search::{Effort, lower_bound};
 
@@ -39,7 +39,7 @@ pub(super) struct Tuning {
     trials: Trials,
     setup: Setup,
     /// What a time loop races first: the first of these that may run.
-    guesses: Vec<Schedule>,
+    guesses: Vec<Candidate>,
     freedom: Freedom,
     /// The latest result that a race has confirmed, in this job or an earlier one.
     result: Option<Summary>,
@@ -136,11 +136,9 @@ impl Tuning {
     }
 
     /// The baseline, and after an original step the same work as declared ops. Every search begins with these.
-    fn references(&self) -> Vec<Schedule> {
-        let declared = self.trials.baseline.clone().filter(|baseline| baseline.original).map(|mut declared| {
-            declared.original = false;
-            declared
-        });
+    fn references(&self) -> Vec<Candidate> {
+        let original = self.trials.baseline.clone().filter(Candidate::is_original);
+        let declared = original.map(|original| original.into_schedule().into());
         self.trials.baseline.iter().cloned().chain(declared).collect()
     }
 
@@ -178,7 +176,7 @@ impl Tuning {
     }
 
     /// The first guess that may run. After the graph's come the solver's first proposals, and last the declared ops.
-    async fn first_guess(&mut self) -> Result<Option<Schedule>, Halt> {
+    async fn first_guess(&mut self) -> Result<Option<Candidate>, Halt> {
         let mut references = self.references();
         for guess in std::mem::take(&mut self.guesses) {
             if !references.contains(&guess) && self.may_run(&guess).await? {
@@ -196,13 +194,13 @@ impl Tuning {
         Ok(references.split_off(1).pop())
     }
 
-    async fn may_run(&mut self, guess: &Schedule) -> Result<bool, Halt> {
+    async fn may_run(&mut self, guess: &Candidate) -> Result<bool, Halt> {
         self.trials.announce(guess)?;
         Ok(self.trials.admit(guess).await?.is_ok())
     }
 
     /// The solver's next schedule. Before its first, it gets a profile of the declared ops.
-    async fn proposal(&mut self) -> Result<Option<Schedule>, Halt> {
+    async fn proposal(&mut self) -> Result<Option<Candidate>, Halt> {
         if !std::mem::replace(&mut self.is_hinted, true)
             && let Some(declared) = self.references().pop()
         {
@@ -218,7 +216,7 @@ impl Tuning {
     /// Makes trials until there is a reason to stop. If it `reserves` any, a budget's last ones are left to the undoing.
     async fn search(
         &mut self,
-        unfinished: &mut Option<(Schedule, Option<String>)>,
+        unfinished: &mut Option<(Candidate, Option<String>)>,
         reserves: bool,
     ) -> Result<StopReason, Halt> {
         let (budget, references) = (Rc::clone(&self.trials.budget), self.references());
@@ -324,7 +322,8 @@ impl Tuning {
         // Where races count, a trial's time overturns none.
         let raced = timed(self.old_winner).filter(|_| self.races() || self.is_unchanged());
         // The user's own step, and the baseline of a running job, give way only to what a race has shown to be faster.
-        let is_kept = self.is_in_a_time_loop() && self.races() || self.trials.baseline.iter().any(|own| own.original);
+        let is_kept =
+            self.is_in_a_time_loop() && self.races() || self.trials.baseline.iter().any(|own| own.is_original());
         let kept = timed(self.trials.run.baseline()).filter(|_| is_kept);
         let simplest = timed(self.undoing.simplest).filter(|simplest| simplest.1 <= ranking[0].1);
         raced.or(kept).or(simplest).or(ranking.first()).map(|ranked| ranked.0)
@@ -341,10 +340,10 @@ impl Tuning {
     }
 
     /// How many rounds of these schedules a time loop has steps left for.
-    fn affordable_rounds<'a>(&self, schedules: impl Iterator<Item = &'a Schedule>) -> usize {
+    fn affordable_rounds<'a>(&self, schedules: impl Iterator<Item = &'a Candidate>) -> usize {
         let Some(steps) = &self.trials.budget.steps else { return usize::MAX };
         let in_a_sample =
-            |schedule: &Schedule| steps.in_a_sample(self.trials.run.graph.steps_together(&schedule.choices));
+            |schedule: &Candidate| steps.in_a_sample(self.trials.run.graph.steps_together(&schedule.choices));
         steps.left() / schedules.map(in_a_sample).sum::<usize>()
     }
 
@@ -438,7 +437,7 @@ impl Tuning {
 
     /// Names the winner, and writes the result with the driver's `warnings` about it. There is no run if the tuning was
     /// halted before its first trial had ended.
-    pub fn close(mut self, warnings: impl FnOnce(&Schedule) -> Vec<String>) -> Result<Option<Run>, Error> {
+    pub fn close(mut self, warnings: impl FnOnce(&Candidate) -> Vec<String>) -> Result<Option<Run>, Error> {
         let halt = self.halt.take();
         let stop = match (&halt, self.stop) {
             (Some(Halt::Failed(error)), _) => return Err(error.clone()),
@@ -484,8 +483,9 @@ impl Tuning {
         let mut summary = confirmed.unwrap_or(Summary::new(best, run.trials[best].seconds()?, stop));
         (summary.stop, summary.spent) = (stop, std::mem::take(spent));
         summary.unfinished_race.clear();
-        for (trial, schedule, _) in run.timed() {
-            let profiles = profiles.remove(&schedule.fingerprint()).filter(|profiles| !profiles.is_empty());
+        for (trial, ..) in run.timed() {
+            let profiles =
+                profiles.remove(&run.trials[trial].schedule.fingerprint()).filter(|profiles| !profiles.is_empty());
             summary.profiles.extend(profiles.map(|profiles| (trial, profiles)));
         }
         if let Some(verdict) = summary.verdict.as_ref().filter(|verdict| verdict.significant) {

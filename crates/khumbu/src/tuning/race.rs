@@ -5,7 +5,7 @@
 //! one more chance to mistake noise for a gain, so the chance that is allowed in all is divided among the stages and the
 //! finalists (Bonferroni).
 
-use khumbu_core::{Schedule, Verdict};
+use khumbu_core::{Candidate, Verdict};
 use khumbu_runtime::Fault;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -40,7 +40,7 @@ impl Length {
 
 pub(super) struct Entrant {
     pub trial: usize,
-    pub schedule: Schedule,
+    pub schedule: Candidate,
     /// Its seconds in each round.
     pub times: Vec<f64>,
 }
@@ -58,7 +58,7 @@ pub(super) struct Race {
 
 impl Race {
     /// A race that may claim a false gain with the chance `level`.
-    pub fn new(entrants: impl IntoIterator<Item = (usize, Schedule)>, level: f64) -> Self {
+    pub fn new(entrants: impl IntoIterator<Item = (usize, Candidate)>, level: f64) -> Self {
         let entrant = |(trial, schedule)| Entrant { trial, schedule, times: Vec::new() };
         let entrants = Vec::from_iter(entrants.into_iter().map(entrant));
         Self { level: level / (entrants.len() - 1).max(1) as f64, entrants, failed: Vec::new(), excused: None }

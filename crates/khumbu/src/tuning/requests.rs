@@ -11,7 +11,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use khumbu_core::{Measurement, Profile, Schedule};
+use khumbu_core::{Candidate, Measurement, Profile};
 use khumbu_runtime::{Error, Fault};
 use khumbu_search::Failure;
 
@@ -73,13 +73,13 @@ pub(super) fn failed(failure: Failure) -> Answer {
 /// Where the protocol leaves a request, and finds the answer.
 #[derive(Default)]
 pub(super) struct Mailbox {
-    request: Cell<Option<(Request, Schedule)>>,
+    request: Cell<Option<(Request, Candidate)>>,
     answer: Cell<Option<Answer>>,
 }
 
 impl Mailbox {
     /// Pauses until the driver has answered.
-    pub async fn ask(&self, request: Request, schedule: &Schedule) -> Answer {
+    pub async fn ask(&self, request: Request, schedule: &Candidate) -> Answer {
         self.request.set(Some((request, schedule.clone())));
         poll_fn(|_| self.answer.take().map_or(Poll::Pending, Poll::Ready)).await
     }
@@ -97,7 +97,7 @@ impl<T> Paused<T> {
     }
 
     /// Runs on to the next request, or to the end. Only the first call has no `answer`.
-    pub fn resume(&mut self, answer: Option<Answer>) -> ControlFlow<T, (Request, Schedule)> {
+    pub fn resume(&mut self, answer: Option<Answer>) -> ControlFlow<T, (Request, Candidate)> {
         self.mailbox.answer.set(answer);
         match self.work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => ControlFlow::Break(result),

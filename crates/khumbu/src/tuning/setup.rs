@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use khumbu_core::{Graph, Process, Run, Schedule, Source, Space};
+use khumbu_core::{Candidate, Graph, Process, Run, Schedule, Source, Space};
 use khumbu_runtime::{Error, Step};
 use khumbu_search::{Earlier, Goal, Solver, SolverKind};
 
@@ -54,7 +54,7 @@ pub(crate) struct Setup {
 
 /// The schedule to beat.
 pub(crate) struct Baseline {
-    pub schedule: Schedule,
+    pub schedule: Candidate,
     /// Where it is from, in words.
     pub origin: String,
 }
@@ -64,15 +64,15 @@ pub(crate) struct Problem {
     /// The run, with the trials of earlier jobs.
     pub run: Run,
     pub solver: Box<dyn Solver>,
-    pub baseline: Option<Schedule>,
+    pub baseline: Option<Candidate>,
     pub files: Option<Files>,
     /// For a time loop: what it races first, which is the first of these that may run.
-    pub guesses: Vec<Schedule>,
+    pub guesses: Vec<Candidate>,
     pub freedom: Freedom,
 }
 
 /// The schedule that won a run which has ended.
-pub(super) fn winner(run: &Run) -> &Schedule {
+pub(super) fn winner(run: &Run) -> &Candidate {
     &run.trials[run.best().expect("a run that ends has a winner")].schedule
 }
 
@@ -129,13 +129,15 @@ impl Setup {
     pub fn baseline(&self, graph: &Graph, own: Option<Schedule>) -> Result<Baseline, Error> {
         Ok(match (&self.options.baseline, own) {
             (Some(path), _) => {
-                let mut schedule = khumbu_store::read_schedule(graph, path).map_err(file_error)?.canonical();
-                schedule.original = false;
+                let schedule =
+                    khumbu_store::read_schedule(graph, path).map_err(file_error)?.into_schedule().canonical().into();
                 Baseline { schedule, origin: format!("the schedule in {}", path.display()) }
             }
-            (None, Some(schedule)) => Baseline { schedule, origin: "the program's own schedule".into() },
+            (None, Some(schedule)) => {
+                Baseline { schedule: schedule.into(), origin: "the program's own schedule".into() }
+            }
             (None, None) => {
-                Baseline { schedule: graph.default_schedule(), origin: "declaration order on one stream".into() }
+                Baseline { schedule: graph.default_schedule().into(), origin: "declaration order on one stream".into() }
             }
         })
     }
@@ -146,7 +148,7 @@ impl Setup {
         let space = Space::new(step.graph(), streams)?.with_priorities(step.gpu().is_some());
         let mut baseline = self.baseline(step.graph(), step.baseline(streams)?)?;
         if step.has_original() {
-            baseline.schedule.original = true;
+            baseline.schedule = Candidate::Original(baseline.schedule.into_schedule());
             baseline.origin = "the program's original step".into();
         }
         Ok((space, baseline))

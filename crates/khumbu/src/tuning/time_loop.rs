@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu_bell::process::Maker;
-use khumbu_core::{Profile, Run, Schedule};
+use khumbu_core::{Candidate, Profile, Run};
 use khumbu_runtime::{Coordinator, DefaultFloats, Error, Fault, Step, guard, stopwatch};
 
 use super::budget::Clock;
@@ -48,7 +48,7 @@ pub struct Online {
     next: Order,
     series: Series,
     /// The schedule that the application had before, and gets back if the tuning has no result.
-    before: Schedule,
+    before: Candidate,
     stop: Arc<AtomicBool>,
     clock: Clock,
     /// The watchdog, and what it says of the loaded schedule.

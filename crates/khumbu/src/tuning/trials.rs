@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
-use khumbu_core::{Measurement, Profile, Run, Schedule, Trial};
+use khumbu_core::{Candidate, Measurement, Profile, Run, Trial};
 use khumbu_runtime::Fault;
 use khumbu_search::{Effort, Solver};
 
@@ -33,7 +33,7 @@ const MOST_SPACING: usize = 4;
 pub(super) struct Trials {
     pub run: Run,
     pub solver: Box<dyn Solver>,
-    pub baseline: Option<Schedule>,
+    pub baseline: Option<Candidate>,
     pub budget: Rc<Budget>,
     pub effort: Effort,
     /// Whether admitting a schedule compares its results with the baseline's.
@@ -60,7 +60,7 @@ impl Trials {
     pub fn new(
         run: Run,
         mut solver: Box<dyn Solver>,
-        baseline: Option<Schedule>,
+        baseline: Option<Candidate>,
         files: Option<Files>,
         budget: Rc<Budget>,
         (effort, checks_results): (Effort, bool),
@@ -87,11 +87,11 @@ impl Trials {
         }
     }
 
-    pub fn schedule(&self, trial: usize) -> Schedule {
+    pub fn schedule(&self, trial: usize) -> Candidate {
         self.run.trials[trial].schedule.clone()
     }
 
-    pub fn find(&self, schedule: &Schedule) -> Option<usize> {
+    pub fn find(&self, schedule: &Candidate) -> Option<usize> {
         self.run.trials.iter().position(|trial| trial.schedule == *schedule)
     }
 
@@ -122,7 +122,7 @@ impl Trials {
         *self.spent.entry(activity.into()).or_default() += self.budget.held() - since;
     }
 
-    async fn ask(&mut self, request: Request, schedule: &Schedule, activity: &str) -> Answer {
+    async fn ask(&mut self, request: Request, schedule: &Candidate, activity: &str) -> Answer {
         if self.budget.is_stopped() {
             return Err(Halt::Interrupted);
         }
@@ -136,16 +136,16 @@ impl Trials {
     }
 
     /// The solver's next schedule, or `None` if none is left.
-    pub fn propose(&mut self) -> Option<Schedule> {
+    pub fn propose(&mut self) -> Option<Candidate> {
         let since = self.budget.held();
         let proposal = self.solver.propose();
         self.charge("proposing", since);
-        proposal
+        proposal.map(Candidate::from)
     }
 
     /// Checks a schedule, once in each job: nothing is timed or wins without that. The baseline comes first, as the right
     /// results are taken from it. Returns the schedule's measurement, if the driver has one stored.
-    pub async fn admit(&mut self, schedule: &Schedule) -> Answer<Option<Measurement>> {
+    pub async fn admit(&mut self, schedule: &Candidate) -> Answer<Option<Measurement>> {
         if let Some(baseline) =
             self.baseline.clone().filter(|baseline| self.admitted.is_empty() && baseline != schedule)
             && self.ask(Request::Admit, &baseline, "checking").await?.is_ok()
@@ -161,13 +161,13 @@ impl Trials {
     }
 
     /// The seconds of one step. If that fails, the reference runs, to show whether the schedule is to blame.
-    pub async fn sample(&mut self, schedule: &Schedule, activity: &str) -> Answer<f64> {
+    pub async fn sample(&mut self, schedule: &Candidate, activity: &str) -> Answer<f64> {
         if let Err(fault) = self.admit(schedule).await? {
             return Ok(Err(fault));
         }
         let sample = self.ask(Request::Sample, schedule, activity).await?.map(|reply| reply.seconds);
         let failed_beside = sample.as_ref().err().and_then(|_| self.run.timed().next());
-        let Some(reference) = failed_beside.map(|timed| timed.1.clone()) else { return Ok(sample) };
+        let Some(reference) = failed_beside.map(|timed| self.schedule(timed.0)) else { return Ok(sample) };
         match self.ask(Request::Sample, &reference, "reference").await? {
             Ok(reply) if reference == *schedule => Ok(Ok(reply.seconds)),
             Ok(_) => Ok(sample),
@@ -176,7 +176,7 @@ impl Trials {
     }
 
     /// A schedule's profile for each rank, which is taken once in a job. There are none if the driver cannot take them.
-    pub async fn profile(&mut self, schedule: &Schedule) -> Result<Vec<Profile>, Halt> {
+    pub async fn profile(&mut self, schedule: &Candidate) -> Result<Vec<Profile>, Halt> {
         let print = schedule.fingerprint();
         if !self.profiles.contains_key(&print) && self.admit(schedule).await?.is_ok() {
             let reply = self.ask(Request::Profile, schedule, "profiling").await?;
@@ -186,7 +186,7 @@ impl Trials {
     }
 
     /// Measures a legal schedule, as the next trial.
-    pub async fn add(&mut self, schedule: Schedule) -> Result<(), Halt> {
+    pub async fn add(&mut self, schedule: Candidate) -> Result<(), Halt> {
         let slowness = self.run.timed().next().zip(self.fastest()).map_or(1.0, |(first, fastest)| first.2 / fastest);
         self.rescale_after(self.effort.reference_every * (slowness as usize).clamp(1, MOST_SPACING)).await?;
         self.announce(&schedule)?;
@@ -208,13 +208,13 @@ impl Trials {
     }
 
     /// Notes in the run folder that a new schedule is about to run, in case it takes the process down.
-    pub fn announce(&mut self, schedule: &Schedule) -> Result<(), Halt> {
+    pub fn announce(&mut self, schedule: &Candidate) -> Result<(), Halt> {
         let noted = self.files.as_mut().map_or(Ok(()), |files| files.begin(&self.run, schedule));
         noted.map_err(|cause| Halt::Failed(file_error(cause)))
     }
 
     /// Adds a trial to the run and to its folder, and tells the solver.
-    pub fn record(&mut self, schedule: Schedule, outcome: Result<Measurement, Fault>) -> Result<(), Halt> {
+    pub fn record(&mut self, schedule: Candidate, outcome: Result<Measurement, Fault>) -> Result<(), Halt> {
         let outcome = outcome.map(|mut measurement| {
             measurement.unchecked |= !self.checks_results;
             measurement
@@ -228,7 +228,7 @@ impl Trials {
     }
 
     /// Takes samples until there are enough, the trial's time is up, or the schedule is clearly slower than the best.
-    async fn measure(&mut self, schedule: &Schedule) -> Answer<Measurement> {
+    async fn measure(&mut self, schedule: &Candidate) -> Answer<Measurement> {
         let ((fewest, most), best) = (self.effort.samples, self.fastest().unwrap_or(f64::INFINITY));
         let deadline = self.budget.held() + self.effort.trial_time.as_secs_f64();
         let (mut samples, mut may_restart) = (Vec::new(), true);
@@ -264,8 +264,8 @@ impl Trials {
     pub async fn rescale_after(&mut self, trials: usize) -> Result<(), Halt> {
         let (count, before) = (self.run.trials.len(), self.scale);
         let is_due = self.effort.reference_every > 0 && self.rescaled_at.is_none_or(|last| count >= last + trials);
-        let Some((_, reference, at_first)) = self.run.timed().next().filter(|_| is_due) else { return Ok(()) };
-        let (reference, since) = (reference.clone(), self.rescaled_at.replace(count).unwrap_or(count));
+        let Some((reference, _, at_first)) = self.run.timed().next().filter(|_| is_due) else { return Ok(()) };
+        let (reference, since) = (self.schedule(reference), self.rescaled_at.replace(count).unwrap_or(count));
         let has_moved = |scales: &[f64]| (median(scales) / before - 1.0).abs() > DRIFTED;
         let mut scales = Vec::new();
         while scales.len() < DRIFT_TIMINGS && (scales.len() != 1 || has_moved(&scales)) {
@@ -291,7 +291,7 @@ impl Trials {
 /// Tells the solver of a trial, and how far its median lay above its time, which is a low percentile.
 fn teach(solver: &mut dyn Solver, run: &Run, index: usize) {
     let trial = &run.trials[index];
-    if trial.schedule.original {
+    if trial.schedule.is_original() {
         return;
     }
     if let Ok(&Measurement { percentiles: [_, low, median, ..], .. }) = trial.outcome.as_ref()

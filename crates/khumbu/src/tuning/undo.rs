@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use khumbu_core::{Attribution, Change, Measurement, Run, Schedule, Source};
+use khumbu_core::{Attribution, Candidate, Change, Measurement, Run, Schedule, Source};
 
 use super::changes::{Diff, Edit};
 use super::requests::Halt;
@@ -91,10 +91,10 @@ impl Undoing {
             let is_open = |schedule: &Schedule| {
                 let can_run = |known| known != 0 && trials.run.failure(known).is_none();
                 !self.ratios.contains_key(&schedule.fingerprint())
-                    && trials.find(schedule).map_or(may_add || is_replay, can_run)
+                    && trials.find(&schedule.into()).map_or(may_add || is_replay, can_run)
             };
             let next = current.next_undoing(&mut needed, is_open).or_else(|| current.next_shortening(is_open));
-            let Some(candidate) = next else { break };
+            let Some(candidate) = next.map(Candidate::from) else { break };
 
             let (is_new, to_match) = (may_add && trials.find(&candidate).is_none(), self.to_match(&current.schedule));
             if is_new {
@@ -127,7 +127,7 @@ impl Undoing {
     async fn compare(
         &mut self,
         trials: &mut Trials,
-        pair: [&Schedule; 2],
+        pair: [&Candidate; 2],
         to_match: f64,
         most_rounds: usize,
     ) -> Result<Result<Measurement, String>, Halt> {
@@ -179,7 +179,7 @@ impl Undoing {
         let diff = Diff::new(&run.graph, baseline, schedule);
         // How many times as long a step takes without some edits, and by how much that may be off.
         let slowdown = |edits: &[Edit]| match diff.without(edits)? {
-            undone if undone == *baseline => Some((speedup, 0.0)),
+            undone if *baseline == undone => Some((speedup, 0.0)),
             undone => {
                 let (ratio, error) = self.ratio(schedule).and(self.ratio(&undone))?;
                 Some((ratio / self.to_match(schedule), tolerance(error).max(2.0 * error)))

@@ -97,7 +97,7 @@ fn ops_that_differ_from_the_original_are_an_error() {
         let mut counter = counter(&Comm::alone(), 0, 2);
         let error = Tuner::on(&mut counter.step).trials(5).tune().unwrap_err().to_string();
         assert!(error.contains("do not do what the original step does") && error.contains("\"count\""), "{error}");
-        assert!(counter.step.schedule().original);
+        assert!(counter.step.schedule().is_original());
     });
 }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use khumbu_bell::cpus::cores_among;
-use khumbu_core::{Graph, MAX_STREAMS, Notation, Schedule, Spec};
+use khumbu_core::{Candidate, Graph, MAX_STREAMS, Notation, Schedule, Spec};
 use khumbu_teams::Pool;
 
 use crate::body::bindings::{Bindings, Frame};
@@ -102,7 +102,7 @@ impl Program {
             cuts,
             trust: Trust { are_reaches_enforced, ..Trust::default() },
             parameters,
-            schedule: Schedule::default(),
+            schedule: Schedule::default().into(),
             plan: Plan::default(),
             one_thread: Pool::new(1).expect("a pool of one starts no thread"),
             ranks,
@@ -114,9 +114,8 @@ impl Program {
             broken: None,
         };
         let loaded = step.baseline(MAX_STREAMS).and_then(|own| {
-            let mut first = own.unwrap_or_else(|| step.graph().default_schedule());
-            first.original = step.has_original();
-            step.load(&first)
+            let first = own.unwrap_or_else(|| step.graph().default_schedule());
+            step.load(&Candidate::new(first, step.has_original()))
         });
         step.ranks.agree(loaded)?;
         Ok(step)

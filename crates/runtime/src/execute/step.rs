@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use khumbu_comm::Comm;
-use khumbu_core::{Graph, Schedule};
+use khumbu_core::{Candidate, Graph, Schedule};
 use khumbu_teams::Pool;
 
 use crate::body::code::guarded;
@@ -49,7 +49,7 @@ pub struct Step {
     pub(crate) tests: Option<Tests>,
     /// For each of this rank's parameters, its index among the graph's choices.
     pub(super) parameters: Vec<usize>,
-    pub(crate) schedule: Schedule,
+    pub(crate) schedule: Candidate,
     pub(super) plan: Plan,
     pub(super) one_thread: Pool,
     pub(crate) ranks: Rc<dyn Coordinator>,
@@ -97,7 +97,7 @@ impl Step {
     }
 
     /// The schedule that is loaded.
-    pub fn schedule(&self) -> &Schedule {
+    pub fn schedule(&self) -> &Candidate {
         &self.schedule
     }
 
@@ -126,10 +126,11 @@ impl Step {
     ///
     /// # Errors
     /// If it is not legal for the graph. Then the loaded schedule stays.
-    pub fn load(&mut self, schedule: &Schedule) -> Result<(), Error> {
+    pub fn load(&mut self, schedule: &(impl Clone + Into<Candidate>)) -> Result<(), Error> {
         let _floats = DefaultFloats::enter();
-        self.graph().check(schedule)?;
-        let mut schedule = schedule.canonical();
+        let schedule: Candidate = schedule.clone().into();
+        self.graph().check(&schedule)?;
+        let schedule = Candidate::new(Schedule::canonical(&schedule), schedule.is_original() && self.has_original());
         let replay = self.gpu.as_ref().and_then(|_| self.graph().replay(&schedule));
         if let Some(replay) = &replay {
             self.graph().check_replay(&schedule, replay)?;
@@ -138,7 +139,6 @@ impl Step {
         self.tests = None;
         self.kernels.bindings.was_asked.store(false, Relaxed);
         self.cuts.load(&self.kernels.graph, &schedule.choices)?;
-        schedule.original &= self.has_original();
         self.await_original()?;
         self.choose_transfers(&schedule);
         let chosen = |parameter: usize| schedule.choices[self.parameters[parameter]].unwrap_or(0);
@@ -230,7 +230,7 @@ impl Step {
         }
         self.ended_early = false;
         self.stretch.note_step();
-        if self.schedule.original {
+        if self.schedule.is_original() {
             self.run_original()
         } else if self.plan.runs_ahead {
             self.issue_ahead(after)
@@ -325,7 +325,7 @@ impl Step {
     /// user's own loop may gain from running ahead.
     pub(crate) fn await_original(&mut self) -> Result<(), Error> {
         self.fatally(|step| match &step.gpu {
-            Some(gpu) if step.schedule.original => gpu.synchronize(),
+            Some(gpu) if step.schedule.is_original() => gpu.synchronize(),
             _ => Ok(()),
         })
     }

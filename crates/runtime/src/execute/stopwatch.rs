@@ -55,7 +55,7 @@ pub(crate) fn time_counted(step: &mut Step, steps: usize) -> Result<(Result<f64,
 /// The original step has no actions to time, and so no profiles. Nor have steps that run together, as most of their work is
 /// done before their actions.
 pub fn profile(step: &mut Step) -> Result<Result<(f64, Vec<Profile>), Fault>, Error> {
-    if step.schedule.original || step.cuts.batch.is_some() {
+    if step.schedule.is_original() || step.cuts.batch.is_some() {
         return Ok(time(step, 1)?.map(|seconds| (seconds, Vec::new())));
     }
     let mut marks = Vec::with_capacity(step.schedule.actions.len() + 1);

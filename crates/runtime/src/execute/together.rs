@@ -12,7 +12,7 @@ impl Step {
     /// How many steps are held back before they run, unless each runs as it is launched.
     #[inline]
     pub(super) fn steps_to_hold(&self) -> Option<usize> {
-        let batch = self.cuts.batch.as_ref().filter(|_| !self.schedule.original)?;
+        let batch = self.cuts.batch.as_ref().filter(|_| !self.schedule.is_original())?;
         match self.tests {
             None => Some(batch.steps),
             Some(Tests::OfOneStep(_)) => None,

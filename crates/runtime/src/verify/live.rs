@@ -8,7 +8,7 @@
 //!
 //! Nothing is repeated in a program that has no loops to cut.
 
-use khumbu_core::{Kind, Schedule};
+use khumbu_core::{Candidate, Kind};
 
 use crate::execute::serial;
 use crate::execute::step::Tests;
@@ -41,7 +41,7 @@ pub fn mistake(step: &Step) -> Option<&str> {
 }
 
 /// Whether a schedule may run. It is `None` if that takes [steps](steps_wanted) to find out. It is not collective.
-pub fn verdict(step: &Step, schedule: &Schedule) -> Option<Result<(), Fault>> {
+pub fn verdict(step: &Step, schedule: &Candidate) -> Option<Result<(), Fault>> {
     tests_due(step, schedule).map(|tests| tests.is_none().then_some(())).transpose()
 }
 
@@ -51,12 +51,12 @@ pub fn steps_wanted(step: &Step) -> usize {
 }
 
 /// The next tests that a schedule must pass, or why it has failed.
-fn tests_due(step: &Step, schedule: &Schedule) -> Result<Option<Tests>, Fault> {
+fn tests_due(step: &Step, schedule: &Candidate) -> Result<Option<Tests>, Fault> {
     let (graph, Trust { mistake, wrong_cuts, passed, .. }) = (step.graph(), &step.trust);
     let choices = serial::plain(graph, &schedule.choices);
     let cut = graph.one_at_a_time(&choices);
     let is_declared_order = || *schedule == graph.default_schedule().canonical();
-    if schedule.original && step.has_original() || !step.has_original() && is_declared_order() {
+    if schedule.is_original() && step.has_original() || !step.has_original() && is_declared_order() {
         return Ok(None);
     } else if let Some(fault) = mistake.as_ref().or(wrong_cuts.get(&cut)).or(wrong_cuts.get(&choices)) {
         return Err(fault.clone());
@@ -73,19 +73,17 @@ fn tests_due(step: &Step, schedule: &Schedule) -> Result<Option<Tests>, Fault> {
 }
 
 /// What runs if the declarations cannot be trusted: the original step, or else the declared ops one at a time.
-pub(crate) fn safe_schedule(step: &Step) -> Schedule {
-    let mut schedule = step.graph().default_schedule();
-    schedule.original = step.has_original();
-    if schedule.original {
-        schedule
-    } else {
-        serial::schedule(step.graph(), &schedule.choices, step.graph().dag(&schedule.choices).ops())
+pub(crate) fn safe_schedule(step: &Step) -> Candidate {
+    let (graph, declared) = (step.graph(), step.graph().default_schedule());
+    match step.has_original() {
+        true => Candidate::Original(declared),
+        false => serial::schedule(graph, &declared.choices, graph.dag(&declared.choices).ops()).into(),
     }
 }
 
 /// Collective: loads a schedule, which the next steps test if that is still to be done. One that fails its tests never
 /// runs: the program then goes on untuned, with a warning.
-pub fn load(step: &mut Step, schedule: &Schedule) -> Result<(), Error> {
+pub fn load(step: &mut Step, schedule: &Candidate) -> Result<(), Error> {
     // Steps that are held back may have tests to make.
     step.complete()?;
     let tests = tests_due(step, schedule);
@@ -146,7 +144,7 @@ fn steps_and_test(step: &mut Step, steps: usize) -> Result<(), Error> {
 }
 
 /// Takes the steps, and compares dry runs of them. Returns why one failed.
-fn test_together(rig: &mut Rig, wanted: &Schedule, steps: usize) -> Result<Option<Fault>, Error> {
+fn test_together(rig: &mut Rig, wanted: &Candidate, steps: usize) -> Result<Option<Fault>, Error> {
     let graph = rig.step.graph().clone();
     let (choices, cut) = (uncut(&graph, &wanted.choices), serial::plain(&graph, &wanted.choices));
     let rough = Case::roughening(rig, &choices, Noise::Faint)?;
@@ -228,7 +226,7 @@ fn record(rig: &mut Rig, choices: &[Option<usize>]) -> Result<(Option<Fault>, Re
 }
 
 /// Takes the step, and makes the tests that are due. Returns why the step failed.
-fn test(rig: &mut Rig, wanted: &Schedule) -> Result<Option<Fault>, Error> {
+fn test(rig: &mut Rig, wanted: &Candidate) -> Result<Option<Fault>, Error> {
     let choices = uncut(rig.step.graph(), &wanted.choices);
     let (rough, is_original) =
         (Case::roughening(rig, &choices, Noise::Faint)?, !rig.step.trust.passed.is_original_compared);
@@ -302,7 +300,7 @@ fn dry_runs(
     mut given: Case,
     is_original: bool,
     rough: Option<Vec<Change>>,
-    wanted: &Schedule,
+    wanted: &Candidate,
 ) -> Result<Option<Finding>, Error> {
     let (graph, choices) = (rig.step.graph().clone(), given.choices.clone());
     let mut ops = rig.order(&choices);

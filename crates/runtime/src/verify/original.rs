@@ -1,6 +1,6 @@
 //! Whether the declared ops do what the program's original step does.
 
-use khumbu_core::Schedule;
+use khumbu_core::Candidate;
 
 use crate::verify::accesses::{self, Set};
 use crate::verify::case::Case;
@@ -12,10 +12,8 @@ use crate::{Error, Fault};
 
 pub(crate) const ORIGIN: &str = "the original";
 
-pub(crate) fn schedule(rig: &Rig) -> Schedule {
-    let mut schedule = rig.step.graph().default_schedule();
-    schedule.original = true;
-    schedule
+pub(crate) fn schedule(rig: &Rig) -> Candidate {
+    Candidate::Original(rig.step.graph().default_schedule())
 }
 
 /// After the original step has run from the program's own state: its results. If none are marked, they are the buffers

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use khumbu_core::{Kind, Schedule};
+use khumbu_core::{Candidate, Kind};
 
 use crate::execute::serial::{self, Serial};
 use crate::memory::elements::Regions;
@@ -250,12 +250,12 @@ impl<'a> Rig<'a> {
         self.await_gpu()
     }
 
-    pub fn load(&mut self, schedule: &Schedule) -> Result<(), Error> {
-        if self.step.schedule == *schedule { Ok(()) } else { self.step.load(schedule) }
+    pub fn load(&mut self, schedule: &(impl Clone + Into<Candidate>)) -> Result<(), Error> {
+        if self.step.schedule == Into::<Candidate>::into(schedule.clone()) { Ok(()) } else { self.step.load(schedule) }
     }
 
     /// Runs `steps` of a schedule, without the swaps, and returns why one failed, if it did on any rank.
-    pub fn run(&mut self, schedule: &Schedule, steps: usize) -> Result<Option<Fault>, Error> {
+    pub fn run(&mut self, schedule: &(impl Clone + Into<Candidate>), steps: usize) -> Result<Option<Fault>, Error> {
         self.load(schedule)?;
         for _ in 0..steps {
             self.step.execute(|| ())?;

@@ -1,6 +1,6 @@
 //! Tests of what one step cannot show, as it lies between steps: swaps, running ahead, and replay.
 
-use khumbu_core::Schedule;
+use khumbu_core::Candidate;
 
 use crate::execute::serial::plain;
 use crate::verify::accesses::{self, Set};
@@ -20,7 +20,7 @@ pub(crate) fn after_swaps(
     rig: &mut Rig,
     case: &mut Case,
     buffers: &Set,
-    schedule: &Schedule,
+    schedule: &Candidate,
 ) -> Result<Option<Fault>, Error> {
     if rig.step.graph().spec().swaps.is_empty() {
         return Ok(None);
@@ -28,7 +28,7 @@ pub(crate) fn after_swaps(
     case.is_swapped = true;
     let wrong = case.judge(rig, buffers, "a step before the swap", |rig| rig.run(schedule, 1));
     case.is_swapped = false;
-    let culprit = if schedule.original { "The original step" } else { "An op" };
+    let culprit = if schedule.is_original() { "The original step" } else { "An op" };
     Ok(wrong?.map(|wrong| {
         format!(
             "the step goes wrong once its buffers have been swapped: {}. {culprit} keeps to the memory that a \
@@ -40,7 +40,7 @@ pub(crate) fn after_swaps(
 }
 
 /// Runs steps of a schedule with their swaps, and returns why one failed.
-fn run_row(rig: &mut Rig, schedule: &Schedule, steps: usize, runs_ahead: bool) -> Result<Option<Fault>, Error> {
+fn run_row(rig: &mut Rig, schedule: &Candidate, steps: usize, runs_ahead: bool) -> Result<Option<Fault>, Error> {
     rig.load(schedule)?;
     for _ in 0..steps {
         rig.step.advance(|| ())?;
@@ -54,7 +54,7 @@ fn run_row(rig: &mut Rig, schedule: &Schedule, steps: usize, runs_ahead: bool) -
 
 /// What a schedule gives in a row of steps, one at a time. A step that fails when it is repeated gives nothing, and is left
 /// for the timing to report.
-fn row(rig: &mut Rig, schedule: &Schedule) -> Result<Option<Case>, Error> {
+fn row(rig: &mut Rig, schedule: &Candidate) -> Result<Option<Case>, Error> {
     let steps = STEPS.min(rig.step.hooks.longest_batch.unwrap_or(STEPS));
     rig.start(AS_GIVEN)?;
     if run_row(rig, schedule, steps, false)?.is_some() {
@@ -67,7 +67,7 @@ fn row(rig: &mut Rig, schedule: &Schedule) -> Result<Option<Case>, Error> {
 
 /// How a schedule goes wrong if its steps run ahead. Ops of neighbouring steps may then overlap, which is sound only if
 /// they declared all that they share.
-pub(crate) fn running_ahead(rig: &mut Rig, schedule: &Schedule) -> Result<Option<Fault>, Error> {
+pub(crate) fn running_ahead(rig: &mut Rig, schedule: &Candidate) -> Result<Option<Fault>, Error> {
     let Some(mut case) = row(rig, schedule)?.filter(|case| case.steps > 1) else { return Ok(None) };
     let steps = case.steps;
     Ok(case.difference(rig, "one step at a time", |rig| run_row(rig, schedule, steps, true))?.map(|fault| {
@@ -79,7 +79,7 @@ pub(crate) fn running_ahead(rig: &mut Rig, schedule: &Schedule) -> Result<Option
 }
 
 /// The same schedule, with the bodies of its ops called in each step.
-pub(crate) fn without_replay(rig: &Rig, schedule: &Schedule) -> Schedule {
+pub(crate) fn without_replay(rig: &Rig, schedule: &Candidate) -> Candidate {
     let (graph, mut called) = (rig.step.graph(), schedule.clone());
     if let Some(choice) = graph.replay_choice().filter(|_| graph.replays(schedule)) {
         called.choices[choice] = plain(graph, &schedule.choices)[choice];
@@ -89,7 +89,7 @@ pub(crate) fn without_replay(rig: &Rig, schedule: &Schedule) -> Schedule {
 
 /// How a schedule goes wrong because it replays. A body that counts its calls, or reads a variable that a host op changes,
 /// is right in the step that captures it.
-pub(crate) fn replaying(rig: &mut Rig, replayed: &Schedule) -> Result<Option<Fault>, Error> {
+pub(crate) fn replaying(rig: &mut Rig, replayed: &Candidate) -> Result<Option<Fault>, Error> {
     let called = without_replay(rig, replayed);
     let Some(mut case) = row(rig, &called)? else { return Ok(None) };
     let steps = case.steps;

@@ -48,7 +48,7 @@ impl Step {
 impl Rig<'_> {
     fn loaded_ops(&self) -> Vec<usize> {
         let schedule = &self.step.schedule;
-        schedule.actions.iter().filter_map(|action| action.op()).filter(|_| !schedule.original).collect()
+        schedule.actions.iter().filter_map(|action| action.op()).filter(|_| !schedule.is_original()).collect()
     }
 
     /// Has the loaded schedule's ops examined in their next run.

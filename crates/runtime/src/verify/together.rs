@@ -3,7 +3,7 @@
 //! Each step of a batch is cut as the one before, a little further in. So its first few steps show all that it does, once the
 //! swapped memory has come round, and only those are compared.
 
-use khumbu_core::{Graph, Schedule};
+use khumbu_core::{Candidate, Graph};
 
 use crate::verify::accesses;
 use crate::verify::case::Case;
@@ -61,7 +61,7 @@ pub(crate) fn fault(
 }
 
 /// For a tuning, which may repeat whole steps: how a schedule goes wrong because its steps run together.
-pub(crate) fn test(rig: &mut Rig, schedule: &Schedule) -> Result<Option<Fault>, Error> {
+pub(crate) fn test(rig: &mut Rig, schedule: &Candidate) -> Result<Option<Fault>, Error> {
     let graph = rig.step.graph().clone();
     let (choices, steps) = (uncut(&graph, &schedule.choices), steps_to_test(&graph, &schedule.choices));
     rig.start(AS_GIVEN)?;

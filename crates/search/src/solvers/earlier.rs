@@ -57,7 +57,7 @@ fn translate(space: &Space, graph: &Graph, schedule: &Schedule) -> (Schedule, bo
         nearest
     });
     if let Some(same) = own.resolve(&graph.name(schedule)).ok().filter(|same| same.choices == choices) {
-        return (same.canonical(), is_faithful);
+        return (same.into_schedule().canonical(), is_faithful);
     }
     let order = schedule.order();
     let places: FxHashMap<&str, (usize, Option<usize>)> = order
@@ -100,7 +100,7 @@ impl Earlier {
         if ranked.is_empty() {
             return Err("it has no trial that succeeded".into());
         }
-        ranked.retain(|(_, schedule, _)| !schedule.original);
+        ranked.retain(|timed| !run.trials[timed.0].schedule.is_original());
         // The race's winner comes first, as it was measured best.
         let winner = run.summary.as_ref().map(|summary| summary.best);
         ranked.sort_by(|a, b| (Some(a.0) != winner).cmp(&(Some(b.0) != winner)).then(a.2.total_cmp(&b.2)));
@@ -121,7 +121,7 @@ impl Earlier {
         }
         for (&trial, profiles) in run.summary.iter().flat_map(|summary| &summary.profiles) {
             let Some(profiled) = run.trials.get(trial).map(|trial| &trial.schedule) else { continue };
-            if let (false, Ok(schedule)) = (profiled.original, space.graph().resolve(&run.graph.name(profiled))) {
+            if let (false, Ok(schedule)) = (profiled.is_original(), space.graph().resolve(&run.graph.name(profiled))) {
                 earlier.timings = Timings::read(space.graph(), &schedule, profiles);
                 break;
             }

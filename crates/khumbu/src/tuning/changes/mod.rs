@@ -48,10 +48,9 @@ pub(crate) struct Diff {
 }
 
 impl Diff {
-    /// Both schedules must be legal. An original step counts as the actions that stand in for it.
+    /// Both schedules must be legal.
     pub fn new(graph: &Graph, baseline: &Schedule, schedule: &Schedule) -> Self {
-        let (mut baseline, mut schedule) = (baseline.canonical(), schedule.canonical());
-        (baseline.original, schedule.original) = (false, false);
+        let (baseline, schedule) = (baseline.canonical(), schedule.canonical());
         let plain = orders::adapt(graph, &baseline, &schedule.choices);
         let (order, high_priority) = orders::with_streams_like(&schedule, &plain);
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use khumbu_core::{Profile, Schedule};
+use khumbu_core::{Candidate, Profile};
 
 use self::reference::{Judgement, Reference};
 use self::states::States;
@@ -31,13 +31,13 @@ const MOST_SEARCHES: usize = 6;
 const SHORTEST_STRETCH: usize = 8;
 
 /// Says what is wrong with a schedule.
-type Test<'a> = fn(&mut Bench<'a>, &mut Reference, &Schedule) -> Result<Option<Fault>, Error>;
+type Test<'a> = fn(&mut Bench<'a>, &mut Reference, &Candidate) -> Result<Option<Fault>, Error>;
 
 /// Holds a step while it is tuned. The first schedule that is checked is the baseline.
 pub struct Bench<'a> {
     rig: Rig<'a>,
     /// The schedule that was loaded before, if it had still to pass its tests.
-    untested: Option<(Schedule, Tests)>,
+    untested: Option<(Candidate, Tests)>,
     reference: Option<Reference>,
     /// They are found when the first alternative or value comes up.
     states: Option<States>,
@@ -111,11 +111,11 @@ impl<'a> Bench<'a> {
 
     /// Returns the program to the state that it came in, with the schedule `before` unless the tuning has a `winner`, which
     /// is loaded. It is an error if a buffer has changed that no test has compared.
-    pub fn close(mut self, before: &Schedule, has_winner: bool) -> Result<(), Error> {
+    pub fn close(mut self, before: &Candidate, has_winner: bool) -> Result<(), Error> {
         let Self { rig, .. } = &mut self;
         rig.step.hooks.swaps.is_on_trial = false;
         let mended = rig.reset_all()?;
-        let is_result = |buffer: &usize| mended.contains(buffer) && has_winner && !rig.step.schedule.original;
+        let is_result = |buffer: &usize| mended.contains(buffer) && has_winner && !rig.step.schedule.is_original();
         let changed = accesses::outputs(rig.step, &mended).into_iter().find(is_result);
         let unseen = rig.agree(changed.map(|buffer| tally::changed_unseen(&rig.step.buffers.names[buffer])))?;
         if !has_winner || unseen.is_some() {
@@ -143,7 +143,7 @@ impl<'a> Bench<'a> {
     }
 
     /// What the user should know before trusting `winner`. It is not collective.
-    pub fn warnings(&self, winner: &Schedule) -> Vec<String> {
+    pub fn warnings(&self, winner: &Candidate) -> Vec<String> {
         let late = self.incomparable.iter().map(|cause| format!("the baseline is kept untuned, because {cause}"));
         let doubt = self.passed.get(&variation::variant(self.rig.step, &winner.choices)).into_iter().flatten();
         let doubt = doubt.map(|doubt| {
@@ -169,7 +169,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Puts a schedule to each test in turn, until one fails.
-    fn fault(&mut self, schedule: &Schedule) -> Result<Option<Fault>, Error> {
+    fn fault(&mut self, schedule: &Candidate) -> Result<Option<Fault>, Error> {
         // Replay is judged apart, so that a capture which fails is not held against the schedule's choices and values.
         let called = rows::without_replay(&self.rig, schedule);
         self.rig.starts = 0;
@@ -196,7 +196,7 @@ impl<'a> Bench<'a> {
             (Some(fault), _) => Ok(Some(fault)),
             (None, Some(cause)) => Ok((*schedule != called).then(|| not_comparable(cause))),
             (None, None) => {
-                let fault = if *schedule != called && !schedule.original {
+                let fault = if *schedule != called && !schedule.is_original() {
                     rows::replaying(&mut self.rig, schedule)?
                 } else {
                     None
@@ -212,12 +212,12 @@ impl<'a> Bench<'a> {
         }
     }
 
-    fn runs_ahead(&self, schedule: &Schedule) -> bool {
-        self.rig.step.graph().spec().run_ahead && !schedule.original
+    fn runs_ahead(&self, schedule: &Candidate) -> bool {
+        self.rig.step.graph().spec().run_ahead && !schedule.is_original()
     }
 
     /// Runs the baseline twice, and keeps its result.
-    fn take_reference(&mut self, baseline: &Schedule) -> Result<Result<Reference, Fault>, Error> {
+    fn take_reference(&mut self, baseline: &Candidate) -> Result<Result<Reference, Fault>, Error> {
         let ops = self.rig.order(&baseline.choices);
         let (mut reference, late_change) = match Reference::take(&mut self.rig, baseline)? {
             Ok(taken) => taken,
@@ -233,19 +233,23 @@ impl<'a> Bench<'a> {
         }
         self.rig.load(baseline)?;
         self.incomparable = self.rig.stray()?.or(self.incomparable.take());
-        if !baseline.original {
+        if !baseline.is_original() {
             self.passed.insert(variation::variant(self.rig.step, &baseline.choices), None);
         }
         Ok(Ok(reference))
     }
 
-    fn is_comparable(&mut self, reference: &mut Reference, schedule: &Schedule) -> Result<Option<Fault>, Error> {
+    fn is_comparable(&mut self, reference: &mut Reference, schedule: &Candidate) -> Result<Option<Fault>, Error> {
         let known = self.failed.get(&variation::variant(self.rig.step, &schedule.choices));
         let known = known.or(self.rig.step.trust.wrong_cuts.get(&schedule.choices)).cloned();
         Ok(self.incomparable.as_deref().map(not_comparable).or(known).filter(|_| *schedule != reference.baseline))
     }
 
-    fn keeps_to_its_streams(&mut self, reference: &mut Reference, schedule: &Schedule) -> Result<Option<Fault>, Error> {
+    fn keeps_to_its_streams(
+        &mut self,
+        reference: &mut Reference,
+        schedule: &Candidate,
+    ) -> Result<Option<Fault>, Error> {
         match self.rig.examine_new_ops()? {
             Some(failure) => self.blame(reference, failure),
             None => Ok(self.rig.stray()?.filter(|_| *schedule != reference.baseline)),
@@ -256,9 +260,9 @@ impl<'a> Bench<'a> {
     fn has_right_declarations(
         &mut self,
         reference: &mut Reference,
-        schedule: &Schedule,
+        schedule: &Candidate,
     ) -> Result<Option<Fault>, Error> {
-        if schedule.original || self.incomparable.is_some() {
+        if schedule.is_original() || self.incomparable.is_some() {
             return Ok(None);
         }
         let Some(mistake) = reference.trust_declared_ops(&mut self.rig)? else { return Ok(None) };
@@ -278,9 +282,9 @@ impl<'a> Bench<'a> {
         Ok(self.stop.clone().or(self.is_comparable(reference, schedule)?))
     }
 
-    fn gives_the_result(&mut self, reference: &mut Reference, schedule: &Schedule) -> Result<Option<Fault>, Error> {
+    fn gives_the_result(&mut self, reference: &mut Reference, schedule: &Candidate) -> Result<Option<Fault>, Error> {
         // The original has been compared with itself, and with the declared ops.
-        if schedule.original || self.incomparable.is_some() {
+        if schedule.is_original() || self.incomparable.is_some() {
             return Ok(None);
         }
         let (step, baseline) = (&*self.rig.step, &reference.case.choices);
@@ -322,8 +326,8 @@ impl<'a> Bench<'a> {
     }
 
     /// Their order makes no difference to whether callbacks follow the swaps, so each variant is tried once.
-    fn follows_swaps(&mut self, reference: &mut Reference, schedule: &Schedule) -> Result<Option<Fault>, Error> {
-        let variant = (!schedule.original).then(|| variation::variant(self.rig.step, &schedule.choices));
+    fn follows_swaps(&mut self, reference: &mut Reference, schedule: &Candidate) -> Result<Option<Fault>, Error> {
+        let variant = (!schedule.is_original()).then(|| variation::variant(self.rig.step, &schedule.choices));
         if self.incomparable.is_none() && !self.after_swaps.contains_key(&variant) {
             let outputs = reference.outputs(&self.rig, &schedule.choices);
             self.after_swaps
@@ -342,7 +346,7 @@ impl<'a> Bench<'a> {
     fn check_new_variant(
         &mut self,
         reference: &Reference,
-        schedule: &Schedule,
+        schedule: &Candidate,
         own_ops: &[usize],
     ) -> Result<Result<Option<String>, Fault>, Error> {
         let states = match &mut self.states {
@@ -372,7 +376,7 @@ impl<'a> Bench<'a> {
     }
 
     /// After a wrong result from the state with `changes`: the one of `ops` whose work outlives it, if any.
-    fn search_late(&mut self, changes: &[Change], schedule: &Schedule, ops: &[usize]) -> Result<Option<Fault>, Error> {
+    fn search_late(&mut self, changes: &[Change], schedule: &Candidate, ops: &[usize]) -> Result<Option<Fault>, Error> {
         let is_known_late = ops.iter().any(|op| self.late_ops.contains(op));
         let is_new = ops.iter().any(|op| !self.searched.contains(op)) && self.searches < MOST_SEARCHES;
         if !is_known_late && !is_new {
@@ -381,7 +385,7 @@ impl<'a> Bench<'a> {
         self.searched.extend(ops);
         self.searches += 1;
         self.rig.settle()?;
-        if schedule.original {
+        if schedule.is_original() {
             return Ok(None);
         }
         self.rig.start(changes)?;
@@ -405,7 +409,7 @@ impl<'a> Bench<'a> {
 
     /// Tidies up after timed steps. If the baseline fails in them, though its first step passed, so will any schedule.
     fn after_timing<T>(&mut self, outcome: Result<T, Fault>) -> Result<Result<T, Fault>, Error> {
-        if self.incomparable.is_some() && !self.rig.step.schedule.original {
+        if self.incomparable.is_some() && !self.rig.step.schedule.is_original() {
             self.rig.settle()?;
         }
         if let Err(failure) = &outcome {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use khumbu_core::Schedule;
+use khumbu_core::Candidate;
 
 use crate::execute::serial;
 use crate::verify::accesses::{self, Set};
@@ -22,7 +22,7 @@ const BRIEF_WATCH: Duration = Duration::from_millis(1);
 const LONG_WATCH: Duration = Duration::from_millis(50);
 
 pub(crate) struct Reference {
-    pub baseline: Schedule,
+    pub baseline: Candidate,
     /// The result from the program's own state: at first the baseline's, and once they are trusted, the declared ops'.
     pub case: Case,
     is_trusted: bool,
@@ -47,7 +47,7 @@ pub(crate) enum Judgement {
 
 impl Reference {
     /// Runs the baseline, which is loaded, and keeps its result. Also returns how that still changed once the step had returned.
-    pub fn take(rig: &mut Rig, baseline: &Schedule) -> Result<Result<(Self, Option<String>), Fault>, Error> {
+    pub fn take(rig: &mut Rig, baseline: &Candidate) -> Result<Result<(Self, Option<String>), Fault>, Error> {
         rig.examine_loaded();
         rig.start(AS_GIVEN)?;
         if let Some(failure) = rig.run(baseline, 1)? {
@@ -61,11 +61,11 @@ impl Reference {
             return Ok(Err(fault));
         }
         let results =
-            if baseline.original { original::results(rig)? } else { rig.note_changes().map(|_| Set::new())? };
+            if baseline.is_original() { original::results(rig)? } else { rig.note_changes().map(|_| Set::new())? };
         let written = &accesses::written(rig.step, &ops) | &(&rig.changing - &known);
-        let outputs = if baseline.original { results.clone() } else { accesses::outputs(rig.step, &written) };
+        let outputs = if baseline.is_original() { results.clone() } else { accesses::outputs(rig.step, &written) };
         let case = Case::new(&uncut(rig.step.graph(), &baseline.choices), AS_GIVEN, 1, rig.snapshot(outputs)?);
-        let undeclared = if baseline.original { original::undeclared_write(rig)? } else { None };
+        let undeclared = if baseline.is_original() { original::undeclared_write(rig)? } else { None };
         let (masked, cuts) = Default::default();
         Ok(Ok((
             Self {
@@ -83,10 +83,10 @@ impl Reference {
     }
 
     /// The baseline's ops, with all loops whole.
-    pub fn declared(&self, rig: &Rig) -> Schedule {
+    pub fn declared(&self, rig: &Rig) -> Candidate {
         let (graph, choices) = (rig.step.graph(), &self.case.choices);
-        let is_whole = !self.baseline.original && !has_cuts(graph, &self.baseline.choices);
-        if is_whole { self.baseline.clone() } else { serial::schedule(graph, choices, &rig.order(choices)) }
+        let is_whole = !self.baseline.is_original() && !has_cuts(graph, &self.baseline.choices);
+        if is_whole { self.baseline.clone() } else { serial::schedule(graph, choices, &rig.order(choices)).into() }
     }
 
     /// How the schedule that gave the result fails, or gives another, when it is run again.
@@ -112,7 +112,7 @@ impl Reference {
             }
         }
         match unlike {
-            Some(difference) if self.baseline.original => {
+            Some(difference) if self.baseline.is_original() => {
                 return Ok(Some(Finding::UnlikeOriginal { difference, is_only_disturbed: false }));
             }
             Some(difference) => {
@@ -122,7 +122,7 @@ impl Reference {
         }
         if let Some(mistake) = self.mistake_of_new_ops(rig, &choices)? {
             return Ok(Some(mistake));
-        } else if !self.baseline.original {
+        } else if !self.baseline.is_original() {
             return Ok(None);
         }
         rig.start(AS_GIVEN)?;
@@ -159,7 +159,7 @@ impl Reference {
     }
 
     /// Runs a schedule from the program's own state, and a cut that is new also from the roughened one.
-    pub fn judge(&mut self, rig: &mut Rig, schedule: &Schedule) -> Result<Judgement, Error> {
+    pub fn judge(&mut self, rig: &mut Rig, schedule: &Candidate) -> Result<Judgement, Error> {
         let (graph, outputs) = (rig.step.graph().clone(), self.outputs(rig, &schedule.choices));
         let is_only_cut = has_cuts(&graph, &schedule.choices) && uncut(&graph, &schedule.choices) == self.case.choices;
         let rough = self.rough.as_mut().filter(|_| is_only_cut && self.cuts.insert(schedule.choices.clone()));

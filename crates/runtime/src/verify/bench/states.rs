@@ -10,7 +10,7 @@
 //! | plain data, which are all alike or a point source, get variety | is right only for zeros or ones |
 //! | the state after one step | is right only the first time |
 
-use khumbu_core::Schedule;
+use khumbu_core::Candidate;
 
 use crate::memory::element::Field;
 use crate::memory::elements::Elements;
@@ -239,7 +239,7 @@ impl States {
     pub fn compare(
         &mut self,
         rig: &mut Rig,
-        schedule: &Schedule,
+        schedule: &Candidate,
         buffers: &Set,
     ) -> Result<Result<Option<String>, WrongFrom>, Error> {
         for (description, case) in &mut self.all {

@@ -13,7 +13,7 @@ mod wild;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use khumbu_core::{Process, Space};
+use khumbu_core::{Candidate, Process, Space};
 
 use crate::execute::serial;
 use crate::verify::accesses::{self, Set};
@@ -238,7 +238,7 @@ impl Checker<'_> {
         // Any other mistake may make two runs differ as well.
         if known == 0 && found.is_empty() {
             let (schedule, buffers) =
-                (serial::schedule(&graph, &case.choices, &rig.order(&case.choices)), case.buffers());
+                (Candidate::from(serial::schedule(&graph, &case.choices, &rig.order(&case.choices))), case.buffers());
             if let Some(sentence) = rows::after_swaps(rig, case, &buffers, &schedule)? {
                 let difference = case.difference(rig, DECLARED_ORDER, |rig| rig.run(&schedule, 1))?;
                 found.push(
