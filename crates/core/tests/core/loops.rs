@@ -140,10 +140,13 @@ fn parse(over: &str, accesses: &[&str]) -> Result<Loop, String> {
     let written = accesses.iter().map(|access| {
         let (keyword, text) = access.split_once(' ').unwrap();
         let (buffer, region) = text.split_at(1);
-        let extent = Extent { shape: Some(vec![10, 10]), lower: vec![0, -1], column_major: fortran };
+        let extent = Extent { shape: Some(vec![10, 10]), lower: vec![0, -1] };
         Written { mode: Mode::ALL.into_iter().find(|mode| mode.keyword() == keyword).unwrap(), buffer, region, extent }
     });
-    Loop::parse(over, fortran, &written.collect::<Vec<_>>(), &maps)
+    let mut parsed = Loop::parse(over, fortran, &written.collect::<Vec<_>>(), &maps)?;
+    // Fortran's first index varies fastest, so it is the last in memory.
+    parsed.reaches.iter_mut().filter(|_| fortran).for_each(|reach| reach.along.reverse());
+    Ok(parsed)
 }
 
 #[test]
