@@ -1,21 +1,21 @@
-! The time for a sweep over 4 by 4 cells. Under KHUMBU_DEFER=all, nearly all of it is that of queueing and scheduling.
+! The time for a sweep over 9 by 9 cells. Under KHUMBU_DEFER=all, nearly all of it is that of queueing and scheduling.
 program queueing
   implicit none
-  integer, parameter :: sweeps = 2000000
+  integer, parameter :: sweeps = 400000
   real(8), allocatable :: a(:, :), b(:, :)
   integer(8) :: start, finish, rate
   integer :: i, j, sweep
 
-  allocate (a(0:5, 0:5), b(0:5, 0:5), source=1d0)
+  allocate (a(0:10, 0:10), b(0:10, 0:10), source=1d0)
   call system_clock(start, rate)
   do sweep = 1, sweeps/2
-    do j = 1, 4
-      do i = 1, 4
+    do j = 1, 9
+      do i = 1, 9
         b(i, j) = (a(i - 1, j) + a(i + 1, j) + a(i, j - 1) + a(i, j + 1))/4
       end do
     end do
-    do j = 1, 4
-      do i = 1, 4
+    do j = 1, 9
+      do i = 1, 9
         a(i, j) = (b(i - 1, j) + b(i + 1, j) + b(i, j - 1) + b(i, j + 1))/4
       end do
     end do

@@ -4,7 +4,7 @@ use crate::action::Action;
 use crate::guard::{Class, DRAIN, Scan, conditionally};
 use crate::place::{Place, Referent};
 use crate::scope::{Base, Meaning, Symbol};
-use crate::syntax::{Expression, Item, Part, argument, triplet};
+use crate::syntax::{Expression, Item, Part, argument, name_of, triplet};
 
 /// Where a message's buffer, count and datatype are among the arguments, and whether the call writes the buffer.
 type Buffer = (usize, usize, usize, bool);
@@ -101,6 +101,21 @@ impl Scan<'_, '_> {
         }
     }
 
+    /// The size of one of MPI's own datatypes. With `may_be_alias`, it may be behind a constant of the program's.
+    fn datatype_bytes(&self, scope: usize, name: &str, may_be_alias: bool) -> Option<usize> {
+        match self.program.meaning(scope, name) {
+            Meaning::Foreign(_, name) => MPI_TYPES
+                .iter()
+                .find(|(names, _)| names.contains(&name.trim_start_matches("mpi_")))
+                .map(|known| known.1),
+            Meaning::Constant(symbol) if may_be_alias => {
+                let mut each = symbol.values.iter().map(|(.., value)| self.datatype_bytes(symbol.scope, value, false));
+                each.try_fold(0, |most, bytes| Some(bytes?.max(most)))
+            }
+            _ => None,
+        }
+    }
+
     fn mpi(&mut self, list: &[Expression], buffers: &[Buffer]) -> Option<()> {
         for (place, actual) in list.iter().enumerate() {
             argument(actual).0.is_none().then_some(())?;
@@ -108,11 +123,11 @@ impl Scan<'_, '_> {
                 self.items(actual, true, false);
                 continue;
             };
-            let name = self.mpi_constant(list.get(datatype)?)?;
-            let (_, bytes) = MPI_TYPES.iter().find(|(names, _)| names.contains(&name.trim_start_matches("mpi_")))?;
+            let bytes = self.datatype_bytes(self.scope, name_of(list.get(datatype)?)?, true)?;
             // An operation of the program's own is code that was not seen.
-            (count != 2 || self.mpi_constant(list.get(4)?).is_some()).then_some(())?;
-            self.message(actual, list.get(count)?, *bytes, writes);
+            (count != 2 || matches!(self.program.meaning(self.scope, name_of(list.get(4)?)?), Meaning::Foreign(..)))
+                .then_some(())?;
+            self.message(actual, list.get(count)?, bytes, writes);
         }
         Some(())
     }

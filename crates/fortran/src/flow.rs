@@ -6,11 +6,12 @@
 use crate::action::{Action, Head, assignment};
 use crate::bounds::Knowledge;
 use crate::openmp::Directive;
-use crate::scope::{Meaning, Program, Symbol};
+use crate::place::Referent;
+use crate::scope::{Meaning, Program, Scope, Symbol, Unit};
 use crate::source::{Form, words};
 use crate::sum::Sum;
-use crate::syntax::{Item, Part, argument, inner, parse, triplet};
-use crate::tree::Node;
+use crate::syntax::{Item, Part, argument, each_reference, inner, parse, triplet};
+use crate::tree::{self, Node};
 
 /// A bit for each element.
 type Stale = u64;
@@ -31,38 +32,47 @@ pub(crate) fn small_shape(program: &Program, symbol: Option<&Symbol>) -> Option<
     (1..=SMALL).contains(&size).then_some(shape)
 }
 
-/// Whether only the procedure's own executable statements can reach a variable, and only by its name.
-pub(crate) fn is_local(program: &Program, scope: usize, name: &str) -> bool {
-    let (own, source) = (&program.scopes[scope], program.source(scope));
-    let is_own = match program.meaning(scope, name) {
-        Meaning::Variable(symbol) => {
-            let shared = ["dummy", "result", "common", "target", "pointer", "allocatable", "volatile", "asynchronous"];
-            symbol.scope == scope && !symbol.has_any(&shared)
-        }
+/// The procedures whose executable statements can use a variable, if nothing else can, and they do so only by its name.
+pub(crate) fn users(program: &Program, scope: usize, name: &str) -> Option<Vec<usize>> {
+    let source = program.source(scope);
+    let mentions = |scope: &Scope| scope.statements.clone().any(|at| source.mentions(at, name));
+    let shared = ["dummy", "result", "common", "target", "pointer", "allocatable", "volatile", "asynchronous"];
+    let owner = match program.meaning(scope, name) {
+        Meaning::Variable(symbol) => Some(symbol.scope).filter(|_| !symbol.has_any(&shared))?,
         // The host may have an undeclared variable of that name.
-        _ => program.chain(scope).skip(1).all(|host| !host.statements.clone().any(|at| source.mentions(at, name))),
+        _ => Some(scope).filter(|_| !program.chain(scope).skip(1).any(mentions))?,
     };
-    // A namelist or a statement function uses it where it is not named.
-    let is_hidden = |at: usize| {
-        let code = &source.statements[at].code;
-        (code.starts_with("namelist/") || assignment(code).is_some()) && source.mentions(at, name)
+    let own = &program.scopes[owner];
+    let inner = (owner..program.scopes.len()).filter(|&inner| {
+        let inner = &program.scopes[inner];
+        inner.host == Some(owner) && (inner.unread.is_some() || !inner.symbols.contains_key(name)) && mentions(inner)
+    });
+    let users = Vec::from_iter([owner].into_iter().chain(inner));
+    // A namelist or a statement function uses it where it is not named, and an inner procedure's declarations on entry.
+    let is_hidden = |&user: &usize| {
+        let scope = &program.scopes[user];
+        let is_use = |code: &str| user != owner || code.starts_with("namelist/") || assignment(code).is_some();
+        scope.unread.is_some()
+            || (scope.statements.start..scope.body)
+                .any(|at| source.mentions(at, name) && is_use(&source.statements[at].code))
     };
-    let is_shared_with = |inner: &usize| {
-        let inner = &program.scopes[*inner];
-        (inner.unread.is_some() || !inner.symbols.contains_key(name))
-            && inner.statements.clone().any(|at| source.mentions(at, name))
-    };
-    is_own && !(own.statements.start..own.body).any(is_hidden) && !own.procedures.values().any(is_shared_with)
+    (own.unit != Unit::Module && !users.iter().any(is_hidden)).then_some(users)
 }
 
+/// `body` has all the statements of the nest's own procedure.
 pub(crate) fn is_private(program: &Program, scope: usize, body: &[Node], nest: &Node, name: &str) -> bool {
     let symbol = if let Meaning::Variable(symbol) = program.meaning(scope, name) { Some(symbol) } else { None };
-    let Some(shape) = small_shape(program, symbol).filter(|_| is_local(program, scope, name)) else { return false };
-
+    let Some((shape, users)) = small_shape(program, symbol).zip(users(program, scope, name)) else { return false };
     let all = Stale::MAX >> (SMALL - shape.iter().map(|(lower, upper)| upper - lower + 1).product::<i64>());
-    let mut walk = Walk { knowledge: Knowledge::new(program, scope), nest: nest.at, name, shape, all };
-    // An earlier call may have left a value, if the variable is saved or a compiler's flag makes it so.
-    walk.block(body, all).is_some()
+    users.iter().all(|&user| {
+        let knowledge = Knowledge::new(program, user);
+        let mut walk = Walk { knowledge, nest: nest.at, name, shape: &shape, all, is_shared: users.len() > 1 };
+        // An earlier call may have left a value, if the variable is saved or a compiler's flag makes it so.
+        match user == scope {
+            true => walk.block(body, all).is_some(),
+            false => tree::build(program, user).is_ok_and(|body| walk.block(&body, all).is_some()),
+        }
+    })
 }
 
 /// Each function returns what is stale afterwards, or `None` if a stale element may be read.
@@ -71,8 +81,10 @@ struct Walk<'a> {
     knowledge: Knowledge<'a>,
     nest: usize,
     name: &'a str,
-    shape: Vec<(i64, i64)>,
+    shape: &'a [(i64, i64)],
     all: Stale,
+    /// Whether several procedures use it, so that a call may run the nest.
+    is_shared: bool,
 }
 
 impl Walk<'_> {
@@ -87,7 +99,7 @@ impl Walk<'_> {
             return Some(self.all);
         };
         let mut place = 0;
-        for (subscript, &(lower, upper)) in subscripts.iter().zip(&self.shape).rev() {
+        for (subscript, &(lower, upper)) in subscripts.iter().zip(self.shape).rev() {
             let value = self.knowledge.constant(subscript).filter(|value| (lower..=upper).contains(value))?;
             place = place * (upper - lower + 1) + value - lower;
         }
@@ -107,6 +119,21 @@ impl Walk<'_> {
         })
     }
 
+    /// Whether a statement, or one within it, may run the nest in another procedure.
+    fn may_call_nest(&self, node: &Node) -> bool {
+        let Knowledge { program, scope, .. } = self.knowledge;
+        let calls = |node: &&Node| {
+            let mut calls = matches!(node.action.unconditional(), Action::Call(_) | Action::Open(_));
+            for expression in node.action.expressions() {
+                each_reference(&expression, &mut |parts| {
+                    calls |= matches!(program.referent(scope, parts), Referent::Procedure(_) | Referent::Unknown)
+                });
+            }
+            calls
+        };
+        self.is_shared && node.all().iter().any(calls)
+    }
+
     /// Whether a jump may land on a statement.
     fn is_target(&self, at: usize) -> bool {
         let (program, scope) = (self.knowledge.program, self.knowledge.scope);
@@ -122,7 +149,8 @@ impl Walk<'_> {
     fn node(&mut self, node: &Node, stale: Stale) -> Option<Stale> {
         let (program, scope) = (self.knowledge.program, self.knowledge.scope);
         let statement = program.statement(scope, node.at);
-        let mut stale = if self.is_target(node.at) { self.all } else { stale };
+        let may_call_nest = self.may_call_nest(node);
+        let mut stale = if self.is_target(node.at) || may_call_nest { self.all } else { stale };
         for directive in
             (node.first..=node.at).map(|at| program.statement(scope, at)).filter(|it| it.form == Form::Directive)
         {
@@ -151,6 +179,9 @@ impl Walk<'_> {
             }
             action => self.action(action, stale)?,
         };
+        if may_call_nest {
+            return Some(self.all);
+        }
         // What the preprocessor or OpenMP may take away, or keep private, cannot be relied on.
         let is_certain = !statement.is_openmp
             && (statement.under.is_empty() || statement.under == program.statement(scope, self.nest).under);

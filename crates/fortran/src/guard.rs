@@ -4,8 +4,8 @@
 
 use crate::action::Action;
 use crate::place::{INQUIRIES, Place, Referent};
-use crate::scope::{Base, Meaning, Program, Symbol};
-use crate::syntax::{Expression, Item, Part, argument, inner, is_defined_operator, name_of, text, triplet};
+use crate::scope::{Base, Program, Symbol};
+use crate::syntax::{Expression, Item, Part, argument, inner, is_defined_operator, text, triplet};
 
 pub(crate) const DRAIN: &str = "call khumbu_drain()";
 
@@ -201,14 +201,6 @@ impl<'a, 'c> Scan<'a, 'c> {
             self.items(actual, dummy.is_none_or(|dummy| !dummy.has("intent(in)")), false);
         }
         self.needs.callees.push((callee, false));
-    }
-
-    /// The name of one of MPI's constants, if that is all of an expression.
-    pub fn mpi_constant(&self, expression: &[Item]) -> Option<String> {
-        match self.program.meaning(self.scope, name_of(expression)?) {
-            Meaning::Foreign("mpi" | "mpi_f08", name) => Some(name),
-            _ => None,
-        }
     }
 
     /// Guards a message of `count` items of `size` bytes. It may go on past the element or the section that is passed.

@@ -10,7 +10,7 @@
 //! | find units, declarations and what names refer to | `units`, `declare`, `scope`, `place` |
 //! | find a procedure's constructs and its nests | `tree`, `procedure` |
 //! | work out what a nest uses and reaches | `nest`, `operands`, `bounds`, `sum`, `flow`, `constants`, `formula` |
-//! | work out what any other statement must wait for | `guard`, `calls` |
+//! | work out what any other statement must wait for | `guard`, `calls`, `classes` |
 //! | write the new program | `outline`, `rewrite`, `output`, `support.f90` |
 //!
 //! The queue itself is the crate `khumbu-queue`, which the C library exports.
@@ -18,6 +18,7 @@
 mod action;
 mod bounds;
 mod calls;
+mod classes;
 mod constants;
 mod declare;
 mod flow;
@@ -42,8 +43,7 @@ mod units;
 use std::fmt;
 use std::path::PathBuf;
 
-use action::Action;
-use guard::{Class, Scan};
+use guard::Class;
 pub use output::FIRST_LINE;
 use output::{Edits, Marker};
 use procedure::Procedure;
@@ -135,24 +135,7 @@ pub fn translate(paths: &[PathBuf], options: &Options) -> Result<Translation, St
 }
 
 fn rewrite(program: &Program, procedures: &[Procedure], edits: &mut [Edits]) {
-    let unseen = vec![Class::Unseen; program.scopes.len()];
-    let (mut classes, mut defers) = (unseen.clone(), vec![false; unseen.len()]);
-    for procedure in procedures {
-        (classes[procedure.scope], defers[procedure.scope]) = (procedure.class(&unseen), !procedure.nests.is_empty());
-    }
-    let callees = |procedure: &Procedure| {
-        let scan = Scan::new(program, procedure.scope, &classes);
-        let calls = procedure.nodes().filter_map(|node| {
-            if let Action::Call(parts) = node.action.unconditional() { scan.callee(parts) } else { None }
-        });
-        (procedure.scope, Vec::from_iter(calls.filter(|&callee| classes[callee] == Class::Guarded)))
-    };
-    let calls = Vec::from_iter(procedures.iter().map(callees));
-    while let Some((caller, _)) =
-        calls.iter().find(|(caller, callees)| !defers[*caller] && callees.iter().any(|&callee| defers[callee]))
-    {
-        defers[*caller] = true;
-    }
+    let classes::Classes { classes, defers } = classes::classify(program, procedures);
     for procedure in procedures {
         let (scope, own) = (procedure.scope, &program.scopes[procedure.scope]);
         let edits = &mut edits[own.file];

@@ -103,7 +103,8 @@ impl<'a> Procedure<'a> {
                 |index| node.all().into_iter().filter(is_assignment).any(|inner| self.uses_array(&inner.action, index));
             let (is_candidate, sweeps) = match node.action.unconditional() {
                 Action::Assign(left, _) => {
-                    (!program.is_scalar(scope, &[Item::Reference(left.clone())]) && assigns(None), true)
+                    let is_data = matches!(program.referent(scope, left), Referent::Data(_));
+                    (is_data && !program.is_scalar(scope, &[Item::Reference(left.clone())]) && assigns(None), true)
                 }
                 Action::Do(_, head) if !node.is_sealed && node.depth() > 1 && self.is_short(head) => (false, false),
                 Action::Do(_, head) => (
@@ -158,11 +159,11 @@ impl<'a> Procedure<'a> {
         self.body.iter().flat_map(Node::all)
     }
 
-    /// `unseen` has every procedure as unseen, so that no class depends on another.
-    pub fn class(&self, unseen: &[Class]) -> Class {
+    /// Its class, if the procedures that it calls have those in `known`.
+    pub fn class(&self, known: &[Class]) -> Class {
         let (program, own) = (self.program, &self.program.scopes[self.scope]);
         // Declarations are evaluated on entry, before any guard.
-        let mut scan = Scan::new(program, self.scope, unseen);
+        let mut scan = Scan::new(program, self.scope, known);
         for symbol in own.symbols.values().filter(|symbol| !symbol.has("parameter")) {
             let length = symbol.kind.as_ref().and_then(|kind| split_parentheses(kind.code.strip_prefix("character")?));
             for size in symbol.shape.iter().map(String::as_str).chain(length.map(|(length, _)| length)) {

@@ -4,11 +4,12 @@
 //! And a procedure drains it before it returns, unless its caller has just said that it need not.
 
 use crate::action::{Action, Head};
-use crate::flow::is_local;
+use crate::flow::users;
 use crate::guard::{Class, DRAIN, Needs, Scan, conditionally};
 use crate::output::{Edits, Marker};
+use crate::place::Place;
 use crate::procedure::Procedure;
-use crate::scope::{Base, Unit};
+use crate::scope::{Base, Derived, Unit};
 use crate::source::quoted;
 use crate::syntax::{Item, Part};
 use crate::tree::Node;
@@ -66,8 +67,12 @@ impl<'a> Rewriter<'a> {
         let (own, mut scan) = (&program.scopes[scope], self.scan(false));
         let outliving = ["dummy", "common", "pointer", "save", "parameter", "external"];
         for symbol in own.symbols.values().filter(|symbol| !symbol.has_any(&outliving)) {
-            let is_object = program.type_of(symbol).is_some_and(|kind| matches!(kind.base, Base::Derived(_)));
-            if is_object || !symbol.shape.is_empty() && self.defers {
+            let kind = program.type_of(symbol);
+            let is_object = kind.as_ref().is_some_and(|kind| {
+                matches!(kind.base, Base::Derived(_)) && !program.derived(kind).is_some_and(Derived::is_plain)
+            });
+            let is_array = !symbol.shape.is_empty() && kind.is_none_or(|kind| kind.is_numeric());
+            if is_object || is_array && self.defers {
                 let whole = Part { name: symbol.name.clone(), list: None, substring: Vec::new() };
                 scan.items(&[Item::Reference(vec![whole])], true, false);
             }
@@ -84,16 +89,19 @@ impl<'a> Rewriter<'a> {
         let is_passed = |node: &Node| {
             matches!(node.action.unconditional(), Action::Call(_)) && program.source(scope).mentions(node.at, name)
         };
-        !is_local(program, scope, name)
+        users(program, scope, name) != Some(vec![scope])
             || self.procedure.nests.values().any(|nest| nest.arrays.iter().any(|array| array == name))
             || self.procedure.nodes().any(is_passed)
     }
 
     fn lines(&mut self, needs: Needs) -> Vec<String> {
-        let queued =
-            needs.guards.into_iter().filter(|(_, place)| place.root.is_none_or(|root| self.may_be_queued(&root.name)));
-        let mut lines =
-            if needs.drains { vec![DRAIN.into()] } else { Vec::from_iter(queued.flat_map(|guard| guard.0)) };
+        // After a drain a guard finds nothing, but it still shows the compiler that the array may have changed.
+        let is_wanted = |place: &Place| {
+            place.root.is_none_or(|root| self.may_be_queued(&root.name))
+                && (!needs.drains || place.selectors == Some(Vec::new()))
+        };
+        let guards = needs.guards.iter().filter(|(_, place)| is_wanted(place)).flat_map(|(lines, _)| lines.clone());
+        let mut lines = Vec::from_iter(needs.drains.then(|| DRAIN.into()).into_iter().chain(guards));
         // The subroutine itself comes last, after the functions in its arguments.
         for (callee, may_defer) in needs.callees {
             let marker = Marker::new(self.procedure.program, callee, self.classes).name;

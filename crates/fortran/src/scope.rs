@@ -126,6 +126,16 @@ pub(crate) struct Derived {
     pub has_more: bool,
 }
 
+impl Derived {
+    /// Whether nothing happens when a variable of it ends, and no nest can use it.
+    pub fn is_plain(&self) -> bool {
+        let is_number = |part: &Symbol| {
+            part.shape.is_empty() && !part.has("unknown") && part.kind.as_ref().is_some_and(Type::is_numeric)
+        };
+        !self.has_more && self.parent.is_none() && self.components.values().all(is_number)
+    }
+}
+
 pub(crate) struct Use {
     pub module: String,
     pub is_only: bool,

@@ -17,10 +17,11 @@ import
 type(c_funptr), value :: body
 integer(khumbu_k), value :: first, last
 end subroutine
-! Data are passed as targets and without an intent, so that the compiler keeps no element in a register across a call.
+! Data are passed without an intent before each use, so that the compiler loads them anew. They are not targets: gfortran
+! would then assume that other names may overlap them, and stop vectorising the loops that were left.
 subroutine khumbu_array(array, bytes, rank, bounds) bind(c, name='khumbu_queue_array')
 import
-type(*), target :: array(*)
+type(*) :: array(*)
 integer(khumbu_k), value :: bytes, rank
 integer(khumbu_k), intent(in) :: bounds(*)
 end subroutine
@@ -47,12 +48,12 @@ subroutine khumbu_close() bind(c, name='khumbu_queue_close')
 end subroutine
 subroutine khumbu_guard(array, bytes, writes) bind(c, name='khumbu_queue_guard')
 import
-type(*), target :: array(*)
+type(*) :: array(*)
 integer(khumbu_k), value :: bytes, writes
 end subroutine
 subroutine khumbu_guard_from(scalar, bytes, writes) bind(c, name='khumbu_queue_guard_from')
 import
-type(*), target :: scalar
+type(*) :: scalar
 integer(khumbu_k), value :: bytes, writes
 end subroutine
 subroutine khumbu_drain() bind(c, name='khumbu_queue_drain')

@@ -69,6 +69,7 @@ HAZARDS = [
     "copy=g; call K(X,copy%u); copy=tiles(2)",
     "g=tiles(t)",
     "call scratch(X); call smash()",
+    "call outlive(X)",
     "call K(X,Y+F)",
     "call K(X(:,m+1:0:-1),Y)",
     "view=>a(:,m+1:0:-1); call K(view,c)",
@@ -124,10 +125,12 @@ integer :: t, map(HEIGHT), lo(2)
 end module
 """
 
-# Each is added to a program that names it.
+# Each is added to a program that names it, and may name later ones.
 HELPERS = {
     "scratch": "subroutine scratch(x)\nreal(wp) :: x(0:n+1,0:m+1), own(0:n+1,0:m+1)\n"
     "own=F*x\ncall K(x,own)\nend subroutine",
+    "outlive": "subroutine outlive(x)\nreal(wp) :: x(0:n+1,0:m+1), own(0:n+1,0:m+1)\ninteger :: k\nown=F\n"
+    "call K(own,x)\ndo k=1,3\ncall peek(total)\ntotal=total+own(3,3)+corner()\ncall K(own,x)\nend do\nend subroutine",
     "smash": "subroutine smash()\nreal(wp) :: own(0:n+1,0:m+1)\nown=-7\ncall touch@(own)\nend subroutine",
     "flat": "subroutine flat(x,y,w,l)\ninteger :: w,l,i,j\nreal(wp) :: x(w*l),y(1)\n"
     "do j=2,l-1\ndo i=1,w\nx(i+(j-1)*w)=F*(y(i+j*w)+y(i+(j-2)*w))\nend do\nend do\nend subroutine",

@@ -58,6 +58,16 @@ fn each_nest_has_its_reach_or_a_reason() {
 }
 
 #[test]
+fn a_hosts_variable_is_private_unless_some_procedure_may_read_it_first() {
+    let program = |host: &str| {
+        let inner = "subroutine s\ndo i=1,999\nt=a(i); a(i)=t*t\nend do\nend subroutine";
+        listing("p.f90", &format!("real a(999), t\ninteger i\n{host}\ncontains\n{inner}\nend"))
+    };
+    assert_eq!(program("call s; t=1; print *, t"), "6: deferred: reads a(i); writes a(i)");
+    assert!(program("t=1; call s; print *, t").ends_with("later code may need t"));
+}
+
+#[test]
 fn an_unseen_module_may_hide_any_name() {
     let text =
         "module m\nreal a(999)\ncontains\nsubroutine s\nuse other\ninteger i\ndo i=1,999\na(i)=1\nend do\nend\nend";

@@ -99,7 +99,8 @@ def program(seed: int) -> tuple[str, str, str]:
         dummies = [rng.choice(hazards.DUMMIES[: 4 * index or 1]).format(name) for name in "xy"]
         nests = fill(rng, rng.choice(hazards.NESTS))
         procedures.append(f"subroutine k{index}(x,y)\n" + "\n".join(dummies) + f"\n{LOCALS}{nests}\nend subroutine")
-    procedures += [fill(rng, text) for name, text in hazards.HELPERS.items() if name + "(" in "".join(procedures)]
+    for name, text in hazards.HELPERS.items():
+        procedures += [fill(rng, text)] if name + "(" in "".join(procedures) else []
     code = "module code@\nuse data@\nimplicit none\ncontains\n" + "\n".join(procedures) + "\nend module\n"
     code += START + (hazards.OVERLAY + "\n" if "overlay(" in tick else "")
     code = re.sub(r"\b(peek|back|overlay)\(", r"\1@(", code)

@@ -14,6 +14,9 @@ const LARGE: i64 = 1 << 16;
 /// After this many large nests, the queue runs when the first of them comes again. Longer chains gain little more, and
 /// ending there makes the same sequences recur.
 const CHAIN: usize = 24;
+/// It does so sooner if a row of all arrays for each nest is this much, as with the planes of a large grid. That is
+/// about what the wavefront needs in the cache.
+const WAVEFRONT_BYTES: i64 = 8 << 20;
 /// Bounds the search for conflicts.
 const MOST_NESTS: usize = 256;
 /// A count from a bound that is never used may be anything. This keeps sums of them in range.
@@ -140,7 +143,6 @@ impl Process {
     fn is_idle(&mut self) -> bool {
         self.idle = if self.queued == 0 { self.idle.saturating_add(1) } else { 0 };
         if self.idle == IDLE_CALLS {
-            self.callee = 0;
             self.set_active(false);
         }
         self.queued == 0
@@ -174,8 +176,10 @@ impl Process {
             std::mem::take(&mut self.draft.bands).iter().for_each(|band| self.settle(band));
             return false;
         }
-        let recurs = is_large && self.sites.len() >= CHAIN && self.sites[0] == site;
-        if recurs || self.queued == MOST_NESTS {
+        let is_long = || {
+            self.sites.len() >= CHAIN || self.sites.len() as i64 * self.schedule.footprint() / rows >= WAVEFRONT_BYTES
+        };
+        if is_large && self.sites.first() == Some(&site) && is_long() || self.queued == MOST_NESTS {
             self.drain();
         }
         if !is_large && !self.draft.bands.iter().any(|band| self.schedule.conflicts_with(band)) {
@@ -217,6 +221,7 @@ impl Process {
 
     /// Runs all queued nests.
     pub fn drain(&mut self) {
+        self.callee = 0;
         if self.is_idle() {
             return;
         }

@@ -29,7 +29,7 @@ struct Sequence {
 impl Sequence {
     /// The nanoseconds that fusing saved, by the fastest runs with and without it.
     fn saved(&self) -> Option<i128> {
-        let unfused = self.fastest[UNFUSED]? as i128;
+        let unfused = self.fastest[UNFUSED].filter(|_| self.runs == TRIALS.len())? as i128;
         let each = self.fastest.iter().zip(self.work);
         Some(each.filter_map(|(time, work)| Some((unfused - (*time)? as i128) * work as i128 / PER as i128)).sum())
     }
