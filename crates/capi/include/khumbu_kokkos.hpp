@@ -171,15 +171,14 @@ class Step final : detail::Waiter {
         }
     }
 
-    // From a View or a value. A copy to somewhere that no call has declared is for the host, and is done when this
-    // returns.
+    // From a View or a value. As in Kokkos, it is done when this returns, and so are all earlier calls.
     template <class To, class From> void deep_copy(To &&to, const From &from) {
-        if constexpr (Kokkos::is_view<std::decay_t<To>>::value) {
-            const auto allocation = detail::Tools::get().find(reinterpret_cast<detail::Word>(to.data()));
-            if ((to.size() == 0 || (allocation && allocation->is_declared)) && add_copy(to, from)) return;
-        }
         settle();
         Kokkos::deep_copy(to, from);
+    }
+    // With an execution space it waits like a kernel, and may be fused with others.
+    template <class To, class From> void deep_copy(const Space &, const To &to, const From &from) {
+        if (!add_copy(to, from)) deep_copy(to, from);
     }
 
     // Any other work, such as a library's. `body` gets the instance to use, and holds its Views by value.
@@ -325,10 +324,8 @@ class Step final : detail::Waiter {
 
     template <class F, class Launch>
     void keep(Text name, detail::Kind kind, detail::Range range, Accesses accesses, const F &functor, Launch launch) {
-        for (const Access &access : accesses) {
-            detail::Tools::get().find(access.memory.start(), true);
+        for (const Access &access : accesses)
             if (!launched_ && !access.mode.empty()) samples_.add(access.memory);
-        }
         const auto body = [functor, launch](const detail::Run &run, const std::vector<detail::Move> &moves) {
             if (moves.empty()) return launch(functor, run);
             F moved(functor);

@@ -31,8 +31,6 @@ inline thread_local Waiter *waiter = nullptr;
 struct Allocation {
     Word start, end;
     std::string label;
-    // Whether a call has ever declared a View of it.
-    bool is_declared = false;
 };
 
 class Tools {
@@ -65,14 +63,12 @@ class Tools {
         Kokkos::Tools::Experimental::set_callbacks(own);
     }
 
-    // The allocation that holds an address, as it was before this call.
-    std::optional<Allocation> find(Word address, bool declares = false) {
+    // The allocation that holds an address.
+    std::optional<Allocation> find(Word address) {
         const std::lock_guard<std::mutex> lock(mutex_);
         const auto found = by_end_.upper_bound(address);
         if (found == by_end_.end() || address < found->second.start) return {};
-        const Allocation before = found->second;
-        found->second.is_declared |= declares;
-        return before;
+        return found->second;
     }
 
   private:

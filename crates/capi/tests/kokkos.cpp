@@ -90,7 +90,7 @@ void teams_reductions_and_copies() {
     using Team = Kokkos::TeamPolicy<>::member_type;
     using Largest = Kokkos::MaxLoc<double, int>;
     const int n = 64;
-    const Line u("u", n), copy("u", n), mirror("mirror", n);
+    const Line u("u", n), copy("u", n), filled("filled", n);
     const Kokkos::View<Kokkos::complex<double> *> z("z", n);
     const Kokkos::View<double> total("total");
     for (int i = 0; i < n; i++) u(i) = i == 9 ? 64 : 1;
@@ -101,7 +101,7 @@ void teams_reductions_and_copies() {
     step.tune();
     for (int t = 0; t < 4; t++) {
         Largest::value_type largest;
-        step.deep_copy(copy, u);
+        step.deep_copy(Space(), copy, u);
         step.parallel_reduce(
             "largest", n, {reads(copy, 0)},
             KOKKOS_LAMBDA(int i, Largest::value_type &own) {
@@ -123,9 +123,9 @@ void teams_reductions_and_copies() {
         double sum = 0;
         step.parallel_reduce("sum", n, {reads(u, 0)}, add, sum);
         require(sum == n - 1 + half && total() == sum, "sums into a scalar and into a View");
-        step.deep_copy(copy, -1.0);
-        step.deep_copy(mirror, copy);
-        require(mirror(3) == -1, "a copy for the host is there at once");
+        step.deep_copy(Space(), filled, -1.0 - t);
+        step.deep_copy(copy, filled);
+        require(copy(3) == -1 - t, "a copy without a space is there at once, also in a View that kernels use");
         step.step();
     }
     require(z(5) == Kokkos::complex<double>(4, 60), "a team's updates are made once");
