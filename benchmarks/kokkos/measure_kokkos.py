@@ -1,4 +1,4 @@
-"""Times whole time loops of examples/kokkos, each in a fresh job. In `heat`, the time includes the tuning.
+"""Times whole time loops of examples/kokkos, each in a fresh job. `heat` loads the winner of a tuning.
 
 KHUMBU_PREFIX names an installation to measure in place of this checkout, and Kokkos_ROOT another Kokkos than Debian's.
 """
@@ -6,6 +6,7 @@ KHUMBU_PREFIX names an installation to measure in place of this checkout, and Ko
 import argparse
 import json
 import re
+import shutil
 import statistics
 import subprocess
 
@@ -28,7 +29,7 @@ def build() -> None:
 
 def run(command: contest.Command) -> tuple[float, str]:
     """The loop's seconds, by the example's own clock, and its checksum."""
-    said = subprocess.run(contest.limited(command), stdout=subprocess.PIPE, text=True, check=True).stdout
+    said = subprocess.run(contest.limited(command), stdout=subprocess.PIPE, cwd=BUILT, text=True, check=True).stdout
     if not (found := re.search(r"(\S+) seconds, checksum (\w+)", said)):
         raise SystemExit(f"the example gave no result, but: {said}")
     return float(found[1]), found[2]
@@ -36,20 +37,22 @@ def run(command: contest.Command) -> tuple[float, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench kokkos", description=__doc__)
-    for name, default in {"size": 200, "steps": 500, "ranks": 2, "rounds": 7}.items():
+    for name, default in {"size": 200, "steps": 1000, "ranks": 2, "rounds": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     build()
 
     problem = [options.size, options.steps]
     contenders: list[tuple[str, contest.Command]] = [
-        ("untuned", [BUILT / "heat_tuned", *problem, 0]),
+        ("untuned", [BUILT / "heat_tuned", *problem, "untuned"]),
         ("plain", [BUILT / "heat_plain", *problem]),
-        ("heat", [BUILT / "heat_tuned", *problem]),
+        ("heat", [BUILT / "heat_tuned", *problem, "load"]),
     ]
     rounds: contest.Rounds = {name: [] for name, _ in contenders}
     checksums = set()
     with contest.launcher("shared", BUILT, options.ranks) as mpirun:
+        shutil.rmtree(BUILT / "heat-run", ignore_errors=True)
+        print(f"The job that tunes takes {run([*mpirun, BUILT / 'heat_tuned', options.size, 2, 'tune'])[0]:.1f} s.")
         for _ in range(options.rounds):
             contenders.reverse()
             for name, command in contenders:

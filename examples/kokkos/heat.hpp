@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <set>
+#include <string>
 
 using Field = Kokkos::View<double ***, Kokkos::LayoutRight>;
 // With narrower indices, GCC does not vectorise the innermost loop.
@@ -15,7 +17,8 @@ using Cells = Kokkos::MDRangePolicy<Kokkos::Rank<3>, Kokkos::IndexType<long>>;
 struct Problem {
     // This rank's planes, and the cells along each other edge. Both exclude the walls and the ghost planes.
     int planes, n;
-    int steps, tuning_steps;
+    int steps;
+    std::string mode;
     // The neighbouring ranks, or MPI_PROC_NULL.
     int below, above;
 
@@ -51,7 +54,6 @@ inline unsigned long long checksum(const Problem &problem, const Field &field, i
     return sum;
 }
 
-// usage: PROGRAM [CELLS ALONG AN EDGE] [STEPS] [STEPS THAT MAY TUNE]
 inline int run(int argc, char **argv, void (*advance)(const Problem &, Field &, Field &)) {
     MPI_Init(&argc, &argv);
     Kokkos::initialize(argc, argv);
@@ -60,10 +62,12 @@ inline int run(int argc, char **argv, void (*advance)(const Problem &, Field &, 
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     const auto number = [&](int place, int usual) { return place < argc ? std::atoi(argv[place]) : usual; };
     const int n = number(1, 200), steps = number(2, 500), first_plane = n * rank / ranks;
-    if (n < ranks) {
-        if (rank == 0) std::fprintf(stderr, "each rank needs a plane, so an edge needs at least %d cells\n", ranks);
+    const std::string mode = argc > 3 ? argv[3] : "online";
+    const bool is_wrong = n < ranks || !std::set<std::string>{"online", "tune", "load", "untuned"}.count(mode);
+    if (is_wrong) {
+        if (rank == 0) std::fprintf(stderr, "usage: %s [EDGE, of %d cells or more] [STEPS] [online|tune|load|untuned]\n", argv[0], ranks);
     } else {
-        const Problem problem{n * (rank + 1) / ranks - first_plane, n, steps, number(3, 100),
+        const Problem problem{n * (rank + 1) / ranks - first_plane, n, steps, mode,
                               rank > 0 ? rank - 1 : MPI_PROC_NULL, rank + 1 < ranks ? rank + 1 : MPI_PROC_NULL};
         Field T = initial_field(problem, first_plane), next("next", problem.planes + 2, n + 2, n + 2);
         MPI_Barrier(MPI_COMM_WORLD);
@@ -76,5 +80,5 @@ inline int run(int argc, char **argv, void (*advance)(const Problem &, Field &, 
     }
     Kokkos::finalize();
     MPI_Finalize();
-    return n < ranks;
+    return is_wrong;
 }

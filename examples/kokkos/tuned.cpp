@@ -5,7 +5,9 @@ using namespace khumbu::kokkos;
 void advance(const Problem &p, Field &T, Field &next) {
     Step step("heat", MPI_COMM_WORLD);
     step.run_ahead(16);
-    if (p.tuning_steps > 0) step.tune_online(p.tuning_steps);
+    if (p.mode == "online") step.tune_online(100);
+    if (p.mode == "tune") step.set("out", "heat-run"), step.tune();
+    if (p.mode == "load") step.load("heat-run");
     for (int t = 0; t < p.steps; t++) {
         const double dt = p.dt(t), source = p.source(t);
         step.exchange("up", plane(T, p.planes), p.above, plane(T, 0), p.below);
