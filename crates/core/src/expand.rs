@@ -6,17 +6,22 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ahead;
 use crate::constraints::{self, Constraint};
 use crate::keys::{check_keys, lacks_wait};
 use crate::loops::{self, Map};
 use crate::tables::{Guard, Node, Tables, Tie};
 use crate::{
-    Access, Cause, Choice, Graph, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec,
+    Access, Cause, Choice, ChoiceKind, Graph, GraphError, Key, Kind, MAX_NESTING, MAX_OPS, Op, OpSpec, Parameter, Spec,
     did_you_mean,
 };
+use crate::{ahead, replay};
 
 type Result<T> = std::result::Result<T, GraphError>;
+
+/// Each takes the graph so far to one with more choices or edges. What is there keeps its index, so a schedule of the declared
+/// ops means the same in all.
+const PASSES: [fn(&Spec, &mut Tables) -> Result<()>; 5] =
+    [ahead::add_late_ops, loops::add_cuts, loops::add_time_tiling, replay::add_replay, add_listed_conflicts];
 
 impl Graph {
     /// The graph of just what `spec` says. [`Graph::new`] also works out how to cut its loops.
@@ -87,11 +92,7 @@ pub(crate) fn expand(root: &Spec) -> Result<Tables> {
     if expander.tables.ops.is_empty() {
         return Err(GraphError::new(&[], format!("graph {:?} has no ops; add one", root.name)));
     }
-    ahead::add_to_tables(root, &mut expander.tables)?;
-    loops::add_cuts(&mut expander.tables, &root.cuts)?;
-    loops::add_time_tiling(root, &mut expander.tables)?;
-    crate::replay::add_to_tables(&mut expander.tables)?;
-    add_listed_conflicts(root, &mut expander.tables)?;
+    PASSES.iter().try_for_each(|pass| pass(root, &mut expander.tables))?;
     Ok(expander.tables)
 }
 
@@ -224,13 +225,8 @@ impl<'a> Expander<'a> {
         if let Some(fault) = fault_in_values(&parameter.values) {
             return Err(GraphError::at(place, "values", format!("parameter {name:?} {fault}")));
         }
-        let choice = Choice {
-            name,
-            values: parameter.values.clone(),
-            is_parameter: true,
-            guard: scope.guard,
-            readers: Vec::new(),
-        };
+        let declared = Choice::new(ChoiceKind::Declared, name, parameter.values.clone());
+        let choice = Choice { is_parameter: true, guard: scope.guard, ..declared };
         let index = self.choice(choice, place)?;
         self.visible.push((&parameter.name, index));
         Ok(())
@@ -303,8 +299,8 @@ impl<'a> Expander<'a> {
     ) -> Result<Vec<(Item, Guard)>> {
         by_name(&op.alternatives, place, "alternative")?;
         let values = op.alternatives.iter().map(|alternative| alternative.name.as_str().into()).collect();
-        let choice =
-            Choice { name: name.clone(), values, is_parameter: false, guard: scope.guard, readers: Vec::new() };
+        let kind = if op.transfer { ChoiceKind::Transfer } else { ChoiceKind::Declared };
+        let choice = Choice { guard: scope.guard, ..Choice::new(kind, &name, values) };
         let choice = self.choice(choice, place)?;
         let mut members = Vec::new();
         for (index, alternative) in op.alternatives.iter().enumerate() {

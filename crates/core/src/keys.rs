@@ -20,6 +20,7 @@ pub(crate) fn check_keys(op: &OpSpec, name: &str, place: &[Key]) -> Result<(), G
         ("replayable", op.replayable, &[Device]),
         ("for", op.completes.is_some(), &[Wait]),
         ("alternative", !op.alternatives.is_empty(), &[Choice]),
+        ("transfer", op.transfer, &[Choice]),
         ("op", !op.ops.is_empty(), &[Compound]),
         ("graph", op.graph.is_some(), &[Compound]),
         ("bind", !op.bind.is_empty(), &[Compound]),

@@ -62,7 +62,7 @@ mod walk;
 pub use access::{Access, Mode, Span};
 pub use candidate::Candidate;
 pub use cause::Cause;
-pub use choice::Choice;
+pub use choice::{Choice, ChoiceKind};
 pub use clocks::Clocks;
 pub use count::Orders;
 pub use dag::{Dag, Edge};

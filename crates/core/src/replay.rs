@@ -13,7 +13,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::tables::Tables;
-use crate::{Action, Choice, Graph, GraphError, Illegal, Key, Schedule};
+use crate::{Action, Choice, ChoiceKind, Graph, GraphError, Illegal, Key, Schedule, Spec};
 
 /// The name of the choice, and its values.
 pub(crate) const CHOICE: &str = "graph replay";
@@ -56,16 +56,10 @@ pub struct Replay {
 }
 
 /// Adds the choice if any op is replayable. It comes last, so all others have the indices that they have without it.
-pub(crate) fn add_to_tables(tables: &mut Tables) -> Result<(), GraphError> {
+pub(crate) fn add_replay(_: &Spec, tables: &mut Tables) -> Result<(), GraphError> {
     let Some(op) = tables.ops.iter().find(|op| op.replayable) else { return Ok(()) };
-    if tables.choices.iter().any(|choice| choice.name == CHOICE) {
-        let fault = format!("replayable ops need the name {CHOICE:?} for a choice of their own; rename yours");
-        return Err(GraphError::new(&[&op.place[..], &[Key::Field("replayable")]].concat(), fault));
-    }
-    tables.replay_choice = Some(tables.choices.len());
-    let values = VALUES.map(Into::into).into();
-    tables.choices.push(Choice { name: CHOICE.into(), values, is_parameter: false, guard: None, readers: Vec::new() });
-    Ok(())
+    let place = [&op.place[..], &[Key::Field("replayable")]].concat();
+    tables.add_choice(Choice::new(ChoiceKind::Replay, CHOICE, VALUES.map(Into::into).into()), &place).map(drop)
 }
 
 /// Where a segment is among a schedule's actions.
@@ -78,7 +72,7 @@ struct Span {
 impl Graph {
     /// The index of the choice of whether to replay, if any op is replayable.
     pub fn replay_choice(&self) -> Option<usize> {
-        self.tables().replay_choice
+        self.choices().len().checked_sub(1).filter(|&last| self.choices()[last].kind == ChoiceKind::Replay)
     }
 
     /// Whether `schedule` launches its replayable ops as CUDA graphs.

@@ -147,6 +147,9 @@ pub struct OpSpec {
     /// For a choice: its alternatives. The first is the default.
     #[serde(rename = "alternative", default, skip_serializing_if = "Vec::is_empty")]
     pub alternatives: Vec<OpSpec>,
+    /// For a choice: whether Khumbu has added it, to send a message directly or through host memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub transfer: bool,
     /// For a compound: its ops, written in place.
     #[serde(rename = "op", default, skip_serializing_if = "Vec::is_empty")]
     pub ops: Vec<OpSpec>,
@@ -177,6 +180,7 @@ impl OpSpec {
             replayable: false,
             completes: None,
             alternatives: Vec::new(),
+            transfer: false,
             ops: Vec::new(),
             graph: None,
             bind: BTreeMap::new(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 pub(crate) use crate::choice::Guard;
 use crate::constraints::Constraint;
 use crate::loops::Loop;
-use crate::{Access, Cause, Choice, Key, Kind};
+use crate::{Access, Cause, Choice, GraphError, Key, Kind};
 
 /// An op that can be issued: its kind is host, device, post or wait.
 ///
@@ -96,7 +96,6 @@ pub(crate) struct Tables {
     pub runs_ahead: bool,
     pub swaps: Vec<[String; 2]>,
     pub lateness: Option<Lateness>,
-    pub replay_choice: Option<usize>,
     /// For each declared op, its loop if the spec writes one.
     pub loops: Vec<Option<Loop>>,
     /// Where the spec's cuts are among the ops and choices.
@@ -110,6 +109,16 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
+    /// Adds one of Khumbu's own choices, and returns its index.
+    pub fn add_choice(&mut self, choice: Choice, place: &[Key]) -> Result<usize, GraphError> {
+        if self.choices.iter().any(|other| other.name == choice.name && !self.exclusive(other.guard, choice.guard)) {
+            let fault = format!("Khumbu needs the name {:?} for a choice of its own; rename yours", choice.name);
+            return Err(GraphError::new(place, fault));
+        }
+        self.choices.push(choice);
+        Ok(self.choices.len() - 1)
+    }
+
     /// Whether two guards need different alternatives of one choice.
     pub fn exclusive(&self, a: Guard, b: Guard) -> bool {
         let chain = |guard: Guard| std::iter::successors(guard, |&(choice, _)| self.choices[choice].guard);

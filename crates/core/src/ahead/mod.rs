@@ -16,7 +16,7 @@ pub(crate) mod ties;
 use ties::can_hold_host;
 
 use crate::tables::{Lateness, Tables};
-use crate::{Action, Choice, Graph, GraphError, Key, Schedule, Spec, did_you_mean};
+use crate::{Action, Choice, ChoiceKind, Graph, GraphError, Key, Schedule, Spec, did_you_mean};
 
 /// The name of the choice of which ops are late, and its first value.
 const LATE_OPS: &str = "late ops";
@@ -28,7 +28,7 @@ const MOST_CANDIDATES: usize = 6;
 const MOST_SWAPS: usize = u8::MAX as usize - 1;
 
 /// Checks a spec's swaps, and adds the choice of late ops to the tables of its declared ops.
-pub(crate) fn add_to_tables(spec: &Spec, tables: &mut Tables) -> Result<(), GraphError> {
+pub(crate) fn add_late_ops(spec: &Spec, tables: &mut Tables) -> Result<(), GraphError> {
     check_swaps(spec)?;
     (tables.runs_ahead, tables.swaps) = (spec.run_ahead, spec.swaps.clone());
     // An early end decides which ops of its own step run, so those must all be in its pass.
@@ -46,20 +46,10 @@ pub(crate) fn add_to_tables(spec: &Spec, tables: &mut Tables) -> Result<(), Grap
     if first_ops.is_empty() {
         return Ok(());
     }
-    if tables.choices.iter().any(|choice| choice.name == LATE_OPS) {
-        let fault = format!("steps that run ahead need the name {LATE_OPS:?} for a choice of their own; rename yours");
-        return Err(GraphError::new(&[Key::Field("run_ahead")], fault));
-    }
     let names = first_ops.iter().map(|&op| format!("from {}", tables.ops[op].name).as_str().into());
     let values = [NONE_LATE.into()].into_iter().chain(names).collect();
-    tables.lateness = Some(Lateness { choice: tables.choices.len(), first_ops });
-    tables.choices.push(Choice {
-        name: LATE_OPS.into(),
-        values,
-        is_parameter: false,
-        guard: None,
-        readers: Vec::new(),
-    });
+    let choice = tables.add_choice(Choice::new(ChoiceKind::Late, LATE_OPS, values), &[Key::Field("run_ahead")])?;
+    tables.lateness = Some(Lateness { choice, first_ops });
     Ok(())
 }
 

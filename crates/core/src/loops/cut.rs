@@ -4,7 +4,7 @@
 //! and choice keeps its index. A piece has a place of its own in the declared order.
 
 use crate::tables::{Guard, Node, Placed, Tables};
-use crate::{Choice, Cut, GraphError, Key, Kind, MAX_OPS, Op, Part, Piece, Spec, Value};
+use crate::{Choice, ChoiceKind, Cut, GraphError, Key, Kind, MAX_OPS, Op, Part, Piece, Spec, Value};
 
 /// The first value of a cut's choice, with which each loop runs as it was declared.
 const WHOLE: &str = "whole";
@@ -41,23 +41,20 @@ fn check(tables: &Tables, declared: usize, cut: &Cut) -> Result<Guard, &'static 
     Ok(guard)
 }
 
-/// Adds the ops and choices of `cuts` to the tables of a graph's declared ops.
-pub(crate) fn add_cuts(tables: &mut Tables, cuts: &[Cut]) -> Result<(), GraphError> {
+/// Adds the ops and choices of its cuts to the tables of a graph's declared ops.
+pub(crate) fn add_cuts(spec: &Spec, tables: &mut Tables) -> Result<(), GraphError> {
     let declared = tables.ops.len();
     // For each declared op, the pieces that do some of it, and those that take its place.
     let (mut stand_ins, mut placed_at) = (vec![Vec::new(); declared], vec![Vec::new(); declared]);
-    for (index, cut) in cuts.iter().enumerate() {
+    for (index, cut) in spec.cuts.iter().enumerate() {
         let place = [Key::Field("cut"), Key::Item(index)];
         let refuse = |fault: &str| GraphError::new(&place, format!("the cut of {:?} {fault}", cut.name));
         let guard = check(tables, declared, cut).map_err(refuse)?;
         let mut add_choice = |suffix: &str, values: Vec<Value>, is_parameter: bool| {
-            let name = format!("{}.{suffix}", cut.name);
-            if tables.choices.iter().any(|other| other.name == name && !tables.exclusive(other.guard, guard)) {
-                return Err(refuse(&format!("needs the name {name:?}, which is taken")));
-            }
-            let index = (!values.is_empty()).then_some(tables.choices.len());
-            tables.choices.extend(index.map(|_| Choice { name, values, is_parameter, guard, readers: Vec::new() }));
-            Ok(index)
+            let choice = Choice::new(ChoiceKind::Cut, format!("{}.{suffix}", cut.name), values);
+            (!choice.values.is_empty())
+                .then(|| tables.add_choice(Choice { is_parameter, guard, ..choice }, &place))
+                .transpose()
         };
         let names = [WHOLE].into_iter().chain(cut.ways.iter().map(|way| way.name.as_str()));
         let choice = add_choice("cut", names.map(Value::from).collect(), false)?.expect("it has a first value");
@@ -90,20 +87,19 @@ pub(crate) fn add_cuts(tables: &mut Tables, cuts: &[Cut]) -> Result<(), GraphErr
 /// Adds the choice of whether steps run together, and its parameters.
 pub(crate) fn add_time_tiling(spec: &Spec, tables: &mut Tables) -> Result<(), GraphError> {
     let Some(tiling) = &spec.time_tiling else { return Ok(()) };
-    let refuse = |fault: &str| Err(GraphError::new(&[Key::Field("time_tiling")], format!("time tiling {fault}")));
-    let [count, tile] = tiling.guess.unwrap_or_default();
+    let (place, [count, tile]) = ([Key::Field("time_tiling")], tiling.guess.unwrap_or_default());
     if !spec.run_ahead || spec.cuts.is_empty() || count >= tiling.counts.len() || tile >= tiling.tiles.len() {
-        return refuse("needs steps that run ahead, loops with cuts, a count and a tile");
-    } else if tables.choices.iter().any(|choice| choice.name.starts_with(TIME_TILING)) {
-        return refuse(&format!("needs the name {TIME_TILING:?} for a choice of its own; rename yours"));
+        let fault = "time tiling needs steps that run ahead, loops with cuts, a count and a tile";
+        return Err(GraphError::new(&place, fault.into()));
     }
-    let choice = *tables.time_tiling.insert(tables.choices.len());
+    let choice =
+        tables.add_choice(Choice::new(ChoiceKind::Cut, TIME_TILING, vec!["off".into(), "on".into()]), &place)?;
+    tables.time_tiling = Some(choice);
     let counts = tiling.counts.iter().map(|&count| count.into()).collect();
-    let all = [("", vec!["off".into(), "on".into()]), (".steps", counts), (".tile", tiling.tiles.clone())];
-    tables.choices.extend(all.map(|(suffix, values)| {
-        let (name, is_parameter) = (format!("{TIME_TILING}{suffix}"), !suffix.is_empty());
-        Choice { name, values, is_parameter, guard: is_parameter.then_some((choice, 1)), readers: Vec::new() }
-    }));
+    for (name, values) in [("steps", counts), ("tile", tiling.tiles.clone())] {
+        let parameter = Choice::new(ChoiceKind::Cut, format!("{TIME_TILING}.{name}"), values);
+        tables.add_choice(Choice { is_parameter: true, guard: Some((choice, 1)), ..parameter }, &place)?;
+    }
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use crate::{Cut, Graph, Issue, Kind, Piece, Schedule, Value};
+use crate::{ChoiceKind, Cut, Graph, Issue, Kind, Piece, Schedule, Value};
 
 /// A chain's limits on the loops that run together are its length, half of that, and so on, up to this many.
 const MOST_LIMITS: usize = 4;
@@ -41,7 +41,7 @@ impl Graph {
 
     /// Whether a choice or a parameter only says how loops are cut. All its values then give the same result.
     pub fn is_cut(&self, choice: usize) -> bool {
-        self.tables().cuts.first().is_some_and(|first| choice >= first.choice)
+        self.choices().get(choice).is_some_and(|own| own.kind == ChoiceKind::Cut)
     }
 
     /// How many steps run together under these choices, and in which tiles, unless each runs by itself.

@@ -97,7 +97,9 @@ impl Program {
             self.choice(name, |program| {
                 program.compound(DIRECT, |_| ());
                 add(program, STAGED);
-            });
+            })
+            .0
+            .transfer = true;
         } else {
             add(self, name);
         }

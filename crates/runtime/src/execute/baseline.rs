@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::mem::take;
 
-use khumbu_core::{Dag, Graph, Issue, Kind, MAX_STREAMS, Part, Schedule, did_you_mean};
+use khumbu_core::{ChoiceKind, Dag, Graph, Issue, Kind, MAX_STREAMS, Part, Schedule, did_you_mean};
 
 use crate::body::op::Op;
 use crate::declare::program::Hooks;
@@ -172,10 +172,7 @@ impl Step {
     /// Whether the program declared all values of one of the graph's choices [equivalent](crate::Program::equivalent).
     /// The ways to cut loops always are, as are which ops are late, whether ops are replayed, and how a message travels.
     pub fn is_equivalent(&self, choice: usize) -> bool {
-        let is_declared = |own: &khumbu_core::Choice| self.hooks.equivalent.contains(&own.name);
-        let is_built_in = self.graph().is_cut(choice)
-            || [self.graph().late_choice(), self.graph().replay_choice()].contains(&Some(choice))
-            || self.is_transfer(choice);
-        self.graph().choices().get(choice).is_some_and(|own| is_declared(own) || is_built_in)
+        let own = self.graph().choices().get(choice);
+        own.is_some_and(|own| own.kind != ChoiceKind::Declared || self.hooks.equivalent.contains(&own.name))
     }
 }

@@ -14,12 +14,4 @@ impl Step {
             is_chosen.store(ops().any(|op| self.graph().ops()[op].path == *path), Relaxed);
         }
     }
-
-    /// Whether one of the graph's choices is between a direct and a staged transfer.
-    pub(crate) fn is_transfer(&self, choice: usize) -> bool {
-        let graph = self.graph();
-        let mut alternatives = graph.ops().iter().filter(|op| op.alternative == Some((choice, 1)));
-        // A copy in a compound of the user's has another name than the choice.
-        alternatives.any(|op| op.name == graph.choices()[choice].name && self.hooks.staging.contains(&op.path))
-    }
 }
