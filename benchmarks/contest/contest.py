@@ -23,6 +23,8 @@ ROOT = Path(__file__).resolve().parents[2]
 CLUSTER = ROOT / "scripts/cluster"
 # A job that takes longer than this many seconds has hung.
 TIME_LIMIT = 600
+# A job in the mode `guess` has settled after this many steps.
+SETTLING_STEPS = 12
 
 Command = Sequence[object]
 # Each contender's seconds per step, in every round.
@@ -123,13 +125,20 @@ class Job:
         return str(self.read("digest"))
 
 
-def compete(contenders: Mapping[str, Command], *, launches: int, turns: int, ranks: int = 2) -> Rounds:
-    """Starts each contender `launches` times, since where its memory lies affects its speed, for `turns` turns each."""
+def compete(
+    contenders: Mapping[str, Command], *, launches: int, turns: int, ranks: int = 2, untimed: int = 0
+) -> Rounds:
+    """Starts each contender `launches` times, since where its memory lies affects its speed, for `turns` turns each.
+
+    Before those come some `untimed` turns, in which a job can test the schedule that it has loaded, or tune.
+    """
     names = list(contenders)
     rounds: Rounds = {name: [] for name in names}
     for _ in range(launches):
         with ExitStack() as stack:
             jobs = {name: Job(stack, contenders[name], ranks) for name in names}
+            for job in [*jobs.values()] * untimed:
+                job.take_turn()
             for _ in range(turns):
                 names.append(names.pop(0))
                 for name in names:

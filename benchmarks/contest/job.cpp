@@ -20,6 +20,13 @@ template <class Number> Number number(const std::string &option, const std::stri
     return value;
 }
 
+Tiling tiling(const std::string &text) {
+    Tiling read;
+    if (std::sscanf(text.c_str(), "%d,%d,%d", &read.steps, &read.height, &read.width) != 3 || read.steps < 1 || read.height < 1 || read.width < 0)
+        throw std::runtime_error("--tiling takes STEPS,HEIGHT,WIDTH, not \"" + text + '"');
+    return read;
+}
+
 Options read_options(int argc, char **argv) {
     Options options;
     MPI_Comm_rank(MPI_COMM_WORLD, &options.rank);
@@ -30,6 +37,7 @@ Options read_options(int argc, char **argv) {
         else if (option == "--kernels") options.kernels = value;
         else if (option == "--run") options.run = value;
         else if (option == "--turns") options.turns = value;
+        else if (option == "--tiling") options.tiling = tiling(value);
         else if (option == "--size") options.size = number<int>(option, value);
         else if (option == "--steps") options.steps = number<int>(option, value);
         else if (option == "--warm-up") options.warm_up = number<int>(option, value);
@@ -63,6 +71,8 @@ int Options::first_layer(int of, int count) const {
 }
 
 void Simulation::step_by_hand() { throw std::runtime_error("this program has no overlap by hand"); }
+
+void Simulation::steps_by_hand(int, const Tiling &) { throw std::runtime_error("this program has no time tiling by hand"); }
 
 int main(int argc, char **argv, void (*body)(const Options &, Simulation &)) {
     int provided;
@@ -102,9 +112,10 @@ void time_work(const Options &options, const Action &warm_up, const Action &work
     while (pipe.get() != EOF) turn();
 }
 
-void time_steps(const Options &options, const Action &step) {
+void time_steps(const Options &options, const Action &step, const Action &finish) {
     const auto repeat = [&](int count) {
         for (int done = 0; done < count; done++) step();
+        finish();
     };
     time_work(options, [&] { repeat(options.warm_up); }, [&] { repeat(options.steps); });
 }

@@ -6,6 +6,7 @@ the package.
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -27,7 +28,7 @@ def python() -> str:
     if given := os.environ.get("KHUMBU_PYTHON"):
         return given
     subprocess.run([sys.executable, "-m", "venv", BUILT / "venv"], check=True)
-    subprocess.run([BUILT / "venv/bin/pip", "install", "--quiet", contest.ROOT], check=True)
+    subprocess.run([BUILT / "venv/bin/pip", "install", "--quiet", contest.ROOT, "mpi4py"], check=True)
     return str(BUILT / "venv/bin/python")
 
 
@@ -55,7 +56,7 @@ def halo() -> Rounds:
     return rounds
 
 
-def tune_and_load(case: str, quick: bool) -> Rounds:
+def tune_and_load(case: str, quick: bool, *, with_guess: bool = False) -> Rounds:
     plain: Command
     ported: Command
     if case == "shallow_numpy":
@@ -75,7 +76,9 @@ def tune_and_load(case: str, quick: bool) -> Rounds:
     with contest.launcher("shared", BUILT, ranks) as mpirun:
         contest.run([*mpirun, *ported, *options, "--mode", "tune"], echo=True)
         contenders = {"peer": [*mpirun, *plain, *options], "khumbu": [*mpirun, *ported, *options, "--mode", "load"]}
-        return contest.compete(contenders, launches=1 if quick else 3, turns=turns, ranks=ranks)
+        contenders |= {"guess": [*mpirun, *ported, *options, "--mode", "guess"]} if with_guess else {}
+        untimed = math.ceil(contest.SETTLING_STEPS / steps) if with_guess else 1
+        return contest.compete(contenders, launches=1 if quick else 3, turns=turns, ranks=ranks, untimed=untimed)
 
 
 def main() -> None:

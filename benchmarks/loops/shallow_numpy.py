@@ -1,6 +1,6 @@
 """Shallow water on a periodic square, in NumPy. It takes its options and prints its lines as in contest/job.hpp.
 
-    python shallow_numpy.py --mode original|tune|load [--size 2048] [--steps 1] [--run FOLDER]
+    python shallow_numpy.py --mode original|tune|load|guess [--size 2048] [--steps 1] [--run FOLDER]
 
 The fields are the depth `h` and the discharges `p` and `q`, along x and y. The scheme is Richtmyer's two-step form of
 Lax-Wendroff, followed by a little diffusion. Each field has a ghost cell on every side. The kernels slice from both
@@ -127,7 +127,7 @@ def time_steps(one_step: Callable[[], object], steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--mode", choices=["original", "tune", "load"], default="original")
+    parser.add_argument("--mode", choices=["original", "tune", "load", "guess"], default="original")
     parser.add_argument("--size", type=int, default=2048)
     parser.add_argument("--steps", type=int, default=1)
     parser.add_argument("--run", default="run")
@@ -142,9 +142,12 @@ def main() -> None:
         print(run)
         say(printed=run.speedup, trials=len(run.trials))
         return
-    if options.mode == "load":
+    if options.mode != "original":
         step = port(basin)
-        step.load(options.run)
+        if options.mode == "load":
+            step.load(options.run)
+        else:
+            step.tune_online(12)
         one_step = step.step
 
     if options.turns:
