@@ -39,6 +39,22 @@ fn regions_mean_what_they_do_in_their_language() {
 }
 
 #[test]
+fn edges_are_strips_that_keep_whole_rows_together() {
+    let strips = |text: &str| Vec::from_iter(parse(text).unwrap().spec.reads.iter().map(ToString::to_string));
+    assert_eq!(strips("reads u[edges(2)]"), ["u[0:2, 0:6]", "u[8:10, 0:6]", "u[2:8, 0:2]", "u[2:8, 4:6]"]);
+    assert_eq!(strips("reads f(edges(1))"), ["f[0:1, 0:10]", "f[5:6, 0:10]", "f[1:5, 0:1]", "f[1:5, 9:10]"]);
+    assert_eq!(strips("reads u[3, edges(1)]"), ["u[3:4, 0:1]", "u[3:4, 5:6]"]);
+    assert_eq!(strips("reads u[edges(5)]"), ["u[0:10, 0:6]"]);
+}
+
+#[test]
+fn a_range_of_no_rows_is_empty() {
+    let none = Array { shape: vec![0, 6], ..array("u", false) };
+    let spec = Clauses::parse("op", Kind::Device, "reads u[:1], u[-1:]", &[none]).unwrap().spec;
+    assert!(spec.reads.iter().all(|access| access.to_string() == "u[0:0, 0:6]"), "{:?}", spec.reads);
+}
+
+#[test]
 fn a_wrong_clause_says_what_is_wrong() {
     for (text, cause) in [
         ("read u", r#"did you mean "reads""#),
@@ -52,6 +68,7 @@ fn a_wrong_clause_says_what_is_wrong() {
         ("reads u[::0]", "start:end:step"),
         ("reads u[]", "start:end:step"),
         ("reads u[1, 2, 3]", "shape is [10, 6]"),
+        ("reads u[edges(-1)]", "not a count"),
         ("reads u[1)", "brackets"),
         ("channel a, b", "exactly one name"),
         ("collective", "only on a host op"),

@@ -133,6 +133,25 @@ fn a_map_finds_the_rows_that_need_ghosts_and_the_graph_survives_storing() {
     assert_eq!(reread.outline(), graph.outline());
 }
 
+#[test]
+fn the_first_guess_fuses_what_outgrows_the_cache_in_tiles_that_fit_all_its_data() {
+    let guess = |side: usize, inputs: usize| {
+        let (over, row) = (format!("j in 1:{side}"), |buffer: &str| format!("{buffer}[j, 0:{side}]"));
+        let reads = Vec::from_iter((0..inputs).map(|input| row(&format!("in{input}"))));
+        let mut reads = Vec::from_iter(reads.iter().map(String::as_str));
+        let (first, second) = (row("a"), row("b"));
+        let before = each("first", &over, &reads, &[&first]);
+        reads.push(&first);
+        let graph = graph(json!([before, each("second", &over, &reads, &[&second])]));
+        let guess = graph.first_guess(&graph.choose(|_| 0))?;
+        assert_eq!((graph.check(&guess), &graph.likely_cuts(&guess.choices)[0]), (Ok(()), &guess.choices));
+        Some(graph.describe_loops(&guess.choices).concat())
+    };
+    assert_eq!(guess(128, 2), None);
+    assert_eq!(guess(2048, 2).unwrap(), "first and second run together in tiles of 16 rows");
+    assert_eq!(guess(2048, 14).unwrap(), "first and second run together in tiles of 4 rows");
+}
+
 /// A loop on buffers of 10 by 10, from accesses such as `reads u[j]`.
 fn parse(over: &str, accesses: &[&str]) -> Result<Loop, String> {
     let maps = [("near", 9), ("far", 10)].map(|(name, last)| Arc::new(Map::new(name, None, [0, 0, last], 0).unwrap()));
@@ -171,6 +190,9 @@ fn mistakes_are_refused_with_their_cause() {
         ("j in 0:10", "reads u[0:j]", "both ends must be j"),
         ("j in 0:10", "reads u[j:j]", "has no elements"),
         ("j in 0:10", "reads u[2*j]", "is not a number, a range"),
+        ("j in 0:10", "writes u[wrap(j+1)]", "only what a loop reads"),
+        ("j in 0:10", "reads u[clamp(j+11)]", "at j = 9 it reaches 20"),
+        ("j in 0:10", "reads u[edges(1)]", "for ops that are no loops"),
         ("j in 0:n", "reads u[j]", "NAME in START:END"),
         ("j in 0:1, j in 0:1", "reads u[j]", "two indices named j"),
         ("a in 0:1, b in 0:1, c in 0:1, d in 0:1", "reads u", "one to 3"),

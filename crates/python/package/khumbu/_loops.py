@@ -14,8 +14,8 @@ from ._ops import Op
 from ._views import Bounds, View, part
 
 # One dimension of an access: ("single", element, 0, 0), ("fixed", start, end, step), or ("moving", index, low, high),
-# where the last two are added to the start and to the end of that index's range. In place of "moving" there is "clamp" or
-# "wrap" if they may lead out of the dimension.
+# where the last two are added to the start and to the end of that index's range. In place of "moving" there is
+# "clamp" or "wrap" if they may lead out of the dimension.
 Window = tuple[str, int, int, int]
 _PADDED = ("clamp", "wrap")
 # So many views are kept for one access. A schedule on a GPU needs far fewer.

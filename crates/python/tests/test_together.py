@@ -1,0 +1,143 @@
+"""Steps that run together, and the regions that real loops need."""
+
+import json
+
+import khumbu
+import numpy
+import pytest
+
+ROWS = 96
+TOGETHER = {"time tiling": "on", "time tiling.steps": 8, "time tiling.tile": 8}
+
+
+def load(step, folder, choices):
+    """Loads the declared order on one stream, with these choices."""
+    named = step.schedule.to_dict()
+    named["choices"] |= choices
+    (folder / "schedule.json").write_text(json.dumps(named))
+    step.load(folder / "schedule.json")
+
+
+def wave(reach="j-1:j+2", far=1, at_rest=False, hidden=None):
+    """Three buffers rotate, and a host op copies the ghost rows. Returns the program, and the calls of both ops."""
+    step, calls = khumbu.Program("wave"), []
+    start = numpy.zeros((ROWS, 12)) if at_rest else numpy.random.default_rng(0).random((ROWS, 12))
+    start[4] = 1
+    step.buffers(old=start.copy(), now=start.copy(), new=start.copy())
+
+    @step.host(reads="now[4:8], now[-8:-4]", writes="now[-4:], now[:4]")
+    def ghosts(first, last, bottom, top):
+        bottom[...], top[...] = first, last
+        calls.append(("ghosts", khumbu.step_number()))
+        if hidden:
+            hidden[0] += 1
+
+    @step.loop(over="j in 4:-4", reads=f"old[j], now[{reach}]", writes="new[j]")
+    def advance(box):
+        a, b, now = box[0].start, box[0].stop, step["now"]
+        force = hidden[0] if hidden else 0 if at_rest else khumbu.step_number()
+        step["new"][a:b] = 0.5 * (now[a - far : b - far] + now[a + 1 : b + 1]) - 0.1 * step["old"][a:b] + force
+        calls.append(("advance", khumbu.step_number()))
+
+    step.swap_each_step("old", "now")
+    step.swap_each_step("now", "new")
+    step.run_ahead(8)
+    return step, calls
+
+
+def after(step, *stretches):
+    for launches in stretches:
+        for _ in range(launches):
+            step.launch()
+        step.finish()
+    return numpy.stack([step[name] for name in ("old", "now", "new")])
+
+
+def ran_together(calls):
+    """Whether the last step's loop began before the step before it had its ghosts."""
+    last = calls[-1][1]
+    return calls.index(("advance", last)) < calls.index(("ghosts", last - 1))
+
+
+@pytest.mark.parametrize("stretches", [(7,), (29,), (2, 1, 5, 3, 19)])
+def test_any_launches_give_the_plain_bits_and_each_host_op_runs_once(stretches, tmp_path):
+    step, calls = wave()
+    load(step, tmp_path, TOGETHER)
+    assert (after(step, *stretches) == after(wave()[0], sum(stretches))).all()
+    assert [number for name, number in calls if name == "ghosts"] == list(range(sum(stretches)))
+    assert ran_together(calls)
+
+
+@pytest.mark.parametrize("slip", ["reach", "reach at rest", "hidden input"])
+def test_steps_do_not_run_together_after_a_slip(slip, tmp_path, capfd):
+    def program():
+        return wave(hidden=[1]) if slip == "hidden input" else wave(far=4, at_rest=slip == "reach at rest")
+
+    step, calls = program()
+    load(step, tmp_path, TOGETHER)
+    assert (after(step, 40) == after(program()[0], 40)).all()
+    assert "runs untuned" in capfd.readouterr().err and not ran_together(calls)
+
+
+def test_a_tuning_tries_steps_together_with_few_decisions_and_leaves_the_state():
+    step, _ = wave()
+    run = step.tune(trials=8, race_rounds=0)
+    tried = [trial.schedule.to_dict()["choices"] for trial in run.trials]
+    assert any(choices["time tiling"] == "on" for choices in tried) and max(map(len, tried)) <= 6
+    assert not any(trial.error for trial in run.trials)
+    assert (after(step, 21) == after(wave()[0], 21)).all()
+
+
+def test_a_count_must_be_positive():
+    step = khumbu.Program("none")
+    step.host("op")(lambda: None)
+    step.run_ahead(0)
+    with pytest.raises(khumbu.InputError, match="at least 1"):
+        step.launch()
+
+
+@pytest.mark.parametrize(("ends", "padding"), [("clamp", "edge"), ("wrap", "wrap")])
+def test_views_are_padded_and_an_ordered_sum_keeps_its_bits_in_every_cut(ends, padding):
+    u, step = numpy.random.default_rng(1).random((64, 40)), khumbu.Program("padded")
+    step.buffers(u=u.copy(), v=numpy.zeros_like(u), total=numpy.zeros(1))
+
+    def smooth(u, v):
+        v[...] = u[:-2, 1:] - u[2:, :-1]
+
+    def add(v, u, total):
+        u[...] = v
+        total[0] = sum(v.flat, total[0])
+
+    step.loop(over="j in 0:, i in 0:", reads=f"u[{ends}(j-1:j+2), {ends}(i:i+2)]", writes="v[j, i]")(smooth)
+    step.loop(over="j in 0:, i in 0:", reads="v[j, i]", writes="u[j, i]", accumulates="total", in_order="j")(add)
+    assert step.check() == []
+    run = step.tune(trials=6, race_rounds=0)
+    assert not any(trial.error for trial in run.trials)
+    # A row that wraps around runs last, and the sum cannot start without it.
+    fused = "smooth and add run together" if ends == "clamp" else "smooth runs in tiles"
+    assert any(fused in str(trial.schedule) for trial in run.trials)
+    step.step()
+    v, total = numpy.zeros_like(u), numpy.zeros(1)
+    smooth(numpy.pad(u, ((1, 1), (0, 1)), padding), v)
+    add(v, u, total)
+    assert (step["u"] == u).all() and step["total"] == total
+
+
+def test_loops_are_fused_across_an_op_on_all_edges():
+    step = khumbu.Program("edges")
+    step.buffers(u=numpy.random.default_rng(2).random((64, 64)), v=numpy.zeros((64, 64)))
+    inside = "j in 1:-1, i in 1:-1"
+    step.loop("copy", over=inside, reads="u[j, i]", writes="v[j, i]")(lambda u, v: numpy.copyto(v, u))
+
+    @step.device(reads="v[edges(2)]", writes="v[edges(1)]")
+    def reflect(_, v):
+        v[0], v[-1] = v[1], v[-2]
+        v[:, 0], v[:, -1] = v[:, 1], v[:, -2]
+
+    @step.loop(over=inside, reads="v[j-1:j+2, i-1:i+2]", writes="u[j, i]")
+    def back(v, u):
+        u[...] = v[:-2, :-2] + v[2:, 2:]
+
+    assert step.check() == []
+    trials = step.tune(trials=4, race_rounds=0).trials
+    assert any("copy and back run together" in str(trial.schedule) and not trial.error for trial in trials)
