@@ -1,6 +1,7 @@
 """Steps that run together, and the regions that real loops need."""
 
 import json
+import time
 
 import khumbu
 import numpy
@@ -77,6 +78,34 @@ def test_steps_do_not_run_together_after_a_slip(slip, tmp_path, capfd):
     load(step, tmp_path, TOGETHER)
     assert (after(step, 40) == after(program()[0], 40)).all()
     assert "runs untuned" in capfd.readouterr().err and not ran_together(calls)
+
+
+@pytest.mark.parametrize("source", ["load", "tune"])
+def test_a_variable_that_the_caller_changes_between_launches_keeps_steps_apart(source, tmp_path, capfd):
+    def job(prepare):
+        step, dt, cached = khumbu.Program("growth"), [1.0], [range(0)]
+        step.buffers(u=numpy.ones((ROWS, 4)))
+
+        @step.loop(over="j in 0:", writes="u[j]")
+        def grow(u, box):
+            # As with a small cache, so that steps which run together win a tuning.
+            time.sleep(1e-4 * len(box[0]) * (len(box[0]) == ROWS or box[0] != cached[0]))
+            cached[0] = box[0]
+            u += dt[0]
+
+        step.run_ahead(8)
+        prepare(step)
+        for dt[0] in range(20):
+            step.launch()
+        step.finish()
+        return step["u"]
+
+    def tune(step):
+        step.tune(trials=4, race_rounds=0)
+        assert step.schedule.to_dict()["choices"]["time tiling"] == "on"
+
+    assert (job(tune if source == "tune" else lambda step: load(step, tmp_path, TOGETHER)) == 1 + sum(range(20))).all()
+    assert "changes between steps" in capfd.readouterr().err
 
 
 def test_a_tuning_tries_steps_together_with_few_decisions_and_leaves_the_state():

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use crate::body::op::Op;
 use crate::execute::executor::Pass;
+use crate::execute::step::Tests;
 use crate::memory::swaps::Swaps;
 use crate::{Buffer, Buffers, Element, Error, Program, Step};
 
@@ -145,7 +146,10 @@ impl Step {
             self.stretch.held += 1;
             return if self.stretch.held < most { self.check_unbroken() } else { self.release() };
         }
-        self.start(after)?;
+        match self.tests {
+            Some(Tests::OfSteps(tests)) => self.check_unbroken().and_then(|()| self.test_first(tests))?,
+            _ => self.start(after)?,
+        }
         self.hooks.swaps.end_step(&mut self.buffers);
         Ok(())
     }
@@ -172,7 +176,8 @@ impl Step {
     /// Ends the stretch, if one is under way. Only fatal failures are returned.
     #[inline]
     pub(crate) fn complete(&mut self) -> Result<(), Error> {
-        self.stretch.is_open = false;
+        // The caller may now change the buffers.
+        (self.stretch.is_open, self.stretch.gathered) = (false, None);
         if self.stretch.held > 0 {
             self.release()?;
         }

@@ -30,8 +30,9 @@ pub(crate) type OneStep = fn(&mut Step) -> Result<(), Error>;
 #[derive(Clone, Copy)]
 pub(crate) enum Tests {
     OfOneStep(OneStep),
-    /// Of so many steps that were held back, which it takes with their swaps.
-    OfSteps(usize, fn(&mut Step, usize) -> Result<(), Error>),
+    /// Of steps that run together. It takes the place of each launched step, again without its swaps, until a few have come in
+    /// a row. None of those is held back, so they do just what the plain loop does.
+    OfSteps(OneStep),
 }
 
 /// A built program with a schedule loaded: at first its original step, or else its baseline.
@@ -54,7 +55,7 @@ pub struct Step {
     pub(super) one_thread: Pool,
     pub(crate) ranks: Rc<dyn Coordinator>,
     pub(crate) gpu: Option<Gpu>,
-    pub(super) stretch: Stretch,
+    pub(crate) stretch: Stretch,
     /// Whether any op may end the step, and so the original too.
     pub(super) may_end: bool,
     pub(super) ended_early: bool,
@@ -241,7 +242,7 @@ impl Step {
     }
 
     #[cold]
-    fn test_first(&mut self, tests: OneStep) -> Result<(), Error> {
+    pub(super) fn test_first(&mut self, tests: OneStep) -> Result<(), Error> {
         let (_floats, was_open) = (DefaultFloats::enter(), self.stretch.is_open);
         let tested = tests(self);
         self.stretch.is_open = was_open;

@@ -10,6 +10,8 @@ pub(crate) struct Stretch {
     pub(super) passes: usize,
     /// The steps that have been launched, and are held back to [run together](super::together).
     pub(super) held: usize,
+    /// What the tests of steps that run together have gathered from those launched so far.
+    pub(crate) gathered: Option<Box<dyn std::any::Any>>,
     /// Whether the callbacks can follow the swaps only by asking for addresses, as in C and Fortran.
     pub(super) must_ask: bool,
     /// Whether a step has been issued since they were last seen to.
@@ -25,6 +27,7 @@ impl Stretch {
             is_open: false,
             passes: 0,
             held: 0,
+            gathered: None,
             must_ask,
             is_answer_due: false,
             finishing: 0.0,

@@ -5,32 +5,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::body::bindings::Frame;
 use crate::body::code::guarded;
 use crate::body::stream::OnStream;
-use crate::execute::step::Tests;
-use crate::{DefaultFloats, Error, Step};
+use crate::{Error, Step};
 
 impl Step {
     /// How many steps are held back before they run, unless each runs as it is launched.
     #[inline]
     pub(super) fn steps_to_hold(&self) -> Option<usize> {
-        let batch = self.cuts.batch.as_ref().filter(|_| !self.schedule.is_original())?;
-        match self.tests {
-            None => Some(batch.steps),
-            Some(Tests::OfOneStep(_)) => None,
-            Some(Tests::OfSteps(steps, _)) => Some(steps),
-        }
+        self.cuts
+            .batch
+            .as_ref()
+            .filter(|_| !self.schedule.is_original() && self.tests.is_none())
+            .map(|batch| batch.steps)
     }
 
     /// Runs the steps that are held back, each to its end and with its swaps.
     pub(super) fn release(&mut self) -> Result<(), Error> {
         let (steps, was_open) = (std::mem::take(&mut self.stretch.held), self.stretch.is_open);
-        let ran = self.check_unbroken().and_then(|()| match self.tests {
-            None if steps > 1 => self.run_together(steps),
-            Some(Tests::OfSteps(wanted, tests)) if steps == wanted => {
-                let _floats = DefaultFloats::enter();
-                tests(self, steps)
-            }
-            _ => self.run_in_turn(steps),
-        });
+        self.check_unbroken()?;
+        let ran = if steps > 1 { self.run_together(steps) } else { self.run_in_turn(steps) };
         self.stretch.is_open = was_open;
         ran
     }

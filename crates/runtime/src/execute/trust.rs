@@ -35,6 +35,10 @@ pub(crate) struct Passed {
     pub is_original_compared: bool,
     /// How many steps have gone by since a test became due.
     pub attempts: usize,
+    /// How many rows of launches have been begun since a test of steps that run together last ended, and how many launches
+    /// go by before the next.
+    pub rows: u32,
+    pub pause: u64,
     pub ops: BTreeSet<usize>,
     pub cuts: BTreeSet<Vec<Option<usize>>>,
 }

@@ -4,7 +4,7 @@
 //! writes is recorded. Then *dry runs* repeat the device ops from the step's starting state, with the recording in place
 //! of the others: one under a mask, and one with the schedule's cuts. Last, the real step's result is put back.
 //!
-//! Steps that run [together] are then tested in the same way, in the place of the next few that are launched.
+//! Steps that run together are then tested in the same way, on the next few that are launched in a row.
 //!
 //! Nothing is repeated in a program that has no loops to cut.
 
@@ -13,15 +13,15 @@ use khumbu_core::{Candidate, Kind};
 use crate::execute::serial;
 use crate::execute::step::Tests;
 use crate::execute::trust::{Passed, Trust};
-use crate::memory::patch::Patch;
 use crate::verify::accesses;
 use crate::verify::case::{Case, DECLARED_ORDER};
 use crate::verify::change::{Change, Noise};
 use crate::verify::finding::Finding;
 use crate::verify::mask;
 use crate::verify::rig::{AS_GIVEN, Recording, Rig};
+use crate::verify::together::{Progress, Row};
 use crate::verify::variation::{has_cuts, uncut};
-use crate::verify::{order, original, together};
+use crate::verify::{order, original};
 use crate::{Error, Fault, Step};
 
 /// Forgets which schedules have passed, as the program may have changed since. A program without loops has its original
@@ -40,14 +40,9 @@ pub fn mistake(step: &Step) -> Option<&str> {
     step.trust.mistake.as_deref()
 }
 
-/// Whether a schedule may run. It is `None` if that takes [steps](steps_wanted) to find out. It is not collective.
+/// Whether a schedule may run. It is `None` if that takes steps to find out. It is not collective.
 pub fn verdict(step: &Step, schedule: &Candidate) -> Option<Result<(), Fault>> {
     tests_due(step, schedule).map(|tests| tests.is_none().then_some(())).transpose()
-}
-
-/// How many steps must be launched in a row for the next tests of the loaded schedule. It is not collective.
-pub fn steps_wanted(step: &Step) -> usize {
-    if let Some(Tests::OfSteps(steps, _)) = step.tests { steps } else { 1 }
 }
 
 /// The next tests that a schedule must pass, or why it has failed.
@@ -68,7 +63,7 @@ fn tests_due(step: &Step, schedule: &Candidate) -> Result<Option<Tests>, Fault> 
         Some(Tests::OfOneStep(step_and_test))
     } else {
         let is_due = choices != cut && !passed.cuts.contains(&choices);
-        is_due.then(|| Tests::OfSteps(together::steps_to_test(graph, &choices), steps_and_test))
+        is_due.then_some(Tests::OfSteps(step_in_a_row))
     })
 }
 
@@ -84,8 +79,6 @@ pub(crate) fn safe_schedule(step: &Step) -> Candidate {
 /// Collective: loads a schedule, which the next steps test if that is still to be done. One that fails its tests never
 /// runs: the program then goes on untuned, with a warning.
 pub fn load(step: &mut Step, schedule: &Candidate) -> Result<(), Error> {
-    // Steps that are held back may have tests to make.
-    step.complete()?;
     let tests = tests_due(step, schedule);
     if let Err(fault) = &tests {
         // A tuning goes on to other cuts.
@@ -123,106 +116,45 @@ fn step_and_test(step: &mut Step) -> Result<(), Error> {
     Ok(())
 }
 
-/// Takes the program some `steps` on, one at a time, and tests the loaded schedule's way to run them together.
-fn steps_and_test(step: &mut Step, steps: usize) -> Result<(), Error> {
-    let (wanted, tolerance) = (step.schedule.clone(), step.trust.passed.tolerance);
-    step.tests = None;
-    // The failure of an earlier step is for the caller, and no fault of these.
-    let earlier = step.take_failure();
-    let failure = match Rig::new(step, tolerance) {
-        Ok(mut rig) => test_together(&mut rig, &wanted, steps)?,
-        Err(no_room) => {
-            step.check_unbroken()?;
-            step.trust.mistake = Some(no_room.to_string());
-            step.load(&safe_schedule(step)).and_then(|()| step.run_in_turn(steps))?;
-            step.take_failure()
-        }
-    };
-    load(step, &wanted)?;
-    earlier.or(failure).into_iter().for_each(|failure| step.kernels.fail(failure));
-    Ok(())
+/// Collective, after a tuning: has its winner tested in the time loop too, if it runs steps together. Only there can it show
+/// that a loop reads a variable which the caller changes between launches.
+pub(crate) fn test_winner_in_a_row(step: &mut Step, tolerance: Option<f64>) {
+    let graph = step.graph();
+    let cut = graph.one_at_a_time(&serial::plain(graph, &step.schedule.choices));
+    let ops = graph.dag(&uncut(graph, &cut)).ops().iter().copied().collect();
+    step.trust.passed = Passed { tolerance, is_original_compared: true, ops, cuts: [cut].into(), ..Passed::default() };
+    step.tests = Some(Tests::OfSteps(step_in_a_row));
 }
 
-/// Takes the steps, and compares dry runs of them. Returns why one failed.
-fn test_together(rig: &mut Rig, wanted: &Candidate, steps: usize) -> Result<Option<Fault>, Error> {
-    let graph = rig.step.graph().clone();
-    let (choices, cut) = (uncut(&graph, &wanted.choices), serial::plain(&graph, &wanted.choices));
-    let rough = Case::roughening(rig, &choices, Noise::Faint)?;
-    let (mut failure, mut recordings) = (None, Vec::new());
-    for _ in 0..steps {
-        let (own, recording) = record(rig, &choices)?;
-        rig.step.hooks.swaps.end_step(&mut rig.step.buffers);
-        failure = failure.or(own);
-        recordings.push(recording);
+/// Takes the program one launched step on. Once enough have come in a row, it tests the loaded schedule's way to run them together.
+fn step_in_a_row(step: &mut Step) -> Result<(), Error> {
+    let (wanted, passed) = (step.schedule.clone(), &mut step.trust.passed);
+    let (tolerance, row) = (passed.tolerance, step.stretch.gathered.take().and_then(|row| row.downcast::<Row>().ok()));
+    if row.is_none() && passed.pause > 0 {
+        passed.pause -= 1;
+        return step.execute(|| ());
+    } else if row.is_none() {
+        // A row begins with a copy of the buffers, and a `finish` ends it. A loop that finishes too often must not pay each time.
+        (passed.pause, passed.rows) = (4u64.saturating_pow(passed.rows) - 1, passed.rows + 1);
     }
-    if failure.is_some() {
-        return Ok(failure);
-    }
-    rig.note_changes()?;
-    let found = recordings.into_iter().collect::<Result<Vec<_>, _>>().and_then(|recordings| {
-        let real = rig.snapshot(rig.changing.clone())?;
-        let mut given = Case::new(&choices, AS_GIVEN, steps, real.clone());
-        given.retain(&(&accesses::outputs(rig.step, &rig.changing) | &accesses::swapped(rig.step)));
-        rig.recording = recordings.first().cloned();
-        let mut found = together::fault(rig, &mut given, |rig| dry_steps(rig, &cut, &recordings));
-        if let (Ok(None), Some(changes)) = (&found, &rough) {
-            let case = together::case(rig, (&choices, changes, steps), |rig| dry_steps(rig, &choices, &recordings));
-            found = case.and_then(|case| match case {
-                Ok(mut case) => together::fault(rig, &mut case, |rig| dry_steps(rig, &cut, &recordings)),
-                Err(_) => Ok(None),
-            });
-        }
-        rig.set_disturbed(false);
-        let Step { hooks, buffers, .. } = &mut *rig.step;
-        hooks.swaps.undo(buffers);
-        (0..steps).for_each(|_| hooks.swaps.end_step(buffers));
-        rig.put_back(&real).and(found)
-    });
-    rig.step.check_unbroken()?;
-    // What cannot be tested, for want of room, is not trusted either.
-    match found.unwrap_or_else(|no_room| Some(no_room.to_string())) {
-        Some(fault) => drop(rig.step.trust.wrong_cuts.insert(cut, fault)),
-        None => drop(rig.step.trust.passed.cuts.insert(cut)),
-    }
-    Ok(None)
-}
-
-/// Repeats the device ops of some recorded steps, together if the `choices` say so. Returns why one failed.
-fn dry_steps(rig: &mut Rig, choices: &[Option<usize>], recordings: &[Recording]) -> Result<Option<Fault>, Error> {
-    let (order, mut failure) = (rig.order(choices), None);
-    rig.load(&serial::schedule(rig.step.graph(), choices, &order))?;
-    rig.step.run_cores(recordings.len());
-    for (number, recording) in recordings.iter().enumerate() {
-        rig.recording = Some(recording.clone());
-        let walked = rig.walk(choices, &order, |rig, serial, op| {
-            if op == order[0] {
-                rig.step.select_rims(Some(number));
+    let (failure, progress) = Row::extend(row.map(|row| *row), step, &wanted, tolerance)?;
+    let mut gathered = None;
+    match progress {
+        Progress::Gathered(row) => gathered = Some(Box::new(row) as _),
+        Progress::Lost => {}
+        Progress::Judged(fault) => {
+            let (cut, trust) = (serial::plain(step.graph(), &wanted.choices), &mut step.trust);
+            (trust.passed.rows, trust.passed.pause) = (0, 0);
+            match fault {
+                Some(fault) => drop(trust.wrong_cuts.insert(cut, fault)),
+                None => drop(trust.passed.cuts.insert(cut)),
             }
-            rig.run_op(serial, op)
-        });
-        rig.step.select_rims(None);
-        failure = failure.or(walked?);
-        rig.step.hooks.swaps.end_step(&mut rig.step.buffers);
-    }
-    Ok(failure)
-}
-
-/// Runs the declared order for real, and returns why it failed. The recording is an error if there is no room for it.
-fn record(rig: &mut Rig, choices: &[Option<usize>]) -> Result<(Option<Fault>, Result<Recording, Error>), Error> {
-    let mut patches = Vec::new();
-    let failure = rig.walk(choices, &rig.order(choices), |rig, serial, op| {
-        serial.run(rig.step, op)?;
-        if !accesses::is_repeatable(rig.step, op) {
-            // A message may arrive as late as its wait.
-            let declared = &rig.step.graph().ops()[op];
-            let done = Vec::from_iter(declared.posts.iter().copied().chain(declared.wait.is_none().then_some(op)));
-            patches.push(
-                Patch::of(&rig.step.buffers, accesses::changed_by(rig.step, &done)).map(|patch| (op, patch.into())),
-            );
         }
-        Ok(())
-    })?;
-    Ok((failure, rig.step.ranks.agree(patches.into_iter().collect())))
+    }
+    load(step, &wanted)?;
+    step.stretch.gathered = gathered;
+    failure.into_iter().for_each(|failure| step.kernels.fail(failure));
+    Ok(())
 }
 
 /// Takes the step, and makes the tests that are due. Returns why the step failed.
@@ -232,7 +164,7 @@ fn test(rig: &mut Rig, wanted: &Candidate) -> Result<Option<Fault>, Error> {
         (Case::roughening(rig, &choices, Noise::Faint)?, !rig.step.trust.passed.is_original_compared);
     let (failure, recording) = match is_original {
         true => (rig.run(&original::schedule(rig), 1)?, Ok(Recording::new())),
-        false => record(rig, &choices)?,
+        false => rig.record(&choices)?,
     };
     if failure.is_some() || rig.step.ended_early() {
         return Ok(failure);

@@ -84,9 +84,15 @@ impl<'a> Rig<'a> {
         let all = (0..step.buffers.names.len())
             .filter(|buffer| changing.contains(buffer) || !is_all_declared && is_writable(buffer));
         let all = Vec::from_iter(all);
-        let [disturbed, poisoned, examined, slow_loops] = Default::default();
-        let (saved, spare) = Default::default();
-        let mut rig = Self {
+        let mut rig = Self::resume(step, tolerance, Snapshots::new(), changing);
+        rig.saved = rig.snapshot(all)?;
+        Ok(rig)
+    }
+
+    /// Goes on with what an earlier rig has `saved`. Nothing but steps may have happened since.
+    pub fn resume(step: &'a mut Step, tolerance: Option<f64>, saved: Snapshots, changing: Set) -> Self {
+        let ([disturbed, poisoned, examined, slow_loops], spare) = Default::default();
+        Self {
             step,
             tolerance,
             saved,
@@ -98,9 +104,7 @@ impl<'a> Rig<'a> {
             examined,
             slow_loops,
             starts: 0,
-        };
-        rig.saved = rig.snapshot(all)?;
-        Ok(rig)
+        }
     }
 
     /// Waits for all work on the GPU. The user's own, as in a hook, is on streams that nothing else here waits for.
@@ -305,6 +309,24 @@ impl<'a> Rig<'a> {
     /// Runs one step in the declared order, one op at a time.
     pub fn run_serially(&mut self, choices: &[Option<usize>]) -> Result<Option<Fault>, Error> {
         self.walk(choices, &self.order(choices), Self::run_op)
+    }
+
+    /// Runs the declared order for real, and returns why it failed. The recording is an error if there is no room for it.
+    pub fn record(&mut self, choices: &[Option<usize>]) -> Result<(Option<Fault>, Result<Recording, Error>), Error> {
+        let mut patches = Vec::new();
+        let failure = self.walk(choices, &self.order(choices), |rig, serial, op| {
+            serial.run(rig.step, op)?;
+            if !accesses::is_repeatable(rig.step, op) {
+                // A message may arrive as late as its wait.
+                let declared = &rig.step.graph().ops()[op];
+                let done = Vec::from_iter(declared.posts.iter().copied().chain(declared.wait.is_none().then_some(op)));
+                patches.push(
+                    Patch::of(&rig.step.buffers, accesses::changed_by(rig.step, &done)).map(|patch| (op, patch.into())),
+                );
+            }
+            Ok(())
+        })?;
+        Ok((failure, self.step.ranks.agree(patches.into_iter().collect())))
     }
 
     /// During a walk: runs an op to its end, or puts back what the recording has of it.

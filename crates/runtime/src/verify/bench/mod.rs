@@ -124,6 +124,9 @@ impl<'a> Bench<'a> {
         }
         let untested = self.untested.filter(|(schedule, _)| *schedule == self.rig.step.schedule);
         self.rig.step.tests = untested.map(|own| own.1);
+        if self.rig.step.tests.is_none() && self.rig.step.cuts.batch.is_some() {
+            crate::verify::live::test_winner_in_a_row(self.rig.step, self.rig.tolerance);
+        }
         unseen.map_or(Ok(()), |cause| Err(Error::Failed(cause)))
     }
 
