@@ -31,6 +31,8 @@ const MULTIPLES: [f64; 6] = [1.0, 4.0, 0.5, 2.0, 16.0, 0.25];
 const LAYER_ELEMENTS: f64 = 4096.0;
 const WIDEST: f64 = 512.0;
 const NARROWEST: f64 = 4.0;
+/// A chain's limits on the loops that run together are its length, half of that, and so on, up to this many.
+const MOST_LIMITS: usize = 4;
 
 /// The size of a tile along the first axis, and along the second unless that is taken whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +58,18 @@ impl From<Shape> for Value {
     fn from(shape: Shape) -> Self {
         if shape.1.is_some() { shape.to_string().into() } else { shape.0.into() }
     }
+}
+
+/// The limits on offer for a chain of so many loops.
+pub(super) fn limits(loops: usize) -> impl Iterator<Item = usize> {
+    let halved = std::iter::successors(Some(loops), |limit| Some(limit.div_ceil(2)));
+    halved.take_while(move |&limit| limit > 1 && loops > 2).take(MOST_LIMITS)
+}
+
+/// Divides a chain of `loops` evenly into as few groups as have at most `limit` each.
+pub(super) fn groups(loops: usize, limit: Option<&usize>) -> impl Iterator<Item = Range<usize>> {
+    let count = limit.map_or(1, |&limit| loops.div_ceil(limit));
+    (0..count).map(move |group| group * loops / count..(group + 1) * loops / count)
 }
 
 /// A loop's core, and its index along each axis.

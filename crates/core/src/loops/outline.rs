@@ -11,10 +11,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::block::Block;
-use super::fuse::{self, Shape};
+use super::fuse::{self, Shape, groups, limits};
 use super::guess::{self, Caches, Core};
 use super::program::Program;
-use super::selection::{groups, limits};
 use super::split::{Chain, Obstacles, Parts, split};
 use super::{Guess, Loop};
 use crate::Graph;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::block::Block;
+use super::fuse::{groups, limits};
 use super::outline::{Recipe, Unit};
 use super::program::Program;
-use super::selection::{Selection, groups, limits};
+use super::selection::Selection;
 use super::split::{Chain, Parts, split};
 use super::{Call, Cut, Loop, Outline, Part, Piece, Way, fuse, verify};
 use crate::{Access, Graph, GraphError, Spec};

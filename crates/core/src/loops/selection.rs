@@ -1,13 +1,8 @@
 //! What a graph can tell of its cuts, and which of them a schedule selects.
 
-use std::ops::Range;
-
 use rustc_hash::FxHashSet;
 
 use crate::{ChoiceKind, Cut, Graph, Issue, Kind, Piece, Schedule, Value};
-
-/// A chain's limits on the loops that run together are its length, half of that, and so on, up to this many.
-const MOST_LIMITS: usize = 4;
 
 /// What a schedule picks for a cut whose loops do not run whole. Each is an index into the cut's lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,18 +11,6 @@ pub(super) struct Selection {
     pub way: usize,
     pub tile: usize,
     pub limit: usize,
-}
-
-/// The limits on offer for a chain of so many loops.
-pub(super) fn limits(loops: usize) -> impl Iterator<Item = usize> {
-    let halved = std::iter::successors(Some(loops), |limit| Some(limit.div_ceil(2)));
-    halved.take_while(move |&limit| limit > 1 && loops > 2).take(MOST_LIMITS)
-}
-
-/// Divides a chain of `loops` evenly into as few groups as have at most `limit` each.
-pub(super) fn groups(loops: usize, limit: Option<&usize>) -> impl Iterator<Item = Range<usize>> {
-    let count = limit.map_or(1, |&limit| loops.div_ceil(limit));
-    (0..count).map(move |group| group * loops / count..(group + 1) * loops / count)
 }
 
 impl Graph {

@@ -1,7 +1,7 @@
 //! Cuts in words.
 
 use super::block::{Block, Runs};
-use super::selection::groups;
+use super::fuse::groups;
 use super::{Loop, Part, Piece};
 use crate::{Graph, Value};
 
