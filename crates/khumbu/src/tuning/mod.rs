@@ -5,7 +5,7 @@
 //! | driver | answers with |
 //! | --- | --- |
 //! | `now` | a `live` program or an evaluator, at once |
-//! | `time_loop`, with `lead` on rank 0 | the next steps of an application's own loop |
+//! | `time_loop`, with `dispatcher` on rank 0 | the next steps of an application's own loop |
 //!
 //! | job | files |
 //! | --- | --- |
@@ -18,8 +18,8 @@
 pub(crate) mod budget;
 mod changes;
 pub(crate) mod crash;
+mod dispatcher;
 mod files;
-mod lead;
 mod live;
 pub(crate) mod now;
 pub(crate) mod orders;

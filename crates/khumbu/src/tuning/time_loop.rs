@@ -1,5 +1,5 @@
 //! The driver that tunes inside an application's own time loop: each measurement is made of the application's next steps.
-//! All ranks take them here, on the orders of rank 0's `lead`.
+//! All ranks take them here, on the orders of rank 0's `dispatcher`.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::rc::Rc;
@@ -12,7 +12,7 @@ use khumbu_runtime::{Coordinator, DefaultFloats, Error, Fault, Step, guard, stop
 
 use super::budget::Clock;
 use super::crash::catch_crashes;
-use super::lead::{Decision, Lead};
+use super::dispatcher::{Decision, Dispatcher};
 use super::orders::Order;
 use super::requests::{Answer, Halt, Reply};
 use super::setup::{Setup, winner};
@@ -43,7 +43,7 @@ struct Series {
 /// If it is dropped before it has settled, the trials so far are saved for the next job.
 pub struct Online {
     ranks: Rc<dyn Coordinator>,
-    lead: Option<Box<Lead>>,
+    dispatcher: Option<Box<Dispatcher>>,
     /// What the next step is for.
     next: Order,
     series: Series,
@@ -65,7 +65,7 @@ impl Online {
         guard::begin(step, setup.options.tolerance, true)?;
         let mut online = Self {
             ranks: khumbu_runtime::ranks(step),
-            lead: None,
+            dispatcher: None,
             next: Order::Done,
             series: Series::default(),
             before: step.schedule().clone(),
@@ -75,8 +75,8 @@ impl Online {
             record: None,
             maker: Maker::here(),
         };
-        let decision = (step.rank() == 0).then(|| match Lead::start(step, setup, budget, entered)? {
-            Continue(lead) => online.lead.insert(Box::new(lead)).decide(Some(step), None),
+        let decision = (step.rank() == 0).then(|| match Dispatcher::start(step, setup, budget, entered)? {
+            Continue(dispatcher) => online.dispatcher.insert(Box::new(dispatcher)).decide(Some(step), None),
             Break(stored) => Ok(Decision::Settle(Some(Box::new(stored)))),
         });
         step.watch_streams();
@@ -97,7 +97,7 @@ impl Online {
             }
         }
         self.watchdog.take_if(|_| matches!(self.next, Order::Done));
-        self.lead.iter().for_each(|lead| lead.budget.hold(false));
+        self.dispatcher.iter().for_each(|dispatcher| dispatcher.budget.hold(false));
         Ok(())
     }
 
@@ -109,7 +109,7 @@ impl Online {
                 if let Ok(Decision::Settle(Some(run))) = ended {
                     self.record = Some(*run);
                 }
-                self.lead = None;
+                self.dispatcher = None;
                 let last = self.record.as_ref().map_or(&self.before, winner);
                 (Some(last.clone()).filter(|last| last != step.schedule()), order)
             }
@@ -147,9 +147,9 @@ impl Online {
     fn obey(&mut self, step: &mut Step, launches: bool) -> Result<(), Error> {
         let _floats = DefaultFloats::enter();
         assert!(Rc::ptr_eq(&self.ranks, &khumbu_runtime::ranks(step)), "this tuning is of another step");
-        if let Some(lead) = &mut self.lead {
-            lead.budget.hold(true);
-            lead.holds_back &= launches;
+        if let Some(dispatcher) = &mut self.dispatcher {
+            dispatcher.budget.hold(true);
+            dispatcher.holds_back &= launches;
         }
         let (watchdog, length) = (self.watchdog.take(), if let Order::Time(steps) = self.next { steps } else { 1 });
         let mut work = || {
@@ -164,10 +164,10 @@ impl Online {
 
         let (stepped, concluded) = worked?;
         let Some((fault, answer)) = concluded else {
-            self.lead.iter().for_each(|lead| lead.budget.hold(false));
+            self.dispatcher.iter().for_each(|dispatcher| dispatcher.budget.hold(false));
             return stepped;
         };
-        let decision = self.lead.as_mut().map(|lead| lead.decide(Some(step), answer));
+        let decision = self.dispatcher.as_mut().map(|dispatcher| dispatcher.decide(Some(step), answer));
         fault.map_or(stepped, |fault| Err(Error::Failed(fault))).and(self.follow(step, decision))
     }
 
@@ -198,9 +198,9 @@ impl Online {
         series.seconds.extend(is_whole.then_some(seconds));
         series.finishing = step.seconds_finishing();
         series.failure = series.failure.take().or(stepped.as_ref().err().map(Error::to_string));
-        if let Some(lead) = &mut self.lead {
-            lead.tests += usize::from(lead.is_testing && is_whole);
-            lead.steps().count(if lead.is_testing { 0.0 } else { seconds });
+        if let Some(dispatcher) = &mut self.dispatcher {
+            dispatcher.tests += usize::from(dispatcher.is_testing && is_whole);
+            dispatcher.steps().count(if dispatcher.is_testing { 0.0 } else { seconds });
         }
         Ok(stepped)
     }
@@ -218,8 +218,8 @@ impl Online {
         };
         let start = self.clock.seconds();
         let slowest = self.ranks.max(own)?;
-        if let (Some(lead), Order::Time(_)) = (&mut self.lead, &self.next) {
-            lead.note_meeting((meeting + self.clock.seconds() - start) / slowest);
+        if let (Some(dispatcher), Order::Time(_)) = (&mut self.dispatcher, &self.next) {
+            dispatcher.note_meeting((meeting + self.clock.seconds() - start) / slowest);
         }
         let fault = if slowest == FAILED { self.ranks.first_complaint(failure)? } else { None };
         let answer = match (&self.next, &fault) {
@@ -245,13 +245,13 @@ impl Online {
 
 impl Drop for Online {
     fn drop(&mut self) {
-        let Some(mut lead) = self.lead.take() else { return };
+        let Some(mut dispatcher) = self.dispatcher.take() else { return };
         if self.maker.is_elsewhere() {
             // The run folder and its lock are the parent process's.
-            return std::mem::forget(lead);
+            return std::mem::forget(dispatcher);
         }
         let _floats = DefaultFloats::enter();
-        if let Err(error) = lead.decide(None, None) {
+        if let Err(error) = dispatcher.decide(None, None) {
             say(format_args!("warning: the tuning's result could not be saved: {error}"));
         }
     }

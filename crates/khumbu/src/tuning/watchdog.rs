@@ -59,7 +59,7 @@ impl Watchdog {
                 let place = if ops.is_empty() {
                     "waiting for other ranks".into()
                 } else {
-                    format!("in op {:?}", ops.join("\" and \"")).replace("\\\"", "\"")
+                    format!("in op {}", Vec::from_iter(ops.iter().map(|op| format!("{op:?}"))).join(" and "))
                 };
                 let cause = format!("rank {rank} was stuck for {} {place}", humantime::format_duration(limit));
                 crate::messages::say(format_args!("error: {cause}, {work}"));

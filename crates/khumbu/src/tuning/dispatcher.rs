@@ -45,7 +45,7 @@ pub(super) enum Decision {
     Settle(Option<Box<Run>>),
 }
 
-pub(super) struct Lead {
+pub(super) struct Dispatcher {
     tuning: Paused<Tuning>,
     /// What the protocol is waiting for.
     request: Option<(Request, Candidate)>,
@@ -62,7 +62,7 @@ pub(super) struct Lead {
     meeting: f64,
 }
 
-impl Lead {
+impl Dispatcher {
     /// Begins a tuning, or finds one in the run folder that has spent as many steps.
     pub fn start(step: &Step, mut setup: Setup, limit: usize, entered: f64) -> Result<ControlFlow<Run, Self>, Error> {
         if !(LEAST_BUDGET..=u32::MAX as usize).contains(&limit) {
