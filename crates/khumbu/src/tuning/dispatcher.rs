@@ -101,7 +101,9 @@ impl Dispatcher {
         }
 
         let longer = limit / BUDGET_FOR_A_LONGER_SERIES;
-        let runs_ahead = graph.spec().run_ahead && limit >= BUDGET_FOR_A_SERIES_AHEAD;
+        // Steps that can run together gain far more by that, and are timed in batches anyway.
+        let runs_ahead =
+            graph.spec().run_ahead && graph.spec().time_tiling.is_none() && limit >= BUDGET_FOR_A_SERIES_AHEAD;
         let series = if runs_ahead { (SERIES_AHEAD.0 + longer).min(SERIES_AHEAD.1) } else { 1 };
         // The work that an original step leaves on a GPU is awaited only at the end of a sample.
         let is_fixed = runs_ahead || step.gpu().is_some() && step.has_original();

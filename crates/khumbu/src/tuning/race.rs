@@ -19,6 +19,8 @@ use super::trials::Trials;
 pub(super) const LEVEL: f64 = 0.025;
 /// Each stage's share of a race's chance. Most races end with the first.
 const STAGES: [f64; 4] = [0.5, 0.25, 0.125, 0.125];
+/// A time loop looks for an obvious gain after this many rounds. After two, a pair of disturbed steps could feign one.
+const OBVIOUS_ROUNDS: usize = 3;
 /// A gain of this factor is worth more rounds.
 pub(super) const WORTH_KNOWING: f64 = 1.03;
 
@@ -84,9 +86,7 @@ impl Race {
                     order.reverse()
                 }
                 self.round(trials, &order).await?;
-                // A job that pays for its steps does not wait to learn how much slower the finalists are.
-                let is_lost = || self.rounds() > 1 && self.gains().all(|(_, gain)| gain.high < 1.0);
-                if self.rounds() == 0 || trials.budget.steps.is_some() && is_lost() {
+                if self.rounds() == 0 || trials.budget.steps.is_some() && self.is_obvious() {
                     return Ok(());
                 }
                 if stage == 0 && self.rounds() >= length.rounds.0 && trials.budget.held() - began > length.seconds {
@@ -129,6 +129,14 @@ impl Race {
     /// Each finalist's gain over the baseline.
     fn gains(&self) -> impl Iterator<Item = (usize, Gain)> {
         self.entrants[1..].iter().filter_map(|entrant| Some((entrant.trial, self.gain(entrant.trial, 0)?)))
+    }
+
+    /// Whether a job that pays for each slow step should end the race early: all finalists have lost, or the only one has won
+    /// by the wide margin that so few rounds need. That adds next to nothing to the chance of a false gain.
+    fn is_obvious(&self) -> bool {
+        let is_won =
+            self.rounds() == OBVIOUS_ROUNDS && self.entrants.len() == 2 && self.gains().all(|own| own.1.is_real());
+        is_won || self.rounds() > 1 && self.gains().all(|(_, gain)| gain.high < 1.0)
     }
 
     fn is_undecided(&self) -> bool {

@@ -135,6 +135,13 @@ fn a_short_job_gains_and_a_larger_budget_costs_at_most_a_few_percent() {
 }
 
 #[test]
+fn an_obvious_gain_costs_three_slow_steps_whatever_the_budget() {
+    for budget in [12, 24] {
+        assert_eq!(tiled_job(budget, budget, 2.0, || 1.0).0.verdict.unwrap().rounds[0].1.len(), 3);
+    }
+}
+
+#[test]
 fn noise_alone_is_rarely_called_a_gain() {
     for (budget, jobs) in [(10, 400), (12, 400), (60, 200)] {
         let mut rng = SmallRng::seed_from_u64(0);
