@@ -8,7 +8,6 @@ use std::str::FromStr;
 
 use crate::Error;
 use crate::format::{Part, Record, rank_file, unescape};
-use crate::transport::Probe;
 
 /// A place in the code, which is the same on all ranks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -306,4 +305,12 @@ pub fn read(folder: &Path) -> Result<Trace, Error> {
         }
     }
     Ok(reader.trace)
+}
+
+/// Two ranks sent each other `bytes`. That took `plain` nanoseconds in MPI, and `busy` if they computed meanwhile.
+pub struct Probe {
+    pub peer: usize,
+    pub bytes: u64,
+    pub plain: f64,
+    pub busy: f64,
 }

@@ -3,18 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::format::Part;
-use crate::trace::{Rank, Trace};
+use crate::trace::{Probe, Rank, Trace};
 
 /// The nanoseconds that MPI is allowed for packing a byte of a datatype with gaps, which the probe does not send.
 const PACKING: f64 = 0.5;
-
-/// Two ranks sent each other `bytes`. That took `plain` nanoseconds in MPI, and `busy` if they computed meanwhile.
-pub struct Probe {
-    pub peer: usize,
-    pub bytes: u64,
-    pub plain: f64,
-    pub busy: f64,
-}
 
 /// The time in MPI that the probe predicts.
 #[derive(Clone, Copy, Default)]
