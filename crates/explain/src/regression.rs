@@ -1,13 +1,15 @@
 //! Forward stepwise regression of times on a table's columns.
 
+use nalgebra::{DMatrix, DVector};
+
 use crate::table::Table;
 
 /// The most effects that one fit adds.
 const MOST_EFFECTS: usize = 8;
 /// An effect must explain this share of the variation in the times.
 const LEAST_SHARE: f64 = 0.004;
-/// Backfitting goes over all effects this many times, which brings them close to those of least squares.
-const SWEEPS: usize = 20;
+/// Keeps least squares solvable when two effects' columns divide the rows alike.
+const RIDGE: f64 = 1e-6;
 /// Columns that divide the rows alike differ by this share in what they explain.
 const ROUNDING: f64 = 1e-9;
 /// The search for a condition looks at this many cells of the table. In a large one, it tries only the plainest columns.
@@ -35,13 +37,13 @@ impl<'a> Fit<'a> {
     pub fn new(table: &'a Table, times: &[Option<f64>], known: &[Effect], fewest: usize) -> Self {
         let effects = known.iter().map(|effect| Effect { seconds: 0.0, ..*effect }).collect();
         let mut fit = Self { table, effects, left: times.to_vec(), fewest };
-        fit.backfit();
+        fit.refit();
         while fit.effects.len() < known.len() + MOST_EFFECTS {
             let least = fit.chance(table.columns.len()).max(LEAST_SHARE * squares(times));
             let is_new = |effect: Effect| fit.effects.iter().all(|other| other.column != effect.column);
             let Some((effect, _)) = fit.strongest(&fit.left, least, is_new) else { break };
             fit.effects.push(Effect { seconds: 0.0, ..effect });
-            fit.backfit();
+            fit.refit();
         }
         fit
     }
@@ -102,27 +104,22 @@ impl<'a> Fit<'a> {
         strongest
     }
 
-    /// Moves what the effects' columns explain of the times that are left into the effects.
-    fn backfit(&mut self) {
+    /// Moves what the effects' columns explain of the times that are left into the effects, by least squares.
+    fn refit(&mut self) {
         let Self { table, effects, left, .. } = self;
-        for index in (0..effects.len()).rev().cycle().take(SWEEPS * effects.len()) {
-            let column = &table.columns[effects[index].column].1;
-            let (mut sums, mut counts) = ([0.0; 2], [0.0; 2]);
-            for (row, time) in left.iter().enumerate() {
-                let Some(time) = time else { continue };
-                let side = usize::from(column.contains(row));
-                sums[side] += time;
-                counts[side] += 1.0;
-            }
-            if counts.contains(&0.0) {
-                continue;
-            }
-            let change = sums[1] / counts[1] - sums[0] / counts[0];
-            for row in column.ones() {
-                left[row] = left[row].map(|time| time - change);
-            }
-            effects[index].seconds += change;
+        let (rows, times): (Vec<usize>, Vec<f64>) = (0..left.len()).filter_map(|row| Some((row, left[row]?))).unzip();
+        let holds = |row: usize, effect: usize| table.columns[effects[effect].column].1.contains(rows[row]);
+        let plain = DMatrix::from_fn(rows.len(), effects.len(), |row, effect| f64::from(holds(row, effect)));
+        // Columns without their means leave the mean time to none of the effects.
+        let means = plain.row_mean();
+        let centred = plain.map_with_location(|_, effect, cell| cell - means[effect]);
+        let normal = centred.tr_mul(&centred) + DMatrix::from_diagonal_element(effects.len(), effects.len(), RIDGE);
+        let factor = normal.cholesky().expect("the ridge keeps the matrix positive definite");
+        let changes = factor.solve(&centred.tr_mul(&DVector::from_vec(times)));
+        for (&row, explained) in rows.iter().zip(&(plain * &changes)) {
+            left[row] = left[row].map(|time| time - explained);
         }
+        effects.iter_mut().zip(&changes).for_each(|(effect, change)| effect.seconds += change);
     }
 }
 
