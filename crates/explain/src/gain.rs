@@ -33,8 +33,10 @@ impl Gain {
             None => {
                 let reordered = outcome::scheduled(run).filter(|timed| timed.1.choices == declared.choices);
                 let fastest = reordered.map(|timed| timed.2).reduce(f64::min);
-                let order = outcome::stand_in(run, baseline).and_then(|trial| run.trials[trial].seconds()).zip(fastest);
-                (order.map_or(1.0, |(untuned, fastest)| untuned / fastest), true)
+                // One disturbed trial of the declared order would flatter every other, so the race's time counts too.
+                let searched = outcome::stand_in(run, baseline).and_then(|trial| run.trials[trial].seconds());
+                let untuned = searched.unwrap_or(f64::INFINITY).min(outcome::untuned_seconds(run)?);
+                (fastest.map_or(1.0, |fastest| (untuned / fastest).max(1.0)), true)
             }
         };
         // The two are measured apart, so noise could otherwise make a part seem greater than the whole.

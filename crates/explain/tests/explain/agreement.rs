@@ -222,3 +222,15 @@ fn the_verdict_on_35_loops_fits_a_short_screen() {
     assert!(text.contains("run together in tiles") && text.contains(&format_seconds(1e-3)), "{text}");
     assert!(text.lines().count() <= 12 && text.lines().all(|line| line.chars().count() <= 200), "{text}");
 }
+
+#[test]
+fn a_disturbed_trial_of_the_baseline_is_not_taken_for_a_gain_from_order() {
+    let op = |name: &str| json!({"name": name, "kind": "device"});
+    let ops = json!([{"name": "kernel", "kind": "choice", "alternative": [op("slow"), op("quick")]}, op("other")]);
+    let graph = Graph::new(serde_json::from_value(json!({"name": "step", "op": ops})).unwrap()).unwrap();
+    let searched = random_run(&graph, 0, 20, |schedule| if schedule.choices == [Some(1)] { 1e-3 } else { 2e-3 });
+    let winner = 1 + searched.best().unwrap();
+    let mut run = raced(searched, 2e-3, winner);
+    run.trials[0].outcome = Ok(Measurement::of(&[3e-3]));
+    assert_eq!(Explanation::of(&run).gains, Some([2.0, 1.0]));
+}
