@@ -18,12 +18,12 @@ HERE, BUILT = Path(__file__).resolve().parent, contest.ROOT / "target/peers/fort
 # With no fused multiply-add, two compilations of one expression give the same bits.
 FLAGS = ["-O3", "-march=native", "-ffp-contract=off", "-falign-loops=64"]
 # The program, the size of its grid, and its steps.
-CASES = {"hydro": ("hydro", 1536, 120), "solver": ("solver", 3072, 200)}
+CASES = {"hydro": ("hydro", 1536, 100), "solver": ("solver", 3072, 300)}
 NOTHING_TO_GAIN = {
-    "tiny nests": ("tiny", 256, 1200),
-    "hydro at 64²": ("hydro", 64, 60_000),
-    "solver at 128²": ("solver", 128, 200_000),
-    "solver at 400²": ("solver", 400, 20_000),
+    "tiny nests": ("tiny", 256, 800),
+    "hydro at 64²": ("hydro", 64, 30_000),
+    "solver at 128²": ("solver", 128, 100_000),
+    "solver at 400²": ("solver", 400, 12_000),
 }
 QUICK_SIZE, QUICK_STEPS = 48, 40
 
@@ -71,7 +71,7 @@ def queueing() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="only compare results, on small grids")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--case", action="append", choices=[*CASES, "worst"], dest="cases")
     arguments = parser.parse_args()
     BUILT.mkdir(parents=True, exist_ok=True)
