@@ -1,6 +1,6 @@
 //! `khumbu translate`: writes a Fortran program whose loop nests are fused, and may run the compiler on it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -88,21 +88,30 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         include: arguments.include.iter().cloned().chain(included).collect(),
         long_lines: arguments.long_lines,
     };
+    let place = |word: &OsString| files.iter().position(|file| is_same(file, word.as_ref()));
+    if !compiler.is_empty() && compiler.iter().all(|word| place(word).is_none()) {
+        return Err(compile(compiler.iter().map(OsString::as_os_str).collect()));
+    }
     let translation = khumbu_fortran::translate(files, &options).map_err(Error::Input)?;
     let (targets, listing) = (targets(arguments)?, listing(&translation.listing));
     let save = |target: &Path, content: &[u8]| {
         write(target, content).map_err(|cause| Error::Failed(format!("cannot write {}: {cause}", target.display())))
     };
     targets.iter().zip(&translation.files).try_for_each(|(target, content)| save(target, content))?;
-    let Some((program, words)) = compiler.split_first() else { return Ok(listing) };
+    if compiler.is_empty() {
+        return Ok(listing);
+    }
 
     save(&out.join("khumbu-listing.txt"), listing.text.as_bytes())?;
-    let translated =
-        |word: &OsString| files.iter().position(|file| is_same(file, word.as_ref())).map(|index| &targets[index]);
-    let mut command = std::process::Command::new(program);
-    command.args(words.iter().map(|word| translated(word).map_or(word.as_os_str(), |target| target.as_os_str())));
-    if !flags.iter().any(|flag| ["-c", "-S", "-E", "-fsyntax-only", "--version"].contains(flag)) {
-        command.arg("-lkhumbu");
-    }
-    Err(Error::Input(format!("cannot run {}: {}", program.display(), command.exec())))
+    Err(compile(
+        compiler.iter().map(|word| place(word).map_or(word.as_os_str(), |at| targets[at].as_os_str())).collect(),
+    ))
+}
+
+/// Becomes the compiler, or returns why it could not.
+fn compile(words: Vec<&OsStr>) -> Error {
+    let links =
+        !words.iter().any(|word| ["-c", "-S", "-E", "-fsyntax-only", "--version"].iter().any(|flag| word == flag));
+    let cause = std::process::Command::new(words[0]).args(&words[1..]).args(links.then_some("-lkhumbu")).exec();
+    Error::Input(format!("cannot run {}: {cause}", words[0].display()))
 }

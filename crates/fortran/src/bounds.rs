@@ -166,9 +166,11 @@ impl<'a> Knowledge<'a> {
                 if place.kind.base == Base::Integer && !place.is_alias() && self.is_steady(&place) =>
             {
                 let subscripts = place.subscripts.as_deref().unwrap_or_default();
-                let is_constant =
-                    |subscript: &Vec<Item>| Self::new(self.program, self.scope).constant(subscript).is_some();
-                let is_element = !self.writes_integers && !subscripts.is_empty() && subscripts.iter().all(is_constant);
+                let is_steady = |subscript: &Vec<Item>| {
+                    let names = self.program.plain_variables(self.scope, subscript);
+                    names.is_some_and(|names| names.iter().all(|name| !self.changing.contains_key(name)))
+                };
+                let is_element = !self.writes_integers && !subscripts.is_empty() && subscripts.iter().all(is_steady);
                 (place.rank() == 0 || is_element).then(|| self.used.push(place))?;
                 Some(Sum::term(written).into())
             }

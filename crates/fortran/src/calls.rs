@@ -148,8 +148,12 @@ impl Scan<'_, '_> {
         let referent =
             if let [Item::Reference(parts)] = actual { program.referent(scope, parts) } else { Referent::Unknown };
         match referent {
-            Referent::Data(_)
-                if !is_reset && is_object && dummy.shape.is_empty() && program.is_scalar(scope, actual) =>
+            Referent::Data(place)
+                if !is_reset
+                    && !place.is_viewed
+                    && is_object
+                    && dummy.shape.is_empty()
+                    && program.is_scalar(scope, actual) =>
             {
                 self.address(actual);
                 true

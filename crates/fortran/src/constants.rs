@@ -1,10 +1,10 @@
 //! Declares again, for a nest's body, the kinds, named constants and functions that it needs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::place::Referent;
 use crate::scope::{Meaning, Program, Symbol, Type, Unit};
-use crate::source::{Source, opens, words};
+use crate::source::{Source, Statement, opens, words};
 use crate::syntax::{Expression, Item, argument, parse_list};
 
 pub(crate) struct Constants<'a> {
@@ -16,6 +16,8 @@ pub(crate) struct Constants<'a> {
     pub uses: Vec<String>,
     pub declarations: Vec<String>,
     pub functions: Vec<usize>,
+    /// The constants that are being declared.
+    open: Vec<String>,
 }
 
 /// Puts `lines` under the directives that select a statement, if those mean the same at the end of the file.
@@ -38,6 +40,7 @@ impl<'a> Constants<'a> {
             uses: Vec::new(),
             declarations: Vec::new(),
             functions: Vec::new(),
+            open: Vec::new(),
         }
     }
 
@@ -99,6 +102,16 @@ impl<'a> Constants<'a> {
     /// The body's name for a constant.
     pub fn name(&mut self, scope: usize, name: &str) -> Result<String, String> {
         let program = self.program;
+        // A constant that is set to its own name, as in `nx = NX`, has that from a macro.
+        if self.open.last().is_some_and(|open| open == name) {
+            let spellings = BTreeSet::from_iter(program.source(scope).statements.iter().flat_map(Statement::words));
+            let others =
+                Vec::from_iter(spellings.into_iter().filter(|word| *word != name && word.eq_ignore_ascii_case(name)));
+            return match others[..] {
+                [only] if program.scopes[scope].file == program.scopes[self.scope].file => Ok(only.into()),
+                _ => Err(format!("the constant {name} is set by a macro")),
+            };
+        }
         let key = (scope, name.to_string());
         if let Some(known) = self.names.get(&key) {
             return Ok(known.clone());
@@ -107,7 +120,11 @@ impl<'a> Constants<'a> {
         self.names.insert(key, own.clone());
         let source = program.source(self.scope);
         match program.meaning(scope, name) {
-            Meaning::Constant(symbol) => self.declare(symbol, &own)?,
+            Meaning::Constant(symbol) => {
+                self.open.push(symbol.name.clone());
+                self.declare(symbol, &own)?;
+                self.open.pop();
+            }
             // What `mpif.h` declares cannot be taken from a module.
             Meaning::Foreign(module, remote) if module != "mpi" => {
                 self.uses.push(format!("use {module}, only: {own} => {remote}"))
@@ -117,7 +134,7 @@ impl<'a> Constants<'a> {
                 if source.is_preprocessed && program.scopes[scope].file == program.scopes[self.scope].file =>
             {
                 self.names.remove(&(scope, name.into()));
-                let mut spellings = source.statements.iter().flat_map(|statement| words(&statement.text));
+                let mut spellings = source.statements.iter().flat_map(Statement::words);
                 let spelling =
                     program.macro_named(scope, name).or_else(|| spellings.find(|word| word.eq_ignore_ascii_case(name)));
                 return spelling.map(Into::into).ok_or_else(|| format!("the declaration of {name} was not seen"));

@@ -127,15 +127,18 @@ impl Declaration<'_> {
     pub fn read(self, scope: &mut Scope) -> Option<()> {
         let code = self.statement.code.as_str();
         let after = |word| code.strip_prefix(word).map(|rest: &str| rest.trim_start_matches("::"));
-        let certain = |rest| Some(rest).filter(|_| !self.statement.is_conditional());
         if let Some(rest) = after("use") {
             scope.uses.push(self.used(rest)?);
         } else if let Some(rest) = after("implicit") {
-            self.implicit(scope, certain(rest)?)?;
+            self.implicit(scope, Some(rest).filter(|_| !self.statement.is_conditional())?)?;
         } else if let Some(rest) = after("public").or(after("private")) {
-            scope
-                .access
-                .extend(split(certain(rest)?, ',').into_iter().map(|name| (name.into(), code.starts_with("public"))));
+            for name in split(rest, ',') {
+                let is_certain = !self.statement.is_conditional();
+                scope.access.insert(name.into(), code.starts_with("public") || !is_certain);
+                if !is_certain {
+                    self.entities(&mut scope.symbols, None, &[], name)?;
+                }
+            }
         } else if let Some((list, "")) = after("parameter").and_then(split_parentheses) {
             self.entities(&mut scope.symbols, None, &["parameter"], list)?;
         } else if let Some(rest) = after("enumerator") {

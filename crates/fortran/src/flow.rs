@@ -42,7 +42,9 @@ pub(crate) fn users(program: &Program, scope: usize, name: &str) -> Option<Vec<u
         // The host may have an undeclared variable of that name.
         _ => Some(scope).filter(|_| !program.chain(scope).skip(1).any(mentions))?,
     };
-    let own = &program.scopes[owner];
+    if program.scopes[owner].unit == Unit::Module {
+        return None;
+    }
     let inner = (owner..program.scopes.len()).filter(|&inner| {
         let inner = &program.scopes[inner];
         inner.host == Some(owner) && (inner.unread.is_some() || !inner.symbols.contains_key(name)) && mentions(inner)
@@ -56,7 +58,7 @@ pub(crate) fn users(program: &Program, scope: usize, name: &str) -> Option<Vec<u
             || (scope.statements.start..scope.body)
                 .any(|at| source.mentions(at, name) && is_use(&source.statements[at].code))
     };
-    (own.unit != Unit::Module && !users.iter().any(is_hidden)).then_some(users)
+    (!users.iter().any(is_hidden)).then_some(users)
 }
 
 /// `body` has all the statements of the nest's own procedure.

@@ -52,17 +52,16 @@ fn if_contiguous(part: &str, lines: Vec<String>) -> Vec<String> {
     [vec![format!("if (is_contiguous({part})) then")], lines, ["else", DRAIN, "end if"].map(Into::into).into()].concat()
 }
 
-/// A guard for so many bytes from a scalar or an element on.
+/// A guard for so many bytes from a variable or an element on.
 fn guard_from(start: &str, bytes: &str, writes: bool) -> Vec<String> {
-    vec![format!("call khumbu_guard_from({start},{bytes},khumbu_{})", u8::from(writes))]
+    vec![format!("call khumbu_guard({start},{bytes},khumbu_{})", u8::from(writes))]
 }
 
 /// A guard for the whole of a place.
 pub(crate) fn guard(place: &Place, writes: bool) -> Vec<String> {
-    let bytes = bytes(place, &place.text, place.rank());
-    let call = vec![format!("call khumbu_guard({},{bytes},khumbu_{})", place.text, u8::from(writes))];
+    let call = guard_from(&place.text, &bytes(place, &place.text, place.rank()), writes);
     let lines = match place.rank() {
-        0 => guard_from(&place.text, &bytes, writes),
+        0 => call,
         _ if place.is_assumed_size() => vec![DRAIN.into()],
         _ if place.is_contiguous() => call,
         _ => if_contiguous(&place.text, call),

@@ -7,7 +7,7 @@
 //! | stage | where |
 //! | --- | --- |
 //! | read lines, statements and expressions | `lines`, `source`, `syntax`, `action`, `openmp` |
-//! | find units, declarations and what names refer to | `units`, `declare`, `scope`, `place` |
+//! | find units, declarations and what names refer to | `units`, `declare`, `scope`, `place`, `refusals` |
 //! | find a procedure's constructs and its nests | `tree`, `procedure` |
 //! | work out what a nest uses and reaches | `nest`, `operands`, `bounds`, `sum`, `flow`, `constants`, `formula` |
 //! | work out what any other statement must wait for | `guard`, `calls`, `classes` |
@@ -32,6 +32,7 @@ mod outline;
 mod output;
 mod place;
 mod procedure;
+mod refusals;
 mod rewrite;
 mod scope;
 mod source;
@@ -121,12 +122,17 @@ pub fn translate(paths: &[PathBuf], options: &Options) -> Result<Translation, St
         Ok(Source::new(path, lines, options.long_lines))
     };
     let mut program = Program::new(paths.iter().map(read).collect::<Result<_, String>>()?);
+    program.has_strided_pointers = refusals::has_strided_pointers(&program);
     let formulas = Vec::from_iter((0..program.scopes.len()).filter(|&scope| formula::is_formula(&program, scope)));
     formulas.into_iter().for_each(|scope| program.scopes[scope].is_formula = true);
     let program = &program;
     let mut listing = Listing { program, entries: Vec::new() };
     let mut edits = Vec::from_iter(program.sources.iter().map(Edits::new));
-    if !listing.has_remote_access() {
+    if let Some((file, at, what)) = refusals::whole_program(program) {
+        let outcome = Outcome::Untranslated(format!("the whole program, as it has {what}"));
+        listing.entries.push((file, program.sources[file].statements[at].lines.start, outcome));
+    } else {
+        edits.iter_mut().enumerate().for_each(|(file, edits)| edits.redefinable = refusals::redefinable(program, file));
         let procedures = Vec::from_iter((0..program.scopes.len()).filter_map(|scope| listing.procedure(scope)));
         rewrite(program, &procedures, &mut edits);
     }
@@ -140,8 +146,7 @@ fn rewrite(program: &Program, procedures: &[Procedure], edits: &mut [Edits]) {
         let (scope, own) = (procedure.scope, &program.scopes[procedure.scope]);
         let edits = &mut edits[own.file];
         if classes[scope] != Class::Unseen {
-            let marker = Marker::new(program, scope, &classes).definition(&edits.module);
-            edits.subroutines.extend(marker.map(|line| (own.statements.start - 1, line)));
+            edits.markers.push((own.statements.start - 1, Marker::new(program, scope, &classes)));
         }
         // An unseen procedure starts with an empty queue, and needs no guards unless it adds to that.
         if !own.is_pure && (classes[scope] == Class::Guarded || defers[scope]) {
@@ -157,24 +162,6 @@ struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    /// Whether other processes may reach this one's memory. No guard can cover that, so nothing is translated then.
-    fn has_remote_access(&mut self) -> bool {
-        let signs =
-            [("mpi_win_", "one-sided MPI"), ("*]", "a coarray"), (":]", "a coarray"), ("codimension", "a coarray")];
-        let sources = self.program.sources.iter().enumerate();
-        let found = sources.flat_map(|(file, source)| source.statements.iter().map(move |it| (file, it))).find_map(
-            |(file, statement)| {
-                let (_, what) = signs.iter().find(|(sign, _)| statement.code.contains(sign))?;
-                Some((
-                    file,
-                    statement.lines.start,
-                    Outcome::Untranslated(format!("the whole program, as it has {what}")),
-                ))
-            },
-        );
-        found.map(|entry| self.entries.push(entry)).is_some()
-    }
-
     /// Reads a procedure, and lists its nests.
     fn procedure(&mut self, scope: usize) -> Option<Procedure<'a>> {
         let (own, source) = (&self.program.scopes[scope], self.program.source(scope));
@@ -191,7 +178,7 @@ impl<'a> Listing<'a> {
             read.map_err(|reason| add(reason.at, Outcome::Untranslated(format!("{name}, as {}", reason.text)))).ok()?;
         procedure.nests.iter().for_each(|(&at, nest)| add(at, Outcome::Deferred(nest.summary.clone())));
         for (&at, reason) in &procedure.left {
-            let line = source.lines[source.statements[reason.at].lines.start].number;
+            let line = source.first_line(reason.at).number;
             add(
                 at,
                 Outcome::Left(if reason.at == at {

@@ -33,14 +33,23 @@ pub(crate) fn included(line: &str) -> Option<&str> {
     rest[1..].split_once(close).map(|(name, _)| name)
 }
 
+/// The module that declares what a line's included file does, if that comes with MPI or the compiler.
+pub(crate) fn included_module(line: &str) -> Option<&'static str> {
+    match included(line)? {
+        "mpif.h" => Some("mpi"),
+        "omp_lib.h" => Some("omp_lib"),
+        _ => None,
+    }
+}
+
 /// The line and the file in a preprocessor's marker, such as `# 12 "heat.F90"`.
 fn marker(line: &str) -> Option<(usize, Option<&str>)> {
     let mut parts = line.strip_prefix('#')?.trim_start().trim_start_matches("line").split('"');
     Some((parts.next()?.trim().parse().ok()?, parts.next()))
 }
 
-/// Included files take the place of their `include` lines, so what was analysed is what gets compiled. MPI's header and
-/// files that are not in `folders` stay as they are.
+/// Included files take the place of their `include` lines, so what was analysed is what gets compiled. Files that
+/// are not in `folders` stay as they are, and so do MPI's and OpenMP's headers unless they lie beside the source.
 pub(crate) fn read(path: &Path, folders: &[PathBuf], depth: usize, lines: &mut Vec<Line>) -> std::io::Result<()> {
     let content = std::fs::read(path)?;
     let name = characters(std::path::absolute(path)?.as_os_str().as_encoded_bytes());
@@ -48,12 +57,13 @@ pub(crate) fn read(path: &Path, folders: &[PathBuf], depth: usize, lines: &mut V
     let folders = [&[path.parent().unwrap_or(path).into()], folders].concat();
     for text in characters(content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&content)).lines() {
         number += 1;
-        let name = included(text).filter(|name| *name != "mpif.h" && depth < DEEPEST_INCLUDE);
+        let name = included(text).filter(|_| depth < DEEPEST_INCLUDE);
+        let folders = if included_module(text).is_some() { &folders[..1] } else { &folders };
         if let Some((next, name)) = marker(text) {
             (number, file) = (next.saturating_sub(1), name.map_or(file, Rc::from));
         } else if let Some(found) = name.and_then(|name| folders.iter().map(|at| at.join(name)).find(|at| at.is_file()))
         {
-            read(&found, &folders, depth + 1, lines)?;
+            read(&found, folders, depth + 1, lines)?;
         } else {
             lines.push(Line { text: text.into(), file: file.clone(), number });
         }

@@ -22,6 +22,8 @@ pub(crate) struct Outlined {
     pub after: String,
     /// The first names of its arrays.
     pub arrays: Vec<String>,
+    /// Its private arrays.
+    pub scratch: Vec<String>,
     /// The functions that it calls.
     pub functions: Vec<usize>,
     /// What it does, for the listing.
@@ -48,7 +50,9 @@ impl Outlined {
         let arrays = nest.operands.arrays.iter().filter_map(|array| Some(array.place.root?.name.clone())).collect();
         let before = queueing(&nest, &name, &block, id, is_reduced);
         let functions = nest.operands.constants.functions.clone();
+        let scratch = nest.operands.scalars.iter().filter(|it| it.place.rank() > 0).map(|it| it.name.clone()).collect();
         Ok(Self {
+            scratch,
             functions,
             name,
             subroutine,
@@ -114,11 +118,22 @@ fn conditions<'a>(places: impl IntoIterator<Item = &'a Place<'a>>, of_elements: 
     places.into_iter().flat_map(each).filter(|condition| seen.insert(condition.clone())).collect()
 }
 
+/// The condition that what is declared as plain `real`, say, is that. A flag such as `-DREAL=real*8` may change it in the
+/// file that declares it, and not in the body.
+fn default_kinds(nest: &Nest) -> Option<String> {
+    let literals = [("integer", "0"), ("real", "0."), ("complex", "0."), ("logical", ".true.")];
+    let arrays = nest.operands.arrays.iter().map(|array| &array.place);
+    let tests = arrays.chain(nest.operands.scalars.iter().map(|scalar| &scalar.place)).filter_map(|place| {
+        let (_, literal) = literals.iter().find(|(word, _)| *word == place.kind.code)?;
+        Some(format!("kind({})==kind({literal})", place.text))
+    });
+    tests.reduce(|all, test| format!("{all}.and.{test}"))
+}
+
 fn queueing(nest: &Nest, name: &str, block: &str, id: u64, is_reduced: bool) -> Vec<String> {
     let (operands, has_results) = (&nest.operands, nest.results().next().is_some());
     let values = Vec::from_iter(operands.scalars.iter().filter(|scalar| scalar.role != Role::Private));
-    let mut calls =
-        vec![format!("call khumbu_body(khumbu_address({name}),{},{})", nest.outer.least, nest.outer.greatest)];
+    let mut calls = vec![format!("call khumbu_body({name},{},{})", nest.outer.least, nest.outer.greatest)];
     for Array { place, reaches, .. } in &operands.arrays {
         let (text, rank) = (&place.text, place.rank());
         // Without the sum, gfortran gives a constant bound the default kind.
@@ -164,6 +179,7 @@ fn queueing(nest: &Nest, name: &str, block: &str, id: u64, is_reduced: bool) -> 
     let mut needed = conditions(given, false);
     needed.extend(Vec::from_iter(conditions(used, true).into_iter().filter(|condition| !needed.contains(condition))));
     needed.extend_from_slice(&operands.conditions);
+    needed.extend(default_kinds(nest));
     let unsure = operands.arrays.iter().filter(|array| !array.place.is_contiguous());
     needed.extend(unsure.map(|array| format!("is_contiguous({})", array.place.text)));
     if is_reduced {
@@ -179,7 +195,11 @@ fn queueing(nest: &Nest, name: &str, block: &str, id: u64, is_reduced: bool) -> 
         "khumbu_count>=khumbu_least".into(),
         format!("khumbu_open(khumbu_active,khumbu_count,khumbu_{})", u8::from(has_results)),
     ];
+    // gfortran would make an implicitly typed scalar local to the block, if that is where it is first named.
+    let scalars = operands.scalars.iter().map(|scalar| &scalar.place).chain(used);
+    let implicit = BTreeSet::from_iter(scalars.filter(|place| place.root.is_none()).map(|place| &place.text));
     [
+        Vec::from_iter(implicit.into_iter().map(|name| format!("if (.false.) khumbu_active=storage_size({name})"))),
         start.into(),
         conditionally(&["khumbu_active/=0".into()], elements.into_iter().flatten().collect()),
         vec!["khumbu_count=0".into()],

@@ -14,6 +14,15 @@ const FREE_WIDTH: usize = 120;
 /// The columns of fixed form that hold a label, and the mark of a continuation.
 const MARGIN: usize = 6;
 
+/// Declares an argument of any type and rank, in each compiler's way, as MPI's modules do. `-std=f2008` rejects `type(*)`.
+const ANY_DATA: [&str; 5] = [
+    "!GCC$ ATTRIBUTES NO_ARG_CHECK :: data",
+    "!DEC$ ATTRIBUTES NO_ARG_CHECK :: data",
+    "!DIR$ IGNORE_TKR data",
+    "!IBM* IGNORE_TKR data",
+    "integer(khumbu_k) :: data(*)",
+];
+
 /// A positive number that stands for a text, and is the same in every build (FNV-1a).
 pub(crate) fn digest(text: &str) -> u64 {
     text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
@@ -47,12 +56,17 @@ impl Marker {
         Self { name: external_name("to", &own.name, id), id }
     }
 
-    pub fn definition(&self, module: &str) -> [String; 5] {
+    /// If the procedure is compiled as it was written, it has no guards.
+    fn definition(&self, module: &str, is_as_written: bool) -> [String; 5] {
+        let (name, arguments) = match is_as_written {
+            true => ("khumbu_drain", String::new()),
+            false => ("khumbu_call", format!("may_defer*{}_khumbu_k", self.id)),
+        };
         [
             format!("subroutine {}(may_defer)", self.name),
-            format!("use {module}, only: khumbu_k, khumbu_call"),
+            format!("use {module}, only: khumbu_k, {name}"),
             "integer(khumbu_k) :: may_defer".into(),
-            format!("call khumbu_call(may_defer*{}_khumbu_k)", self.id),
+            format!("call {name}({arguments})"),
             "end subroutine".into(),
         ]
     }
@@ -73,6 +87,10 @@ pub(crate) struct Edits {
     /// The name of the file's own copy of `support.f90`.
     pub module: String,
     statements: BTreeMap<usize, Edit>,
+    /// If any of these words is a macro, the file is compiled as it was written.
+    pub redefinable: Vec<String>,
+    /// Each with its procedure's first statement.
+    pub markers: Vec<(usize, Marker)>,
     pub externals: BTreeSet<String>,
     /// The lines that go at the end of the file, each with the statement that it came from.
     pub subroutines: Vec<(usize, String)>,
@@ -92,20 +110,43 @@ impl Edits {
 
     pub fn apply(&self, source: &Source) -> String {
         let mut out = Writer { source, text: FIRST_LINE.into(), next: None };
-        if !self.statements.is_empty() || !self.subroutines.is_empty() {
-            for line in include_str!("support.f90")
-                .replace("khumbu_MODULE", &self.module)
-                .lines()
-                .filter(|it| !it.starts_with('!'))
-            {
-                match line.trim() {
-                    "EXTERNALS" => {
-                        self.externals.iter().for_each(|name| out.statement(None, &format!("external {name}")))
-                    }
-                    line => out.statement(None, line),
-                }
+        if self.statements.is_empty() && self.markers.is_empty() {
+            out.copy(0..source.lines.len());
+            return out.text;
+        }
+        let support = include_str!("support.f90").replace("khumbu_MODULE", &self.module);
+        for line in support.lines().filter(|line| !line.starts_with('!')) {
+            match line {
+                "EXTERNALS" => self.externals.iter().for_each(|name| out.statement(None, &format!("external {name}"))),
+                "DATA" => ANY_DATA.iter().for_each(|line| out.statement(None, line)),
+                line => out.statement(None, line),
             }
         }
+        if !self.redefinable.is_empty() {
+            for word in &self.redefinable {
+                out.statement(None, &format!("#ifdef {word}\n#define KHUMBU_AS_WRITTEN\n#endif"));
+            }
+            out.statement(None, "#ifdef KHUMBU_AS_WRITTEN");
+            out.copy(0..source.lines.len());
+            self.write_markers(&mut out, true);
+            out.statement(None, "#else");
+        }
+        self.write_translation(&mut out);
+        self.write_markers(&mut out, false);
+        if !self.redefinable.is_empty() {
+            out.statement(None, "#endif");
+        }
+        out.text
+    }
+
+    fn write_markers(&self, out: &mut Writer, is_as_written: bool) {
+        for (at, marker) in &self.markers {
+            out.generated(out.source.first_line(*at), &marker.definition(&self.module, is_as_written));
+        }
+    }
+
+    fn write_translation(&self, out: &mut Writer) {
+        let source = out.source;
         let (mut line, mut at, nothing) = (0, 0, Edit::default());
         for group in source.statements.chunk_by(|a, b| a.lines == b.lines) {
             let (lines, edit) =
@@ -144,9 +185,8 @@ impl Edits {
         }
         out.copy(line..source.lines.len());
         for (at, text) in &self.subroutines {
-            out.generated(&source.lines[source.statements[*at].lines.start], std::slice::from_ref(text));
+            out.generated(source.first_line(*at), std::slice::from_ref(text));
         }
-        out.text
     }
 }
 

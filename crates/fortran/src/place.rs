@@ -1,6 +1,6 @@
 //! What a reference such as `grid%tiles(t)%u(i, j)` refers to.
 
-use crate::scope::{Base, Meaning, Program, Symbol, Type};
+use crate::scope::{Base, Meaning, Program, Symbol, Type, Unit};
 use crate::syntax::{Expression, Item, Part, inner, text, triplet};
 
 /// Elemental functions that give the same bits however a loop is compiled.
@@ -67,6 +67,10 @@ pub(crate) struct Place<'a> {
     pub conditions: Vec<String>,
     /// The variables that select it, such as `t`. It is `None` if there is more to that than arithmetic on scalars.
     pub selectors: Option<Vec<String>>,
+    /// Whether it is a component of many elements of an array.
+    pub is_section_of_parent: bool,
+    /// Whether it is in an array of objects that a pointer may view as numbers.
+    pub is_viewed: bool,
 }
 
 impl Place<'_> {
@@ -84,7 +88,11 @@ impl Place<'_> {
 
     /// Whether it is a scalar that may be an element of an array, under another name.
     pub fn is_alias(&self) -> bool {
-        self.rank() == 0 && (self.has("pointer") || self.has("overlaid") || self.has("target") && self.has("dummy"))
+        self.rank() == 0
+            && (self.is_viewed
+                || self.has("pointer")
+                || self.has("overlaid")
+                || self.has("target") && self.has("dummy"))
     }
 
     /// Whether the compiler can see that it is contiguous.
@@ -180,11 +188,21 @@ impl Program {
             symbol: root,
             subscripts: None,
             conditions: Vec::new(),
+            is_section_of_parent: false,
+            is_viewed: false,
             selectors,
         };
         for (index, part) in parts.iter().enumerate() {
             if index > 0 {
+                // Such a pointer may be undefined where the program does not use it, and cannot even be tested then.
+                let is_set = index == 1
+                    && root.is_some_and(|root| root.has("dummy") || self.scopes[root.scope].unit == Unit::Module);
+                place.selectors.take_if(|_| place.symbol.is_some_and(|it| it.has("pointer")) && !is_set);
                 if place.rank() > 0 {
+                    place.is_viewed |=
+                        place.has("pointer") || root.is_some_and(|root| root.has_any(&["target", "pointer"]));
+                    place.is_section_of_parent |=
+                        !place.subscripts.as_ref().is_some_and(|list| list.iter().all(|it| self.is_scalar(scope, it)));
                     let subscripts = place.subscripts.as_deref().unwrap_or_default();
                     let each = subscripts.iter().map(|subscript| self.plain_variables(scope, subscript));
                     let own = each.collect::<Option<Vec<_>>>().filter(|own| own.len() == place.rank());
@@ -209,7 +227,7 @@ impl Program {
                 return None;
             }
         }
-        Some(place)
+        Some(place).filter(|place| !(self.has_strided_pointers && place.has("pointer") && place.rank() > 0))
     }
 
     /// The variables in an expression, if it is a scalar that can be evaluated at any time.
@@ -244,7 +262,7 @@ impl Program {
                 let inner_are_scalar = inner(parts).all(|inner| self.is_scalar(scope, inner));
                 match (self.referent(scope, parts), self.meaning(scope, &parts[0].name)) {
                     (Referent::Data(place), _) => {
-                        place.selectors.is_some()
+                        !place.is_section_of_parent
                             && inner_are_scalar
                             && (place.rank() == 0 || place.subscripts.is_some())
                     }

@@ -48,7 +48,10 @@ impl<'a> Procedure<'a> {
         if let Some(reason) = program.chain(scope).find_map(|scope| scope.unread.clone()) {
             return Err(reason);
         }
-        let is_taken = |name: &&str| !matches!(program.meaning(scope, name), Meaning::Undeclared | Meaning::Unknown);
+        let is_taken = |name: &&str| match program.meaning(scope, name) {
+            Meaning::Variable(symbol) => !symbol.has("intrinsic"),
+            other => !matches!(other, Meaning::Undeclared | Meaning::Unknown),
+        };
         if let Some(name) = INTRINSICS.into_iter().find(is_taken) {
             return Err(Reason::new(
                 own.statements.start,

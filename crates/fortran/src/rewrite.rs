@@ -35,6 +35,10 @@ fn split_condition(text: &str) -> (&str, &str) {
     (&head[start..], rest)
 }
 
+fn whole(name: &str) -> [Item; 1] {
+    [Item::Reference(vec![Part { name: name.into(), list: None, substring: Vec::new() }])]
+}
+
 impl<'a> Rewriter<'a> {
     pub fn run(mut self) {
         let Procedure { program, scope, entry, .. } = *self.procedure;
@@ -72,9 +76,8 @@ impl<'a> Rewriter<'a> {
                 matches!(kind.base, Base::Derived(_)) && !program.derived(kind).is_some_and(Derived::is_plain)
             });
             let is_array = !symbol.shape.is_empty() && kind.is_none_or(|kind| kind.is_numeric());
-            if is_object || is_array && self.defers {
-                let whole = Part { name: symbol.name.clone(), list: None, substring: Vec::new() };
-                scan.items(&[Item::Reference(vec![whole])], true, false);
+            if is_object || is_array && (self.defers || symbol.has("allocatable")) {
+                scan.items(&whole(&symbol.name), true, false);
             }
         }
         scan.needs.drains |= own.unit == Unit::Program;
@@ -97,7 +100,7 @@ impl<'a> Rewriter<'a> {
     fn lines(&mut self, needs: Needs) -> Vec<String> {
         // After a drain a guard finds nothing, but it still shows the compiler that the array may have changed.
         let is_wanted = |place: &Place| {
-            place.root.is_none_or(|root| self.may_be_queued(&root.name))
+            (place.text.contains('%') || self.may_be_queued(&place.text))
                 && (!needs.drains || place.selectors == Some(Vec::new()))
         };
         let guards = needs.guards.iter().filter(|(_, place)| is_wanted(place)).flat_map(|(lines, _)| lines.clone());
@@ -133,10 +136,11 @@ impl<'a> Rewriter<'a> {
         let (statement, mut scan) = (program.statement(*scope, node.at), self.scan(true));
         let nest = nests.get(&node.at).inspect(|nest| {
             let functions = nest.functions.iter().filter(|&&function| self.classes[function] == Class::Contained);
-            self.before(
-                node.first,
-                Needs { callees: functions.map(|&function| (function, false)).collect(), ..Needs::default() },
-            );
+            let mut scan = self.scan(false);
+            scan.needs.callees.extend(functions.map(|&function| (function, false)));
+            // If the nest runs in its place, it uses these and not copies.
+            nest.scratch.iter().for_each(|name| scan.items(&whole(name), true, false));
+            self.before(node.first, scan.needs);
             self.edits.externals.insert(nest.name.clone());
             self.edits.subroutines.extend_from_slice(&nest.subroutine);
         });

@@ -181,6 +181,8 @@ pub(crate) struct Scope {
     /// Whether a name is public. The empty name has the default.
     pub access: HashMap<String, bool>,
     pub commons: BTreeMap<String, Vec<String>>,
+    /// The procedures that extend Fortran's own operators, each with the statement that says so.
+    pub overloads: Vec<(usize, String)>,
     /// A declaration that was not understood, after which no name's meaning is certain.
     pub unread: Option<Reason>,
 }
@@ -208,6 +210,7 @@ pub(crate) enum Meaning<'a> {
 pub(crate) struct Program {
     pub sources: Vec<Source>,
     pub scopes: Vec<Scope>,
+    pub has_strided_pointers: bool,
     /// Modules and external procedures. A name that is defined twice has no scope.
     pub globals: HashMap<String, Option<usize>>,
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use crate::lines::{Line, included};
+use crate::lines::{Line, included_module};
 
 /// Where a line of fixed form ends, unless the compiler is told otherwise.
 pub(crate) const FIXED_END: usize = 72;
@@ -42,6 +42,13 @@ pub(crate) struct Statement {
 impl Statement {
     pub fn is_conditional(&self) -> bool {
         self.is_openmp || !self.under.is_empty()
+    }
+
+    /// Its words outside strings, as they are spelt.
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        let gaps = quoted(&self.text).filter(|&(_, char, inside)| inside || !is_name_char(char));
+        let (gaps, mut start) = (gaps.map(|(at, char, _)| (at, char.len_utf8())).chain([(self.text.len(), 0)]), 0);
+        gaps.map(move |(at, gap)| &self.text[std::mem::replace(&mut start, at + gap)..at]).filter(|it| !it.is_empty())
     }
 }
 
@@ -171,15 +178,14 @@ impl Source {
         for (index, Line { text: line, .. }) in lines.iter().enumerate() {
             if is_definition || line.starts_with('#') {
                 if !std::mem::replace(&mut is_definition, line.ends_with('\\')) {
-                    let (form, code) = if included(line) == Some("mpif.h") {
-                        (Form::Code, "usempi")
-                    } else {
-                        (Form::Preprocessor, "")
+                    let (form, code) = match included_module(line) {
+                        Some(module) => (Form::Code, format!("use{module}")),
+                        None => (Form::Preprocessor, String::new()),
                     };
                     self.statements.push(Statement {
                         lines: index..index + 1,
                         form,
-                        code: code.into(),
+                        code,
                         under: under.clone(),
                         ..Statement::default()
                     });
@@ -259,14 +265,21 @@ impl Source {
                 let value = value.unwrap_or_default().trim();
                 let is_number = value.starts_with(|char: char| char.is_ascii_digit())
                     && value.chars().all(|char| "0123456789.edED".contains(char));
+                // Bodies go at the end of the file, where only the last of two values holds.
+                let has_code = self.statements.iter().any(|statement| statement.form == Form::Code);
+                let is_number = is_number && !(has_code && self.macros.iter().any(|(own, _)| own == name));
                 self.macros.push((name.into(), is_number.then(|| value.into())));
             }
             "undef" => self.macros.push((parts.next().unwrap_or_default().into(), None)),
-            "include" if included(line) == Some("mpif.h") => {}
+            "include" if included_module(line).is_some() => {}
             "include" => self.fail(index, "an included file was not found; give its folder with -I"),
             "error" | "warning" | "" => {}
             _ => self.fail(index, "a directive for the preprocessor is not known"),
         }
+    }
+
+    pub fn first_line(&self, statement: usize) -> &Line {
+        &self.lines[self.statements[statement].lines.start]
     }
 
     pub fn fail(&mut self, line: usize, cause: &str) {

@@ -1,8 +1,7 @@
 module khumbu_MODULE
-use, intrinsic :: iso_c_binding, only: khumbu_k => c_int64_t, khumbu_address => c_funloc
-use, intrinsic :: iso_c_binding, only: c_bool, c_funptr
+use, intrinsic :: iso_c_binding, only: khumbu_k => c_int64_t, c_bool
 implicit none
-private :: c_bool, c_funptr
+private :: c_bool
 integer(khumbu_k), parameter :: khumbu_0 = 0, khumbu_1 = 1, khumbu_all = -huge(khumbu_1)
 integer(khumbu_k) :: khumbu_active, khumbu_least
 common /khumbu_switches/ khumbu_active, khumbu_least
@@ -12,16 +11,15 @@ import
 integer(khumbu_k), target :: switches
 integer(khumbu_k), value :: count, results
 end function
-subroutine khumbu_body(body, first, last) bind(c, name='khumbu_queue_body')
+subroutine khumbu_start(body, first, last) bind(c, name='khumbu_queue_body')
 import
-type(c_funptr), value :: body
-integer(khumbu_k), value :: first, last
+integer(khumbu_k), value :: body, first, last
 end subroutine
 ! Data are passed without an intent before each use, so that the compiler loads them anew. They are not targets: gfortran
 ! would then assume that other names may overlap them, and stop vectorising the loops that were left.
-subroutine khumbu_array(array, bytes, rank, bounds) bind(c, name='khumbu_queue_array')
+subroutine khumbu_array(data, bytes, rank, bounds) bind(c, name='khumbu_queue_array')
 import
-type(*) :: array(*)
+DATA
 integer(khumbu_k), value :: bytes, rank
 integer(khumbu_k), intent(in) :: bounds(*)
 end subroutine
@@ -30,9 +28,10 @@ import
 integer(khumbu_k), value :: writes, rank
 integer(khumbu_k), intent(in) :: reach(*)
 end subroutine
-subroutine khumbu_value(scalar, bytes) bind(c, name='khumbu_queue_value')
+subroutine khumbu_value(data, bytes) bind(c, name='khumbu_queue_value')
 import
-type(*), intent(in) :: scalar
+DATA
+intent(in) :: data
 integer(khumbu_k), value :: bytes
 end subroutine
 logical(c_bool) function khumbu_add(site, order) bind(c, name='khumbu_queue_add')
@@ -46,14 +45,9 @@ integer(khumbu_k) :: bytes(4)
 end subroutine
 subroutine khumbu_close() bind(c, name='khumbu_queue_close')
 end subroutine
-subroutine khumbu_guard(array, bytes, writes) bind(c, name='khumbu_queue_guard')
+subroutine khumbu_guard(data, bytes, writes) bind(c, name='khumbu_queue_guard')
 import
-type(*) :: array(*)
-integer(khumbu_k), value :: bytes, writes
-end subroutine
-subroutine khumbu_guard_from(scalar, bytes, writes) bind(c, name='khumbu_queue_guard_from')
-import
-type(*) :: scalar
+DATA
 integer(khumbu_k), value :: bytes, writes
 end subroutine
 subroutine khumbu_drain() bind(c, name='khumbu_queue_drain')
@@ -73,6 +67,17 @@ end subroutine
 end interface
 EXTERNALS
 contains
+! Fortran 2008 gives the address of a procedure in no other way, unless C could call it.
+subroutine khumbu_body(body, first, last)
+external body
+integer(khumbu_k), intent(in) :: first, last
+type holder
+procedure(), pointer, nopass :: address
+end type
+type(holder) :: held
+held%address => body
+call khumbu_start(transfer(held, first), first, last)
+end subroutine
 integer(khumbu_k) function khumbu_min(a, b)
 integer(khumbu_k), intent(in) :: a, b
 khumbu_min = min(a, b)

@@ -3,7 +3,7 @@
 use crate::action::{Action, Head};
 use crate::openmp::Directive;
 use crate::scope::{Meaning, Program, Reason};
-use crate::source::{Form, Statement, words};
+use crate::source::{Form, Statement};
 
 /// Deeper constructs are not read, so that no input can exhaust the stack.
 const DEEPEST: usize = 100;
@@ -79,7 +79,7 @@ impl Builder<'_> {
     fn check(&self, at: usize) -> Result<(), Reason> {
         let (statement, macros) = (&self.statements[at], &self.program.source(self.scope).macros);
         let is_macro = |word: &&str| macros.iter().any(|(name, number)| name == word && number.is_none());
-        match (statement.form, words(&statement.text).find(is_macro)) {
+        match (statement.form, statement.words().find(is_macro)) {
             (Form::Broken, _) => Err(Reason::new(at, "a statement's text depends on how it is compiled")),
             (_, Some(name)) => Err(Reason::new(at, format!("{name} is a macro; preprocess the file first"))),
             (Form::Directive, _) => {

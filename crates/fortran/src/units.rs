@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use crate::action::{Action, assignment};
 use crate::declare::{Declaration, split_type, symbol};
-use crate::lines::included;
-use crate::scope::{Base, Derived, Program, Reason, Scope, Type, Unit};
-use crate::source::{Form, Source, Statement};
+use crate::lines::{included, included_module};
+use crate::scope::{Derived, Program, Reason, Scope, Type, Unit};
+use crate::source::{Form, Source, Statement, words};
 use crate::syntax::{split, split_name, split_parentheses};
 
 /// The first statement of a unit.
@@ -160,8 +160,8 @@ impl<'a> Reader<'a> {
                 target.access.extend(access.map(|word| (name.into(), word == "public")));
             } else if !is_declaring {
                 continue;
-            } else if included(&statement.text) == Some("mpif.h") {
-                let statement = &Statement { code: "usempi".into(), ..Statement::default() };
+            } else if let Some(module) = included_module(&statement.text) {
+                let statement = &Statement { code: format!("use{module}"), ..Statement::default() };
                 Declaration { scope: id, at, statement }.read(scope);
             } else if let Some(name) = statement_function(code, scope, self.scopes) {
                 symbol(&mut scope.symbols, id, &name).attributes.push("unknown".into());
@@ -183,9 +183,11 @@ impl<'a> Reader<'a> {
 
     /// A generic name may mean any procedure. An interface body without BIND names an external one.
     fn interface(&mut self, id: usize, scope: &mut Scope, first: &Statement) -> Result<(), Reason> {
-        let mut mark =
-            |name: &str, attribute: &str| symbol(&mut scope.symbols, id, name).attributes.push(attribute.into());
-        mark(first.code.strip_prefix("interface").unwrap_or_default(), "unknown");
+        let mark = |scope: &mut Scope, name: &str, attribute: &str| {
+            symbol(&mut scope.symbols, id, name).attributes.push(attribute.into())
+        };
+        mark(scope, first.code.strip_prefix("interface").unwrap_or_default(), "unknown");
+        let is_operator = first.code.ends_with(')') && !first.code.contains('.') && !first.code.contains("formatted");
         let (mut depth, mut is_in_body) = (1, false);
         while depth > 0 {
             let statement = self.next()?;
@@ -194,11 +196,15 @@ impl<'a> Reader<'a> {
                 depth += 1;
             } else if code.starts_with("endinterface") {
                 depth -= 1;
+            } else if let Some(names) =
+                code.trim_start_matches("module").strip_prefix("procedure").filter(|_| is_operator && !is_in_body)
+            {
+                scope.overloads.extend(words(names).map(|name| (self.at - 1, name.into())));
             } else if depth == 1 && is_in_body {
                 is_in_body = !is_end(code);
             } else if let Some(header) = procedure_header(code, id).filter(|_| depth == 1) {
                 let is_other = header.suffix.contains("bind(") || header.prefixes.contains(&"module");
-                mark(header.name, if is_other || statement.is_conditional() { "unknown" } else { "external" });
+                mark(scope, header.name, if is_other || statement.is_conditional() { "unknown" } else { "external" });
                 is_in_body = true;
             }
         }
@@ -232,11 +238,7 @@ fn statement_function(code: &str, scope: &Scope, scopes: &[Scope]) -> Option<Str
     let Action::Assign(parts, _) = assignment(code)? else { return None };
     let [part] = &parts[..] else { return None };
     let is_scalar = match scope.symbols.get(&part.name) {
-        Some(symbol) => {
-            symbol.shape.is_empty()
-                && !symbol.has("unknown")
-                && symbol.kind.as_ref().is_none_or(|kind| kind.base != Base::Character)
-        }
+        Some(symbol) => symbol.shape.is_empty() && !symbol.has("unknown"),
         None => {
             scope.uses.is_empty()
                 && scope.host.is_none_or(|host| {
@@ -244,7 +246,7 @@ fn statement_function(code: &str, scope: &Scope, scopes: &[Scope]) -> Option<Str
                 })
         }
     };
-    (is_scalar && part.list.is_some() && !code.contains(':')).then(|| part.name.clone())
+    (is_scalar && part.list.is_some() && !part.to_string().contains(':')).then(|| part.name.clone())
 }
 
 impl Program {
@@ -260,8 +262,15 @@ impl Program {
             }
             let is_declared =
                 |name: &str| scopes[known..].iter().any(|scope| scope.symbols.contains_key(&name.to_lowercase()));
-            if let Some((name, _)) = source.macros.iter().find(|(name, _)| is_declared(name)) {
-                source.fail(0, &format!("{name} is both a macro and declared"));
+            let is_respelt = |name: &str| {
+                source
+                    .statements
+                    .iter()
+                    .flat_map(Statement::words)
+                    .any(|word| word != name && word.eq_ignore_ascii_case(name))
+            };
+            if let Some((name, _)) = source.macros.iter().find(|(name, _)| is_declared(name) || is_respelt(name)) {
+                source.fail(0, &format!("{name} is both a macro and a variable"));
             }
             if let Some(statement) = source.statements.iter().find(|statement| statement.code.contains("khumbu_")) {
                 source.fail(statement.lines.start, "it uses Khumbu already");
@@ -278,7 +287,7 @@ impl Program {
                 .and_modify(|twice| *twice = None)
                 .or_insert((!scope.is_uncertain).then_some(id));
         }
-        let mut program = Self { sources, scopes, globals };
+        let mut program = Self { sources, scopes, globals, ..Self::default() };
         program.mark_overlaid_commons();
         program
     }

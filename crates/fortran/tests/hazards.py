@@ -38,6 +38,7 @@ NESTS = [
     "do i=0,n+1\nX(i,0)=X(i,m)\nX(i,m+1)=X(i,1)\nend do",
     "do j=0,m+1\nX(0,j)=X(1,j)\nX(n+1,j)=X(n,j)\nend do",
     "do j=lo(1),lo(2)\ndo i=1,n\nX(i,j)=E\nend do\nend do",
+    "do j=lo(t),m\ndo i=1,n\nX(i,j)=F*Y(i,lo(3-t))\nend do\nend do",
     "X(1:n,1:m)=F*(Y(0:n-1,1:m)+Y(1:n,2:m+1))",
     "X(1:n,1:m)=F*(X(1:n,0:m-1)+X(1:n,2:m+1))",
     "X(:,0)=X(:,m)",
@@ -69,6 +70,9 @@ HAZARDS = [
     "copy=g; call K(X,copy%u); copy=tiles(2)",
     "g=tiles(t)",
     "call scratch(X); call smash()",
+    "call grow()",
+    "call held(total)",
+    "call implied(X,n,m,total)",
     "call outlive(X)",
     "call K(X,Y+F)",
     "call K(X(:,m+1:0:-1),Y)",
@@ -131,6 +135,10 @@ HELPERS = {
     "own=F*x\ncall K(x,own)\nend subroutine",
     "outlive": "subroutine outlive(x)\nreal(wp) :: x(0:n+1,0:m+1), own(0:n+1,0:m+1)\ninteger :: k\nown=F\n"
     "call K(own,x)\ndo k=1,3\ncall peek(total)\ntotal=total+own(3,3)+corner()\ncall K(own,x)\nend do\nend subroutine",
+    "grow": "subroutine grow()\nreal(wp), allocatable :: old(:,:)\ncall move_alloc(c,old)\n"
+    "allocate(c,source=old)\nend subroutine",
+    "held": "subroutine held(out)\ntype holder\nreal(wp), pointer :: f(:,:)\nend type\ntype(holder) :: own\n"
+    "real(wp) :: out\nown%f=>a\nout=out+own%f(5,5)\nend subroutine",
     "smash": "subroutine smash()\nreal(wp) :: own(0:n+1,0:m+1)\nown=-7\ncall touch@(own)\nend subroutine",
     "flat": "subroutine flat(x,y,w,l)\ninteger :: w,l,i,j\nreal(wp) :: x(w*l),y(1)\n"
     "do j=2,l-1\ndo i=1,w\nx(i+(j-1)*w)=F*(y(i+j*w)+y(i+(j-2)*w))\nend do\nend do\nend subroutine",
@@ -146,11 +154,24 @@ HELPERS = {
     "down": "recursive subroutine down(x,y,l)\nreal(wp) :: x(0:n+1,0:m+1),y(0:n+1,0:m+1)\ninteger :: l\n"
     "call K(x,y)\nif (l==0) return\ncall down(y,x,l-1)\nend subroutine",
     "equivalent": "subroutine equivalent(x)\nreal(wp) :: x(0:n+1,0:m+1), e(0:WIDTH+1,0:HEIGHT+1), f\n"
-    "equivalence (e(3,3),f)\ncall K(e,x)\ne=x\ncall K(e,x)\nx(1,1)=f\nend subroutine",
+    "equivalence (e(3,3),f)\ne=x\ncall K(e,x)\nx(1,1)=f\nend subroutine",
 }
 
 # This is translated, and sees the COMMON block in another way.
 OVERLAY = "subroutine overlay@(r)\nreal(8) :: r, head(WIDTH+4), one\ncommon /shared@/ head, one\nr=r+one\nend"
+
+IMPLIED = """subroutine implied@(x,n,m,r)
+implicit real(8) (a-h,o-z)
+dimension x(0:n+1,0:m+1)
+do 20 j=1,m
+do 10 i=1,n
+t=0.3d0*x(i,j-1)
+x(i,j)=t
+10 continue
+20 continue
+r=r+t+i+j
+end
+"""
 
 # The translator never sees these.
 UNSEEN = """

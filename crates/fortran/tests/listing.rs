@@ -49,12 +49,63 @@ fn each_nest_has_its_reach_or_a_reason() {
         ("!$omp task", "a(i,j) = 1", "3: not translated: s, as OpenMP's `task` is not translated"),
         ("include 'lost.h'", "a(i,j) = 1", "3: not translated: s, as lost.h was not found; give its folder with -I"),
         ("#define F(x) x", "a(i,j) = F(1)", "6: not translated: s, as F is a macro; preprocess the file first"),
+        ("intrinsic int; include 'omp_lib.h'", "a(i,j) = int(x)", "4: deferred: writes a(:,j)"),
+        (
+            "integer l(n)",
+            "a(i,j) = b(i,j+l(n)) + b(i,l(j))",
+            "4: deferred: reads b(:,:), b(:,~j), l(:), l(j); writes a(:,j)",
+        ),
+        ("l = size([integer ::])", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
+        ("#define DT 0.5", "a(i,j) = dt*DT", "1: not translated: this file, as DT is both a macro and a variable"),
+        ("#define DT 0.5", "a(i,j) = DT; print *, 'dt'", "4: left: it has `print *, 'dt'` (line 6)"),
         ("real, save :: c[*]", "a(i,j) = 1", "3: not translated: the whole program, as it has a coarray"),
         ("call mpi_win_fence(0, k, l)", "a(i,j) = 1", "3: not translated: the whole program, as it has one-sided MPI"),
     ];
     for (declarations, body, expected) in cases {
         assert_eq!(nest(declarations, body), expected, "{declarations} / {body}");
     }
+}
+
+#[test]
+fn a_macro_that_changes_its_value_is_no_constant() {
+    let text = "#define C 2.0\nreal u(999)\nu=C\nend\n#define C 3.0";
+    assert!(listing("p.F90", text).ends_with("C is a macro; preprocess the file first"));
+}
+
+#[test]
+fn a_pointer_that_may_skip_components_is_never_taken_as_contiguous() {
+    let program = |target: &str| {
+        let data = "type t\nreal x, y(9)\nend type\ntype(t), target :: all(999)\nreal, pointer :: p(:)";
+        listing("p.f90", &format!("{data}\np => {target}\ndo i=1,999\np(i)=1\nend do\nend"))
+    };
+    assert_eq!(program("all(1)%y"), "7: deferred: writes p(i)");
+    assert!(program("all%x").starts_with("7: left"));
+}
+
+#[test]
+fn only_an_operator_for_numbers_stops_the_translation() {
+    let program = |kind: &str| {
+        let module = "module m\ninterface operator(*)\nmodule procedure f\nend interface\ncontains";
+        listing("m.f90", &format!("{module}\nfunction f(a,x)\n{kind} a(:,:)\nreal x(:)\nend function\nend"))
+    };
+    assert_eq!(program("type(t)"), "");
+    assert_eq!(program("real"), "3: not translated: the whole program, as it has an operator of its own for numbers");
+}
+
+#[test]
+fn a_statement_function_may_give_a_character() {
+    let text = translated("p.f90", b"real u(999)\ncharacter c\nc(k)=char(k)\nu=1\nprint *, c(65)\nend").files.remove(0);
+    let place = |part: &[u8]| text.windows(part.len()).position(|window| window == part).unwrap();
+    assert!(place(b"c(k)=") < place(b"khumbu_active/=0"));
+}
+
+#[test]
+fn a_stand_in_for_mpis_header_is_found_beside_the_source() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("mpif.h"), "parameter (mpi_comm_world=0)\n").unwrap();
+    std::fs::write(folder.path().join("p.f90"), "include 'mpif.h'\nend\n").unwrap();
+    let files = translate(&[folder.path().join("p.f90")], &Options::default()).unwrap().files;
+    assert!(String::from_utf8_lossy(&files[0]).contains("mpi_comm_world=0"));
 }
 
 #[test]
@@ -72,6 +123,16 @@ fn an_unseen_module_may_hide_any_name() {
     let text =
         "module m\nreal a(999)\ncontains\nsubroutine s\nuse other\ninteger i\ndo i=1,999\na(i)=1\nend do\nend\nend";
     assert_eq!(listing("m.f90", text), "7: left: the declaration of a was not seen (line 8)");
+}
+
+#[test]
+fn a_name_that_only_some_builds_export_is_the_only_one_in_doubt() {
+    let text =
+        "module m\nreal a(999), b(999)\n#ifdef A\nprivate b\n#endif\nend\nuse m\na=1\ndo i=1,999\nb(i)=1\nend do\nend";
+    assert_eq!(
+        listing("m.F90", text),
+        "8: deferred: writes a(~k)\n9: left: the declaration of b was not seen (line 10)"
+    );
 }
 
 #[test]

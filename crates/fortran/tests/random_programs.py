@@ -103,7 +103,8 @@ def program(seed: int) -> tuple[str, str, str]:
         procedures += [fill(rng, text)] if name + "(" in "".join(procedures) else []
     code = "module code@\nuse data@\nimplicit none\ncontains\n" + "\n".join(procedures) + "\nend module\n"
     code += START + (hazards.OVERLAY + "\n" if "overlay(" in tick else "")
-    code = re.sub(r"\b(peek|back|overlay)\(", r"\1@(", code)
+    code += hazards.IMPLIED if "implied(" in tick else ""
+    code = re.sub(r"\b(peek|back|overlay|implied)\(", r"\1@(", code)
     sizes = rng.choice(["integer, parameter :: n=WIDTH, m=HEIGHT", "integer :: n=WIDTH, m=HEIGHT"])
     numbers = {"@": seed, "WIDTH": rng.randrange(10, 20), "HEIGHT": rng.randrange(24, 48)}
     texts = (hazards.MODULE.replace("SIZES", sizes), code, hazards.UNSEEN + SETUP)

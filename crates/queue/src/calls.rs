@@ -105,12 +105,6 @@ extern "C" fn khumbu_queue_guard(address: usize, bytes: i64, writes: i64) {
     with(|process| process.touch(Span(address as i64, address as i64 + bytes - 1), writes != 0));
 }
 
-/// The same under another name, as Fortran needs one interface for arrays and another for scalars.
-#[unsafe(no_mangle)]
-extern "C" fn khumbu_queue_guard_from(address: usize, bytes: i64, writes: i64) {
-    khumbu_queue_guard(address, bytes, writes);
-}
-
 /// Comes before code that may touch anything.
 #[unsafe(no_mangle)]
 extern "C" fn khumbu_queue_drain() {

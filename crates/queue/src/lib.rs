@@ -8,6 +8,7 @@
 //! | --- | --- |
 //! | the functions that translated code calls | `calls` |
 //! | when to defer a nest, and when to run the queue | `process` |
+//! | whether OpenMP has threads | `openmp` |
 //! | a nest's arguments, and the call of its body | `frame` |
 //! | which bytes a row touches, and which rows conflict | `band` |
 //! | the order in which pieces run | `schedule` |
@@ -18,6 +19,7 @@
 mod band;
 mod calls;
 mod frame;
+mod openmp;
 mod process;
 mod schedule;
 mod tuning;

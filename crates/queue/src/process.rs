@@ -1,16 +1,20 @@
 //! When a nest is deferred, and when the queue runs.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use crate::band::{Band, Span};
 use crate::frame::Frame;
+use crate::openmp::has_threads;
 use crate::say;
 use crate::schedule::{Order, Schedule};
 use crate::tuning::Tuning;
 
 /// A nest with fewer iterations is small: its data fit a core's cache, so it never starts a queue.
 const LARGE: i64 = 1 << 16;
+/// So much data may fit the last cache. If fusing it saves no more than the guards and the rows that run out of turn may
+/// cost, which a tile's timing does not see, nests of that size count as small from then on.
+const CACHED_BYTES: i64 = 16 << 20;
+const OVERHEAD_PERCENT: u128 = 15;
 /// After this many large nests, the queue runs when the first of them comes again. Longer chains gain little more, and
 /// ending there makes the same sequences recur.
 const CHAIN: usize = 24;
@@ -69,8 +73,10 @@ impl Draft {
 pub(crate) struct Process {
     switches: &'static Switches,
     mode: Mode,
-    /// `omp_get_max_threads` and `omp_in_parallel`, in an OpenMP build.
-    openmp: Option<[extern "C" fn() -> c_int; 2]>,
+    /// A nest with fewer iterations never starts a queue.
+    large: i64,
+    /// The most iterations of any queued nest.
+    largest: i64,
     schedule: Schedule,
     /// The first `queued` belong to the schedule's nests. The others are spare.
     frames: Vec<Frame>,
@@ -86,14 +92,6 @@ pub(crate) struct Process {
     pub callee: i64,
 }
 
-fn openmp_function(name: &CStr) -> Option<extern "C" fn() -> c_int> {
-    unsafe extern "C" {
-        fn dlsym(library: *mut c_void, name: *const c_char) -> Option<extern "C" fn() -> c_int>;
-    }
-    // SAFETY: a null handle searches the whole program, and OpenMP gives both functions this type.
-    unsafe { dlsym(std::ptr::null_mut(), name.as_ptr()) }
-}
-
 impl Process {
     pub fn new(switches: &'static Switches) -> Self {
         let mode = match std::env::var_os("KHUMBU_DEFER").unwrap_or_default().to_string_lossy().to_lowercase().trim() {
@@ -105,12 +103,16 @@ impl Process {
                 Mode::Off
             }
         };
-        let openmp = openmp_function(c"omp_get_max_threads").zip(openmp_function(c"omp_in_parallel"));
         let folder = std::env::var_os("KHUMBU_WINNERS").filter(|folder| !folder.is_empty());
         let process = Self {
             switches,
             mode,
-            openmp: openmp.map(Into::into),
+            large: match mode {
+                Mode::Off => i64::MAX,
+                Mode::On => LARGE,
+                Mode::All => 1,
+            },
+            largest: 0,
             schedule: Schedule::default(),
             frames: Vec::new(),
             queued: 0,
@@ -125,17 +127,9 @@ impl Process {
         process
     }
 
-    fn large(&self) -> i64 {
-        match self.mode {
-            Mode::Off => i64::MAX,
-            Mode::On => LARGE,
-            Mode::All => 1,
-        }
-    }
-
     fn set_active(&self, is_active: bool) {
         self.switches.active.store(is_active.into(), Relaxed);
-        self.switches.least.store(if is_active { i64::MIN } else { self.large() }, Relaxed);
+        self.switches.least.store(if is_active { i64::MIN } else { self.large }, Relaxed);
     }
 
     /// Whether the queue is empty. Guards go on for a while after it has run: a compiler reloads an array only if it
@@ -148,15 +142,11 @@ impl Process {
         self.queued == 0
     }
 
-    fn has_threads(&self) -> bool {
-        self.openmp.is_some_and(|[threads, in_parallel]| threads() > 1 || in_parallel() != 0)
-    }
-
     /// Starts the description of a nest of `count` iterations, unless it may as well run now.
     pub fn open(&mut self, count: i64, has_results: bool) -> bool {
-        if self.is_idle() && (count < self.large() || has_results) {
+        if self.is_idle() && (count < self.large || has_results) {
             return false;
-        } else if self.has_threads() {
+        } else if has_threads() {
             self.drain();
             return false;
         }
@@ -167,7 +157,7 @@ impl Process {
 
     /// Queues the nest that has been described. If it returns false, the nest must run now, and safely can.
     pub fn add(&mut self, site: i64, order: Order) -> bool {
-        let (rows, is_large) = (self.draft.frame.rows(), self.draft.count >= self.large());
+        let (rows, is_large) = (self.draft.frame.rows(), self.draft.count >= self.large);
         self.draft.is_open = self.draft.is_spoilt;
         if self.draft.is_spoilt || rows == 0 {
             return false;
@@ -186,6 +176,7 @@ impl Process {
             return false;
         }
         self.schedule.push(rows, (self.draft.count / rows).max(1), self.draft.bands.clone(), order);
+        self.largest = self.largest.max(self.draft.count);
         self.sites.extend(is_large.then_some(site));
         self.frames.resize_with(self.frames.len().max(self.queued + 1), Frame::default);
         let place = self.queued;
@@ -235,16 +226,20 @@ impl Process {
             let bytes = schedule.footprint().max(1);
             let mix = |key: u64, &site: &i64| (key ^ site as u64).wrapping_mul(0x0100_0000_01b3);
             let key = self.sites.iter().fold(bytes.ilog2().into(), mix);
-            self.tuning.run(key, schedule.work(), |tile| schedule.drain(bytes / tile, &mut run));
+            let percent = if bytes <= CACHED_BYTES { OVERHEAD_PERCENT } else { 0 };
+            self.tuning.run(key, schedule.work(), percent, |tile| schedule.drain(bytes / tile, &mut run));
+            if bytes <= CACHED_BYTES && self.tuning.is_in_vain() {
+                self.large = self.large.max(self.largest + 1);
+            }
         }
-        self.queued = 0;
+        (self.queued, self.largest) = (0, 0);
         self.sites.clear();
     }
 
     pub fn verdict(&self) -> Option<String> {
         match self.mode {
             Mode::Off => None,
-            _ if self.deferred == 0 && self.has_threads() => Some("nests are not deferred under OpenMP threads".into()),
+            _ if self.deferred == 0 && has_threads() => Some("nests are not deferred under OpenMP threads".into()),
             _ => Some(self.tuning.verdict(self.deferred)),
         }
     }

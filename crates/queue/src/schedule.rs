@@ -73,7 +73,7 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub fn push(&mut self, rows: i64, weight: i64, bands: Vec<Band>, order: Order) {
-        let mut after: Vec<(usize, Conflict)> = Vec::new();
+        let mut after: Vec<(usize, Conflict)> = Vec::with_capacity(self.nests.len());
         for (index, earlier) in self.nests.iter().enumerate().filter(|(_, nest)| !nest.pending.is_empty()) {
             // Conflicts at a constant lead become one, which keeps the wavefront's bookkeeping short.
             let mut leads: Option<Span> = None;

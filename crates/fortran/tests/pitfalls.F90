@@ -1,0 +1,119 @@
+! Code that is easily translated wrongly, on grids that are large enough for the default settings. It needs -DWIDTH=300.
+module pitfalls
+  use iso_c_binding
+  implicit none
+  integer, parameter :: width = WIDTH, n = width
+  real(8), target :: u(n, n), v(n, n)
+  real(8), allocatable :: grown(:, :)
+  REAL :: plain(n, n)
+contains
+  subroutine fill(a, x)
+    real(8) :: a(n, n), x
+    integer :: i, j
+    do j = 1, n
+      do i = 1, n
+        a(i, j) = x + i*j
+      end do
+    end do
+  end subroutine
+
+  ! A queued nest reads w, and then a small one uses it as scratch.
+  subroutine scratch()
+    real(8) :: w(2), e(n)
+    integer :: i, j
+    w(1) = 0.25
+    w(2) = 0.5
+    do j = 2, n
+      do i = 1, n
+        v(i, j) = w(1)*u(i, j - 1) + w(2)*u(i, j)
+      end do
+    end do
+    do i = 1, n
+      w(1) = i
+      w(2) = 2*i
+      e(i) = w(1)*w(2)
+    end do
+    print *, v(9, 9), e(9)
+  end subroutine
+
+  ! A local object points at other memory.
+  subroutine held()
+    type holder
+      real(8), pointer :: field(:, :)
+    end type
+    type(holder) :: own
+    own%field => u
+    call fill(u, 2d0)
+    print *, own%field(5, 5)
+  end subroutine
+
+  ! Objects are seen as numbers.
+  subroutine viewed()
+    type, bind(c) :: pair
+      real(c_double) :: x, y
+    end type
+    type(pair), allocatable, target :: pairs(:)
+    real(c_double), pointer :: flat(:, :)
+    allocate (pairs(n*n/2), source=pair(0, 0))
+    call c_f_pointer(c_loc(pairs), flat, [n, n])
+    call fill(flat, 3d0)
+    print *, pairs(7)%y
+  end subroutine
+
+  ! The old memory is freed on return, by a procedure with no nest.
+  subroutine grow()
+    real(8), allocatable :: old(:, :)
+    call move_alloc(grown, old)
+    allocate (grown(2*n, n))
+  end subroutine
+
+  ! No guard may follow a pointer that the program leaves undefined.
+  subroutine weighted(has_weights)
+    type options
+      real(8), allocatable :: weights(:)
+    end type
+    type(options), pointer :: chosen
+    logical :: has_weights
+    real(8) :: total
+    integer :: i
+    if (has_weights) allocate (chosen, source=options([(2, i=1, 9)]))
+    total = 0
+    do i = 1, 9
+      if (has_weights) total = total + chosen%weights(i)
+      total = total + sin(u(i, i))
+    end do
+    print *, total
+  end subroutine
+
+  ! A flag may redefine both of these words.
+  subroutine redefined()
+    REAL, allocatable :: r(:, :)
+    allocate (r(n, n))
+    r = 0.1d0*u
+    v = SNGL(0.1d0*u) + r
+    print *, v(5, 5)
+  end subroutine
+
+  subroutine shared()
+    integer :: i, j
+    !$omp do private(i)
+    do j = 1, n
+      do i = 1, n
+        v(i, j) = v(i, j) + u(i, j)
+      end do
+    end do
+  end subroutine
+end module
+
+! Scalars that are never declared keep what a nest leaves in them.
+subroutine undeclared(a, n)
+  implicit real(8) (a-h, o-z)
+  dimension a(n, n)
+  do j = 2, n
+    do i = 1, n
+      t = a(i, j - 1)/2
+      a(i, j) = t + 1
+    end do
+  end do
+  print *, i, j, t
+end subroutine

@@ -1,0 +1,25 @@
+! Runs the pitfalls from a file that is not preprocessed.
+program main
+  use pitfalls
+  implicit none
+  call fill(u, 1d0)
+  call scratch()
+  call held()
+  call viewed()
+  allocate (grown(n, n))
+  call fill(grown, 4d0)
+  v = grown
+  call grow()
+  print *, v(9, 9)
+  call fill(u, 5d0)
+  call weighted(.false.)
+  u = u + 1
+  call redefined()
+  plain = 0.1d0*u
+  print *, plain(5, 5)
+  !$omp parallel
+  call shared()
+  !$omp end parallel
+  print *, sum(v)
+  call undeclared(u, n)
+end program
