@@ -188,6 +188,8 @@ fn queueing(nest: &Nest, name: &str, block: &str, id: u64, is_reduced: bool) -> 
     let elements: BTreeSet<_> =
         used.iter().filter(|place| place.subscripts.is_some()).map(|place| guard(place, false)).collect();
     let start = [
+        // OpenMP takes a block right after a directive as the whole of its region.
+        "continue".into(),
         format!("{block}: block"),
         format!("integer(khumbu_k) :: khumbu_count{}", if has_results { ", khumbu_bytes(4)" } else { "" }),
     ];

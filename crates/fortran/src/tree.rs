@@ -113,6 +113,10 @@ impl Builder<'_> {
                 if before.is_some_and(|at| at + 1 < node.at && directive(at).is_some_and(|it| it.starts_loop())) {
                     return Err(Reason::new(node.at, "the preprocessor selects a loop's directive"));
                 }
+                let is_region = before.is_some_and(|at| self.statements[at].code.starts_with("$omp"));
+                if is_region && crate::action::unnamed(&statement.code) == "block" {
+                    return Err(Reason::new(node.at, "a BLOCK follows an OpenMP directive"));
+                }
                 while let Some(before) = nodes.pop_if(|before| directive(before.at).is_some_and(|it| it.starts_loop()))
                 {
                     (node.first, node.is_sealed) =

@@ -46,6 +46,11 @@ fn each_nest_has_its_reach_or_a_reason() {
         ("equivalence (y, z)", "a(i,j) = 1", "3: not translated: s, as `equivalence (y, z)` is not translated"),
         ("!$acc kernels", "a(i,j) = 1", "3: not translated: s, as it has a directive for offloading"),
         ("!$omp target", "a(i,j) = 1", "3: not translated: s, as it has a directive for offloading"),
+        (
+            "!$omp parallel\nblock\nend block",
+            "a(i,j) = 1",
+            "4: not translated: s, as a BLOCK follows an OpenMP directive",
+        ),
         ("!$omp task", "a(i,j) = 1", "3: not translated: s, as OpenMP's `task` is not translated"),
         ("include 'lost.h'", "a(i,j) = 1", "3: not translated: s, as lost.h was not found; give its folder with -I"),
         ("#define F(x) x", "a(i,j) = F(1)", "6: not translated: s, as F is a macro; preprocess the file first"),

@@ -2,6 +2,7 @@
 program main
   use pitfalls
   implicit none
+  integer :: j
   call fill(u, 1d0)
   call scratch()
   call held()
@@ -18,6 +19,10 @@ program main
   plain = 0.1d0*u
   print *, plain(5, 5)
   !$omp parallel
+  !$omp do
+  do j = 1, n
+    v(:, j) = 2*v(:, j)
+  end do
   call shared()
   !$omp end parallel
   print *, sum(v)
