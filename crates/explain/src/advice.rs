@@ -40,7 +40,8 @@ pub(crate) fn advice(run: &Run, decisions: impl FnOnce() -> Vec<Worth>) -> Advic
         return Advice { sentences: told.into_iter().map(sentence).collect(), caveats };
     }
     let (mut advice, seconds): (Vec<String>, Vec<f64>) = estimated(run, &decisions()).into_iter().unzip();
-    let caveats = Vec::from_iter(excess(run, seconds.iter().sum(), seconds.len()));
+    let sum = seconds.iter().sum();
+    let caveats = Vec::from_iter(excess(run, sum, seconds.len()).or_else(|| shortfall(run, sum)));
     // The race has still shown that the changes gain time together.
     if advice.is_empty() && changes.len() <= MOST_ADVICE {
         // The worth of each is then a poor guide to what matters, but the split of the gain may be known.
@@ -101,6 +102,13 @@ fn excess(run: &Run, sum: f64, count: usize) -> Option<String> {
             "These savings overlap or are partly noise: they add up to {sum_text}, but {name} {whole_text}."
         )),
     }
+}
+
+/// How much of the gain estimated savings of `sum` explain, if they leave much of it out.
+fn shortfall(run: &Run, sum: f64) -> Option<String> {
+    let gain = gain(run).filter(|&gain| 0.0 < sum && sum < ACCOUNTED_FOR * gain)?;
+    let [sum, gain] = [sum, gain].map(format_seconds);
+    Some(format!("Averages over the trials explain only {sum} of the {gain} that tuning gains."))
 }
 
 fn changes(run: &Run) -> &[Change] {

@@ -66,6 +66,7 @@ impl Gain {
             (true, true, _) => None,
             (true, false, false) => Some(format!("All of {gain} is from order and streams.")),
             (false, true, false) => Some(format!("All of {gain} is from choices, and none from order.")),
+            (false, true, true) => Some(format!("{ESTIMATED} all of {gain} is from choices.")),
             (.., false) => Some(format!("Choices give {choices:.3}×, and order and streams {order:.3}×.")),
             (.., true) => Some(format!("{ESTIMATED} choices give {choices:.3}×, and order and streams {order:.3}×.")),
         };

@@ -7,11 +7,14 @@ use khumbu_search::{Limit, lower_bound};
 
 use crate::outcome;
 use crate::timeline::{Shares, Timeline};
+use crate::words::count;
 
 /// A smaller part of a step than this is not worth a sentence.
 const NEGLIGIBLE: f64 = 0.01;
 /// A profiled step that is further than this from the schedule's usual time needs a word.
 const TYPICAL: f64 = 0.1;
+/// What a run records as its library if its ranks are threads of one process.
+const THREAD_RANKS: &str = "thread ranks";
 
 /// A time that no order can beat with the winner's choices.
 pub(crate) struct Headroom {
@@ -80,6 +83,7 @@ impl Headroom {
         }
         sentences.push(format!("{limit} {busy}% of the time, so no order{scope} can {most}{proviso}."));
         sentences.extend(evidence(&timeline, &shares, work, usual));
+        sentences.extend(crowding(run));
         Some(Self {
             seconds: seconds.min(best_seconds),
             compares_with_race: !is_quick && seconds < best_seconds,
@@ -94,7 +98,9 @@ fn evidence(timeline: &Timeline, shares: &Shares, work: f64, usual: f64) -> Vec<
     let [work_text, profiled_text, usual_text] = [work, profiled, usual].map(format_seconds);
     if !timeline.is_like_other_steps() {
         let how = if timeline.graph.runs_ahead(timeline.schedule) { "run ahead" } else { "are replayed" };
-        return vec![format!("That is {work_text} of work in the profile, against {usual_text} for steps that {how}.")];
+        return vec![format!(
+            "That share is {work_text} of work in the profile, against {usual_text} for steps that {how}."
+        )];
     }
     let awaited = shares.longest_wait.map(|op| format!(", longest in {}", timeline.graph.ops()[op].name));
     let rest = [
@@ -105,12 +111,25 @@ fn evidence(timeline: &Timeline, shares: &Shares, work: f64, usual: f64) -> Vec<
     ];
     let greatest = rest.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).filter(|part| part.0 > NEGLIGIBLE * profiled);
     let greatest = greatest.map(|(seconds, what)| format!(" Of the rest, {} is {what}.", format_seconds(seconds)));
-    let mut sentences =
-        vec![format!("That is {work_text} of a profiled step of {profiled_text}.{}", greatest.unwrap_or_default())];
+    let mut sentences = vec![format!(
+        "That share is {work_text} of a profiled step of {profiled_text}.{}",
+        greatest.unwrap_or_default()
+    )];
     if profiled < (1.0 - TYPICAL) * usual {
         sentences.push(format!("Other steps took {usual_text}, for a cause that the profile does not show."));
     } else if profiled > (1.0 + TYPICAL) * usual {
         sentences.push(format!("Other steps took only {usual_text}, so the bound is that share of theirs."));
+    } else if work / profiled * usual > profiled {
+        sentences.push(format!("Other steps took {usual_text}, so the bound is that share of theirs."));
     }
     sentences
+}
+
+/// A word if ranks outnumber the cores. Only of threads is that known, since a launcher may show each rank only its own.
+fn crowding(run: &Run) -> Option<String> {
+    let about = &run.provenance;
+    let ranks: usize = about.subject.get("ranks")?.parse().ok()?;
+    let cores: usize = about.hardware.get("cores")?.parse().ok()?;
+    (about.subject.get("library")? == THREAD_RANKS && ranks > cores)
+        .then(|| format!("But {ranks} ranks share {}, so they also wait for each other's work.", count(cores, "core")))
 }

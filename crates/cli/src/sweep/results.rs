@@ -26,7 +26,8 @@ pub(super) fn summary(folder: &Path, table: &Table, results: Vec<Value>, interru
         let [low, high] =
             [f64::min, f64::max].map(|pick| range.iter().map(|row| row.speedup).fold(range[0].speedup, pick));
         let (first, last) = (block_size(range[0].bytes), block_size(range[range.len() - 1].bytes));
-        text += &format!("  {first:>8} to {last:8}  {:28} {low:.2} to {high:.2}×\n", range[0].winner);
+        let (sizes, speedups) = (span(first, last), span(format!("{low:.2}"), format!("{high:.2}")));
+        text += &format!("  {sizes:20}  {:28} {speedups}×\n", range[0].winner);
     }
     text += &format!("\n{} trials, {} failed.\n", json["trials"], json["failed"]);
     if interrupted {
@@ -39,6 +40,10 @@ pub(super) fn summary(folder: &Path, table: &Table, results: Vec<Value>, interru
         text += &format!("Report: {}\n", report.display());
     }
     Output::new(text, json)
+}
+
+fn span(first: String, last: String) -> String {
+    if first == last { first } else { format!("{first} to {last}") }
 }
 
 pub(crate) fn read_table(folder: &Path) -> Result<Table, Error> {

@@ -12,6 +12,8 @@ use crate::words::count;
 const ON_SCALE: f64 = 0.95;
 /// A strip of a longer race shows evenly spaced rounds.
 const MOST_DOTS: usize = 100;
+/// This many of the fastest trials race for their times alone, whatever other reason the run records.
+const FASTEST: usize = 3;
 
 pub(super) fn section(run: &Run) -> Option<Markup> {
     let races = races(run);
@@ -43,15 +45,16 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
 fn reason(run: &Run, trial: usize, finalists: usize) -> Option<String> {
     let seconds = run.trials[trial].seconds().filter(|_| Some(trial) != run.baseline())?;
     let faster = Vec::from_iter(run.timed().filter(|timed| timed.2 < seconds).map(|timed| timed.0));
-    let is_among_fastest = faster.iter().filter(|&&other| Some(other) != run.baseline()).count() < finalists;
+    let faster_rivals = faster.iter().filter(|&&other| Some(other) != run.baseline()).count();
     let entry = run.summary.as_ref()?.verdict.as_ref().and_then(|verdict| verdict.entries.get(&trial));
     let why = match entry {
         Some(Entry::Guess) => "the first guess",
         Some(Entry::EarlierWinner) => "won an earlier race",
-        _ if is_among_fastest => "among the fastest",
+        _ if faster_rivals < FASTEST.min(finalists) => "among the fastest",
         _ if Some(trial) == outcome::stand_in(run, 0) => "the ops as declared",
         Some(Entry::Simplified) => "a fast trial, simplified",
         Some(Entry::Slowed) => "timed as the machine slowed",
+        _ if faster_rivals < finalists => "among the fastest",
         _ => "not among the fastest",
     };
     Some(format!("{why} (place {})", faster.len() + 1))

@@ -37,11 +37,8 @@ impl SweptSize {
         if self.was_raced { Origin::Race } else { Origin::Search }
     }
 
-    /// How many times as fast as the library's call a method is. Only the winner has more than its trial to go by.
+    /// How many times as fast as the library's call a method was, in their trials.
     fn speed(&self, method: &str) -> Option<f64> {
-        if method == self.winner {
-            return Some(self.speedup);
-        }
         Some(self.seconds.get(LIBRARY)? / self.seconds.get(method)?).filter(|speed| speed.is_normal() && *speed > 0.0)
     }
 }
@@ -177,7 +174,7 @@ impl Sweep<'_> {
         methods.sort_by_key(|method| (self.winners.contains(method), *method));
         methods.dedup();
         let speeds = self.sizes.iter().flat_map(|size| methods.iter().filter_map(|method| size.speed(method)));
-        let highest = speeds.fold(2.0, f64::max).log2().ceil();
+        let highest = speeds.chain(self.sizes.iter().map(|size| size.speedup)).fold(2.0, f64::max).log2().ceil();
         let x = |index: usize| (index as f64 + 0.5) / self.sizes.len() as f64;
         let y = |speed: f64| (highest - speed.log2()) / (highest - f64::from(LOWEST));
         let labelled = self.sizes.iter().enumerate().step_by(self.sizes.len().div_ceil(MOST_LABELS).max(1));
@@ -185,7 +182,7 @@ impl Sweep<'_> {
         html! {
             p.soft {
                 "Each line is a method, by its trial in each size's " (Origin::Search)
-                ". Higher is faster. A dot marks the winner, at the speed-up of the table above."
+                ". Higher is faster. A dot is the winner's speed-up from the table above, and may lie off its line."
             }
             div.speeds { svg role="img" aria-label="each method's speed-up by block size" {
                 @for speed in (LOWEST..=highest as i32).map(|doublings| 2f64.powi(doublings)) {
@@ -205,10 +202,8 @@ impl Sweep<'_> {
                     } { title { (method) } }
                 } }
                 @for (index, size) in self.sizes.iter().enumerate() {
-                    @if let Some(speed) = size.speed(&size.winner).filter(|&speed| y(speed) <= 1.0) {
-                        circle.(self.colour(&size.winner)) cx=(percent(x(index))) cy=(percent(y(speed))) r="4.5" {
-                            title { (size.winner) }
-                        }
+                    circle.(self.colour(&size.winner)) cx=(percent(x(index))) cy=(percent(y(size.speedup))) r="4.5" {
+                        title { (size.winner) }
                     }
                 }
             } }

@@ -78,10 +78,11 @@ fn chosen(run: &Run) -> Option<Vec<(String, usize)>> {
 pub(super) fn section(run: &Run) -> Option<Markup> {
     let all = Timelines::new(run);
     let show = |(name, trial)| {
-        let timeline = outcome::steps_together(run, trial).is_none().then(|| all.of(trial))??;
+        let timeline = outcome::steps_together(run, trial).is_none().then(|| all.credible(trial))??;
         Some(Shown { name, bars: timeline.profiles.iter().map(|profile| timeline.bars(profile)).collect(), timeline })
     };
-    let shown: Vec<Shown> = chosen(run)?.into_iter().filter_map(show).collect();
+    let chosen = chosen(run)?;
+    let shown: Vec<Shown> = chosen.iter().cloned().filter_map(show).collect();
     let ranks = shown.iter().map(|shown| shown.timeline.profiles.len()).max()?;
     // The page opens on the rank that the bound is about.
     let busiest = shown.last()?.timeline.busiest_rank();
@@ -89,6 +90,8 @@ pub(super) fn section(run: &Run) -> Option<Markup> {
         (introduction(&shown, busiest))
         @if let Some(steps) = run.best().and_then(|best| outcome::steps_together(run, best)) {
             p.soft { "The best schedule runs " (steps) " steps together, so it has no timeline of one step." }
+        } @else if shown.len() < chosen.len() {
+            p.soft { "No other schedule was profiled." }
         }
         @for shown in &shown { @if let Some(warning) = untypical(run, shown) { p.warning.note { (warning) } } }
         noscript { p { "The drawings need JavaScript. The tables below have the same times." } }

@@ -123,7 +123,7 @@ fn search_against_race(run: &Run, timed: &[(usize, f64)]) -> Option<String> {
     let lead = 100.0 * (1.0 - seconds / run.trials[run.baseline()?].seconds()?);
     let race = match outcome::has_gain(run) {
         Some(true) => "The race's figure is the one to expect.",
-        Some(false) => "That lead did not hold in the race, so it is no gain.",
+        Some(false) => "The race did not confirm that lead, so it does not count as a gain.",
         None => "No race has confirmed that.",
     };
     Some(format!(
@@ -132,7 +132,7 @@ fn search_against_race(run: &Run, timed: &[(usize, f64)]) -> Option<String> {
     ))
 }
 
-/// Six digits are more than any figure on the page has, and keep the file small.
+/// Six digits keep the file small. A figure that the page also has as text is not rounded, or their last digits could differ.
 fn rounded(seconds: f64) -> f64 {
     format!("{seconds:.5e}").parse().unwrap_or(seconds)
 }
@@ -143,7 +143,7 @@ fn remarks(run: &Run, trial: usize) -> Option<String> {
         (outcome::is_original(run, trial), "the program's original step, for which the declared ops stand in below"),
         (time.cut_short, "cut short, as it was clearly slow"),
         (time.drifting, "its samples drifted"),
-        (time.unchecked, "its result was not checked"),
+        (time.unchecked, "its result was not compared with the baseline's"),
     ];
     let remarks: Vec<_> = remarks.iter().filter(|remark| remark.0).map(|remark| remark.1).collect();
     (!remarks.is_empty()).then(|| remarks.join("; "))
@@ -185,7 +185,7 @@ fn data(run: &Run, rules: Option<&Rules>) -> Value {
     let races = outcome::races(run);
     let raced: BTreeMap<_, _> = races.iter().rev().flatten().map(|entrant| (entrant.trial, entrant.seconds)).collect();
     json!({
-        "seconds": all().map(|trial| time(trial).map(|time| rounded(time.seconds()))).collect::<Value>(),
+        "seconds": all().map(|trial| time(trial).map(|time| time.seconds())).collect::<Value>(),
         "percentiles": all().map(spread).collect::<Vec<_>>(),
         "samples": all().map(|trial| time(trial).map_or(0, |time| time.samples)).collect::<Value>(),
         "classes": all().map(|trial| class(trial).unwrap_or(0)).collect::<Value>(),

@@ -141,7 +141,8 @@ impl Timeline<'_> {
 
     fn held_up_on_host(&self, profile: &Profile, syncs: &[(usize, usize)], index: usize) -> Option<Part> {
         let pause = PAUSE * profile.seconds();
-        let last_helped = self.helped(profile, index).pop();
+        // The path comes to a launch from its op, and must not go back there.
+        let last_helped = self.helped(profile, index).pop().filter(|&(op, _)| op != index);
         if self.host_role(index) == Role::MessageWait {
             // A wait that blocked was held up by its message, whatever the host did since the post.
             let idle_since = last_helped.map_or(profile.host[index].start, |(_, ran)| ran.end);

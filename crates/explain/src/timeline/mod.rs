@@ -16,6 +16,9 @@ pub(crate) use step::{Role, Timeline, on_cpu, syncs};
 
 use crate::outcome;
 
+/// The total times of fewer trials say nothing of single ops.
+const FEWEST_TO_MODEL: usize = 8;
+
 /// A run's timelines. The model is fitted only if one is needed.
 pub(crate) struct Timelines<'a> {
     run: &'a Run,
@@ -30,6 +33,15 @@ impl<'a> Timelines<'a> {
     pub fn of(&self, trial: usize) -> Option<Timeline<'a>> {
         let trial = outcome::stand_in(self.run, trial)?;
         Timeline::measured(self.run, trial).or_else(|| self.modelled(trial))
+    }
+
+    /// As [`Self::of`], but with no model that would mislead a reader. The model's streams run beside the host, as a
+    /// GPU's do, so it is far from what happens on the CPU.
+    pub fn credible(&self, trial: usize) -> Option<Timeline<'a>> {
+        if on_cpu(self.run) || outcome::scheduled(self.run).count() < FEWEST_TO_MODEL {
+            return Timeline::measured(self.run, outcome::stand_in(self.run, trial)?);
+        }
+        self.of(trial)
     }
 
     fn modelled(&self, trial: usize) -> Option<Timeline<'a>> {

@@ -79,7 +79,8 @@ impl<'a> Timeline<'a> {
     ///
     /// A profile does not say which thread ran an op, but the host device's habits do. It wakes a stream's thread for
     /// an op that sleeps, beside a host op that sleeps, and where a spare core can run two things side by side.
-    /// Any other op is left for the host, so one that lies within a host's action was run by it.
+    /// Any other op is left for the host, so one that lies within a host's action was run by it. So was one that lies
+    /// within its own launch, as on a device with no threads.
     pub(super) fn helped(&self, profile: &Profile, index: usize) -> Vec<(usize, Interval)> {
         let has_spare_core = profile.cores.is_some_and(|cores| cores > 1);
         let can_help = match self.host_role(index) {
@@ -87,13 +88,14 @@ impl<'a> Timeline<'a> {
             Role::Host => !has_spare_core && !profile.sleeping.contains(&index),
             _ => false,
         };
-        if !(self.measured && self.on_cpu && can_help) {
+        if !(self.measured && self.on_cpu) {
             return Vec::new();
         }
         let own = profile.host[index];
         let mut within: Vec<_> = (0..=index)
+            .filter(|other| *other == index || can_help && !profile.sleeping.contains(other))
             .filter_map(|other| Some((other, profile.device[other]?)))
-            .filter(|(other, ran)| own.start <= ran.start && ran.end <= own.end && !profile.sleeping.contains(other))
+            .filter(|(_, ran)| own.start <= ran.start && ran.end <= own.end)
             .collect();
         within.sort_by(|a, b| a.1.start.total_cmp(&b.1.start));
         // One thread cannot have run two ops at once.

@@ -154,6 +154,57 @@ fn a_finalist_is_called_fast_only_if_it_was() {
     assert_eq!((page.matches(">among the fastest").count(), page.matches(">not among the fastest").count()), (1, 1));
     run.summary.as_mut().unwrap().verdict.as_mut().unwrap().entries.insert(slowest, Entry::EarlierWinner);
     assert!(report(&run).contains(">won an earlier race (place "));
+
+    // Of five finalists, the last two did not race for their times.
+    let mut ranked = Vec::from_iter(run.timed().skip(1).map(|(trial, _, seconds)| (trial, vec![seconds; 12])));
+    ranked.sort_by(|a, b| a.1[0].total_cmp(&b.1[0]));
+    let race = run.summary.as_mut().unwrap().verdict.as_mut().unwrap();
+    race.entries = [(0, Entry::Slowed), (3, Entry::Simplified), (4, Entry::Slowed)]
+        .map(|(place, entry)| (ranked[place].0, entry))
+        .into();
+    race.rounds.splice(1.., ranked.into_iter().take(5));
+    let page = report(&run);
+    let reasons = [">among the fastest", ">a fast trial, simplified", ">timed as the machine slowed"];
+    assert_eq!(reasons.map(|reason| page.matches(reason).count()), [3, 1, 1]);
+}
+
+#[test]
+fn no_timeline_is_modelled_for_the_cpu_or_from_a_few_trials() {
+    let is_modelled = |run: &Run| report(run).contains("is modelled");
+    let [few, mut many] = [2, 20].map(|trials| random_run(&spmv(), 0, trials, |_| 1e-3));
+    assert!(is_modelled(&many) && !is_modelled(&few));
+    many.provenance.subject.insert("ranks".into(), "2".into());
+    assert!(!is_modelled(&many));
+
+    let mut run = tuned(&halo(2), 20, 2);
+    run.provenance.subject.insert("ranks".into(), "2".into());
+    run.summary.as_mut().unwrap().profiles.retain(|&trial, _| trial == 0);
+    assert!(!is_modelled(&run) && report(&run).contains("No other schedule was profiled"));
+}
+
+#[test]
+fn the_bound_says_when_thread_ranks_outnumber_the_cores() {
+    let mut run = eight_ranks(1.0);
+    run.provenance.hardware.insert("cores".into(), "2".into());
+    assert!(!verdict(&run).contains("ranks share"));
+    run.provenance.subject.insert("library".into(), "thread ranks".into());
+    assert!(verdict(&run).contains("But 8 ranks share 2 cores"));
+}
+
+#[test]
+fn estimated_savings_say_how_much_of_the_gain_they_leave_out() {
+    let op = |name: &str| json!({"name": name, "kind": "device"});
+    let ops = json!([{"name": "kernel", "kind": "choice", "alternative": [op("slow"), op("quick")]}, op("a"), op("b")]);
+    let graph = Graph::new(serde_json::from_value(json!({"name": "step", "op": ops})).unwrap()).unwrap();
+    let searched = random_run(&graph, 0, 60, |schedule| if schedule.choices == [Some(1)] { 1e-3 } else { 2e-3 });
+    let winner = 1 + searched.best().unwrap();
+    let mut run = raced(searched, 2e-3, winner);
+    assert!(verdict(&run).contains("on average") && !verdict(&run).contains("explain only"), "{}", verdict(&run));
+
+    // The machine ran at half its speed during the race.
+    let summary = run.summary.as_mut().unwrap();
+    (summary.best_seconds, summary.verdict.as_mut().unwrap().baseline_seconds) = (2e-3, 4e-3);
+    assert!(verdict(&run).contains("explain only 1.00 ms of the 2.00 ms"), "{}", verdict(&run));
 }
 
 #[test]

@@ -379,6 +379,22 @@ fn names_stay_text_in_the_browser() {
 }
 
 #[test]
+fn an_op_that_runs_within_its_launch_is_not_shown_as_a_long_launch() {
+    let mut run = running_ahead();
+    run.provenance.subject.insert("ranks".into(), "1".into());
+    let profile = &mut run.summary.as_mut().unwrap().profiles.get_mut(&0).unwrap()[0];
+    let launch = profile.device.iter().position(Option::is_some).unwrap();
+    profile.host[launch].end = 1e-3;
+    profile.host[launch + 1..].fill(Interval { start: 1e-3, end: 1e-3 });
+    profile.device[launch] = Some(Interval { start: 10e-6, end: 999e-6 });
+    browse(move |browser| {
+        browser.open(&report(&run), 1280);
+        let labels = browser.texts("#lanes text");
+        assert!(labels.contains(&"runs relax".into()) && !labels.contains(&"launch relax".into()), "{labels:?}");
+    });
+}
+
+#[test]
 fn unfinished_runs_replays_and_sweeps_read_on_a_narrow_screen() {
     let mut interrupted = tuned(&halo(2), 12, 1);
     interrupted.summary = Some(Summary::new(interrupted.best().unwrap(), 1e-4, StopReason::Interrupted));
@@ -411,6 +427,11 @@ fn unfinished_runs_replays_and_sweeps_read_on_a_narrow_screen() {
         }
         browser.open(&sweep, 400);
         assert_readable(browser);
+        // The winner's trial was faster than its race, and the chart keeps the two apart.
+        let heights =
+            "[$('.speeds polyline.c0').points[0].y, parseFloat($('.speeds circle').getAttribute('cy')) / 100]";
+        let [line, dot]: [f64; 2] = serde_json::from_value(browser.evaluate(heights)).unwrap();
+        assert!(line < dot - 0.05, "{line} against {dot}");
         let ranked = browser.texts("#bytes-1024 td:nth-child(2)");
         assert_eq!(ranked, ["method-29", "method-28", "method-27", "method-26", "method-25", "library"]);
     });
