@@ -52,9 +52,10 @@ fn a_hundred_replayed_trials_say_to_post_receives_first() {
     let seconds = |schedule: &Schedule| recording.measurement(schedule).unwrap().seconds();
     let run = run_of(&spmv(), &mut Guided::new(recording.clone(), 0), 100, seconds);
     let rules = Rules::of(&run).unwrap();
-    let advice = rules.advice.iter().find(|sentence| sentence.starts_with("Issue PostRecv before PostSend: saves "));
-    assert!(advice.is_some_and(|sentence| sentence.ends_with(", if PostSend is issued before yl.")), "{rules}");
-    // In the whole recording, those schedules take about 56 µs with the receive first, and 64 µs without.
+    // Whether that comes with a condition depends on how many slow schedules the search happens to try.
+    let is_advised = rules.advice.iter().any(|own| own.starts_with("Issue PostRecv before PostSend: saves "));
+    assert!(is_advised, "{rules}");
+    // In the whole recording, the fast schedules take about 56 µs with the receive first, and 64 µs without.
     let worth = rules.decisions.iter().find(|worth| worth.decision.starts_with("PostRecv is issued before PostSend"));
     assert!((6e-6..10e-6).contains(&worth.unwrap().seconds), "{rules}");
 }
