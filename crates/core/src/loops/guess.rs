@@ -18,6 +18,9 @@ const USABLE: f64 = 0.5;
 const MOST_TRAFFIC: f64 = 0.8;
 /// Where calls are slow, each operation of a body makes a temporary array. About this many must fit the near cache.
 const TEMPORARIES: f64 = 4.0;
+/// But NumPy works in place only on temporaries of 256 KiB or more, which saves more than the near cache does. Tiles double in
+/// size, so the one nearest to this many bytes is large enough.
+const REUSED_TEMPORARY: f64 = 384e3;
 /// Starting on a stretch of memory costs about as much as this many iterations. It makes a rim of columns dear.
 const START_OF_A_ROW: f64 = 64.0;
 /// A stencil keeps about this many layers in use, besides those of its tile.
@@ -151,7 +154,8 @@ pub(super) fn estimate(groups: &[&[Core]], shapes: &[Shape], caches: &Caches) ->
 
     // A tile of all buffers fills the near cache, so that each loop finds there what the one before has left.
     let filling = if has_slow_calls { TEMPORARIES * main.largest() } else { main.bytes() };
-    let misfit = |shape: Shape| (shape.0 as f64 / main.lengths[0] * filling / caches.near).ln().abs();
+    let goal = if has_slow_calls { caches.near.max(TEMPORARIES * REUSED_TEMPORARY) } else { caches.near };
+    let misfit = |shape: Shape| (shape.0 as f64 / main.lengths[0] * filling / goal).ln().abs();
     let room = (USABLE * caches.last).max(caches.near);
     let of_shape = |(tile, &shape): (usize, &Shape)| {
         let fits = groups.iter().all(|group| group.in_use(shape) <= room);
