@@ -91,9 +91,9 @@ pub struct Verdict {
     /// The winner's median speed-up over the baseline; 1 if the baseline is kept.
     pub speedup: f64,
     /// A 95% interval for the leading finalist's speed-up, corrected for the number of finalists.
-    /// If the baseline is kept, it includes 1.
+    /// Unless the gain is significant, it includes 1.
     pub speedup_interval: [f64; 2],
-    /// Whether the gain is beyond noise. If not, the baseline is kept.
+    /// Whether the gain is beyond noise. If not, the baseline is kept, or a first guess that led in too few rounds to be sure.
     pub significant: bool,
     /// For the baseline and each finalist: its trial's index, and its time in each round.
     pub rounds: Vec<(usize, Vec<f64>)>,

@@ -24,9 +24,9 @@ pub(crate) fn scheduled(run: &Run) -> impl Iterator<Item = (usize, &Schedule, f6
     run.timed().filter(|timed| !is_original(run, timed.0))
 }
 
-/// Whether the run's race showed a gain, if it had a race.
+/// Whether the baseline lost the run's race, if it had a race.
 pub(crate) fn has_gain(run: &Run) -> Option<bool> {
-    Some(run.summary.as_ref()?.verdict.as_ref()?.significant)
+    Some(run.summary.as_ref()?.verdict.as_ref()?.speedup > 1.0)
 }
 
 /// Where the gain comes from, if that was measured.

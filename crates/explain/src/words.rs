@@ -53,6 +53,11 @@ pub(crate) fn finding(run: &Run) -> String {
                 .map(|step| format!(" The tuning breaks even at step {step}."))
                 .unwrap_or_default()
         ),
+        _ if verdict.speedup > 1.0 => format!(
+            "The first guess is kept, as it seems {:.3}× as fast as {baseline}. So few steps cannot rule out noise (95% \
+             interval {low:.3} to {high:.3}): a larger budget would.",
+            verdict.speedup
+        ),
         1 if stop == Some(StopReason::LittleToGain) => {
             format!("The profile shows that no order could gain more than a few percent, so {baseline} is kept.")
         }

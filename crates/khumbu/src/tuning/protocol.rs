@@ -422,11 +422,15 @@ impl Tuning {
             self.old_winner.map(|old| (old, f64::INFINITY)),
             self.undoing.simplest.map(|new| (new, 1.0 + SUBSTANTIAL)),
         ];
-        let (winner, mut verdict) = race.judge(&Vec::from_iter(favourites.into_iter().flatten()));
+        let (mut winner, mut verdict) = race.judge(&Vec::from_iter(favourites.into_iter().flatten()));
+        if let Some(likely) = race.likely_gain().filter(|_| self.stop.is_none() && !verdict.significant) {
+            (winner, verdict.speedup) = likely;
+        }
         verdict.entries = verdict.rounds[1..].iter().filter_map(|own| Some((own.0, self.entry(own.0)?))).collect();
         // A noisier race that fails to show the old winner's gain again has not shown it to be slower.
-        let is_beaten = |old: usize| old == 0 || race.gain(winner, old).is_some_and(|gain| gain.is_real());
-        if self.full_result().is_some_and(|old| old.best != winner && !is_beaten(old.best)) {
+        let is_beaten = |old: usize| race.gain(winner, old).is_some_and(|gain| gain.is_real());
+        let was_shown = |old: &Summary| old.verdict.iter().any(|verdict| verdict.significant);
+        if self.full_result().is_some_and(|old| was_shown(old) && old.best != winner && !is_beaten(old.best)) {
             return;
         }
         let mut result = Summary::new(winner, verdict.baseline_seconds / verdict.speedup, StopReason::Interrupted);

@@ -24,6 +24,11 @@ const OBVIOUS_ROUNDS: usize = 3;
 /// A gain of this factor is worth more rounds.
 pub(super) const WORTH_KNOWING: f64 = 1.03;
 
+/// Up to this many rounds can confirm only a large gain. A guess whose fastest sample leads by this factor is then more
+/// likely to gain than to lose, and a job loses far more by dropping a good guess than by keeping an idle one.
+const FEW_ROUNDS: usize = 3;
+const LIKELY: f64 = 1.1;
+
 /// How long a race is.
 pub(super) struct Length {
     /// The fewest and the most rounds of the first stage.
@@ -145,6 +150,13 @@ impl Race {
             Some(surest) => self.gains().any(|(_, gain)| gain.median > WORTH_KNOWING * surest),
             None => self.gains().any(|(_, gain)| gain.median > 1.0 && gain.high > WORTH_KNOWING),
         }
+    }
+
+    /// The speed-up of the only finalist, if that is likely, though there were too few rounds to be sure.
+    pub fn likely_gain(&self) -> Option<(usize, f64)> {
+        let [baseline, guess] = &self.entrants[..] else { return None };
+        let [own, other] = [guess, baseline].map(|entrant| entrant.times.iter().copied().fold(f64::MAX, f64::min));
+        (self.rounds() <= FEW_ROUNDS && other / own >= LIKELY).then_some((guess.trial, other / own))
     }
 
     /// The winning trial and the verdict, after at least one round. The winner is the baseline, unless a finalist is faster

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use khumbu::graph::{Run, Summary};
 use khumbu::{Buffer, Comm, Error, Program, Step, Tuner};
@@ -81,12 +81,11 @@ fn jobs_shorter_than_the_race_settle_in_the_end() {
     assert!(run.summary.unwrap().verdict.unwrap().significant);
 }
 
-/// A job of `steps` with two loops, which take a second in all, but are `gain` times as fast in tiles. `disturb` gives a factor
-/// on each step's time. Returns the tuning's result, and the job's seconds.
-fn tiled_job(budget: usize, steps: usize, gain: f64, mut disturb: impl FnMut() -> f64) -> (Summary, f64) {
+/// Two loops, which take a second in all, but are `gain` times as fast in tiles. Also returns a factor on their time.
+fn tiled_step(gain: f64) -> (Step, Clock, Arc<Mutex<f64>>) {
     const ROWS: usize = 64;
     let (mut program, clock) = (Program::new("tiled", &Comm::alone()), Clock::default());
-    let (u, factor) = (program.grid("u", [ROWS, 1024], vec![0u8; ROWS * 1024]), std::sync::Arc::new(Mutex::new(1.0)));
+    let (u, factor) = (program.grid("u", [ROWS, 1024], vec![0u8; ROWS * 1024]), Arc::new(Mutex::new(1.0)));
     for name in ["first", "second"] {
         let (clock, factor) = (clock.clone(), factor.clone());
         program.loop_over(name, [("j", 0..ROWS)]).writes(u, "j, :").run(move |_, tile| {
@@ -94,7 +93,12 @@ fn tiled_job(budget: usize, steps: usize, gain: f64, mut disturb: impl FnMut() -
             clock.pass(share / 2.0 * *factor.lock().unwrap() / if share < 1.0 { gain } else { 1.0 });
         });
     }
-    let mut step = program.build().unwrap();
+    (program.build().unwrap(), clock, factor)
+}
+
+/// A job of such `steps`, each of which takes `disturb` times as long. Returns the tuning's result, and the job's seconds.
+fn tiled_job(budget: usize, steps: usize, gain: f64, mut disturb: impl FnMut() -> f64) -> (Summary, f64) {
+    let (mut step, clock, factor) = tiled_step(gain);
     let mut online = clock.drive(Tuner::on(&mut step)).online(budget).unwrap();
     for taken in 1..=steps {
         *factor.lock().unwrap() = disturb();
@@ -138,6 +142,18 @@ fn a_short_job_gains_and_a_larger_budget_costs_at_most_a_few_percent() {
 fn an_obvious_gain_costs_three_slow_steps_whatever_the_budget() {
     for budget in [12, 24] {
         assert_eq!(tiled_job(budget, budget, 2.0, || 1.0).0.verdict.unwrap().rounds[0].1.len(), 3);
+    }
+}
+
+#[test]
+fn a_guess_that_leads_in_too_few_rounds_is_kept_without_a_claim() {
+    for (gain, is_kept) in [(1.05, false), (1.2, true)] {
+        let (folder, (mut step, clock, _)) = (tempfile::tempdir().unwrap(), tiled_step(gain));
+        let mut online = clock.drive(Tuner::on(&mut step)).out(folder.path()).online(12).unwrap();
+        (0..6).for_each(|_| online.step(&mut step).unwrap());
+        drop(online);
+        let summary = khumbu::store::load_run(folder.path()).unwrap().summary.unwrap();
+        assert_eq!((summary.best != 0, summary.verdict.unwrap().significant), (is_kept, false));
     }
 }
 
