@@ -86,7 +86,7 @@ fn a_wrong_option_says_what_is_wrong() {
     for (key, value, cause) in [
         ("trails", "1", r#"mean "trials""#),
         ("solver", "best", "guided"),
-        ("time", "-1", "negative"),
+        ("time", "-1", "positive"),
         ("tolerance", "nan", "0 or more"),
     ] {
         assert!(set(key, value).unwrap_err().contains(cause), "{key}");

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use khumbu_core::{Measurement, Process, Provenance, Run, Space, StopReason, Summary, Trial};
+use khumbu_core::{Graph, Measurement, Process, Provenance, Run, Space, StopReason, Summary, Trial};
 use khumbu_store::{InFlight, RunFolder, difference, load_run, read_graph, read_recording, read_schedules, to_tenzing};
 use khumbu_testkit::{data, halo, random_graph, spmv};
 use serde_json::json;
@@ -242,6 +242,13 @@ fn a_graph_of_format_1_matches_one_with_collectives_or_replayable_ops() {
     .unwrap();
     assert_eq!(difference(&then, &now), None);
     assert!(difference(&graph_of(json!([{"name": "blocking", "kind": "host"}])).unwrap(), &now).is_some());
+
+    // It has only rank 0's accesses, which do not show that device ops must communicate in order.
+    let nccl = |name: &str| json!({"name": name, "kind": "device", "channel": name, "writes": [name]});
+    let then = graph_of(json!([nccl("a"), nccl("b")])).unwrap();
+    let mut now = then.spec().clone();
+    now.communicates_in_order = true;
+    assert_eq!(difference(&then, &Graph::new(now).unwrap()), None);
 
     let [then, now] =
         [false, true].map(|is| graph_of(json!([{"name": "a", "kind": "device", "replayable": is}])).unwrap());

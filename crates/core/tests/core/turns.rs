@@ -87,7 +87,5 @@ fn they_keep_their_order_where_one_may_be_answered_by_another() {
     for ranks in cases {
         let graph = unite(ranks).unwrap();
         assert_eq!(edges(&graph), ["a->b", "b->c"]);
-        // A file of format 1 has only rank 0's accesses, and is still of the same graph.
-        assert_eq!(Graph::new(all()).unwrap().outline(), graph.outline());
     }
 }
