@@ -44,14 +44,15 @@ template <class... Traits> auto adapt(Kokkos::TeamPolicy<Traits...> policy, cons
     return policy;
 }
 template <class... Traits> auto adapt(const Kokkos::RangePolicy<Traits...> &policy, const Run &run) {
-    Kokkos::RangePolicy<Traits...> own(run.space, run.range.from[0], run.range.to[0]);
+    const Range range = run.box ? *run.box : range_of(policy);
+    Kokkos::RangePolicy<Traits...> own(run.space, range.from[0], range.to[0]);
     if (!run.tile && (own.begin() != policy.begin() || own.end() != policy.end())) return own;
     return decltype(own)(own.set_chunk_size(run.tile ? run.tile->at(0) : policy.chunk_size()));
 }
 template <class... Traits> auto adapt(const Kokkos::MDRangePolicy<Traits...> &policy, const Run &run) {
     auto from = policy.m_lower, to = policy.m_upper, tile = policy.m_tile;
     for (int index = 0; index < policy.rank; index++) {
-        from[index] = run.range.from[index], to[index] = run.range.to[index];
+        if (run.box) from[index] = run.box->from[index], to[index] = run.box->to[index];
         if (run.tile) tile[index] = run.tile->at(index);
     }
     return Kokkos::MDRangePolicy<Traits...>(run.space, from, to, tile);
@@ -145,10 +146,14 @@ class Step final : detail::Waiter {
     void parallel_for(Text name, const Policy &given, Accesses accesses, const F &functor) {
         const auto policy = detail::as_policy(given);
         const detail::Range range = detail::range_of(policy);
-        const auto is_bounded = [](const Access &own) {
-            return own.mode != "writes" || !own.reach.distances.empty() || !own.reach.region.empty();
+        const auto has_reach = [](const Access &own) {
+            return !own.reach.distances.empty() || !own.reach.region.empty();
         };
-        const bool is_loop = range.rank > 0 && std::all_of(accesses.begin(), accesses.end(), is_bounded);
+        const auto is_bounded = [&](const Access &own) { return own.mode != "writes" || has_reach(own); };
+        // In a loop's clause, a negative end would count from the end of a buffer.
+        const bool is_loop = range.rank > 0 && *std::min_element(range.to.begin(), range.to.end()) >= 0 &&
+                             std::any_of(accesses.begin(), accesses.end(), has_reach) &&
+                             std::all_of(accesses.begin(), accesses.end(), is_bounded);
         add(name, is_loop ? detail::Kind::loop : detail::Kind::device, range, std::move(accesses), functor,
             [name, policy](const F &own, const detail::Run &run) {
                 Kokkos::parallel_for(name, detail::adapt(policy, run), own);
@@ -173,6 +178,8 @@ class Step final : detail::Waiter {
 
     // From a View or a value. As in Kokkos, it is done when this returns, and so are all earlier calls.
     template <class To, class From> void deep_copy(To &&to, const From &from) {
+        if constexpr (Kokkos::is_view<From>::value && Kokkos::is_view<std::decay_t<To>>::value)
+            refuse_unseen_upload(to.data(), from.data(), from.span() * sizeof(typename From::value_type));
         settle();
         Kokkos::deep_copy(to, from);
     }
@@ -199,9 +206,11 @@ class Step final : detail::Waiter {
         if (from == MPI_PROC_NULL) accesses[1].mode.clear();
         const auto requests = std::make_shared<std::array<MPI_Request, 2>>();
         const MPI_Comm comm = khumbu_mpi_comm_(ranks_.context);
+        detail::Watched *const watched = &watched_;
         const Busy busy(*this);
         keep(name, detail::Kind::message, {}, std::move(accesses), views, [=](const auto &own, const detail::Run &run) {
             const int tag = run.tag.value_or(0);
+            if (run.tag) watched->add_writer(own[1], [requests] { return (*requests)[0] != MPI_REQUEST_NULL; });
             detail::start_message(own[1], own[0],
                                   [&](auto... data) { return MPI_Irecv(data..., from, tag, comm, &(*requests)[0]); });
             detail::start_message(own[0], own[0],
@@ -265,6 +274,8 @@ class Step final : detail::Waiter {
   private:
     // Further sequences run as Kokkos alone would. So many arise only if the ranges change from step to step.
     static constexpr size_t most_sequences = 64;
+    // Large Views too are watched wholly at first: until a sequence comes again, or so many have come that did not.
+    static constexpr size_t first_sequences = 8;
     // Besides those that are held back, so many steps can be unfinished, with the one that is being issued.
     static constexpr size_t steps_in_flight = 8;
 
@@ -285,7 +296,9 @@ class Step final : detail::Waiter {
 
     static std::string with_suffix(std::string path, Text suffix) {
         while (path.size() > 1 && path.back() == '/') path.pop_back();
-        return path + suffix;
+        const std::string best = "/best.json";
+        const bool is_best = path.size() > best.size() && path.rfind(best) == path.size() - best.size();
+        return path.insert(path.size() - (is_best ? best.size() : 0), suffix);
     }
 
     void warn(Text text) {
@@ -306,6 +319,11 @@ class Step final : detail::Waiter {
                                "\" had not run; make it a call of the Step, or first call finish() on all ranks");
     }
 
+    void before_copy(const void *to, const void *from, size_t bytes) override {
+        refuse_unseen_upload(to, from, bytes);
+        interrupt("Kokkos::deep_copy");
+    }
+
     // A functor that cannot wait runs at once, and stays out of all tunings.
     template <class F, class Launch>
     bool add(Text name, detail::Kind kind, detail::Range range, Accesses accesses, const F &functor, Launch launch) {
@@ -317,15 +335,18 @@ class Step final : detail::Waiter {
         warn("\"" + name + "\" runs untuned, as its functor " + obstacle);
         has_calls_ = true;
         run_all();
-        launch(functor, {Space(), range});
+        launch(functor, {Space()});
         Space().fence();
         return false;
     }
 
     template <class F, class Launch>
     void keep(Text name, detail::Kind kind, detail::Range range, Accesses accesses, const F &functor, Launch launch) {
+        const bool is_early = built_.empty() && sequences_.size() < first_sequences;
         for (const Access &access : accesses)
-            if (!launched_ && !access.mode.empty()) samples_.add(access.memory);
+            if (!access.mode.empty())
+                watched_.add(access.memory, access.mode != "reads",
+                             is_early || (kind != detail::Kind::message && watched_.is_small(access.memory)));
         const auto body = [functor, launch](const detail::Run &run, const std::vector<detail::Move> &moves) {
             if (moves.empty()) return launch(functor, run);
             F moved(functor);
@@ -404,14 +425,38 @@ class Step final : detail::Waiter {
         }
     }
 
+    // Between the calls of a Step, kernels run only if they have threads of their own.
+    void watch_launched(const detail::Batch &batch) {
+        for (size_t buffer = 0; buffer < batch.buffers.size(); buffer++) {
+            const detail::Memory &view = batch.buffers[buffer];
+            const bool changes = launched_->changes(buffer);
+            if (changes && has_threads_)
+                watched_.add_writer(view, [this, own = launched_, steps = launched_->steps()] {
+                    return launched_ == own && own->steps() == steps;
+                });
+            watched_.add(view, changes, launched_->steps() == 1 || watched_.is_small(view));
+        }
+    }
+
+    static std::string describe(const detail::Memory &view) {
+        const auto allocation = detail::Tools::get().find(view.start());
+        return allocation ? "View \"" + allocation->label + "\"" : "an unmanaged View";
+    }
+
     void refuse_writes_by_the_host() {
-        const detail::Word changed = samples_.take_change();
-        if (!changed) return;
-        const auto allocation = detail::Tools::get().find(changed);
-        throw std::logic_error((allocation ? "View \"" + allocation->label + "\"" : "a View") +
-                               " was changed while calls of step \"" + name_ +
-                               "\" that use it had not run; call finish() before your own code uses it, and make "
-                               "messages with exchange()");
+        if (const auto changed = watched_.take_change())
+            throw std::logic_error(describe(*changed) + " was changed while calls of step \"" + name_ +
+                                   "\" that use it had not run; call finish() before your own code uses it or its "
+                                   "mirror, and make messages with exchange()");
+    }
+
+    void refuse_unseen_upload(const void *to, const void *from, size_t bytes) const {
+        if (to != from || bytes == 0) return;
+        const detail::Layout copied{static_cast<char *>(const_cast<void *>(to)), static_cast<ptrdiff_t>(bytes)};
+        if (const detail::Memory *view = watched_.unseen_upload(copied))
+            throw std::logic_error(describe(*view) + " is its own mirror here, and calls of step \"" + name_ +
+                                   "\" that use it have not run; call finish() before you write to the mirror, or "
+                                   "make that with create_mirror");
     }
 
     // Runs or launches the calls that have been collected.
@@ -427,7 +472,8 @@ class Step final : detail::Waiter {
         if (found != sequences_.end()) {
             if (found->second.sizes != batch->sizes)
                 throw std::logic_error("a range or a View among the calls from \"" + batch->calls[0].name +
-                                       "\" on has changed its size, which on several ranks needs another label");
+                                       "\" on has changed its size; on several ranks, declare whole Views without a "
+                                       "reach where a range varies, and rename a call when its Views are resized");
             if (checks_ && !std::exchange(found->second.is_checked, true)) check(batch);
         }
         // Only the second time shows what is swapped.
@@ -442,25 +488,24 @@ class Step final : detail::Waiter {
         }
         if (!launched_) detail::follow_default_instance(*sequence.program);
         sequence.take(batch);
-        while (sequence.settings < settings_.size())
-            settings_[sequence.settings++](*sequence.program, suffix(sequence));
-        settings_used_ = settings_.size();
-        if (waits || !sequence.runs_ahead) {
-            launched_ = nullptr;
-            sequence.issue(true);
-            return sequence.release();
-        }
-        launched_ = &sequence;
-        sequence.issue(false);
-        if (!has_threads_) take_samples(*batch);
+        apply_settings(sequence);
+        launched_ = waits || !sequence.runs_ahead ? nullptr : &sequence;
+        sequence.issue(!launched_);
+        launched_ ? watch_launched(*batch) : sequence.release();
     }
 
-    // Without threads nothing runs between the calls of a Step, but a message may arrive.
-    void take_samples(const detail::Batch &batch) {
-        for (const detail::Memory &buffer : batch.buffers) samples_.add(buffer);
-        for (const detail::Call &call : batch.calls)
-            if (call.kind == detail::Kind::message && !call.accesses[1].mode.empty())
-                samples_.leave_out(call.accesses[1].memory);
+    void apply_settings(detail::Sequence &sequence) {
+        settings_used_ = settings_.size();
+        while (sequence.settings < settings_.size()) {
+            try {
+                settings_[sequence.settings++](*sequence.program, suffix(sequence));
+            } catch (const Error &error) {
+                // The job that made the files may have ended before this sequence came, and this one is well under way.
+                if (sequence.number == 0 || error.code != KHUMBU_BAD_INPUT) throw;
+                if (ranks_.rank == 0)
+                    warn("its sequence " + std::to_string(sequence.number + 1) + " runs untuned: " + error.what());
+            }
+        }
     }
 
     static std::string suffix(const detail::Sequence &sequence) {
@@ -504,7 +549,7 @@ class Step final : detail::Waiter {
     // The calls that have not been issued, and whether the step in hand has had any.
     std::vector<detail::Call> calls_;
     bool has_calls_ = false;
-    detail::Samples samples_;
+    detail::Watched watched_;
     detail::Instances instances_;
     std::map<std::string, detail::Sequence> sequences_;
     std::vector<const detail::Sequence *> built_;

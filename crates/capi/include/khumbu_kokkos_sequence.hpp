@@ -65,7 +65,8 @@ class Instances {
 // How a call is to run this time.
 struct Run {
     const Space &space;
-    const Range &range;
+    // The iterations to run, if not all of its policy's.
+    const Range *box = nullptr;
     // The sizes of its policy's tiles, if not those that it was made with.
     const std::vector<int> *tile = nullptr;
     // A message's tag, if Khumbu will wait for it. Otherwise it blocks.
@@ -109,7 +110,7 @@ struct Batch {
         const Space space;
         for (const Call &call : calls) {
             if (call.kind == Kind::message) space.fence();
-            call.body({space, call.range}, {});
+            call.body({space}, {});
         }
         space.fence();
     }
@@ -121,7 +122,7 @@ struct Batch {
 
     void add_clauses(Call &call) {
         outline += call.name + '\0' + static_cast<char>(call.kind);
-        for (int index = 0; index < call.range.rank; index++)
+        for (int index = 0; call.kind == Kind::loop && index < call.range.rank; index++)
             append_bytes(call.range.from[index]), append_bytes(call.range.to[index]);
         for (const Access &access : call.accesses) {
             if (access.mode.empty() || access.memory.size() == 0) continue;
@@ -197,6 +198,10 @@ class Sequence {
         waits ? program->step() : program->launch();
     }
 
+    // Whether some step may write the memory that a buffer has now.
+    bool changes(size_t buffer) const { return written_.count(buffer) || swapped_.count(buffer); }
+    size_t steps() const { return steps_; }
+
     // Lets go of the Views, once no step is under way.
     void release() { std::fill(batches_.begin(), batches_.end(), nullptr); }
 
@@ -224,15 +229,17 @@ class Sequence {
     void declare(const Call &call, size_t place, const std::string &name, const Tiles::mapped_type &tiles,
                  Instances &instances) {
         std::string clauses;
-        for (const auto &[mode, buffer, region] : call.clauses) clauses += mode + " " + names_[buffer] + region + "; ";
+        for (const auto &[mode, buffer, region] : call.clauses) {
+            clauses += mode + " " + names_[buffer] + region + "; ";
+            if (mode != "reads") written_.insert(buffer);
+        }
         if (call.kind == Kind::message) {
             program->post(name, clauses + "channel " + name,
-                          [this, place](Op op) { run(place, {Space(), {}, nullptr, op.tag}); });
+                          [this, place](Op op) { run(place, {Space(), nullptr, nullptr, op.tag}); });
             return program->wait(name + " done", "for " + name);
         } else if (call.kind == Kind::device) {
-            return program->device(name, clauses, [this, place, range = call.range, &instances](Op op) {
-                run(place, {instances.of(op, false), range});
-            });
+            return program->device(name, clauses,
+                                   [this, place, &instances](Op op) { run(place, {instances.of(op, false)}); });
         }
         int &tile = chosen_tiles_.emplace_back(0);
         if (!tiles.empty()) {
@@ -251,7 +258,7 @@ class Sequence {
                       [this, place, indices, tiles, &tile, range = call.range, &instances](Box box, Op op) mutable {
                           std::copy_n(box.from, indices, range.from.begin());
                           std::copy_n(box.to, indices, range.to.begin());
-                          run(place, {instances.of(op, true), range, tile ? &tiles[tile - 1] : nullptr});
+                          run(place, {instances.of(op, true), &range, tile ? &tiles[tile - 1] : nullptr});
                       });
     }
 
@@ -273,7 +280,7 @@ class Sequence {
     // Where the program has each buffer for its next step.
     std::vector<char *> addresses_;
     std::vector<std::pair<size_t, size_t>> swaps_;
-    std::set<size_t> swapped_;
+    std::set<size_t> swapped_, written_;
     std::list<int> chosen_tiles_;
     // The latest steps' calls, as a ring.
     std::vector<std::shared_ptr<Batch>> batches_;

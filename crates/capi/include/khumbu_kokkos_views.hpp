@@ -44,6 +44,7 @@ struct Layout {
     }
     // Whether an address is among its elements, or in the gaps between them.
     bool spans(Word address) const { return start() <= address && address < end(); }
+    bool overlaps(const Layout &other) const { return start() < other.end() && other.start() < end(); }
     std::array<int, most_dimensions> fastest_first() const {
         std::array<int, most_dimensions> order{};
         for (int d = 0; d < rank; d++) {
@@ -253,7 +254,9 @@ inline std::vector<Memory> buffers_of(const std::vector<const Memory *> &views) 
 inline std::string region_of(const Access &access, const Memory &buffer, const Range &range, bool is_loop) {
     const Memory &view = access.memory;
     const auto between = [](ptrdiff_t from, ptrdiff_t to) { return std::to_string(from) + ":" + std::to_string(to); };
-    if (!access.reach.region.empty()) {
+    // Over all iterations, a region that moves may be anywhere in the View.
+    const bool moves = access.reach.region.find_first_of(index_names) != std::string::npos;
+    if (!access.reach.region.empty() && (is_loop || !moves)) {
         if (view.data == buffer.data && view.is_like(buffer)) return "[" + access.reach.region + "]";
         throw std::invalid_argument("a region as text needs the whole of View \"" + view.label +
                                     "\", and not a subview");

@@ -2,7 +2,7 @@
 //
 // - Kokkos Tools' callbacks list the allocations, and tell when the program's own Kokkos call meets waiting work.
 // - A scan of a functor's bytes shows whether it holds all that it uses, and has declared all that it holds.
-// - A few elements of each View show whether the host has written there while work was waiting.
+// - Digests of the Views show whether the host has written there while work was waiting.
 #ifndef KHUMBU_KOKKOS_WATCH_HPP
 #define KHUMBU_KOKKOS_WATCH_HPP
 
@@ -12,6 +12,7 @@
 #include <map>
 #include <mutex>
 #include <new>
+#include <string_view>
 
 #include "khumbu_kokkos_views.hpp"
 
@@ -20,6 +21,8 @@ namespace khumbu::kokkos::detail {
 // What has calls that have not run yet.
 struct Waiter {
     virtual void interrupt(const std::string &by) = 0;
+    // A deep_copy comes, of so many bytes.
+    virtual void before_copy(const void *to, const void *from, size_t bytes) = 0;
 
   protected:
     ~Waiter() = default;
@@ -102,13 +105,15 @@ class Tools {
 
     static void on_copy(Handle a, const char *to, const void *b, Handle c, const char *from, const void *d,
                         uint64_t bytes) {
-        if (waiter) waiter->interrupt("Kokkos::deep_copy");
+        if (waiter) waiter->before_copy(b, d, bytes);
         if (get().next_.begin_deep_copy) get().next_.begin_deep_copy(a, to, b, c, from, d, bytes);
     }
 
     static void on_fence(const char *name, uint32_t device, uint64_t *id) {
-        // Kokkos names its own fences after their functions, and some of those are in destructors.
-        if (waiter && (!std::strstr(name, "::") || std::strstr(name, "Unnamed"))) waiter->interrupt("a fence");
+        // Kokkos makes fences of its own when Views are made and freed, and names those after its classes.
+        const auto says = [&](const char *part) { return std::strstr(name, part) != nullptr; };
+        const bool is_internal = says("Kokkos::") || says("HostSpace") || says("SharedAllocationRecord");
+        if (waiter && (!is_internal || says("Unnamed"))) waiter->interrupt("a fence");
         if (get().next_.begin_fence) get().next_.begin_fence(name, device, id);
     }
 
@@ -132,10 +137,10 @@ struct FenceListener : Kokkos::Impl::ExecSpaceInitializerBase {
 inline const int is_listening = Kokkos::Impl::initialize_space_factory<FenceListener>("khumbu");
 #endif
 
-// A functor's words. It is copied onto zeros, so that old addresses in its padding are left behind.
+// A functor's words. It is copied onto set bits, so that a word with padding in it is no address.
 template <class F> std::vector<Word> words_of(const F &functor) {
     alignas(F) unsigned char room[sizeof(F)];
-    std::fill_n(static_cast<volatile unsigned char *>(room), sizeof(F), 0);
+    std::fill_n(static_cast<volatile unsigned char *>(room), sizeof(F), 0xff);
     // Through this pointer the compiler cannot see that the bytes which the copy leaves alone are indeterminate.
     void *volatile place = room;
     const F *copy = new (place) F(functor);
@@ -144,10 +149,9 @@ template <class F> std::vector<Word> words_of(const F &functor) {
     return words;
 }
 
-// Whether a word is an address in this process. Stacks and heaps lie far above any size, and far below any normal
-// double.
+// Whether a word is an address in this process. Linux maps nothing outside these bounds, and a normal double is above.
 inline bool is_address(Word word) {
-    constexpr Word lowest = Word{1} << 40, highest = Word{1} << 48;
+    constexpr Word lowest = Word{1} << 16, highest = Word{1} << 48;
     if (word < lowest || word >= highest) return false;
     return msync(reinterpret_cast<void *>(word - word % sysconf(_SC_PAGESIZE)), 1, MS_ASYNC) == 0;
 }
@@ -170,6 +174,12 @@ inline std::string obstacle(const std::vector<Word> &words, const Accesses &acce
         if (!is_held) missing = view.label;
         const auto own = words_at(view.view.get(), view.view_bytes);
         known.insert(known.end(), own.begin(), own.end());
+        if (allocation && view.is_on_host) {
+            // The header begins with the address of that count. A View that does not count sets its lowest bit.
+            const auto *header = reinterpret_cast<const Kokkos::Impl::SharedAllocationHeader *>(allocation->start) - 1;
+            const Word count = words_at(header, sizeof(Word))[0];
+            known.insert(known.end(), {count, count | 1});
+        }
     }
     std::string undeclared;
     bool has_pointer = false;
@@ -177,8 +187,7 @@ inline std::string obstacle(const std::vector<Word> &words, const Accesses &acce
         if (is_declared[place] || std::count(known.begin(), known.end(), words[place])) continue;
         if (const auto allocation = Tools::get().find(words[place]))
             undeclared += (undeclared.empty() ? "\"" : ", \"") + allocation->label + "\"";
-        const bool is_count = place + 1 < words.size() && is_declared[place + 1];
-        has_pointer = has_pointer || (runs_on_host && !is_count && is_address(words[place]));
+        has_pointer = has_pointer || (runs_on_host && is_address(words[place]));
     }
     if (!undeclared.empty())
         return "holds View " + undeclared + ", which it does not declare; add reads, writes or ignores";
@@ -206,50 +215,115 @@ inline void follow(void *functor, size_t bytes, const std::vector<Move> &moves) 
     if (!words.empty()) std::memcpy(functor, words.data(), words.size() * sizeof(Word));
 }
 
-// The first and the last element of some Views, their centres, and the centres of their faces, where messages arrive.
-class Samples {
+// Adds `count` elements that lie side by side.
+inline size_t add_to_digest(const Layout &view, size_t digest, ptrdiff_t offset, ptrdiff_t count) {
+    // Any odd factor makes the order count, and loses no bit.
+    constexpr size_t factor = 31;
+    const std::string_view bytes(view.data + offset * view.element, count * view.element);
+    return factor * digest + std::hash<std::string_view>()(bytes);
+}
+
+// A digest of all the elements of a View, without the gaps between them.
+inline size_t whole_digest(const Layout &view) {
+    const auto order = view.fastest_first();
+    ptrdiff_t adjacent = 1;
+    int apart = 0;
+    for (; apart < view.rank && (view.extents[order[apart]] == 1 || view.strides[order[apart]] == adjacent); apart++)
+        adjacent *= view.extents[order[apart]];
+    size_t digest = 0;
+    for (ptrdiff_t run = 0, runs = view.size() / adjacent; run < runs; run++) {
+        ptrdiff_t offset = 0, rest = run;
+        for (int slower = apart; slower < view.rank; rest /= view.extents[order[slower++]])
+            offset += rest % view.extents[order[slower]] * view.strides[order[slower]];
+        digest = add_to_digest(view, digest, offset, adjacent);
+    }
+    return digest;
+}
+
+// A digest of its first and last element, its centre, and the centres of its faces, where messages arrive.
+inline size_t sampled_digest(const Layout &view) {
+    ptrdiff_t centre = 0, last = 0;
+    for (int d = 0; d < view.rank; d++)
+        centre += view.extents[d] / 2 * view.strides[d], last += (view.extents[d] - 1) * view.strides[d];
+    size_t digest = 0;
+    for (ptrdiff_t offset : {ptrdiff_t{0}, centre, last}) digest = add_to_digest(view, digest, offset, 1);
+    for (int d = 0; d < view.rank; d++)
+        for (ptrdiff_t steps : {-(view.extents[d] / 2), (view.extents[d] - 1) / 2})
+            digest = add_to_digest(view, digest, centre + steps * view.strides[d], 1);
+    return digest;
+}
+
+// The Views on the host that waiting calls use, as they were when those calls were made.
+class Watched {
   public:
-    void add(const Memory &view) {
+    // A pass over a View costs about as much as a kernel, so of a large one a few elements have to do.
+    static bool is_small(const Layout &view) { return view.size() * view.element <= small_view; }
+
+    void add(const Memory &view, bool is_written, bool wholly) {
         if (!view.is_on_host || view.size() == 0) return;
-        ptrdiff_t centre = 0;
-        for (int d = 0; d < view.rank; d++) centre += view.extents[d] / 2 * view.strides[d];
-        const auto take = [&](ptrdiff_t offset) {
-            const char *address = view.data + offset * view.element;
-            Sample &sample =
-                samples_.emplace_back(Sample{address, std::min(sizeof(Word), static_cast<size_t>(view.element)), 0});
-            std::memcpy(&sample.value, address, sample.bytes);
-        };
-        for (int d = 0; d < view.rank; d++) {
-            take(centre - view.extents[d] / 2 * view.strides[d]);
-            take(centre + (view.extents[d] - 1) / 2 * view.strides[d]);
+        const auto disturbs = [&](const Writer &writer) { return writer.view.overlaps(view) && writer.is_active(); };
+        const bool is_still = std::none_of(writers_.begin(), writers_.end(), disturbs);
+        const Share share = !is_still ? Share::none : wholly ? Share::all : Share::samples;
+        for (Entry &entry : entries_) {
+            if (entry.view.spans(view.start()) && entry.share >= share && place_in(entry.view, view)) {
+                entry.is_written = entry.is_written || (is_written && view.size() == entry.view.size());
+                return;
+            }
         }
-        for (ptrdiff_t offset :
-             {ptrdiff_t{0}, centre, static_cast<ptrdiff_t>(view.end() - view.start()) / view.element - 1})
-            take(offset);
+        entries_.push_back({view, is_written, share, digest(view, share)});
     }
 
-    void leave_out(const Layout &view) {
-        const auto is_inside = [&](const Sample &sample) { return view.spans(reinterpret_cast<Word>(sample.address)); };
-        samples_.erase(std::remove_if(samples_.begin(), samples_.end(), is_inside), samples_.end());
+    // A message or a thread may write there for as long as `is_active` says, so what overlaps it is not compared.
+    void add_writer(const Layout &view, std::function<bool()> is_active) {
+        writers_.remove_if([](const Writer &writer) { return !writer.is_active(); });
+        writers_.push_back({view, std::move(is_active)});
     }
 
-    // Forgets them all, and returns the address of one that has changed, or 0.
-    Word take_change() {
-        Word changed = 0;
-        for (const Sample &sample : samples_)
-            if (std::memcmp(&sample.value, sample.address, sample.bytes) != 0)
-                changed = reinterpret_cast<Word>(sample.address);
-        samples_.clear();
+    // On a host back end a View is its own mirror, so a program writes to it, and then copies it onto itself. Returns
+    // the View in which such a copy may follow a change that no digest shows. A copy of all that kernels write is taken
+    // to fetch their result.
+    const Memory *unseen_upload(const Layout &copied) const {
+        const Memory *found = nullptr;
+        for (const auto &[view, is_written, share, digest] : entries_) {
+            if (!view.overlaps(copied)) continue;
+            if (is_written && copied.start() <= view.start() && view.end() <= copied.end()) return nullptr;
+            if (share == Share::all && view.start() <= copied.start() && copied.end() <= view.end()) return nullptr;
+            if (share != Share::all) found = &view;
+        }
+        return found;
+    }
+
+    // Forgets them all, and returns one that has changed.
+    std::optional<Memory> take_change() {
+        std::optional<Memory> changed;
+        for (const Entry &entry : entries_)
+            if (digest(entry.view, entry.share) != entry.digest) changed = entry.view;
+        entries_.clear();
         return changed;
     }
 
   private:
-    struct Sample {
-        const char *address;
-        size_t bytes;
-        Word value;
+    // So many bytes take a few microseconds, as a call of a Step does.
+    static constexpr ptrdiff_t small_view = 16 * 1024;
+
+    enum class Share { none, samples, all };
+    struct Entry {
+        Memory view;
+        bool is_written;
+        Share share;
+        size_t digest;
     };
-    std::vector<Sample> samples_;
+    struct Writer {
+        Layout view;
+        std::function<bool()> is_active;
+    };
+
+    static size_t digest(const Layout &view, Share share) {
+        return share == Share::all ? whole_digest(view) : share == Share::samples ? sampled_digest(view) : 0;
+    }
+
+    std::vector<Entry> entries_;
+    std::list<Writer> writers_;
 };
 
 }  // namespace khumbu::kokkos::detail

@@ -151,13 +151,65 @@ void a_rank_without_elements() {
     require(n == 0 || a(n - 1) == 29 * 15, "a rank without elements");
 }
 
+// On a host back end `create_mirror_view` gives the View itself, so an upload changes it before the copy comes.
+void upload(Step &step, int n, int first, bool finishes, bool is_own_copy) {
+    const Line force("force", n), u("u", n);
+    const auto mirror = Kokkos::create_mirror_view(force), result = Kokkos::create_mirror_view(u);
+    step.run_ahead(4);
+    for (int t = 0; t < 6; t++) {
+        if (t >= first) {
+            if (finishes) step.finish();
+            mirror(7) = t + 1;
+            if (t > 3) is_own_copy ? Kokkos::deep_copy(force, mirror) : step.deep_copy(force, mirror);
+        }
+        step.parallel_for("push", n, {reads(force, 0), writes(u, 0)}, KOKKOS_LAMBDA(int i) { u(i) += force(i); });
+        step.launch();
+    }
+    step.deep_copy(result, u);
+    require(result(7) == 21 - first * (first + 1) / 2, "each step has its own upload");
+}
+
+void mirrors() {
+    const int small = 100, large = 10000;
+    refused("View \"force\" was changed", [](Step &step) { upload(step, small, 4, false, false); });
+    refused("View \"force\" was changed", [](Step &step) { upload(step, large, 0, false, false); });
+    for (bool is_own_copy : {false, true})
+        refused("View \"force\" is its own mirror", [=](Step &step) { upload(step, large, 4, false, is_own_copy); });
+    Step step("uploads", MPI_COMM_WORLD);
+    upload(step, large, 4, true, false);
+}
+
+// The count of particles differs between ranks and steps. From the third step on, the run folder lacks the sequence.
+void particles(const std::string &mode) {
+    using Signed = Kokkos::RangePolicy<Kokkos::IndexType<int>>;
+    const Line x("x", 50), y("y", 8);
+    const std::string folder = "particles-" + std::to_string(ranks);
+    Step step("particles", MPI_COMM_WORLD);
+    step.set("trials", 2);
+    step.set("race_rounds", 0);
+    mode == "tune" ? (step.set("out", folder), step.tune()) : step.load(folder + "/best.json");
+    const int steps = mode == "tune" ? 2 : 8;
+    for (int t = 0; t < steps; t++) {
+        step.parallel_for("move", 20 + t * (rank + 1), {writes(x)}, KOKKOS_LAMBDA(int i) { x(i) += 1; });
+        for (int end : {-2, 3})
+            if (t > 1)
+                step.parallel_for("below zero", Signed(-5, end), {writes(y, "i+5")},
+                                  KOKKOS_LAMBDA(int i) { y(i + 5) += 1; });
+        step.step();
+    }
+    require(x(19) == steps && x(20 + rank) == steps - 1, "a range that varies");
+    require(y(2) == 2 * (steps - 2) && y(7) == steps - 2, "ranges below zero");
+}
+
 // None of these may change the result, whatever is done about them.
 void harmless_mistakes() {
     const int n = 100;
-    for (const std::string mistake : {"reference", "undeclared", "kernel", "fence", "parts", "range"}) {
+    for (const std::string mistake : {"reference", "static", "undeclared", "kernel", "fence", "parts", "range"}) {
         Line a("a", n + 1), b("b", n + 1);
         const Line count("count", n);
-        double dt = 0;
+        // Unless the program is position-independent, this one has a low address.
+        static double kept;
+        double local = 0, &dt = mistake == "static" ? kept : local;
         const double *late = &dt;
         Step step(mistake);
         step.run_ahead(4);
@@ -173,14 +225,17 @@ void harmless_mistakes() {
             } else {
                 step.parallel_for("shift", range, {reads(a, "i+1"), writes(b, 0)}, Shift{a, b});
             }
-            if (mistake == "reference") {
+            if (mistake == "reference" || mistake == "static") {
                 step.parallel_for("count", n, {writes(count, 0)}, KOKKOS_LAMBDA(int i) { count(i) += *late; });
             } else if (mistake == "undeclared") {
                 step.parallel_for("count", n, {reads(b, 0)}, KOKKOS_LAMBDA(int i) { count(i) += b(0) - 1; });
             } else if (mistake == "kernel") {
                 Kokkos::parallel_for("count", n, KOKKOS_LAMBDA(int i) { count(i) += b(0) - 1; });
             } else {
-                if (mistake == "fence") Kokkos::fence();
+#if KOKKOS_VERSION >= 30500
+                if (mistake == "fence" && t % 2) Kokkos::fence("Solver::advance");
+#endif
+                if (mistake == "fence" && (t % 2 == 0 || KOKKOS_VERSION < 30500)) Kokkos::fence();
                 const double own = mistake == "fence" ? b(0) - 1 : t;
                 step.parallel_for("count", n, {writes(count, 0)}, KOKKOS_LAMBDA(int i) { count(i) += own; });
             }
@@ -241,6 +296,8 @@ int main(int argc, char **argv) {
             require(waves(mode) == expected, "the waves when " + mode);
         teams_reductions_and_copies();
         a_rank_without_elements();
+        mirrors();
+        particles("tune"), particles("load");
         harmless_mistakes();
         refused_mistakes();
     }
