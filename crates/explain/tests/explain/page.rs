@@ -225,7 +225,9 @@ fn timelines_show_where_the_time_went() {
         assert!(browser.texts("#lanes text").contains(&"runs yl".into()));
         let messages = seconds_in(&browser.text("#shares [data-name='message waits']"));
         assert!(messages < 20e-6, "the wait in which the host ran yl counts as {messages} s");
+        let place = browser.evaluate("$('#lanes').offsetTop");
         assert_eq!(critical_ops(browser), ["yl", "y"]);
+        assert_eq!(browser.evaluate("$('#lanes').offsetTop"), place, "an op's details have moved the drawing");
 
         browser.open(&pages[1], 1280);
         assert!(!browser.text("body").contains("CPU") && browser.texts(".bar.helping").is_empty());
