@@ -5,7 +5,8 @@
 //! - [`Schedule::settle`] runs only what an access outside the queue needs, from either end of each nest. So a halo
 //!   exchange takes a few rows, and the rest can still be fused with the nests that follow the message.
 //! - [`Schedule::drain`] runs everything as a wavefront: each nest in turn does a tile of rows, or as many of those as
-//!   are ready, so that it finds them in the cache.
+//!   are ready, so that it finds them in the cache. If the rows may run in any order, it starts at the end where the
+//!   last one stopped, which is still in the cache.
 
 use crate::band::{Band, Conflict, Span, independent};
 
@@ -69,6 +70,8 @@ impl Nest {
 #[derive(Default)]
 pub(crate) struct Schedule {
     nests: Vec<Nest>,
+    /// Whether the latest wavefront went from the last row to the first.
+    is_backward: bool,
 }
 
 impl Schedule {
@@ -170,29 +173,34 @@ impl Schedule {
             true => nest.rows,
             false => (rows / tiles).max(1) * ((nest.rows + rows / 2) / rows).max(1),
         };
+        self.is_backward = !self.is_backward && tiles > 1 && self.nests.iter().all(|nest| nest.is_independent);
         let heights: Vec<i64> = self.nests.iter().map(height).collect();
         while let Some(oldest) = self.nests.iter().position(|nest| !nest.pending.is_empty()) {
             for (index, height) in heights.iter().enumerate().skip(oldest) {
                 let ready = self.ready(index, *height);
                 if !ready.is_empty() {
                     run(index, ready);
-                    self.nests[index].pending.0 = ready.1 + 1;
+                    let Span(first, last) = &mut self.nests[index].pending;
+                    if self.is_backward { *last = ready.0 - 1 } else { *first = ready.1 + 1 }
                 }
             }
         }
         self.nests.clear();
     }
 
-    /// Up to `height` rows from the front of a nest that wait for no others.
+    /// Up to `height` rows at the wavefront's end of a nest that wait for no others.
     fn ready(&self, index: usize, height: i64) -> Span {
         let nest = &self.nests[index];
-        let mut rows = nest.pending.and(Span(nest.pending.0, nest.pending.0 + height - 1));
+        let height = height.min(nest.pending.len());
+        let mut rows = if self.is_backward { nest.ends([0, height])[1] } else { nest.ends([height, 0])[0] };
         for (earlier, conflict) in nest.after.iter().rev() {
             if rows.is_empty() {
                 break;
             }
             let waiting = conflict.waiting_for(self.nests[*earlier].pending);
-            if waiting.meets(rows) {
+            if waiting.meets(rows) && self.is_backward {
+                rows.0 = waiting.1 + 1;
+            } else if waiting.meets(rows) {
                 rows.1 = if nest.is_whole() { -1 } else { waiting.0 - 1 };
             }
         }
@@ -241,7 +249,7 @@ mod tests {
 
     #[test]
     fn any_queue_gives_the_results_of_the_programs_order() {
-        let (mut partial, mut fused) = (0, 0);
+        let (mut partial, mut fused, mut backward) = (0, 0, 0);
         for seed in 0..3000 {
             let random = &mut SmallRng::seed_from_u64(seed);
             let (mut plain, mut memory) = (vec![1; 4 * ARRAY as usize], vec![1; 4 * ARRAY as usize]);
@@ -268,12 +276,15 @@ mod tests {
                 }
             }
             let mut latest = 0;
+            schedule.is_backward = random.random_ratio(1, 4);
             schedule.drain(random.random_range(1..ROWS), &mut |index, rows| {
                 fused += usize::from(index < std::mem::replace(&mut latest, index));
                 execute(&mut memory, &nests[index], rows, &mut sums[index]);
             });
             assert_eq!(plain, memory, "seed {seed}");
+            backward += usize::from(schedule.is_backward);
         }
         assert!(partial > 1000 && fused > 1000, "{partial} pieces ran early, and {fused} out of order");
+        assert!(backward > 100, "only {backward} wavefronts went backward");
     }
 }
