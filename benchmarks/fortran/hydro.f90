@@ -3,18 +3,16 @@ module euler
   use strip
   implicit none
   real(dp), parameter :: gamma = 1.4_dp
-  type state
-    real(dp), allocatable, dimension(:, :) :: mass, mx, my, energy
-  end type
-  type(state) :: q, f
+  integer, parameter :: mass = 1, mx = 2, my = 3, energy = 4
+  real(dp), allocatable, dimension(:, :, :) :: q, f
   real(dp), allocatable, dimension(:, :) :: pressure, sound
 contains
   subroutine equation_of_state()
     integer :: i, j
     do j = 0, rows + 1
       do i = 0, n + 1
-        pressure(i, j) = (gamma - 1)*(q%energy(i, j) - (q%mx(i, j)**2 + q%my(i, j)**2)/(2*q%mass(i, j)))
-        sound(i, j) = sqrt(gamma*pressure(i, j)/q%mass(i, j))
+        pressure(i, j) = (gamma - 1)*(q(i, j, energy) - (q(i, j, mx)**2 + q(i, j, my)**2)/(2*q(i, j, mass)))
+        sound(i, j) = sqrt(gamma*pressure(i, j)/q(i, j, mass))
       end do
     end do
   end subroutine
@@ -26,7 +24,7 @@ contains
     own = 0
     do j = 1, rows
       do i = 1, n
-        own = max(own, sound(i, j) + max(abs(q%mx(i, j)), abs(q%my(i, j)))/q%mass(i, j))
+        own = max(own, sound(i, j) + max(abs(q(i, j, mx)), abs(q(i, j, my)))/q(i, j, mass))
       end do
     end do
     call mpi_allreduce(own, fastest, 1, mpi_double_precision, mpi_max, mpi_comm_world, ierr)
@@ -69,15 +67,14 @@ contains
   subroutine sweep(di, dj, dt)
     integer, intent(in) :: di, dj
     real(dp), intent(in) :: dt
-    if (di == 1) then
-      call fluxes(di, dj, q%mass, q%mx, q%my, q%energy, pressure, sound, f%mass, f%mx, f%my, f%energy)
-    else
-      call fluxes(di, dj, q%mass, q%my, q%mx, q%energy, pressure, sound, f%mass, f%my, f%mx, f%energy)
-    end if
-    call advance(di, dj, dt, q%mass, f%mass)
-    call advance(di, dj, dt, q%mx, f%mx)
-    call advance(di, dj, dt, q%my, f%my)
-    call advance(di, dj, dt, q%energy, f%energy)
+    integer :: along, across, field
+    along = merge(mx, my, di == 1)
+    across = merge(my, mx, di == 1)
+    call fluxes(di, dj, q(:, :, mass), q(:, :, along), q(:, :, across), q(:, :, energy), pressure, sound, &
+                f(:, :, mass), f(:, :, along), f(:, :, across), f(:, :, energy))
+    do field = mass, energy
+      call advance(di, dj, dt, q(:, :, field), f(:, :, field))
+    end do
     call equation_of_state()
   end subroutine
 end module
@@ -89,12 +86,12 @@ program hydro
   integer :: i, j, step
 
   call start()
-  allocate (pressure(0:n + 1, 0:rows + 1), source=0._dp)
-  allocate (sound, q%mass, q%mx, q%my, q%energy, f%mass, f%mx, f%my, f%energy, source=pressure)
+  allocate (pressure(0:n + 1, 0:rows + 1), sound(0:n + 1, 0:rows + 1), source=0._dp)
+  allocate (q(0:n + 1, 0:rows + 1, energy), f(0:n + 1, 0:rows + 1, energy), source=0._dp)
   do j = 0, rows + 1
     do i = 0, n + 1
-      q%mass(i, j) = 1
-      q%energy(i, j) = merge(25, 1, (i - n/2)**2 + (j + first_row - n/2)**2 < (n/50)**2)
+      q(i, j, mass) = 1
+      q(i, j, energy) = merge(25, 1, (i - n/2)**2 + (j + first_row - n/2)**2 < (n/50)**2)
     end do
   end do
   call equation_of_state()
@@ -103,5 +100,5 @@ program hydro
     call sweep(1, 0, dt)
     call sweep(0, 1, dt)
   end do
-  call finish(q%energy)
+  call finish(q(:, :, energy))
 end program

@@ -17,8 +17,9 @@ from contest import Command
 HERE, BUILT = Path(__file__).resolve().parent, contest.ROOT / "target/peers/fortran"
 # With no fused multiply-add, two compilations of one expression give the same bits.
 FLAGS = ["-O3", "-march=native", "-ffp-contract=off", "-falign-loops=64"]
-# The program, the size of its grid, and its steps.
-CASES = {"hydro": ("hydro", 1536, 100), "solver": ("solver", 3072, 300)}
+# The program, the size of its grid, and its steps. With a multiple of 512, all arrays' rows would compete for the same
+# lines of the first cache, and that would bound the speed, fused or not.
+CASES = {"hydro": ("hydro", 1800, 120), "solver": ("solver", 3000, 400)}
 NOTHING_TO_GAIN = {
     "tiny nests": ("tiny", 256, 800),
     "hydro at 64²": ("hydro", 64, 30_000),

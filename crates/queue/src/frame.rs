@@ -2,8 +2,6 @@
 
 use crate::band::{Band, Span};
 
-/// The most arguments that a body has. The translator leaves a nest that needs more.
-const ARGUMENTS: usize = 64;
 /// A reach along a dimension that could not be read from the source starts here or below, and takes the array's bounds.
 const UNKNOWN: i64 = -(1 << 60);
 /// No real reach is as long as this, in bytes or in elements. An undefined scalar in an unused branch may make it so.
@@ -91,23 +89,25 @@ impl Frame {
     /// Runs some rows.
     pub fn run(&mut self, rows: Span) {
         self.numbers[..2].copy_from_slice(&[self.iterations.0 + rows.0, self.iterations.0 + rows.1]);
+        let is_short = self.arrays.len() + self.values.len() < 12;
         let arrays = self.arrays.iter().map(|array| array.address as usize);
         let values = self.values.iter_mut().map(|value| std::ptr::from_mut(value).expose_provenance());
         let given = [self.numbers.as_ptr().expose_provenance()].into_iter().chain(arrays).chain(values);
-        let mut words = [0; ARGUMENTS];
-        words.iter_mut().zip(given).for_each(|(word, address)| *word = address);
         macro_rules! call {
             (@word $index:literal) => { usize };
             ($($index:literal)*) => {{
+                let mut words = [$($index),*];
+                words.iter_mut().zip(given).for_each(|(word, address)| *word = address);
                 // SAFETY: translated code gave the address of a subroutine that takes the first of these arguments. In
                 // the C calling conventions the caller removes arguments, so the others do no harm.
                 let body: extern "C" fn($(call!(@word $index)),*) = unsafe { std::mem::transmute(self.body) };
                 body($(words[$index]),*)
             }};
         }
-        if self.arrays.len() + self.values.len() < 12 {
+        if is_short {
             return call!(0 1 2 3 4 5 6 7 8 9 10 11);
         }
+        // The translator leaves a nest that needs more arguments than these.
         call!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37
               38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63);
     }

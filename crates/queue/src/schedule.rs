@@ -177,7 +177,7 @@ impl Schedule {
         let heights: Vec<i64> = self.nests.iter().map(height).collect();
         while let Some(oldest) = self.nests.iter().position(|nest| !nest.pending.is_empty()) {
             for (index, height) in heights.iter().enumerate().skip(oldest) {
-                let ready = self.ready(index, *height);
+                let ready = self.ready(index, *height, oldest);
                 if !ready.is_empty() {
                     run(index, ready);
                     let Span(first, last) = &mut self.nests[index].pending;
@@ -188,13 +188,13 @@ impl Schedule {
         self.nests.clear();
     }
 
-    /// Up to `height` rows at the wavefront's end of a nest that wait for no others.
-    fn ready(&self, index: usize, height: i64) -> Span {
+    /// Up to `height` rows at the wavefront's end of a nest that wait for no others. The nests before `oldest` have run.
+    fn ready(&self, index: usize, height: i64, oldest: usize) -> Span {
         let nest = &self.nests[index];
         let height = height.min(nest.pending.len());
         let mut rows = if self.is_backward { nest.ends([0, height])[1] } else { nest.ends([height, 0])[0] };
         for (earlier, conflict) in nest.after.iter().rev() {
-            if rows.is_empty() {
+            if rows.is_empty() || *earlier < oldest {
                 break;
             }
             let waiting = conflict.waiting_for(self.nests[*earlier].pending);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::say;
 
 /// How many bytes of all its arrays together a tile covers. The first suits most caches, and the last fuses nothing.
-const TILES: [i64; 4] = [1 << 20, 1 << 22, 1 << 18, i64::MAX];
+const TILES: [i64; 4] = [1 << 20, 1 << 22, 3 << 17, i64::MAX];
 const UNFUSED: usize = TILES.len() - 1;
 /// The tile for each of a sequence's first runs. Each has two, as one run may be disturbed. The first guess has more,
 /// so that a rare sequence loses little.
