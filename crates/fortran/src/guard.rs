@@ -195,9 +195,16 @@ impl<'a, 'c> Scan<'a, 'c> {
         each.collect()
     }
 
+    /// Old code passes one member of a COMMON block in order to reach those after it.
+    fn is_in_common(&self, actual: &[Item]) -> bool {
+        let [Item::Reference(parts)] = actual else { return false };
+        matches!(self.program.referent(self.scope, parts), Referent::Data(place) if place.has("common"))
+    }
+
     pub fn contained(&mut self, callee: usize, list: &[Expression]) {
         for (actual, dummy) in self.arguments(callee, list) {
             self.items(actual, dummy.is_none_or(|dummy| !dummy.has("intent(in)")), false);
+            self.needs.drains |= dummy.is_none_or(|dummy| !dummy.shape.is_empty()) && self.is_in_common(actual);
         }
         self.needs.callees.push((callee, false));
     }
@@ -209,12 +216,15 @@ impl<'a, 'c> Scan<'a, 'c> {
             if let [Item::Reference(parts)] = buffer { program.referent(scope, parts) } else { Referent::Unknown };
         let is_exact = |place: &Place| {
             let mut numbers = place.subscripts.iter().flatten().flat_map(|subscript| triplet(subscript)).chain([count]);
-            (place.rank() == 0 || place.subscripts.is_some())
+            (place.rank() == 0 || place.subscripts.is_some() || place.is_contiguous())
                 && numbers.all(|it| program.plain_variables(scope, it).is_some())
         };
         let place = match referent {
             Referent::Data(place) if self.is_adjacent && place.kind.is_numeric() && is_exact(&place) => place,
-            _ => return self.items(buffer, writes, false),
+            _ => {
+                self.needs.drains |= self.is_in_common(buffer);
+                return self.items(buffer, writes, false);
+            }
         };
         // The size of MPI's default types follows the flags that it was built with.
         let sent = format!("({})*khumbu_max({size}_khumbu_k,{})", text(count), element_bytes(&place));

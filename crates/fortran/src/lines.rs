@@ -48,6 +48,14 @@ fn marker(line: &str) -> Option<(usize, Option<&str>)> {
     Some((parts.next()?.trim().parse().ok()?, parts.next()))
 }
 
+/// Fortran's own `include` bypasses the preprocessor, to which `/*` or a last backslash in a comment would mean something.
+fn hidden_from_preprocessor(line: &str) -> String {
+    let opens_comment = |&(at, _, inside): &(usize, char, bool)| !inside && line[at..].starts_with("/*");
+    let is_comment = |end: usize| line.starts_with(['c', 'C', '*']) || line[..end].contains('!');
+    let end = crate::source::quoted(line).find(opens_comment).map_or(line.trim_end_matches('\\').len(), |(at, ..)| at);
+    line[..if is_comment(end) { end } else { line.len() }].into()
+}
+
 /// Included files take the place of their `include` lines, so what was analysed is what gets compiled. Files that
 /// are not in `folders` stay as they are, and so do MPI's and OpenMP's headers unless they lie beside the source.
 pub(crate) fn read(path: &Path, folders: &[PathBuf], depth: usize, lines: &mut Vec<Line>) -> std::io::Result<()> {
@@ -63,7 +71,11 @@ pub(crate) fn read(path: &Path, folders: &[PathBuf], depth: usize, lines: &mut V
             (number, file) = (next.saturating_sub(1), name.map_or(file, Rc::from));
         } else if let Some(found) = name.and_then(|name| folders.iter().map(|at| at.join(name)).find(|at| at.is_file()))
         {
+            let start = lines.len();
             read(&found, folders, depth + 1, lines)?;
+            if !text.starts_with('#') {
+                lines[start..].iter_mut().for_each(|line| line.text = hidden_from_preprocessor(&line.text));
+            }
         } else {
             lines.push(Line { text: text.into(), file: file.clone(), number });
         }

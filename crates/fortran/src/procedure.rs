@@ -42,6 +42,24 @@ pub(crate) struct Procedure<'a> {
     pub left: BTreeMap<usize, Reason>,
 }
 
+/// Whether a procedure or its host uses a name as a variable or a subroutine.
+fn is_no_function(program: &Program, scope: usize, name: &str) -> bool {
+    let statements =
+        program.chain(scope).flat_map(|own| &program.source(scope).statements[own.body..own.statements.end]);
+    statements.filter(|statement| statement.code.contains(name)).any(|statement| {
+        let action = Action::parse(&statement.code);
+        let mut found = match action.unconditional() {
+            Action::Call(parts) => parts[0].name == name,
+            Action::Do(_, head) => head.counters().iter().any(|counter| counter.index == name),
+            _ => false,
+        };
+        for expression in action.expressions() {
+            each_reference(&expression, &mut |parts| found |= parts[0].name == name && parts[0].list.is_none());
+        }
+        found
+    })
+}
+
 impl<'a> Procedure<'a> {
     pub fn read(program: &'a Program, scope: usize) -> Result<Self, Reason> {
         let (own, statements) = (&program.scopes[scope], &program.source(scope).statements);
@@ -50,7 +68,8 @@ impl<'a> Procedure<'a> {
         }
         let is_taken = |name: &&str| match program.meaning(scope, name) {
             Meaning::Variable(symbol) => !symbol.has("intrinsic"),
-            other => !matches!(other, Meaning::Undeclared | Meaning::Unknown),
+            Meaning::Undeclared | Meaning::Unknown => is_no_function(program, scope, name),
+            _ => true,
         };
         if let Some(name) = INTRINSICS.into_iter().find(is_taken) {
             return Err(Reason::new(

@@ -73,7 +73,9 @@ impl<'a> Rewriter<'a> {
         for symbol in own.symbols.values().filter(|symbol| !symbol.has_any(&outliving)) {
             let kind = program.type_of(symbol);
             let is_object = kind.as_ref().is_some_and(|kind| {
-                matches!(kind.base, Base::Derived(_)) && !program.derived(kind).is_some_and(Derived::is_plain)
+                // A pointer may view even plain objects as numbers.
+                matches!(kind.base, Base::Derived(_))
+                    && (symbol.has("target") || !program.derived(kind).is_some_and(Derived::is_plain))
             });
             let is_array = !symbol.shape.is_empty() && kind.is_none_or(|kind| kind.is_numeric());
             if is_object || is_array && (self.defers || symbol.has("allocatable")) {

@@ -230,14 +230,18 @@ impl Program {
     }
 
     pub fn meaning(&self, scope: usize, name: &str) -> Meaning<'_> {
-        self.chain(scope).find_map(|scope| self.within(scope, name, &mut Vec::new())).unwrap_or(Meaning::Undeclared)
+        let search = |by_start| self.chain(scope).find_map(|scope| self.within(scope, name, by_start, &mut Vec::new()));
+        // The program's own names may start as a known module's do, so those come last.
+        search(false).or_else(|| search(true)).unwrap_or(Meaning::Undeclared)
     }
 
-    /// What a scope declares or uses under a name. `asked` has the modules that were searched already.
+    /// What a scope declares or uses under a name. `asked` has the modules that were searched already. With
+    /// `by_start`, a known module has every name that starts as its own do.
     fn within<'a: 'n, 'n>(
         &'a self,
         scope: &'a Scope,
         name: &'n str,
+        by_start: bool,
         asked: &mut Vec<(usize, &'n str)>,
     ) -> Option<Meaning<'a>> {
         match (scope.symbols.get(name), scope.procedures.get(name), scope.types.get(name)) {
@@ -261,12 +265,12 @@ impl Program {
                         asked.push((module, remote));
                         let module = &self.scopes[module];
                         let meaning = (module.is_public(remote) || module.unread.is_some())
-                            .then(|| self.within(module, remote, asked));
+                            .then(|| self.within(module, remote, by_start, asked));
                         meaning.flatten().map(|meaning| if used.is_conditional { Meaning::Unknown } else { meaning })
                     }
                     (Some(Some(_)), _) => None,
                     (None, Some((module, starts))) => (listed.is_some()
-                        || starts.iter().any(|start| remote.starts_with(start)))
+                        || by_start && starts.iter().any(|start| remote.starts_with(start)))
                     .then(|| Meaning::Foreign(module, remote.into())),
                     _ => Some(Meaning::Unknown),
                 };

@@ -119,6 +119,13 @@ impl<'a> Reader<'a> {
         (scope.dummies, scope.statements.start, scope.body) = (dummies, self.at, self.at);
         let mut last = self.own_statements(id, &mut scope, first)?;
         scope.statements.end = self.at - 1;
+        // These two statements alone may name a variable of a module or a host.
+        let is_outer = |attribute: &String| ["asynchronous", "volatile"].contains(&attribute.as_str());
+        for symbol in scope.symbols.values_mut().filter(|symbol| symbol.kind.is_none() && symbol.shape.is_empty()) {
+            if symbol.attributes.iter().all(is_outer) {
+                symbol.attributes.push("unknown".into());
+            }
+        }
         self.scopes.push(scope);
         if let Some(host) = host {
             self.scopes[host].procedures.insert(name.into(), id).inspect(|_| self.scopes[id].is_uncertain = true);

@@ -60,6 +60,13 @@ fn each_nest_has_its_reach_or_a_reason() {
             "a(i,j) = b(i,j+l(n)) + b(i,l(j))",
             "4: deferred: reads b(:,:), b(:,~j), l(:), l(j); writes a(:,j)",
         ),
+        ("kind = 2", "a(i,j) = 1", "2: not translated: s, as it has its own kind, which hides the intrinsic function"),
+        (
+            "call int(a)",
+            "a(i,j) = 1",
+            "2: not translated: s, as it has its own int, which hides the intrinsic function",
+        ),
+        ("", "a(i,j) = int(x, kind=4)", "4: deferred: writes a(:,j)"),
         ("l = size([integer ::])", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
         ("#define DT 0.5", "a(i,j) = dt*DT", "1: not translated: this file, as DT is both a macro and a variable"),
         ("#define DT 0.5", "a(i,j) = DT; print *, 'dt'", "4: left: it has `print *, 'dt'` (line 6)"),
@@ -105,12 +112,12 @@ fn a_statement_function_may_give_a_character() {
 }
 
 #[test]
-fn a_stand_in_for_mpis_header_is_found_beside_the_source() {
+fn a_header_beside_the_source_is_copied_without_what_the_preprocessor_would_misread() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("mpif.h"), "parameter (mpi_comm_world=0)\n").unwrap();
+    std::fs::write(folder.path().join("mpif.h"), "parameter (mpi_comm_world=0) ! runs/*.nml\n! C:\\\n").unwrap();
     std::fs::write(folder.path().join("p.f90"), "include 'mpif.h'\nend\n").unwrap();
     let files = translate(&[folder.path().join("p.f90")], &Options::default()).unwrap().files;
-    assert!(String::from_utf8_lossy(&files[0]).contains("mpi_comm_world=0"));
+    assert!(String::from_utf8_lossy(&files[0]).contains("mpi_comm_world=0) ! runs\n! C:\n"));
 }
 
 #[test]

@@ -1,6 +1,13 @@
 ! Code that is easily translated wrongly, on grids that are large enough for the default settings. It needs -DWIDTH=300.
+module speeds
+  implicit none
+  real(8) :: c_s(300, 300), sent(300, 300), first(300, 300), second(300, 300)
+  common /neighbours/ first, second
+end module
+
 module pitfalls
   use iso_c_binding
+  use speeds
   implicit none
   integer, parameter :: width = WIDTH, n = width
   real(8), target :: u(n, n), v(n, n)
@@ -92,6 +99,27 @@ contains
     r = 0.1d0*u
     v = SNGL(0.1d0*u) + r
     print *, v(5, 5)
+  end subroutine
+
+  ! One name looks like iso_c_binding's, one gets a further attribute, and one is reached through its neighbour.
+  subroutine named()
+    asynchronous :: sent
+    call fill(c_s, 6d0)
+    print *, sum(c_s)
+    call fill(second, 7d0)
+    call show_last(first, 2*n*n)
+    call fill_sent()
+    print *, sum(sent)
+  end subroutine
+
+  subroutine fill_sent()
+    call fill(sent, 8d0)
+  end subroutine
+
+  subroutine show_last(a, count)
+    integer :: count
+    real(8) :: a(*)
+    print *, a(count)
   end subroutine
 
   subroutine shared()

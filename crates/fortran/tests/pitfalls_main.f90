@@ -7,6 +7,7 @@ program main
   call scratch()
   call held()
   call viewed()
+  call named()
   allocate (grown(n, n))
   call fill(grown, 4d0)
   v = grown
