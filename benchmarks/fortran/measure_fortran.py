@@ -19,9 +19,10 @@ HERE, BUILT = Path(__file__).resolve().parent, contest.ROOT / "target/peers/fort
 FLAGS = ["-O3", "-march=native", "-ffp-contract=off", "-falign-loops=64"]
 # The program, the size of its grid, and its steps. With a multiple of 512, all arrays' rows would compete for the same
 # lines of the first cache, and that would bound the speed, fused or not.
-CASES = {"hydro": ("hydro", 1800, 120), "solver": ("solver", 3000, 400)}
+CASES = {"hydro": ("hydro", 1800, 120), "solver": ("solver", 2400, 800)}
 NOTHING_TO_GAIN = {
     "tiny nests": ("tiny", 256, 800),
+    "columns": ("columns", 512, 600),
     "hydro at 64²": ("hydro", 64, 30_000),
     "solver at 128²": ("solver", 128, 100_000),
     "solver at 400²": ("solver", 400, 12_000),

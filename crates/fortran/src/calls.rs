@@ -1,7 +1,7 @@
 //! What a CALL needs. Nests stay queued across calls of guarded subroutines, and across MPI's common calls.
 
 use crate::action::Action;
-use crate::guard::{Class, DRAIN, Scan, conditionally};
+use crate::guard::{Class, DRAIN, Scan, conditionally, contiguity};
 use crate::place::{Place, Referent};
 use crate::scope::{Base, Meaning, Symbol};
 use crate::syntax::{Expression, Item, Part, argument, name_of, triplet};
@@ -72,11 +72,15 @@ impl Scan<'_, '_> {
         MPI_CALLS.iter().find(|(names, _)| names.contains(&own)).map(|call| call.1)
     }
 
+    /// Whether a statement is one of MPI's common calls.
+    pub fn is_message(&self, action: &Action) -> bool {
+        matches!(action.unconditional(), Action::Call(parts) if self.mpi_buffers(parts).is_some())
+    }
+
     /// Whether a statement is a call over which nests can stay queued, and that needs its own guards for that.
     pub fn keeps_queue(&self, action: &Action) -> bool {
         let Action::Call(parts) = action.unconditional() else { return false };
-        self.mpi_buffers(parts).is_some()
-            || self.callee(parts).is_some_and(|callee| self.classes[callee] == Class::Guarded)
+        self.is_message(action) || self.callee(parts).is_some_and(|callee| self.classes[callee] == Class::Guarded)
     }
 
     pub fn call(&mut self, parts: &[Part]) {
@@ -172,10 +176,12 @@ impl Scan<'_, '_> {
                 self.address(actual);
                 if !is_certain {
                     // Compilers copy such an array only if it turns out not to be contiguous.
-                    let is_copied =
-                        [place.conditions.clone(), vec![format!(".not.is_contiguous({})", place.text)]].concat();
-                    self.guard(conditionally(&is_copied, vec![DRAIN.into()]), place);
-                    self.needs.unless.push(is_copied);
+                    let tests = contiguity(&place);
+                    for (index, test) in tests.iter().enumerate() {
+                        let is_copied = [&place.conditions, &tests[..index], &[format!(".not.({test})")]].concat();
+                        self.guard(conditionally(&is_copied, vec![DRAIN.into()]), place.clone());
+                        self.needs.unless.push(is_copied);
+                    }
                 }
                 true
             }
@@ -195,7 +201,7 @@ impl Scan<'_, '_> {
             .as_ref()
             .filter(|_| subscripts.iter().all(|subscript| triplet(subscript).iter().all(is_scalar)))?;
         if dummy.has_descriptor() && !dummy.has("contiguous") {
-            return Some(true);
+            return Some(!place.may_have_gaps());
         }
         // Whole dimensions, then at most one range without a stride, then single subscripts.
         let mut rest = subscripts.iter().map(|subscript| triplet(subscript)).skip_while(|parts| parts == &[[], []]);

@@ -1,14 +1,15 @@
 //! Decides, for the whole program, which procedures get guards.
 //!
 //! A guard costs little, but keeps the compiler from vectorising a loop into which its procedure is inlined. So a
-//! procedure that is called for each point of a grid gets none.
+//! procedure that is called for each point of a grid, or each particle, gets none.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::action::Action;
 use crate::guard::{Class, Scan};
 use crate::procedure::Procedure;
 use crate::scope::Program;
+use crate::source::words;
 use crate::tree::Node;
 
 /// Both have an entry for each scope.
@@ -26,8 +27,37 @@ fn callees<'a>(procedure: &Procedure, nodes: impl Iterator<Item = &'a Node>) -> 
     nodes.filter_map(callee).collect()
 }
 
+/// Leaves the nests of subroutines that are called for each column of a grid, since asking the queue would cost as much
+/// as they do. Such a call passes the indices of two loops, and leads to no nest of more than one loop.
+pub(crate) fn leave_columns(procedures: &mut [Procedure]) {
+    let places = BTreeMap::from_iter(procedures.iter().enumerate().map(|(place, procedure)| (procedure.scope, place)));
+    let mut columns = BTreeSet::new();
+    for procedure in &*procedures {
+        let takes_indices = |call: &&Node| {
+            let around = procedure.nodes().filter(|node| node.holds(call.at));
+            let counters =
+                around.flat_map(|node| if let Action::Do(_, head) = &node.action { head.counters() } else { &[] });
+            let words = Vec::from_iter(words(&procedure.program.statement(procedure.scope, call.at).code));
+            counters.filter(|counter| words.contains(&counter.index.as_str())).count() > 1
+        };
+        let calls = procedure.nodes().filter(|node| matches!(node.action.unconditional(), Action::Call(_)));
+        for first in callees(procedure, calls.filter(takes_indices)) {
+            let (mut open, mut reached) = (vec![first], BTreeSet::new());
+            while let Some(scope) = open.pop() {
+                if let Some(&place) = places.get(&scope).filter(|&&place| reached.insert(place)) {
+                    open.extend(callees(&procedures[place], procedures[place].nodes()));
+                }
+            }
+            if reached.iter().all(|&place| procedures[place].nests.values().all(|nest| nest.depth == 1)) {
+                columns.append(&mut reached);
+            }
+        }
+    }
+    columns.into_iter().for_each(|place| procedures[place].leave("its subroutine is called for each column of a grid"));
+}
+
 pub(crate) fn classify(program: &Program, procedures: &[Procedure]) -> Classes {
-    let (mut classes, mut defers) = (vec![Class::Unseen; program.scopes.len()], vec![false; program.scopes.len()]);
+    let mut classes = vec![Class::Unseen; program.scopes.len()];
     // A class rests only on procedures of the same file, which are always compiled together.
     for file in procedures.chunk_by(|a, b| program.scopes[a.scope].file == program.scopes[b.scope].file) {
         let mut known = vec![Class::Unseen; classes.len()];
@@ -44,16 +74,35 @@ pub(crate) fn classify(program: &Program, procedures: &[Procedure]) -> Classes {
 
     let calls =
         Vec::from_iter(procedures.iter().map(|procedure| (procedure.scope, callees(procedure, procedure.nodes()))));
-    procedures.iter().for_each(|procedure| defers[procedure.scope] = !procedure.nests.is_empty());
-    let passes_on = |defers: &[bool], callee: usize| defers[callee] && classes[callee] == Class::Guarded;
-    while let Some((caller, _)) =
-        calls.iter().find(|(caller, callees)| !defers[*caller] && callees.iter().any(|&it| passes_on(&defers, it)))
-    {
-        defers[*caller] = true;
-    }
+    // What is true of some procedures, and so of those that call them with the queue kept.
+    let spread = |is_so: &dyn Fn(&Procedure) -> bool| {
+        let mut found = vec![false; classes.len()];
+        procedures.iter().for_each(|procedure| found[procedure.scope] = is_so(procedure));
+        let passes_on = |found: &[bool], callee: usize| found[callee] && classes[callee] == Class::Guarded;
+        while let Some((caller, _)) =
+            calls.iter().find(|(caller, callees)| !found[*caller] && callees.iter().any(|&it| passes_on(&found, it)))
+        {
+            found[*caller] = true;
+        }
+        found
+    };
+    let defers = spread(&|procedure| !procedure.nests.is_empty());
+    let sends = spread(&|procedure| {
+        let scan = Scan::new(program, procedure.scope, &[]);
+        procedure.nodes().any(|node| scan.is_message(&node.action))
+    });
 
+    // Such a loop goes over a grid, or over particles: it neither queues a nest nor passes a message.
     let in_grid_loops = |procedure: &Procedure| {
-        let is_grid_loop = |node: &&Node| node.depth() > 1 && procedure.left.contains_key(&node.at);
+        let is_plain = |node: &Node| {
+            node.all().iter().all(|inner| !procedure.nests.contains_key(&inner.at))
+                && callees(procedure, node.all().into_iter()).iter().all(|&callee| !defers[callee] && !sends[callee])
+        };
+        let is_grid_loop = |node: &&Node| match &node.action {
+            _ if node.depth() > 1 && procedure.left.contains_key(&node.at) => true,
+            Action::Do(_, head) => !procedure.is_short(head) && is_plain(node),
+            _ => false,
+        };
         callees(procedure, procedure.nodes().filter(is_grid_loop).flat_map(Node::all))
     };
     let (mut hot, mut seen) = (Vec::from_iter(procedures.iter().flat_map(in_grid_loops)), BTreeSet::new());

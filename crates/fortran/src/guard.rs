@@ -48,8 +48,23 @@ fn bytes(place: &Place, part: &str, rank: usize) -> String {
     element_bytes(place) + &String::from_iter((1..=rank).map(extent))
 }
 
-fn if_contiguous(part: &str, lines: Vec<String>) -> Vec<String> {
-    [vec![format!("if (is_contiguous({part})) then")], lines, ["else", DRAIN, "end if"].map(Into::into).into()].concat()
+/// What must hold, in this order, for an array to be contiguous.
+pub(crate) fn contiguity(place: &Place) -> Vec<String> {
+    let (text, all) = (&place.text, bytes(place, &place.text, place.rank()));
+    let corner = |end| {
+        let subscripts = (1..=place.rank()).map(|dimension| format!("{end}({text},{dimension},khumbu_k)"));
+        format!("khumbu_address({text}({}))", Vec::from_iter(subscripts).join(","))
+    };
+    let mut conditions = Vec::from_iter((!place.is_contiguous()).then(|| format!("is_contiguous({text})")));
+    if place.may_have_gaps() {
+        conditions.extend([format!("{all}>0"), format!("{}-{}<{all}", corner("ubound"), corner("lbound"))]);
+    }
+    conditions
+}
+
+fn or_drain(conditions: &[String], lines: Vec<String>) -> Vec<String> {
+    let tests = conditions.iter().map(|condition| format!("if ({condition}) then"));
+    tests.chain(lines).chain(conditions.iter().flat_map(|_| ["else", DRAIN, "end if"].map(Into::into))).collect()
 }
 
 /// A guard for so many bytes from a variable or an element on.
@@ -63,8 +78,7 @@ pub(crate) fn guard(place: &Place, writes: bool) -> Vec<String> {
     let lines = match place.rank() {
         0 => call,
         _ if place.is_assumed_size() => vec![DRAIN.into()],
-        _ if place.is_contiguous() => call,
-        _ => if_contiguous(&place.text, call),
+        _ => or_drain(&contiguity(place), call),
     };
     conditionally(&place.conditions, lines)
 }
@@ -241,7 +255,9 @@ impl<'a, 'c> Scan<'a, 'c> {
                     format!("{}({})", place.text, Vec::from_iter(subscripts.iter().zip(1..).map(first)).join(","));
                 let section = bytes(&place, &buffer, rank);
                 let call = guard_from(&start, &format!("khumbu_max({sent},{section})"), writes);
-                if_contiguous(&buffer, conditionally(&[format!("{section}>0")], call))
+                let mut tests = if place.may_have_gaps() { contiguity(&place) } else { Vec::new() };
+                tests.push(format!("is_contiguous({buffer})"));
+                or_drain(&tests, conditionally(&[format!("{section}>0")], call))
             }
         };
         self.guard(conditionally(&place.conditions, lines), place);

@@ -122,7 +122,6 @@ pub fn translate(paths: &[PathBuf], options: &Options) -> Result<Translation, St
         Ok(Source::new(path, lines, options.long_lines))
     };
     let mut program = Program::new(paths.iter().map(read).collect::<Result<_, String>>()?);
-    program.has_strided_pointers = refusals::has_strided_pointers(&program);
     let formulas = Vec::from_iter((0..program.scopes.len()).filter(|&scope| formula::is_formula(&program, scope)));
     formulas.into_iter().for_each(|scope| program.scopes[scope].is_formula = true);
     let program = &program;
@@ -133,7 +132,9 @@ pub fn translate(paths: &[PathBuf], options: &Options) -> Result<Translation, St
         listing.entries.push((file, program.sources[file].statements[at].lines.start, outcome));
     } else {
         edits.iter_mut().enumerate().for_each(|(file, edits)| edits.redefinable = refusals::redefinable(program, file));
-        let procedures = Vec::from_iter((0..program.scopes.len()).filter_map(|scope| listing.procedure(scope)));
+        let mut procedures = Vec::from_iter((0..program.scopes.len()).filter_map(|scope| listing.procedure(scope)));
+        classes::leave_columns(&mut procedures);
+        procedures.iter().for_each(|procedure| listing.nests(procedure));
         rewrite(program, &procedures, &mut edits);
     }
     let files = program.sources.iter().zip(&edits).map(|(source, edits)| lines::bytes(&edits.apply(source))).collect();
@@ -162,7 +163,7 @@ struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    /// Reads a procedure, and lists its nests.
+    /// Reads a procedure, or lists why that fails.
     fn procedure(&mut self, scope: usize) -> Option<Procedure<'a>> {
         let (own, source) = (&self.program.scopes[scope], self.program.source(scope));
         let mut add = |at: usize, outcome| self.entries.push((own.file, source.statements[at].lines.start, outcome));
@@ -174,8 +175,12 @@ impl<'a> Listing<'a> {
             _ => Procedure::read(self.program, scope),
         };
         let name = if own.name.is_empty() || own.unit == Unit::Other { "this unit" } else { &own.name };
-        let procedure =
-            read.map_err(|reason| add(reason.at, Outcome::Untranslated(format!("{name}, as {}", reason.text)))).ok()?;
+        read.map_err(|reason| add(reason.at, Outcome::Untranslated(format!("{name}, as {}", reason.text)))).ok()
+    }
+
+    fn nests(&mut self, procedure: &Procedure) {
+        let (file, source) = (self.program.scopes[procedure.scope].file, self.program.source(procedure.scope));
+        let mut add = |at: usize, outcome| self.entries.push((file, source.statements[at].lines.start, outcome));
         procedure.nests.iter().for_each(|(&at, nest)| add(at, Outcome::Deferred(nest.summary.clone())));
         for (&at, reason) in &procedure.left {
             let line = source.first_line(reason.at).number;
@@ -188,7 +193,6 @@ impl<'a> Listing<'a> {
                 }),
             );
         }
-        Some(procedure)
     }
 
     fn finish(mut self) -> Vec<Entry> {

@@ -25,6 +25,8 @@ pub(crate) struct Nest<'a> {
     pub outer: Bounds,
     /// About how many times the innermost statement runs, and what must be there to work that out.
     pub count: (Sum, Vec<Place<'a>>),
+    /// How many loops deep it is, or the rank of an array statement.
+    pub depth: usize,
     pub operands: Operands<'a>,
     /// Each line, with the statement that it came from.
     pub body: Vec<(usize, String)>,
@@ -90,8 +92,9 @@ impl<'a> Nest<'a> {
             Action::Assign(left, right) => reader.statement(node.at, left, right).map(|()| None).map_err(here)?,
             _ => return Err(here("it is not a loop".into())),
         };
-        let Reader { operands, body, count, .. } = reader;
-        let nest = Self { index, outer: operands.knowledge.outer.clone(), count, operands, body };
+        let Reader { operands, body, count, counted } = reader;
+        let depth = if index.is_some() { node.depth() } else { counted };
+        let nest = Self { index, outer: operands.knowledge.outer.clone(), count, depth, operands, body };
         nest.check(!own_indices.is_empty()).map_err(here).map(|()| nest)
     }
 
@@ -141,6 +144,7 @@ impl<'a> Reader<'a> {
             Bounds { greatest: extents[extents.len() - 1].minus(&1.into()), ..Sum::from(0).into() };
         self.count =
             (extents.iter().fold(1.into(), |count, extent| extent.times(&count)), self.operands.knowledge.used.clone());
+        self.counted = extents.len();
         self.body.push((at, line));
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::bounds::Bounds;
 use crate::constants::selected;
 use crate::flow::small_shape;
-use crate::guard::{conditionally, element_bytes, guard};
+use crate::guard::{conditionally, contiguity, element_bytes, guard};
 use crate::nest::Nest;
 use crate::openmp::Directive;
 use crate::operands::{Array, Role};
@@ -26,6 +26,7 @@ pub(crate) struct Outlined {
     pub scratch: Vec<String>,
     /// The functions that it calls.
     pub functions: Vec<usize>,
+    pub depth: usize,
     /// What it does, for the listing.
     pub summary: String,
 }
@@ -52,6 +53,7 @@ impl Outlined {
         let functions = nest.operands.constants.functions.clone();
         let scratch = nest.operands.scalars.iter().filter(|it| it.place.rank() > 0).map(|it| it.name.clone()).collect();
         Ok(Self {
+            depth: nest.depth,
             scratch,
             functions,
             name,
@@ -180,8 +182,7 @@ fn queueing(nest: &Nest, name: &str, block: &str, id: u64, is_reduced: bool) -> 
     needed.extend(Vec::from_iter(conditions(used, true).into_iter().filter(|condition| !needed.contains(condition))));
     needed.extend_from_slice(&operands.conditions);
     needed.extend(default_kinds(nest));
-    let unsure = operands.arrays.iter().filter(|array| !array.place.is_contiguous());
-    needed.extend(unsure.map(|array| format!("is_contiguous({})", array.place.text)));
+    needed.extend(operands.arrays.iter().flat_map(|array| contiguity(&array.place)));
     if is_reduced {
         calls = [vec!["!$ if (.false.) then".into()], calls, vec!["!$ end if".into()]].concat();
     }

@@ -100,6 +100,12 @@ impl Place<'_> {
         self.has("allocatable") || self.has("contiguous") || self.symbol.is_some_and(|symbol| !symbol.has_descriptor())
     }
 
+    /// Whether it may be one component of each of an array's elements, as after `x => particles%x`. gfortran calls such
+    /// an array contiguous, and copies it when it is passed.
+    pub fn may_have_gaps(&self) -> bool {
+        !self.is_contiguous() && (self.has("pointer") || self.has("target"))
+    }
+
     /// The conditions under which its subscripts lie within its bounds.
     pub fn in_bounds(&self) -> Vec<String> {
         within(&self.text, self.subscripts.as_deref().unwrap_or_default(), self.is_assumed_size())
@@ -227,7 +233,7 @@ impl Program {
                 return None;
             }
         }
-        Some(place).filter(|place| !(self.has_strided_pointers && place.has("pointer") && place.rank() > 0))
+        Some(place)
     }
 
     /// The variables in an expression, if it is a scalar that can be evaluated at any time.

@@ -92,10 +92,14 @@ impl<'a> Procedure<'a> {
             Self { program, scope, body: Vec::new(), entry, nests: BTreeMap::new(), left: BTreeMap::new() };
         procedure.find_nests(&body, &body, 0);
         if own.is_pure {
-            let reason = |at| (at, Reason::new(at, "it is in a pure procedure, which cannot queue anything"));
-            procedure.left.extend(std::mem::take(&mut procedure.nests).into_keys().map(reason));
+            procedure.leave("it is in a pure procedure, which cannot queue anything");
         }
         Ok(Self { body, ..procedure })
+    }
+
+    /// Leaves all its nests.
+    pub fn leave(&mut self, reason: &str) {
+        self.left.extend(std::mem::take(&mut self.nests).into_keys().map(|at| (at, Reason::new(at, reason))));
     }
 
     /// Whether a statement uses an array that is not small. With `index`, that must be in its subscripts.
@@ -169,7 +173,7 @@ impl<'a> Procedure<'a> {
         }
     }
 
-    fn is_short(&self, head: &Head) -> bool {
+    pub fn is_short(&self, head: &Head) -> bool {
         let Head::Counted(counter) = head else { return false };
         Knowledge::new(self.program, self.scope)
             .trips(counter)

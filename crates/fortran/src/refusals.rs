@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::action::Action;
-use crate::place::{EXACT, Referent};
+use crate::place::EXACT;
 use crate::scope::{Base, Program};
 use crate::source::{Statement, words};
-use crate::syntax::Item;
 
 /// The file, the statement and the name of something that no guard can cover, so that nothing is translated.
 pub(crate) fn whole_program(program: &Program) -> Option<(usize, usize, &'static str)> {
@@ -29,22 +27,6 @@ pub(crate) fn whole_program(program: &Program) -> Option<(usize, usize, &'static
             let mut overloads = scope.overloads.iter();
             let (at, _) = overloads.find(|(_, name)| scope.procedures.get(name).is_some_and(|it| !takes_object(it)))?;
             Some((scope.file, *at, "an operator of its own for numbers"))
-        })
-    })
-}
-
-/// Whether a pointer may take one component of each of an array's elements, as in `x => particles%x`. gfortran calls
-/// such a pointer contiguous, and copies it when it is passed.
-pub(crate) fn has_strided_pointers(program: &Program) -> bool {
-    (0..program.scopes.len()).any(|scope| {
-        let codes = program.scopes[scope].statements.clone().map(|at| &program.statement(scope, at).code);
-        codes.filter(|code| code.contains("=>") && code.contains('%')).any(|code| {
-            let Action::Point(sides) = Action::parse(code).unconditional().clone() else { return false };
-            let [Item::Reference(target)] = &sides[sides.len() - 1][..] else { return false };
-            match program.referent(scope, target) {
-                Referent::Data(place) => place.is_section_of_parent,
-                _ => target.len() > 1,
-            }
         })
     })
 }

@@ -210,7 +210,6 @@ pub(crate) enum Meaning<'a> {
 pub(crate) struct Program {
     pub sources: Vec<Source>,
     pub scopes: Vec<Scope>,
-    pub has_strided_pointers: bool,
     /// Modules and external procedures. A name that is defined twice has no scope.
     pub globals: HashMap<String, Option<usize>>,
 }

@@ -50,6 +50,11 @@ import
 DATA
 integer(khumbu_k), value :: bytes, writes
 end subroutine
+integer(khumbu_k) function khumbu_address(data) bind(c, name='khumbu_queue_address')
+import
+DATA
+intent(in) :: data
+end function
 subroutine khumbu_drain() bind(c, name='khumbu_queue_drain')
 end subroutine
 subroutine khumbu_call(callee) bind(c, name='khumbu_queue_call')

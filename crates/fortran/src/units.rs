@@ -294,7 +294,7 @@ impl Program {
                 .and_modify(|twice| *twice = None)
                 .or_insert((!scope.is_uncertain).then_some(id));
         }
-        let mut program = Self { sources, scopes, globals, ..Self::default() };
+        let mut program = Self { sources, scopes, globals };
         program.mark_overlaid_commons();
         program
     }

@@ -85,13 +85,26 @@ fn a_macro_that_changes_its_value_is_no_constant() {
 }
 
 #[test]
-fn a_pointer_that_may_skip_components_is_never_taken_as_contiguous() {
-    let program = |target: &str| {
-        let data = "type t\nreal x, y(9)\nend type\ntype(t), target :: all(999)\nreal, pointer :: p(:)";
-        listing("p.f90", &format!("{data}\np => {target}\ndo i=1,999\np(i)=1\nend do\nend"))
+fn a_subroutine_that_is_called_for_each_particle_gets_no_guards() {
+    let has_guards = |more: &str| {
+        let push = format!("subroutine push(p)\ninteger p\nx(p)=x(p)+1\n{more}\nend subroutine");
+        let text = format!("real x(999)\ndo i=1,999\ncall push(i)\nend do\ncontains\n{push}\nend");
+        String::from_utf8_lossy(&translated("p.f90", text.as_bytes()).files[0]).contains("call khumbu_guard(x(p)")
     };
-    assert_eq!(program("all(1)%y"), "7: deferred: writes p(i)");
-    assert!(program("all%x").starts_with("7: left"));
+    assert!(!has_guards("") && has_guards("call mpi_wait(k, l, m)"));
+}
+
+#[test]
+fn the_nests_of_a_column_are_left_but_not_those_of_a_block() {
+    let program = |shape: &str| {
+        let column = format!("subroutine s(i,j)\ninteger i,j\nx({shape})=i+j\nend subroutine");
+        listing(
+            "p.f90",
+            &format!("real x(99,99)\ndo j=1,n\ndo i=1,n\ncall s(i,j)\nend do\nend do\ncontains\n{column}\nend"),
+        )
+    };
+    assert_eq!(program(":,1"), "10: left: its subroutine is called for each column of a grid");
+    assert_eq!(program(":,:"), "10: deferred: writes x(:,~k)");
 }
 
 #[test]

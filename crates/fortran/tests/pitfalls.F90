@@ -67,6 +67,26 @@ contains
     print *, pairs(7)%y
   end subroutine
 
+  ! A pointer takes one component of each object, and is used and passed on.
+  subroutine strided()
+    type particle
+      real(8) :: x = 0, speed = 1
+    end type
+    type(particle), allocatable, target :: particles(:)
+    real(8), pointer :: x(:)
+    allocate (particles(n*n))
+    call fill(u, 9d0)
+    x => particles%x
+    x = x + 1
+    call push(x)
+    print *, sum(particles%x), sum(particles%speed)
+  end subroutine
+
+  subroutine push(x)
+    real(8) :: x(:)
+    x = x + 2
+  end subroutine
+
   ! The old memory is freed on return, by a procedure with no nest.
   subroutine grow()
     real(8), allocatable :: old(:, :)

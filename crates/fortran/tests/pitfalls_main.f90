@@ -8,6 +8,7 @@ program main
   call held()
   call viewed()
   call named()
+  call strided()
   allocate (grown(n, n))
   call fill(grown, 4d0)
   v = grown

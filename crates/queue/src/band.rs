@@ -40,7 +40,7 @@ impl Span {
 }
 
 /// Row `r` touches at most `bytes`, moved by `r * stride`. Rows count from 0.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Band {
     pub bytes: Span,
     pub stride: i64,

@@ -105,6 +105,12 @@ extern "C" fn khumbu_queue_guard(address: usize, bytes: i64, writes: i64) {
     with(|process| process.touch(Span(address as i64, address as i64 + bytes - 1), writes != 0));
 }
 
+/// Fortran itself gives no address as a number.
+#[unsafe(no_mangle)]
+extern "C" fn khumbu_queue_address(address: usize) -> i64 {
+    address as i64
+}
+
 /// Comes before code that may touch anything.
 #[unsafe(no_mangle)]
 extern "C" fn khumbu_queue_drain() {
@@ -114,7 +120,7 @@ extern "C" fn khumbu_queue_drain() {
 /// Comes right before a call of the procedure `callee`, if it may leave nests queued. Otherwise `callee` is 0.
 #[unsafe(no_mangle)]
 extern "C" fn khumbu_queue_call(callee: i64) {
-    with(|process| process.callee = callee);
+    with(|process| process.call(callee));
 }
 
 /// Comes first in a procedure, and returns the mark to leave it with.

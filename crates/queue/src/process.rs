@@ -17,7 +17,7 @@ const CACHED_BYTES: i64 = 16 << 20;
 const OVERHEAD_PERCENT: u128 = 15;
 /// After this many large nests, the queue runs when the first of them comes again. Longer chains gain little more, and
 /// ending there makes the same sequences recur.
-const CHAIN: usize = 24;
+const CHAIN: usize = 48;
 /// It does so sooner if a row of all arrays for each nest is this much, as with the planes of a large grid. That is
 /// about what the wavefront needs in the cache.
 const WAVEFRONT_BYTES: i64 = 8 << 20;
@@ -27,6 +27,10 @@ const MOST_NESTS: usize = 256;
 const MOST_ITERATIONS: i64 = 1 << 48;
 /// After so many calls in a row that found the queue empty, translated code stops making them.
 const IDLE_CALLS: u32 = 4096;
+/// While nests are queued, each guard and each small nest takes time. Large nests earn credit for that, one for each
+/// iteration, and the queue runs when it is spent. At these prices they add a few percent at most.
+const GUARD_PRICE: i64 = 1 << 11;
+const SMALL_NEST_PRICE: i64 = 1 << 14;
 /// Under `KHUMBU_DEFER=all`, a queue runs in this many tiles.
 const TEST_TILES: i64 = 7;
 
@@ -85,6 +89,7 @@ pub(crate) struct Process {
     sites: Vec<i64>,
     tuning: Tuning,
     idle: u32,
+    credit: i64,
     pub draft: Draft,
     /// How many nests were ever queued.
     pub deferred: u64,
@@ -119,6 +124,7 @@ impl Process {
             sites: Vec::new(),
             tuning: Tuning::new(folder.map(Into::into)),
             idle: 0,
+            credit: 0,
             draft: Draft::default(),
             deferred: 0,
             callee: 0,
@@ -142,8 +148,19 @@ impl Process {
         self.queued == 0
     }
 
+    fn pay(&mut self, price: i64) {
+        if self.queued > 0 && self.credit < price {
+            self.drain();
+        } else if self.queued > 0 {
+            self.credit -= price;
+        }
+    }
+
     /// Starts the description of a nest of `count` iterations, unless it may as well run now.
     pub fn open(&mut self, count: i64, has_results: bool) -> bool {
+        if count < self.large {
+            self.pay(SMALL_NEST_PRICE);
+        }
         if self.is_idle() && (count < self.large || has_results) {
             return false;
         } else if has_threads() {
@@ -177,7 +194,10 @@ impl Process {
         }
         self.schedule.push(rows, (self.draft.count / rows).max(1), self.draft.bands.clone(), order);
         self.largest = self.largest.max(self.draft.count);
-        self.sites.extend(is_large.then_some(site));
+        if is_large {
+            self.sites.push(site);
+            self.credit = self.credit.saturating_add(self.draft.count.max(LARGE));
+        }
         self.frames.resize_with(self.frames.len().max(self.queued + 1), Frame::default);
         let place = self.queued;
         std::mem::swap(&mut self.frames[place], &mut self.draft.frame);
@@ -199,6 +219,7 @@ impl Process {
 
     /// Runs what must come before an access to `bytes`.
     pub fn touch(&mut self, bytes: Span, writes: bool) {
+        self.pay(GUARD_PRICE);
         if !self.is_idle() {
             self.settle(&Band::new(bytes, 0, writes, 1));
         }
@@ -208,6 +229,13 @@ impl Process {
         if !self.schedule.settle(access, &mut |index, rows| self.frames[index].run(rows)) {
             self.drain();
         }
+    }
+
+    /// Notes the procedure that is about to be called.
+    pub fn call(&mut self, callee: i64) {
+        self.pay(GUARD_PRICE);
+        self.is_idle();
+        self.callee = callee;
     }
 
     /// Runs all queued nests.

@@ -35,6 +35,9 @@ struct Nest {
     bands: Vec<Band>,
     order: Order,
     is_independent: bool,
+    /// Whether a later nest writes and reads just what it does. Each row of that one waits for the same row of this, so
+    /// nothing later needs to look at this one, and a nest costs no more to queue in a long chain of repeated steps.
+    is_repeated: bool,
     /// Its conflicts with earlier nests.
     after: Vec<(usize, Conflict)>,
 }
@@ -76,8 +79,11 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub fn push(&mut self, rows: i64, weight: i64, bands: Vec<Band>, order: Order) {
-        let mut after: Vec<(usize, Conflict)> = Vec::with_capacity(self.nests.len());
-        for (index, earlier) in self.nests.iter().enumerate().filter(|(_, nest)| !nest.pending.is_empty()) {
+        let mut after: Vec<(usize, Conflict)> = Vec::new();
+        let open = self.nests.iter_mut().enumerate().filter(|(_, nest)| !nest.is_repeated && !nest.pending.is_empty());
+        for (index, earlier) in open {
+            earlier.is_repeated =
+                earlier.rows == rows && earlier.bands == bands && bands.iter().any(|band| band.writes);
             // Conflicts at a constant lead become one, which keeps the wavefront's bookkeeping short.
             let mut leads: Option<Span> = None;
             for own in &earlier.bands {
@@ -92,7 +98,16 @@ impl Schedule {
             after.extend(leads.map(|lead| (index, Conflict { earlier: Span::ALL, later: Span::ALL, lead })));
         }
         let is_independent = order != Order::Carried && independent(&bands);
-        self.nests.push(Nest { pending: Span(0, rows - 1), rows, weight, bands, order, is_independent, after });
+        self.nests.push(Nest {
+            pending: Span(0, rows - 1),
+            rows,
+            weight,
+            bands,
+            order,
+            is_independent,
+            is_repeated: false,
+            after,
+        });
     }
 
     /// The iterations that have not run.
@@ -102,7 +117,13 @@ impl Schedule {
 
     /// The bytes that the nests touch.
     pub fn footprint(&self) -> i64 {
-        let mut spans: Vec<Span> = self.nests.iter().flat_map(|nest| &nest.bands).map(|band| band.whole).collect();
+        let mut spans: Vec<Span> = self
+            .nests
+            .iter()
+            .filter(|nest| !nest.is_repeated)
+            .flat_map(|nest| &nest.bands)
+            .map(|band| band.whole)
+            .collect();
         spans.sort_unstable_by_key(|span| span.0);
         let (mut bytes, mut next) = (0, i64::MIN);
         for span in spans {
@@ -114,7 +135,7 @@ impl Schedule {
 
     /// For each conflict with an access outside the queue, the nest and its pending rows.
     fn conflicts<'a>(&'a self, access: &'a Band) -> impl Iterator<Item = (usize, Span)> + 'a {
-        self.nests.iter().enumerate().flat_map(move |(index, nest)| {
+        self.nests.iter().enumerate().filter(|(_, nest)| !nest.is_repeated).flat_map(move |(index, nest)| {
             let bands = nest.bands.iter().filter(|band| band.conflicts_with(access));
             bands.map(move |band| (index, band.rows_at(access.whole).and(nest.pending))).filter(|hit| !hit.1.is_empty())
         })
@@ -257,6 +278,9 @@ mod tests {
             for _ in 0..random.random_range(1..10) {
                 let rows = if random.random_ratio(1, 5) { 2 } else { ROWS - random.random_range(0..3) };
                 let bands = Vec::from_iter((0..random.random_range(1..4)).map(|index| band(random, rows, index == 0)));
+                let repeated =
+                    schedule.nests.get(random.random_range(0..12)).map(|nest| (nest.rows, nest.bands.clone()));
+                let (rows, bands) = repeated.unwrap_or((rows, bands));
                 let order = [Order::Loop, Order::Loop, Order::Statement, Order::Carried][random.random_range(0..4)];
                 schedule.push(rows, 8, bands.clone(), order);
                 nests.push((bands, order));

@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use crate::say;
 
 /// How many bytes of all its arrays together a tile covers. The first suits most caches, and the last fuses nothing.
-const TILES: [i64; 4] = [1 << 20, 1 << 22, 3 << 17, i64::MAX];
+const TILES: [i64; 4] = [1 << 19, 1 << 22, 1 << 20, i64::MAX];
 const UNFUSED: usize = TILES.len() - 1;
 /// The tile for each of a sequence's first runs. Each has two, as one run may be disturbed. The first guess has more,
 /// so that a rare sequence loses little.
 const TRIALS: [usize; 10] = [0, 0, 0, 1, 2, UNFUSED, 0, 1, 2, UNFUSED];
+/// A tile that took so many percent of the best time has no second run.
+const HOPELESS_PERCENT: u128 = 140;
 /// Of a second, in nanoseconds. The verdict shows no less.
 const HUNDREDTH: i128 = 10_000_000;
 /// Times are kept for this many iterations, so that they are whole numbers of nanoseconds.
@@ -29,6 +31,12 @@ struct Sequence {
 }
 
 impl Sequence {
+    fn trial(&self) -> usize {
+        let (tile, best) = (TRIALS[self.runs], self.fastest.iter().flatten().min());
+        let is_hopeless = self.fastest[tile].zip(best).is_some_and(|(time, best)| time * 100 > best * HOPELESS_PERCENT);
+        if is_hopeless { 0 } else { tile }
+    }
+
     /// The nanoseconds that fusing saved, by the fastest runs with and without it.
     fn saved(&self) -> Option<i128> {
         let unfused = self.fastest[UNFUSED].filter(|_| self.winner.is_some())? as i128;
@@ -58,7 +66,7 @@ impl Tuning {
             let winner = TILES.iter().position(|&tile| Some(tile) == saved);
             Sequence { winner, is_loaded: winner.is_some(), ..Sequence::default() }
         });
-        let tile = sequence.winner.unwrap_or_else(|| TRIALS[sequence.runs]);
+        let tile = sequence.winner.unwrap_or_else(|| sequence.trial());
         let start = Instant::now();
         run(TILES[tile]);
         sequence.work[tile] += work as u128;
