@@ -20,7 +20,7 @@ const ANY_DATA: [&str; 5] = [
     "!DEC$ ATTRIBUTES NO_ARG_CHECK :: data",
     "!DIR$ IGNORE_TKR data",
     "!IBM* IGNORE_TKR data",
-    "integer(khumbu_k) :: data(*)",
+    "integer(khumbu_k) :: data",
 ];
 
 /// A positive number that stands for a text, and is the same in every build (FNV-1a).
