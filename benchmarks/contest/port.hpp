@@ -16,7 +16,7 @@ struct Port {
     // Tells Khumbu what `between_steps` has done to the buffers.
     Action between_steps = [] {};
     // Only a program that runs ahead has this, as Khumbu then swaps the buffers. It tells the simulation where they are.
-    Action follow_swaps;
+    Action follow_swaps = nullptr;
 };
 
 // Each port defines this. It declares the ops in the order of the program's own step.

@@ -33,7 +33,7 @@ impl Drop for Loaded {
 /// Compiled source, loaded on a GPU.
 pub struct Module(Rc<Loaded>);
 
-/// A kernel, for [`CudaContext::launch`](super::CudaContext::launch). Clones are cheap.
+/// A kernel, for [`CudaContext::launch`](crate::cuda::CudaContext::launch). Clones are cheap.
 #[derive(Clone)]
 pub struct Kernel {
     pub(crate) function: CUfunction,
