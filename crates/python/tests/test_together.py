@@ -89,7 +89,8 @@ def test_a_variable_that_the_caller_changes_between_launches_keeps_steps_apart(s
         @step.loop(over="j in 0:", writes="u[j]")
         def grow(u, box):
             # As with a small cache, so that steps which run together win a tuning.
-            time.sleep(1e-4 * len(box[0]) * (len(box[0]) == ROWS or box[0] != cached[0]))
+            if len(box[0]) == ROWS or abs(box[0].start - cached[0].start) > 8:
+                time.sleep(1e-4 * len(box[0]))
             cached[0] = box[0]
             u += dt[0]
 
@@ -106,6 +107,21 @@ def test_a_variable_that_the_caller_changes_between_launches_keeps_steps_apart(s
 
     assert (job(tune if source == "tune" else lambda step: load(step, tmp_path, TOGETHER)) == 1 + sum(range(20))).all()
     assert "changes between steps" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_host_op_that_reads_the_callers_time_keeps_steps_apart(asks, tmp_path, capfd):
+    step, now = khumbu.Program("forced"), [0]
+    step.buffers(u=numpy.zeros((ROWS, 4)))
+    step.host("force", writes="u[0]")(lambda edge: edge.__iadd__(khumbu.step_number() if asks else now[0]))
+    step.loop("grow", over="j in 0:", writes="u[j]")(lambda u: u.__iadd__(1))
+    step.run_ahead(8)
+    load(step, tmp_path, TOGETHER)
+    for now[0] in range(20):
+        step.launch()
+    step.finish()
+    assert (step["u"][0] == 20 + sum(range(20))).all()
+    assert ('"force" reads no buffer' in capfd.readouterr().err) != asks
 
 
 def test_a_tuning_tries_steps_together_with_few_decisions_and_leaves_the_state():

@@ -45,5 +45,5 @@ pub fn address(name: &str) -> Option<Result<*mut c_void, Error>> {
 /// The [number](crate::Context::step_number) of the step of the callback that this thread is in, or `None` if it is in none.
 pub fn step_number() -> Option<u64> {
     // SAFETY: as in `address`.
-    SOURCE.get().map(|(_, frame)| unsafe { &*frame }.number.load(Relaxed))
+    SOURCE.get().map(|(_, frame)| unsafe { &*frame }.step_number())
 }

@@ -1,6 +1,7 @@
 //! What the handles of buffers and parameters stand for while ops run.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
@@ -12,6 +13,11 @@ pub(crate) struct Setting {
     pub chosen: AtomicUsize,
 }
 
+thread_local! {
+    /// Whether an op on this thread has asked for its step's number, since the guard last cleared this.
+    pub(crate) static NUMBER_WAS_ASKED: Cell<bool> = const { Cell::new(false) };
+}
+
 /// What an op's own step has: its number, and each buffer's address.
 pub(crate) struct Frame {
     pub number: AtomicU64,
@@ -21,6 +27,12 @@ pub(crate) struct Frame {
 impl Frame {
     pub fn new(buffers: usize) -> Self {
         Self { number: 0.into(), addresses: (0..buffers).map(|_| AtomicPtr::default()).collect() }
+    }
+
+    #[inline]
+    pub fn step_number(&self) -> u64 {
+        NUMBER_WAS_ASKED.set(true);
+        self.number.load(Relaxed)
     }
 
     #[inline]

@@ -202,7 +202,7 @@ impl Context<'_> {
     /// their own time or coefficients by it. While the program is tuned or checked, it stands still.
     #[inline]
     pub fn step_number(&self) -> u64 {
-        self.frame.number.load(Relaxed)
+        self.frame.step_number()
     }
 
     /// For a device op, threads for its stream's share of the rank's cores. For others, one thread.

@@ -143,6 +143,9 @@ fn step_in_a_row(step: &mut Step) -> Result<(), Error> {
         Progress::Gathered(row) => gathered = Some(Box::new(row) as _),
         Progress::Lost => {}
         Progress::Judged(fault) => {
+            // A tuning goes on to other schedules, but the user should know why it gains less than it could.
+            let is_news = step.rank() == 0 && step.trust.passed.is_tuning && step.trust.wrong_cuts.is_empty();
+            fault.iter().filter(|_| is_news).for_each(|fault| eprintln!("warning: steps do not run together: {fault}"));
             let (cut, trust) = (serial::plain(step.graph(), &wanted.choices), &mut step.trust);
             (trust.passed.rows, trust.passed.pause) = (0, 0);
             match fault {

@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu_core::{Candidate, Kind};
 
+use crate::body::bindings::NUMBER_WAS_ASKED;
+use crate::body::grant::Mode;
 use crate::execute::serial::{self, Serial};
 use crate::memory::elements::Regions;
-use crate::memory::patch::Patch;
+use crate::memory::patch::{Patch, digest};
 use crate::memory::shelf::RANKS_ON_NODE;
 use crate::memory::snapshot::Snapshot;
 use crate::verify::accesses::{self, Set};
@@ -25,8 +27,14 @@ pub(crate) const MOST_RUNS: usize = 1 << 20;
 /// Copies of some buffers, by their indices.
 pub(crate) type Snapshots = BTreeMap<usize, Rc<Snapshot>>;
 
-/// What each op that must not be repeated has written in a real step.
-pub(crate) type Recording = BTreeMap<usize, Rc<Patch>>;
+/// What an op that must not be repeated has written in a real step.
+pub(crate) struct Written {
+    patch: Patch,
+    /// Its digest, if the op had nothing to go by: it reads no buffer, gets no message, and did not ask for its step's number.
+    pub unprompted: Option<u64>,
+}
+
+pub(crate) type Recording = BTreeMap<usize, Rc<Written>>;
 
 /// The state that the program came in.
 pub(crate) const AS_GIVEN: &[Change] = &[];
@@ -315,14 +323,17 @@ impl<'a> Rig<'a> {
     pub fn record(&mut self, choices: &[Option<usize>]) -> Result<(Option<Fault>, Result<Recording, Error>), Error> {
         let mut patches = Vec::new();
         let failure = self.walk(choices, &self.order(choices), |rig, serial, op| {
+            NUMBER_WAS_ASKED.set(false);
             serial.run(rig.step, op)?;
             if !accesses::is_repeatable(rig.step, op) {
                 // A message may arrive as late as its wait.
                 let declared = &rig.step.graph().ops()[op];
                 let done = Vec::from_iter(declared.posts.iter().copied().chain(declared.wait.is_none().then_some(op)));
-                patches.push(
-                    Patch::of(&rig.step.buffers, accesses::changed_by(rig.step, &done)).map(|patch| (op, patch.into())),
-                );
+                let (buffers, regions) = (&rig.step.buffers, accesses::changed_by(rig.step, &done));
+                let has_input = accesses::of(rig.step, op).any(|(_, mode)| mode != Mode::Writes);
+                let is_prompted = has_input || accesses::communicates(rig.step, op) || NUMBER_WAS_ASKED.get();
+                let unprompted = (!is_prompted).then(|| digest(buffers, &regions)).transpose()?;
+                patches.push(Patch::of(buffers, regions).map(|patch| (op, Written { patch, unprompted }.into())));
             }
             Ok(())
         })?;
@@ -332,7 +343,7 @@ impl<'a> Rig<'a> {
     /// During a walk: runs an op to its end, or puts back what the recording has of it.
     pub fn run_op(&mut self, serial: &mut Serial, op: usize) -> Result<(), Error> {
         if let Some(written) = self.recording.as_ref().and_then(|recording| recording.get(&op)) {
-            return written.restore(&mut self.step.buffers);
+            return written.patch.restore(&mut self.step.buffers);
         }
         serial.run(self.step, op)?;
         // MPI may read a message's buffer at any time up to the wait. With all ranks in it, it does so now.

@@ -3,6 +3,8 @@
 //! Each step of a batch is cut as the one before, a little further in. So its first few steps show all that it does, once the
 //! swapped memory has come round, and only those are compared.
 
+use std::rc::Rc;
+
 use khumbu_core::{Candidate, Graph};
 
 use crate::execute::serial;
@@ -10,7 +12,7 @@ use crate::verify::accesses::{self, Set};
 use crate::verify::case::Case;
 use crate::verify::change::{Change, Noise};
 use crate::verify::compare::Closeness;
-use crate::verify::rig::{AS_GIVEN, Recording, Rig, Snapshots};
+use crate::verify::rig::{AS_GIVEN, Recording, Rig, Snapshots, Written};
 use crate::verify::variation::uncut;
 use crate::{Error, Fault, Step};
 
@@ -140,6 +142,24 @@ impl Row {
     }
 }
 
+/// Dry runs cannot show that a host op reads a variable which changes between launches, as they only replay it. But one that
+/// has nothing else to go by, and still writes other values than last time in the same memory, may well do so.
+fn varying_host_op(rig: &Rig, recordings: &[Recording]) -> Result<Option<Fault>, Error> {
+    let later = recordings.get(rig.step.graph().swap_period());
+    let varies = |(op, own): &(&usize, &Rc<Written>)| {
+        own.unprompted
+            .zip(later.and_then(|later| later.get(op)?.unprompted))
+            .is_some_and(|(first, later)| first != later)
+    };
+    rig.agree(recordings[0].iter().find(varies).map(|(&op, _)| {
+        format!(
+            "op {:?} reads no buffer, but writes other values in each step. It would run late, and miss a variable that changes \
+             between steps. Compute its values from `step_number`, or declare what it `reads`",
+            rig.step.graph().label(op)
+        )
+    }))
+}
+
 /// After the recorded steps, of which the last lacks its swaps: how they go wrong if they run together as `wanted`.
 fn compare_dry_runs(
     rig: &mut Rig,
@@ -147,6 +167,9 @@ fn compare_dry_runs(
     rough: Option<&[Change]>,
     recordings: &[Recording],
 ) -> Result<Option<Fault>, Error> {
+    if let Some(fault) = varying_host_op(rig, recordings)? {
+        return Ok(Some(fault));
+    }
     let (graph, steps) = (rig.step.graph().clone(), recordings.len());
     let (choices, cut) = (uncut(&graph, &wanted.choices), serial::plain(&graph, &wanted.choices));
     rig.note_changes()?;
