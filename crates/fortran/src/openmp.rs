@@ -72,6 +72,12 @@ impl<'a> Directive<'a> {
         self.has("end") && ["parallel", "do", "simd"].iter().all(|word| self.has(word) == start.has(word))
     }
 
+    /// Whether its loop may have guards inside, and call subroutines that leave nests queued, as a loop over tiles does.
+    pub fn admits_guards(&self, program: &Program, scope: usize) -> bool {
+        let is_strict = self.has("simd") || self.has("collapse") || self.clauses.contains(&("default", "none"));
+        self.is_advice() || !is_strict && self.data(program, scope).next().is_none()
+    }
+
     /// Whether it can be copied with its loop to another procedure.
     pub fn is_portable(&self) -> bool {
         self.code == "$ompsimd" || self.is_advice() && !self.code.contains(['(', '=', ':'])
@@ -96,8 +102,8 @@ impl<'a> Directive<'a> {
         } else if !self.rest.is_empty() {
             return Err(format!("OpenMP's `{}` is not translated", words(self.rest).next().unwrap_or(self.rest)));
         }
-        // Nothing is put inside a loop that has a directive. In any other region, a nest might be queued on a private
-        // array, and DEFAULT(NONE) would have to list what the translator adds.
+        // Nothing is put inside a loop whose directive has these. In any other region, a nest might be queued on a
+        // private array, and DEFAULT(NONE) would have to list what the translator adds.
         let is_allowed = |list: &str| list == "shared" || list == "none" && self.starts_loop();
         if let Some((_, list)) = self.clauses.iter().find(|(word, list)| *word == "default" && !is_allowed(list)) {
             return Err(format!("OpenMP's `default({list})` is not translated"));

@@ -162,7 +162,7 @@ impl<'a> Rewriter<'a> {
                 self.before(node.at, scan.needs);
                 node.inside.iter().for_each(|branch| self.block(&branch.inside));
             }
-            Action::Do(label, head) if !node.is_sealed && is_open() => {
+            Action::Do(label, head) if node.admits_guards && is_open() => {
                 scan.action(&node.action);
                 let lines = self.lines(scan.needs);
                 if matches!(head, Head::While(_)) && !lines.is_empty() {

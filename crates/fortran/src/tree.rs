@@ -17,13 +17,15 @@ pub(crate) struct Node {
     /// Its statements, with the directives that belong to a loop.
     pub first: usize,
     pub last: usize,
-    /// Whether no statement may be put inside it: a directive governs it, or it ends on a statement that does work.
+    /// Whether no nest may be queued inside it: a directive governs it, or it ends on a statement that does work.
     pub is_sealed: bool,
+    /// Whether guards may be put inside a loop, as some directives allow.
+    pub admits_guards: bool,
 }
 
 impl Node {
     fn new(at: usize, action: Action) -> Self {
-        Self { at, action, inside: Vec::new(), first: at, last: at, is_sealed: false }
+        Self { at, action, inside: Vec::new(), first: at, last: at, is_sealed: false, admits_guards: false }
     }
 
     /// Itself and all the nodes inside it, in order.
@@ -117,8 +119,11 @@ impl Builder<'_> {
                 if is_region && crate::action::unnamed(&statement.code) == "block" {
                     return Err(Reason::new(node.at, "a BLOCK follows an OpenMP directive"));
                 }
+                node.admits_guards = !node.is_sealed;
                 while let Some(before) = nodes.pop_if(|before| directive(before.at).is_some_and(|it| it.starts_loop()))
                 {
+                    node.admits_guards &=
+                        directive(before.at).is_some_and(|it| it.admits_guards(self.program, self.scope));
                     (node.first, node.is_sealed) =
                         (before.at, node.is_sealed || self.statements[before.at].code.starts_with('$'));
                 }

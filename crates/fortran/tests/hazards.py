@@ -107,6 +107,7 @@ HAZARDS = [
     "call equivalent(X)",
     "if (it==2) return",
     "\n#ifdef EXTRA\ntotal=total+X(2,2)\n#else\nX(2,2)=F\n#endif",
+    "!$omp parallel do private(v)\ndo k=1,2\ncall K(X,Y)\nv=X(k,J)\nY(k,J)=F*v\nend do",
     "!$ total=total+0*X(3,3)",
 ]
 

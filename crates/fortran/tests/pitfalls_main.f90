@@ -28,5 +28,12 @@ program main
   call shared()
   !$omp end parallel
   print *, sum(v)
+  !$omp parallel do
+  do j = 1, 1
+    call fill(u, 1d0*j)
+    v(j, j) = u(9, 9)
+    call fill(u, 2d0*j)
+  end do
+  print *, u(9, 9), v(1, 1)
   call undeclared(u, n)
 end program
