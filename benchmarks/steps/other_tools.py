@@ -67,10 +67,13 @@ def with_numba(grid: Any, steps: int) -> Callable[[], object]:
 def with_jax(grid: Any, steps: int) -> Callable[[], object]:
     jax = import_module("jax")
     jax.config.update("jax_enable_x64", True)
-    state, inner = [jax.numpy.asarray(grid)], (slice(1, -1),) * grid.ndim
-    sweeps = jax.jit(
-        lambda u: jax.lax.fori_loop(0, steps, lambda _, u: u.at[inner].set(average(u)), u), donate_argnums=0
-    )
+    state, is_inner = [jax.numpy.asarray(grid)], numpy.pad(numpy.ones_like(average(grid), bool), 1)
+
+    def sweep(_: int, u: Any) -> Any:
+        # XLA fuses this into one pass, which it does not do for `u.at[...].set`.
+        return jax.numpy.where(is_inner, jax.numpy.pad(average(u), 1), u)
+
+    sweeps = jax.jit(lambda u: jax.lax.fori_loop(0, steps, sweep, u, unroll=2), donate_argnums=0)
     return lambda: state.append(sweeps(state.pop()).block_until_ready())
 
 
