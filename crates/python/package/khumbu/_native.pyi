@@ -23,6 +23,7 @@ __all__ = [
     "TimeClass",
     "Trial",
     "__version__",
+    "allocating_in_capture",
     "command",
     "end_step",
     "hand_over",
