@@ -245,6 +245,11 @@ impl Survey {
         (self.filled >= AT_REST).then_some(Rule::Roughen { usual: self.usual, step: self.step })
     }
 
+    /// Jitter leaves zeros as they are, unless they are the usual value.
+    pub fn roughen_zeros(&self) -> Option<Rule> {
+        Some(Rule::Roughen { usual: 0.0, step: self.step.abs() })
+    }
+
     pub fn jitter(&self) -> Option<Rule> {
         Some(Rule::Jitter { usual: self.usual, step: self.step, share: self.share })
     }

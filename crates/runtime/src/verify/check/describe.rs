@@ -70,9 +70,12 @@ fn observe_in_turn(
     rig.start(AS_GIVEN)?;
     let (saved, tolerance) = (Set::from_iter(rig.saved.keys().copied()), rig.tolerance);
     let all = change::whole(&rig.step.buffers, saved.iter().copied());
-    let jitter: Vec<Change> = rig
-        .step
-        .fatally(|step| change::for_floats(&step.buffers, &all, (tolerance, Noise::Visible), Survey::jitter))?;
+    let mut jitter: Vec<Change> = Vec::new();
+    for rule in [Survey::jitter, Survey::roughen_zeros] {
+        jitter.extend(
+            rig.step.fatally(|step| change::for_floats(&step.buffers, &all, (tolerance, Noise::Visible), rule))?,
+        );
+    }
     rig.start(&jitter)?;
     let changes = if rig.run_serially(choices)?.is_some() { AS_GIVEN } else { &jitter };
     rig.start(changes)?;
