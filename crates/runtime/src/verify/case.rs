@@ -119,9 +119,7 @@ impl Case {
         origin: &str,
     ) -> Result<Option<Wrong>, Error> {
         let mut counted = self.expected.iter().filter(|expected| buffers.contains(&expected.buffer));
-        let difference = rig.step.fatally(|step| {
-            counted.find_map(|expected| expected.difference(&step.buffers, closeness, origin).transpose()).transpose()
-        })?;
+        let difference = counted.find_map(|own| difference(rig, own, closeness, origin).transpose()).transpose()?;
         let Some(rank) = rig.step.ranks.lowest(difference.is_some())? else { return Ok(None) };
         Ok(Some(Wrong::Result(rank, rig.step.ranks.share(&difference.unwrap_or_default(), rank)?)))
     }
@@ -167,9 +165,7 @@ impl Case {
         let differences = |rig: &mut Rig| {
             let mut differences = BTreeMap::new();
             for expected in self.expected.iter().filter(|expected| exact.contains(&expected.buffer)) {
-                let own = rig
-                    .step
-                    .fatally(|step| expected.difference(&step.buffers, Closeness::SameBits, "the whole loop"))?;
+                let own = difference(rig, expected, Closeness::SameBits, "the whole loop")?;
                 differences.extend(own.map(|own| (expected.buffer, own)));
             }
             Ok::<_, Error>(differences)
@@ -200,6 +196,14 @@ impl Case {
         self.retain(&marked);
         self.difference(rig, "the first run", |rig| rig.run_serially(&choices))
     }
+}
+
+/// As [`Expected::difference`], but quick if the bytes are the same. It is not collective.
+fn difference(rig: &mut Rig, expected: &Expected, closeness: Closeness, origin: &str) -> Result<Option<String>, Error> {
+    if rig.holds(expected.buffer, &expected.snapshot)? {
+        return Ok(None);
+    }
+    rig.step.fatally(|step| expected.difference(&step.buffers, closeness, origin))
 }
 
 /// How a run went wrong.

@@ -74,9 +74,6 @@ impl Expected {
     /// How the buffer differs from what `origin` gave.
     pub fn difference(&self, buffers: &Buffers, closeness: Closeness, origin: &str) -> Result<Option<String>, Error> {
         let (storage, element) = (&buffers.storage[self.buffer], &buffers.types[self.buffer]);
-        if self.snapshot.matches(storage)? {
-            return Ok(None);
-        }
         for (index, (field, scale)) in element.fields.iter().zip(self.scales(buffers)?).enumerate() {
             let (tolerance, noise) = match closeness {
                 Closeness::SameBits => (0.0, 0.0),

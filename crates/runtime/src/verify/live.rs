@@ -4,7 +4,7 @@
 //! writes is recorded. Then *dry runs* repeat the device ops from the step's starting state, with the recording in place
 //! of the others: one under a mask, and one with the schedule's cuts. Last, the real step's result is put back.
 //!
-//! Steps that run together are then tested in the same way, on the next few that are launched in a row.
+//! Steps that run together are then tested in the same way, once a few more have been launched in a row with that one.
 //!
 //! Nothing is repeated in a program that has no loops to cut.
 
@@ -101,8 +101,15 @@ fn step_and_test(step: &mut Step) -> Result<(), Error> {
     step.trust.passed.attempts += 1;
     let is_due = (step.trust.passed.attempts / 2).is_power_of_two();
     let rig = (is_due || !step.ended_early()).then(|| Rig::new(step, tolerance)).transpose();
+    let mut row = None;
     let failure = match rig {
-        Ok(Some(mut rig)) => test(&mut rig, &wanted)?,
+        Ok(Some(mut rig)) => {
+            let choices = uncut(rig.step.graph(), &wanted.choices);
+            let rough = Case::roughening(&mut rig, &choices, Noise::Faint)?;
+            let failure = test(&mut rig, &wanted, rough.as_deref())?;
+            row = rig.recording.take().map(|recording| Row::new(rig, rough, vec![recording]));
+            failure
+        }
         untested => {
             let no_room = untested.err();
             step.check_unbroken()?;
@@ -111,7 +118,14 @@ fn step_and_test(step: &mut Step) -> Result<(), Error> {
             step.take_failure()
         }
     };
-    load(step, &wanted)?;
+    go_on(step, &wanted, row, failure)
+}
+
+/// Ends a step that has made tests. Its `row` is kept if `wanted` still needs one.
+fn go_on(step: &mut Step, wanted: &Candidate, row: Option<Row>, failure: Option<Fault>) -> Result<(), Error> {
+    load(step, wanted)?;
+    let is_needed = matches!(step.tests, Some(Tests::OfSteps(_)));
+    step.stretch.gathered = row.filter(|_| is_needed).map(|row| Box::new(row) as _);
     failure.into_iter().for_each(|failure| step.kernels.fail(failure));
     Ok(())
 }
@@ -140,7 +154,7 @@ fn step_in_a_row(step: &mut Step) -> Result<(), Error> {
     let (failure, progress) = Row::extend(row.map(|row| *row), step, &wanted, tolerance)?;
     let mut gathered = None;
     match progress {
-        Progress::Gathered(row) => gathered = Some(Box::new(row) as _),
+        Progress::Gathered(row) => gathered = Some(row),
         Progress::Lost => {}
         Progress::Judged(fault) => {
             // A tuning goes on to other schedules, but the user should know why it gains less than it could.
@@ -154,17 +168,13 @@ fn step_in_a_row(step: &mut Step) -> Result<(), Error> {
             }
         }
     }
-    load(step, &wanted)?;
-    step.stretch.gathered = gathered;
-    failure.into_iter().for_each(|failure| step.kernels.fail(failure));
-    Ok(())
+    go_on(step, &wanted, gathered, failure)
 }
 
-/// Takes the step, and makes the tests that are due. Returns why the step failed.
-fn test(rig: &mut Rig, wanted: &Candidate) -> Result<Option<Fault>, Error> {
-    let choices = uncut(rig.step.graph(), &wanted.choices);
-    let (rough, is_original) =
-        (Case::roughening(rig, &choices, Noise::Faint)?, !rig.step.trust.passed.is_original_compared);
+/// Takes the step, and makes the tests that are due. Returns why the step failed. If the declared ops took it, and it was
+/// repeated, the rig keeps its recording.
+fn test(rig: &mut Rig, wanted: &Candidate, rough: Option<&[Change]>) -> Result<Option<Fault>, Error> {
+    let (choices, is_original) = (uncut(rig.step.graph(), &wanted.choices), !rig.step.trust.passed.is_original_compared);
     let (failure, recording) = match is_original {
         true => (rig.run(&original::schedule(rig), 1)?, Ok(Recording::new())),
         false => rig.record(&choices)?,
@@ -192,7 +202,8 @@ fn test(rig: &mut Rig, wanted: &Candidate) -> Result<Option<Fault>, Error> {
             rig.recording = Some(recording);
             let found = dry_runs(rig, given, is_original, rough, wanted);
             rig.set_disturbed(false);
-            rig.put_back(&real).and(found)
+            rig.recording.take_if(|_| is_original);
+            rig.put_back(real).and(found)
         });
     }
     rig.step.check_unbroken()?;
@@ -234,7 +245,7 @@ fn dry_runs(
     rig: &mut Rig,
     mut given: Case,
     is_original: bool,
-    rough: Option<Vec<Change>>,
+    rough: Option<&[Change]>,
     wanted: &Candidate,
 ) -> Result<Option<Finding>, Error> {
     let (graph, choices) = (rig.step.graph().clone(), given.choices.clone());
@@ -247,7 +258,7 @@ fn dry_runs(
             return explain(rig, &choices, difference, is_original).map(Some);
         }
     }
-    let own = rough.map(|changes| Case::of_declared_order(rig, &choices, &changes)).transpose()?.and_then(Result::ok);
+    let own = rough.map(|changes| Case::of_declared_order(rig, &choices, changes)).transpose()?.and_then(Result::ok);
     let mut case = match own {
         None if is_original => Case::of_declared_order(rig, &choices, AS_GIVEN)?.map_err(Error::Failed)?,
         own => own.unwrap_or(given),

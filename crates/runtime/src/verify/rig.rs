@@ -1,7 +1,7 @@
 //! Runs a step again and again from one state, or from changes to it.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu_core::{Candidate, Kind};
@@ -62,6 +62,8 @@ pub(crate) struct Rig<'a> {
     pub saved: Snapshots,
     /// Copies that are no longer needed. Filling them again is much quicker than filling new memory.
     pub spare: Snapshots,
+    /// The copies that buffers have been seen to match, since anything last ran or was restored.
+    matched: BTreeMap<usize, Weak<Snapshot>>,
     /// The buffers that a step changes, by its declarations or as far as has been seen.
     pub changing: Set,
     /// The others that have been changed since they were last restored.
@@ -92,19 +94,20 @@ impl<'a> Rig<'a> {
         let all = (0..step.buffers.names.len())
             .filter(|buffer| changing.contains(buffer) || !is_all_declared && is_writable(buffer));
         let all = Vec::from_iter(all);
-        let mut rig = Self::resume(step, tolerance, Snapshots::new(), changing);
+        let mut rig = Self::resume(step, tolerance, Default::default(), changing);
         rig.saved = rig.snapshot(all)?;
         Ok(rig)
     }
 
     /// Goes on with what an earlier rig has `saved`. Nothing but steps may have happened since.
-    pub fn resume(step: &'a mut Step, tolerance: Option<f64>, saved: Snapshots, changing: Set) -> Self {
-        let ([disturbed, poisoned, examined, slow_loops], spare) = Default::default();
+    pub fn resume(step: &'a mut Step, tolerance: Option<f64>, [saved, spare]: [Snapshots; 2], changing: Set) -> Self {
+        let ([disturbed, poisoned, examined, slow_loops], matched) = Default::default();
         Self {
             step,
             tolerance,
             saved,
             spare,
+            matched,
             changing,
             disturbed,
             poisoned,
@@ -152,6 +155,18 @@ impl<'a> Rig<'a> {
         Ok(changed)
     }
 
+    /// After a step: whether a buffer has the very bytes of `copy`. Asking again costs nothing. It is not collective.
+    pub fn holds(&mut self, buffer: usize, copy: &Rc<Snapshot>) -> Result<bool, Error> {
+        let holds =
+            self.has_matched(buffer, copy) || self.step.fatally(|step| copy.matches(&step.buffers.storage[buffer]))?;
+        self.matched.extend(holds.then(|| (buffer, Rc::downgrade(copy))));
+        Ok(holds)
+    }
+
+    fn has_matched(&self, buffer: usize, copy: &Rc<Snapshot>) -> bool {
+        self.matched.get(&buffer).is_some_and(|known| known.as_ptr() == Rc::as_ptr(copy))
+    }
+
     /// After a step: learns which buffers it changes without declaring that. Returns whether any rank found one.
     pub fn note_changes(&mut self) -> Result<bool, Error> {
         let found = self.changed(&(&(&self.saved.keys().copied().collect() - &self.changing) - &self.disturbed))?;
@@ -195,11 +210,15 @@ impl<'a> Rig<'a> {
     }
 
     /// After dry runs: gives some buffers their `real` contents again, and all others those that they came with.
-    pub fn put_back(&mut self, real: &Snapshots) -> Result<(), Error> {
-        let restore =
-            |step: &mut Step| real.iter().try_for_each(|(&buffer, own)| own.restore(&mut step.buffers.storage[buffer]));
-        self.step.fatally(restore)?;
-        self.mend(&real.keys().copied().collect()).map(drop)
+    pub fn put_back(&mut self, real: Snapshots) -> Result<(), Error> {
+        for (&buffer, own) in &real {
+            if !self.has_matched(buffer, own) {
+                self.step.fatally(|step| own.restore(&mut step.buffers.storage[buffer]))?;
+            }
+        }
+        self.mend(&real.keys().copied().collect())?;
+        self.spare.extend(real);
+        Ok(())
     }
 
     fn restore(&mut self) -> Result<(), Error> {
@@ -210,6 +229,7 @@ impl<'a> Rig<'a> {
     }
 
     fn write(&mut self, buffers: &Set) -> Result<(), Error> {
+        self.matched.clear();
         let restore = |step: &mut Step, buffer: usize| self.saved[&buffer].restore(&mut step.buffers.storage[buffer]);
         self.step.fatally(|step| buffers.iter().try_for_each(|&buffer| restore(step, buffer)))
     }
@@ -263,6 +283,7 @@ impl<'a> Rig<'a> {
     }
 
     pub fn load(&mut self, schedule: &(impl Clone + Into<Candidate>)) -> Result<(), Error> {
+        self.matched.clear();
         if self.step.schedule == Into::<Candidate>::into(schedule.clone()) { Ok(()) } else { self.step.load(schedule) }
     }
 

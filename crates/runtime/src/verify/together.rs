@@ -88,6 +88,7 @@ pub(crate) fn test(rig: &mut Rig, schedule: &Candidate) -> Result<Option<Fault>,
 /// In a running job: the real steps that have been launched in a row, and the state before them.
 pub(crate) struct Row {
     saved: Snapshots,
+    spare: Snapshots,
     changing: Set,
     rough: Option<Vec<Change>>,
     recordings: Vec<Recording>,
@@ -103,6 +104,11 @@ pub(crate) enum Progress {
 }
 
 impl Row {
+    /// The row of the steps that a `rig` has recorded from its state, which is `rough` with those changes.
+    pub fn new(Rig { saved, spare, changing, .. }: Rig, rough: Option<Vec<Change>>, recordings: Vec<Recording>) -> Self {
+        Self { saved, spare, changing, rough, recordings }
+    }
+
     /// Takes one real step in the declared order, without its swaps, as the next of a `row` or as the first. Also returns why
     /// that failed.
     pub fn extend(
@@ -114,7 +120,7 @@ impl Row {
         let graph = step.graph().clone();
         let choices = uncut(&graph, &wanted.choices);
         let (mut rig, rough, mut recordings) = match row {
-            Some(row) => (Rig::resume(step, tolerance, row.saved, row.changing), row.rough, row.recordings),
+            Some(row) => (Rig::resume(step, tolerance, [row.saved, row.spare], row.changing), row.rough, row.recordings),
             None => match Rig::new(step, tolerance) {
                 Ok(mut rig) => {
                     let rough = Case::roughening(&mut rig, &choices, Noise::Faint)?;
@@ -132,8 +138,7 @@ impl Row {
         }
         let found = match recording.map(|recording| recordings.push(recording)) {
             Ok(()) if recordings.len() < steps_to_test(&graph, &wanted.choices) => {
-                let Rig { saved, changing, .. } = rig;
-                return Ok((None, Progress::Gathered(Self { saved, changing, rough, recordings })));
+                return Ok((None, Progress::Gathered(Self::new(rig, rough, recordings))));
             }
             recorded => recorded.and_then(|()| compare_dry_runs(&mut rig, wanted, rough.as_deref(), &recordings)),
         };
@@ -189,7 +194,7 @@ fn compare_dry_runs(
     let Step { hooks, buffers, .. } = &mut *rig.step;
     hooks.swaps.undo(buffers);
     (1..steps).for_each(|_| hooks.swaps.end_step(buffers));
-    rig.put_back(&real).and(found)
+    rig.put_back(real).and(found)
 }
 
 /// Repeats the device ops of some recorded steps, together if the `choices` say so, and without the last one's swaps.
