@@ -3,6 +3,7 @@
 pub(crate) mod buffer;
 pub(crate) mod element;
 pub(crate) mod elements;
+pub(crate) mod free;
 pub(crate) mod indexing;
 pub(crate) mod number;
 pub(crate) mod patch;

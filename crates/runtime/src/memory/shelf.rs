@@ -1,14 +1,17 @@
 //! Where the host keeps copies of a program's data: in memory while that is plentiful, and otherwise in a file.
 
 use std::borrow::Cow;
-use std::fs::{File, read_to_string};
+use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use rustix::process::{Resource, getrlimit};
+
 use crate::Error;
 use crate::memory::elements::BLOCK;
+use crate::memory::free::free_memory;
 
 /// Copies may take one part in this many of the memory that is free without them. The step needs the rest, as for
 /// NumPy's temporary arrays.
@@ -18,34 +21,6 @@ const HUGE_PAGE: usize = 2 << 20;
 
 /// The bytes that this process's shelves hold in memory.
 static HELD: AtomicUsize = AtomicUsize::new(0);
-/// The ranks on this node, which all make their copies at the same time.
-pub(crate) static RANKS_ON_NODE: AtomicUsize = AtomicUsize::new(1);
-
-/// The number that follows `key` in a file of the kernel's.
-fn number_in(path: impl AsRef<Path>, key: &str) -> Option<usize> {
-    read_to_string(path).ok()?.split_once(key)?.1.split_whitespace().next()?.parse().ok()
-}
-
-/// The bytes that this rank can still take, by the node's memory, the job's cgroups, and `ulimit -v` and `-d`.
-fn free_memory() -> usize {
-    let mut shared = Vec::from_iter(number_in("/proc/meminfo", "MemAvailable:").map(|kibibytes| kibibytes << 10));
-    for line in read_to_string("/proc/self/cgroup").unwrap_or_default().lines() {
-        let (root, limit, usage) = match line.split(':').nth(1) {
-            Some("") => ("/sys/fs/cgroup", "memory.max", "memory.current"),
-            Some("memory") => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
-            _ => continue,
-        };
-        let own = Path::new(root).join(line.split_once(":/").unwrap_or_default().1);
-        let left =
-            |group: &Path| Some(number_in(group.join(limit), "")?.saturating_sub(number_in(group.join(usage), "")?));
-        shared.extend(own.ancestors().filter_map(left));
-    }
-    let own = [("Max address space", "VmSize:"), ("Max data size", "VmData:")].map(|(limit, usage)| {
-        Some(number_in("/proc/self/limits", limit)?.saturating_sub(number_in("/proc/self/status", usage)? << 10))
-    });
-    let shares = shared.into_iter().map(|bytes| bytes / RANKS_ON_NODE.load(Relaxed));
-    shares.chain(own.into_iter().flatten()).min().unwrap_or(usize::MAX / 2)
-}
 
 /// Empty memory for `bytes`, if there is enough to spare.
 fn memory(bytes: usize) -> Option<Vec<u8>> {
@@ -72,7 +47,7 @@ fn file(bytes: usize) -> Result<File, String> {
         |folder: &Path| rustix::fs::statfs(folder).is_ok_and(|system| system.f_type as u64 == libc::TMPFS_MAGIC as u64);
     let folder = Some(std::env::temp_dir()).filter(|folder| !is_in_memory(folder)).unwrap_or_else(|| ".".into());
     let refuse = |cause: &dyn std::fmt::Display| format!("a file in {} cannot take it: {cause}", folder.display());
-    if number_in("/proc/self/limits", "Max file size").is_some_and(|limit| limit < bytes) {
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
         return Err(refuse(&"`ulimit -f` forbids that size"));
     } else if is_in_memory(&folder) {
         return Err(refuse(&"that folder is in memory too"));

@@ -174,7 +174,8 @@ fn step_in_a_row(step: &mut Step) -> Result<(), Error> {
 /// Takes the step, and makes the tests that are due. Returns why the step failed. If the declared ops took it, and it was
 /// repeated, the rig keeps its recording.
 fn test(rig: &mut Rig, wanted: &Candidate, rough: Option<&[Change]>) -> Result<Option<Fault>, Error> {
-    let (choices, is_original) = (uncut(rig.step.graph(), &wanted.choices), !rig.step.trust.passed.is_original_compared);
+    let (choices, is_original) =
+        (uncut(rig.step.graph(), &wanted.choices), !rig.step.trust.passed.is_original_compared);
     let (failure, recording) = match is_original {
         true => (rig.run(&original::schedule(rig), 1)?, Ok(Recording::new())),
         false => rig.record(&choices)?,

@@ -105,7 +105,11 @@ pub(crate) enum Progress {
 
 impl Row {
     /// The row of the steps that a `rig` has recorded from its state, which is `rough` with those changes.
-    pub fn new(Rig { saved, spare, changing, .. }: Rig, rough: Option<Vec<Change>>, recordings: Vec<Recording>) -> Self {
+    pub fn new(
+        Rig { saved, spare, changing, .. }: Rig,
+        rough: Option<Vec<Change>>,
+        recordings: Vec<Recording>,
+    ) -> Self {
         Self { saved, spare, changing, rough, recordings }
     }
 
@@ -120,7 +124,9 @@ impl Row {
         let graph = step.graph().clone();
         let choices = uncut(&graph, &wanted.choices);
         let (mut rig, rough, mut recordings) = match row {
-            Some(row) => (Rig::resume(step, tolerance, [row.saved, row.spare], row.changing), row.rough, row.recordings),
+            Some(row) => {
+                (Rig::resume(step, tolerance, [row.saved, row.spare], row.changing), row.rough, row.recordings)
+            }
             None => match Rig::new(step, tolerance) {
                 Ok(mut rig) => {
                     let rough = Case::roughening(&mut rig, &choices, Noise::Faint)?;
