@@ -60,7 +60,7 @@ def ran_together(calls):
     return calls.index(("advance", last)) < calls.index(("ghosts", last - 1))
 
 
-@pytest.mark.parametrize("stretches", [(7,), (29,), (2, 1, 5, 3, 19)])
+@pytest.mark.parametrize("stretches", [(7,), (28,), (2, 1, 5, 3, 19)])
 def test_any_launches_give_the_plain_bits_and_each_host_op_runs_once(stretches, tmp_path):
     step, calls = wave()
     load(step, tmp_path, TOGETHER)
@@ -186,3 +186,15 @@ def test_loops_are_fused_across_an_op_on_all_edges():
     assert step.check() == []
     trials = step.tune(trials=4, race_rounds=0).trials
     assert any("copy and back run together" in str(trial.schedule) and not trial.error for trial in trials)
+
+
+@pytest.mark.parametrize("dtype, rows", [("f8", 17), ("f4", 34)])
+def test_the_first_guess_is_the_least_tile_in_which_numpy_reuses_its_temporaries(dtype, rows):
+    step = khumbu.Program("wide")
+    step.buffers(u=numpy.ones((2000, 2000), dtype), v=numpy.ones((2000, 2000), dtype))
+    step.loop("halve", over="j in 0:", reads="u[j]", writes="v[j]")(lambda u, v: numpy.multiply(u, 0.5, out=v))
+    step.swap_each_step("u", "v")
+    step.tune_online(10)
+    for _ in range(10):
+        step.step()
+    assert step.run.trials[1].schedule.to_dict()["choices"]["halve.tile"] == rows

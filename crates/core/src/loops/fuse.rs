@@ -240,8 +240,8 @@ fn own_window(member: &Member, lag: &[i64; AXES], tile: [&Range<i64>; AXES]) -> 
 }
 
 /// The shapes worth trying for a chain that starts with `declared`, the most promising first, and what a step
-/// along the first axis is called.
-pub(super) fn shapes(declared: &Loop) -> (Vec<Shape>, &'static str) {
+/// along the first axis is called. A `special` length is among them if the loop is longer.
+pub(super) fn shapes(declared: &Loop, special: Option<i64>) -> (Vec<Shape>, &'static str) {
     let whole = Block::from(declared.whole());
     let member = &members(&[(declared, &whole)])[0];
     let [length, width] = [0, 1].map(|axis| member.axes[axis].map_or(1, |index| whole.0[index].count()) as f64);
@@ -252,6 +252,8 @@ pub(super) fn shapes(declared: &Loop) -> (Vec<Shape>, &'static str) {
     let sensible = power_of_two((SENSIBLE_ELEMENTS / per_step).min(length / 4.0)).max(1.0);
     let sizes = MULTIPLES.iter().map(|multiple| multiple * sensible).filter(|size| (1.0..length).contains(size));
     let mut shapes: Vec<Shape> = sizes.map(|size| Shape(size as i64, None)).collect();
+    let special = special.map(|size| Shape(size, None));
+    shapes.extend(special.filter(|shape| (shape.0 as f64) < length && !shapes.contains(shape)));
     let narrow = power_of_two(LAYER_ELEMENTS * width / per_step).clamp(NARROWEST, WIDEST);
     if width >= 2.0 * narrow {
         shapes.extend([Shape(16, Some(narrow as i64)), Shape(64, Some(narrow as i64 / 2))]);

@@ -16,11 +16,10 @@ use super::{Loop, Mode};
 const USABLE: f64 = 0.5;
 /// A cut is guessed only if it leaves at most this share of the traffic. A smaller gain is for a search to find.
 const MOST_TRAFFIC: f64 = 0.8;
-/// Where calls are slow, each operation of a body makes a temporary array. About this many must fit the near cache.
-const TEMPORARIES: f64 = 4.0;
-/// But NumPy works in place only on temporaries of 256 KiB or more, which saves more than the near cache does. Tiles double in
-/// size, so the one nearest to this many bytes is large enough.
-const REUSED_TEMPORARY: f64 = 384e3;
+/// Where calls are slow, each operation of a body makes a temporary array. NumPy works in place on those of 256 KiB or more,
+/// which saves more than the near cache does. So the best tile is the least that has this many bytes of a buffer. The 2% are
+/// for the ghost cells, which temporaries lack.
+const REUSED_TEMPORARY: f64 = 1.02 * 256.0 * 1024.0;
 /// Starting on a stretch of memory costs about as much as this many iterations. It makes a rim of columns dear.
 const START_OF_A_ROW: f64 = 64.0;
 /// A stencil keeps about this many layers in use, besides those of its tile.
@@ -57,6 +56,20 @@ impl Caches {
             *most = most.max(footprint.count() * element as f64);
         }
         bytes
+    }
+
+    /// The bytes of a temporary array of a loop that runs whole, if it makes any.
+    fn temporary(&self, declared: &Loop) -> Option<f64> {
+        self.bytes((declared, &declared.whole().into()))
+            .into_values()
+            .reduce(f64::max)
+            .filter(|_| declared.has_slow_calls)
+    }
+
+    /// The least length of a tile in which NumPy reuses a loop's temporaries.
+    pub(super) fn length_for_reuse(&self, declared: &Loop) -> Option<i64> {
+        let length = fuse::skew(&[(declared, &declared.whole().into())]).1[0];
+        self.temporary(declared).map(|bytes| (REUSED_TEMPORARY * length as f64 / bytes).ceil() as i64)
     }
 
     /// The traffic of a loop that runs whole.
@@ -112,10 +125,6 @@ impl Group {
         self.buffers.iter().map(|usage| usage.bytes).sum()
     }
 
-    fn largest(&self) -> f64 {
-        self.buffers.iter().map(|usage| usage.bytes).fold(0.0, f64::max)
-    }
-
     /// The bytes that must stay in the cache while a tile runs.
     fn in_use(&self, shape: Shape) -> f64 {
         let of_buffer = |Usage { bytes, lags }: &Usage| {
@@ -148,14 +157,14 @@ pub(super) fn estimate(groups: &[&[Core]], shapes: &[Shape], caches: &Caches) ->
     let cores = || groups.iter().copied().flatten();
     let whole: f64 = cores().map(|core| caches.traffic(core.0)).sum();
     let rims: f64 = cores().map(|&core| caches.traffic_of_rim(core)).sum();
-    let has_slow_calls = cores().any(|core| core.0.has_slow_calls);
+    let first = cores().next()?.0;
     let groups = Vec::from_iter(groups.iter().map(|cores| Group::new(cores, caches)));
     let main = groups.iter().max_by(|a, b| a.bytes().total_cmp(&b.bytes()))?;
 
     // A tile of all buffers fills the near cache, so that each loop finds there what the one before has left.
-    let filling = if has_slow_calls { TEMPORARIES * main.largest() } else { main.bytes() };
-    let goal = if has_slow_calls { caches.near.max(TEMPORARIES * REUSED_TEMPORARY) } else { caches.near };
-    let misfit = |shape: Shape| (shape.0 as f64 / main.lengths[0] * filling / goal).ln().abs();
+    let filling = main.lengths[0] * caches.near / main.bytes();
+    let ideal = caches.length_for_reuse(first).map_or(filling, |length| length as f64);
+    let misfit = |shape: Shape| (shape.0 as f64 / ideal).ln().abs();
     let room = (USABLE * caches.last).max(caches.near);
     let of_shape = |(tile, &shape): (usize, &Shape)| {
         let fits = groups.iter().all(|group| group.in_use(shape) <= room);
@@ -166,5 +175,7 @@ pub(super) fn estimate(groups: &[&[Core]], shapes: &[Shape], caches: &Caches) ->
     let order = |(estimate, misfit): &(Estimate, (bool, f64))| (estimate.traffic, *misfit);
     let all = shapes.iter().enumerate().map(of_shape);
     let (best, _) = all.reduce(|best, next| if order(&next) < order(&best) { next } else { best })?;
-    (best.traffic <= MOST_TRAFFIC || has_slow_calls && filling > TEMPORARIES * caches.near).then_some(best)
+    // Temporaries are traffic too, once they outgrow the near cache.
+    let has_large_temporaries = cores().any(|core| caches.temporary(core.0) > Some(caches.near));
+    (best.traffic <= MOST_TRAFFIC || has_large_temporaries).then_some(best)
 }

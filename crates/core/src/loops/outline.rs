@@ -117,7 +117,7 @@ impl Outline {
         let mut units = Vec::new();
         while !stages.is_empty() {
             let (own, across) = take_unit(&program, &mut stages);
-            let mut unit = unit(&program, &own, across, caches.is_some());
+            let mut unit = unit(&program, &own, across, caches);
             unit.guess = caches.and_then(|caches| guess(&program, &unit, caches));
             units.extend((!unit.ways.is_empty()).then_some(unit));
         }
@@ -201,7 +201,7 @@ fn alone(chain: &Chain) -> Chain {
     Chain { around, ..chain.clone() }
 }
 
-fn unit(program: &Program, stages: &[Chain], across: Option<Chain>, fuse: bool) -> Unit {
+fn unit(program: &Program, stages: &[Chain], across: Option<Chain>, caches: Option<&Caches>) -> Unit {
     let (mut core_first, mut rim_first, mut through) = (Vec::new(), Vec::new(), Vec::new());
     let mut has_early_rims = false;
     for stage in stages {
@@ -225,8 +225,9 @@ fn unit(program: &Program, stages: &[Chain], across: Option<Chain>, fuse: bool) 
         }
     }
 
-    let (shapes, step) = fuse::shapes(program.declared(stages[0].loops[0]));
-    let tiles = fuse && !shapes.is_empty();
+    let first = program.declared(stages[0].loops[0]);
+    let (shapes, step) = fuse::shapes(first, caches.and_then(|caches| caches.length_for_reuse(first)));
+    let tiles = caches.is_some() && !shapes.is_empty();
     let offers = [
         (Recipe::CoreFirst, !core_first.is_empty(), core_first),
         (Recipe::RimFirst, has_early_rims, rim_first),

@@ -89,7 +89,8 @@ impl TimeTiler {
         let program = Program::new(&unrolled.graph, &unrolled.loops);
         let members = cores(&program);
         let last_step = unrolled.origin(members.iter().rfind(|member| program.is_bulk(member.0))?.0).0;
-        let (shapes, step) = fuse::shapes(program.declared(members[0].0));
+        let first = program.declared(members[0].0);
+        let (shapes, step) = fuse::shapes(first, caches.length_for_reuse(first));
         if last_step == 0 || shapes.is_empty() {
             return None;
         }
