@@ -141,8 +141,11 @@ def test_without_the_slip_the_program_is_cut(seed, mode, capfd):
     if mode == "tune":
         job.program.tune(trials=6, race_rounds=0)
     else:
-        job.program.tune_online(60)
-    job.assert_plain_bits(60)
+        # With so many steps to come, the search ends by its trials, and not by what they cost on a busy machine.
+        job.program.tune_online(100_000, trials=5, race_rounds=4)
+    while not job.program.is_settled:
+        job.assert_plain_bits(10)
+    job.assert_plain_bits(10)
     run = job.program.run
     assert cut_trials(run) and not any(trial.error for trial in run.trials)
     assert "warning" not in capfd.readouterr().err
