@@ -24,7 +24,8 @@ const BUDGET_FOR_A_WARM_UP: usize = 13;
 const BUDGET: &str = "steps";
 /// A final race that is decided after this many rounds ends there, since each round runs the slower entrants too.
 const FIRST_ROUNDS: usize = 8;
-/// The guard tests any schedule within this many whole steps, unless it needs launches in a row that never come.
+/// The guard tests any schedule within this many whole steps, unless it needs launches in a row that never come. A small
+/// budget waits for those only until half of it is spent.
 const MOST_TESTS: usize = 9;
 
 /// If the ranks take more than this share of a step to meet, that would both cost too much and skew the step's time. A sample
@@ -171,7 +172,7 @@ impl Dispatcher {
     fn order_for(&mut self, step: &Step, request: Request, schedule: &Candidate) -> ControlFlow<Answer, Order> {
         let (verdict, together) = (guard::verdict(step, schedule), step.graph().steps_together(&schedule.choices));
         self.is_testing = verdict.is_none();
-        self.holds_back &= !self.is_testing || self.tests < MOST_TESTS;
+        self.holds_back &= !self.is_testing || self.tests < MOST_TESTS.min(self.steps().left());
         let refuse = |fault: &str| Break(Ok(Err(fault.into())));
         let (order, length) = match (verdict, request) {
             // The trials so far are kept for the job that has mended the mistake.
