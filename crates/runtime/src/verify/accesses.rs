@@ -50,6 +50,16 @@ pub(crate) fn changed_by(step: &Step, ops: &[usize]) -> Regions {
     regions(areas(step, ops, |mode| mode != Mode::Reads).map(|area| (area.buffer as usize, area.into())))
 }
 
+/// The same in any number of steps, in which the swaps take what is written to buffers of other names.
+pub(crate) fn changed_in_time(step: &Step, ops: &[usize]) -> Regions {
+    let (mut changed, pairs) = (changed_by(step, ops), &step.hooks.swaps.pairs);
+    for pair in pairs.repeat(pairs.len()) {
+        let both = pair.iter().filter_map(|buffer| changed.get(buffer)).fold(Elements::default(), |a, b| a.with(b));
+        changed.extend(pair.map(|buffer| (buffer, both.clone())));
+    }
+    changed
+}
+
 /// The elements that an op, or some iterations of a loop, may reach.
 #[derive(Clone, Default)]
 pub(crate) struct Declared {

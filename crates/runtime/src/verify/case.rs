@@ -71,7 +71,7 @@ impl Case {
     /// Noise for the floats that ops write, where they are at rest: among zeros, stale data looks just like fresh data.
     /// The buffers must be as they were given. It is `None` if no rank needs any.
     pub fn roughening(rig: &mut Rig, choices: &[Option<usize>], noise: Noise) -> Result<Option<Vec<Change>>, Error> {
-        let (mut written, tolerance) = (accesses::changed_by(rig.step, &rig.order(choices)), rig.tolerance);
+        let (mut written, tolerance) = (accesses::changed_in_time(rig.step, &rig.order(choices)), rig.tolerance);
         written.retain(|buffer, _| rig.saved.contains_key(buffer) && !rig.poisoned.contains(buffer));
         let changes = rig.step.fatally(|step| {
             change::for_floats(&step.buffers, &written, (tolerance, noise), Survey::roughen_if_at_rest)

@@ -256,7 +256,7 @@ impl Checker<'_> {
 /// throughout. Any other may be a mask, a table or a symmetric matrix, and hides nothing.
 fn disturbances(rig: &mut Rig, choices: &[Option<usize>]) -> Result<Vec<Vec<Change>>, Error> {
     let (ops, noise) = (accesses::all_ops(rig.step), (rig.tolerance, Noise::Visible));
-    let mut written = accesses::changed_by(rig.step, &ops);
+    let mut written = accesses::changed_in_time(rig.step, &ops);
     written.retain(|buffer, _| rig.saved.contains_key(buffer));
     let mut constants = &accesses::touched(rig.step, &rig.order(choices)) - &rig.changing;
     constants.retain(|&buffer| rig.step.buffers.storage[buffer].is_writable());
