@@ -124,6 +124,55 @@ def test_a_host_op_that_reads_the_callers_time_keeps_steps_apart(asks, tmp_path,
     assert ('"force" reads no buffer' in capfd.readouterr().err) != asks
 
 
+@pytest.mark.parametrize("count", [2, 8])
+def test_data_at_rest_do_not_hide_a_variable_that_the_caller_changes(count, tmp_path, capfd):
+    step, factor = khumbu.Program("late"), [1]
+    step.buffers(u=numpy.zeros((ROWS, 4)), v=numpy.zeros((ROWS, 4)))
+
+    @step.loop(over="j in 0:", reads="u[j]", writes="v[j]")
+    def grow(u, v):
+        v[...] = u * factor[0] + (khumbu.step_number() > 9)
+
+    step.swap_each_step("u", "v")
+    step.run_ahead(8)
+    load(step, tmp_path, TOGETHER | {"time tiling.steps": count})
+    right = 0
+    for number in range(20):
+        factor[0] = 1 + number % 2
+        right = right * factor[0] + (number > 9)
+        step.launch()
+    step.finish()
+    assert (step["u"] == right).all() and "reads a variable" in capfd.readouterr().err
+
+
+def test_a_host_op_may_leave_some_of_its_region_to_others(tmp_path, capfd):
+    step = khumbu.Program("lid")
+    step.buffers(u=numpy.ones((ROWS, 4)))
+    step.host("lid", writes="u[0]")(lambda top: top[1:-1].fill(1))
+    step.loop("grow", over="j in 0:", writes="u[j]")(lambda u: u.__iadd__(1))
+    step.run_ahead(8)
+    load(step, tmp_path, TOGETHER)
+    for _ in range(20):
+        step.launch()
+    step.finish()
+    assert list(step["u"][0]) == [21, 2, 2, 21] and not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("length", [4, 6])
+def test_steps_come_to_run_together_though_the_first_stretches_are_short(length, tmp_path):
+    step, calls = wave()
+    load(step, tmp_path, TOGETHER)
+    after(step, 1, 1, 1, *[length] * 12)
+    assert ran_together(calls)
+
+
+def test_a_small_budget_gives_a_verdict_though_no_row_of_launches_comes():
+    step, _ = wave()
+    step.tune_online(12)
+    after(step, *[2] * 7)
+    assert step.run is not None
+
+
 def test_a_tuning_tries_steps_together_with_few_decisions_and_leaves_the_state():
     step, _ = wave()
     run = step.tune(trials=8, race_rounds=0)

@@ -17,9 +17,10 @@ use crate::verify::accesses;
 use crate::verify::case::{Case, DECLARED_ORDER};
 use crate::verify::change::{Change, Noise};
 use crate::verify::finding::Finding;
+use crate::verify::launches::{Progress, Row};
 use crate::verify::mask;
-use crate::verify::rig::{AS_GIVEN, Recording, Rig};
-use crate::verify::together::{Progress, Row};
+use crate::verify::recording::Recording;
+use crate::verify::rig::{AS_GIVEN, Rig};
 use crate::verify::variation::{has_cuts, uncut};
 use crate::verify::{order, original};
 use crate::{Error, Fault, Step};
@@ -101,13 +102,16 @@ fn step_and_test(step: &mut Step) -> Result<(), Error> {
     step.trust.passed.attempts += 1;
     let is_due = (step.trust.passed.attempts / 2).is_power_of_two();
     let rig = (is_due || !step.ended_early()).then(|| Rig::new(step, tolerance)).transpose();
-    let mut row = None;
+    let mut progress = Progress::Lost;
     let failure = match rig {
         Ok(Some(mut rig)) => {
             let choices = uncut(rig.step.graph(), &wanted.choices);
             let rough = Case::roughening(&mut rig, &choices, Noise::Faint)?;
             let failure = test(&mut rig, &wanted, rough.as_deref())?;
-            row = rig.recording.take().map(|recording| Row::new(rig, rough, vec![recording]));
+            if let (Some(recording), Ok(Some(Tests::OfSteps(_)))) = (rig.recording.take(), tests_due(rig.step, &wanted))
+            {
+                progress = Row::new(rough).add(rig, recording, &wanted)?;
+            }
             failure
         }
         untested => {
@@ -118,16 +122,7 @@ fn step_and_test(step: &mut Step) -> Result<(), Error> {
             step.take_failure()
         }
     };
-    go_on(step, &wanted, row, failure)
-}
-
-/// Ends a step that has made tests. Its `row` is kept if `wanted` still needs one.
-fn go_on(step: &mut Step, wanted: &Candidate, row: Option<Row>, failure: Option<Fault>) -> Result<(), Error> {
-    load(step, wanted)?;
-    let is_needed = matches!(step.tests, Some(Tests::OfSteps(_)));
-    step.stretch.gathered = row.filter(|_| is_needed).map(|row| Box::new(row) as _);
-    failure.into_iter().for_each(|failure| step.kernels.fail(failure));
-    Ok(())
+    go_on(step, &wanted, progress, failure)
 }
 
 /// Collective, after a tuning: has its winner tested in the time loop too, if it runs steps together. Only there can it show
@@ -149,26 +144,33 @@ fn step_in_a_row(step: &mut Step) -> Result<(), Error> {
         return step.execute(|| ());
     } else if row.is_none() {
         // A row begins with a copy of the buffers, and a `finish` ends it. A loop that finishes too often must not pay each time.
-        (passed.pause, passed.rows) = (4u64.saturating_pow(passed.rows) - 1, passed.rows + 1);
+        // But a pause may end just before a `finish`, so the row after it is followed by another at once.
+        passed.rows += 1;
+        passed.pause = if passed.rows % 2 == 0 { 2u64.saturating_pow(passed.rows) - 1 } else { 0 };
     }
     let (failure, progress) = Row::extend(row.map(|row| *row), step, &wanted, tolerance)?;
-    let mut gathered = None;
-    match progress {
-        Progress::Gathered(row) => gathered = Some(row),
-        Progress::Lost => {}
-        Progress::Judged(fault) => {
-            // A tuning goes on to other schedules, but the user should know why it gains less than it could.
-            let is_news = step.rank() == 0 && step.trust.passed.is_tuning && step.trust.wrong_cuts.is_empty();
-            fault.iter().filter(|_| is_news).for_each(|fault| eprintln!("warning: steps do not run together: {fault}"));
-            let (cut, trust) = (serial::plain(step.graph(), &wanted.choices), &mut step.trust);
-            (trust.passed.rows, trust.passed.pause) = (0, 0);
-            match fault {
-                Some(fault) => drop(trust.wrong_cuts.insert(cut, fault)),
-                None => drop(trust.passed.cuts.insert(cut)),
-            }
+    go_on(step, &wanted, progress, failure)
+}
+
+/// Ends a step that has made tests of `wanted`, with this `progress` of its row.
+fn go_on(step: &mut Step, wanted: &Candidate, progress: Progress, failure: Option<Fault>) -> Result<(), Error> {
+    if let Progress::Judged(fault) = &progress {
+        // A tuning goes on to other schedules, but the user should know why it gains less than it could.
+        let is_news = step.rank() == 0 && step.trust.passed.is_tuning && step.trust.wrong_cuts.is_empty();
+        fault.iter().filter(|_| is_news).for_each(|fault| eprintln!("warning: steps do not run together: {fault}"));
+        let (cut, trust) = (serial::plain(step.graph(), &wanted.choices), &mut step.trust);
+        (trust.passed.rows, trust.passed.pause) = (0, 0);
+        match fault {
+            Some(fault) => drop(trust.wrong_cuts.insert(cut, fault.clone())),
+            None => drop(trust.passed.cuts.insert(cut)),
         }
     }
-    go_on(step, &wanted, gathered, failure)
+    load(step, wanted)?;
+    if let Progress::Gathered(row) = progress {
+        step.stretch.gathered = Some(Box::new(row));
+    }
+    failure.into_iter().for_each(|failure| step.kernels.fail(failure));
+    Ok(())
 }
 
 /// Takes the step, and makes the tests that are due. Returns why the step failed. If the declared ops took it, and it was
@@ -178,7 +180,7 @@ fn test(rig: &mut Rig, wanted: &Candidate, rough: Option<&[Change]>) -> Result<O
         (uncut(rig.step.graph(), &wanted.choices), !rig.step.trust.passed.is_original_compared);
     let (failure, recording) = match is_original {
         true => (rig.run(&original::schedule(rig), 1)?, Ok(Recording::new())),
-        false => rig.record(&choices)?,
+        false => rig.record(&choices, None)?,
     };
     if failure.is_some() || rig.step.ended_early() {
         return Ok(failure);

@@ -9,12 +9,12 @@
 //! | who asks | where | it may repeat |
 //! | --- | --- | --- |
 //! | a tuning | `bench/`, which also compares alternatives and times the steps | the whole step |
-//! | a time loop, and `load` | `live` | only device ops |
+//! | a time loop, and `load` | `live`, `launches` | only device ops |
 //! | `check` | `check/`, which also finds what should have been declared | the whole step |
 //!
 //! | they all use | files |
 //! | --- | --- |
-//! | running a step again, from its state or a changed one | `rig`, `change`, `accesses`, `variation` |
+//! | running a step again, from its state or a changed one | `rig`, `recording`, `change`, `accesses`, `variation` |
 //! | comparing results | `case`, `compare`, `rounding` |
 //! | tests that find a mistake | `mask`, `order`, `original`, `late`, `streams`, `rows`, `together`, `finding` |
 //!
@@ -28,11 +28,13 @@ pub(crate) mod check;
 mod compare;
 pub(crate) mod finding;
 mod late;
+mod launches;
 pub mod live;
 mod mask;
 mod order;
 mod original;
 mod parts;
+mod recording;
 mod rig;
 mod rounding;
 mod rows;

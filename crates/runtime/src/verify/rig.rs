@@ -6,15 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use khumbu_core::{Candidate, Kind};
 
-use crate::body::bindings::NUMBER_WAS_ASKED;
-use crate::body::grant::Mode;
 use crate::execute::serial::{self, Serial};
 use crate::memory::elements::Regions;
 use crate::memory::free::RANKS_ON_NODE;
-use crate::memory::patch::{Patch, digest};
 use crate::memory::snapshot::Snapshot;
 use crate::verify::accesses::{self, Set};
 use crate::verify::change::Change;
+use crate::verify::recording::{Recording, Written};
 use crate::{Error, Fault, Step};
 
 /// As a float of any size, this is a NaN that no arithmetic makes.
@@ -26,15 +24,6 @@ pub(crate) const MOST_RUNS: usize = 1 << 20;
 
 /// Copies of some buffers, by their indices.
 pub(crate) type Snapshots = BTreeMap<usize, Rc<Snapshot>>;
-
-/// What an op that must not be repeated has written in a real step.
-pub(crate) struct Written {
-    patch: Patch,
-    /// Its digest, if the op had nothing to go by: it reads no buffer, gets no message, and did not ask for its step's number.
-    pub unprompted: Option<u64>,
-}
-
-pub(crate) type Recording = BTreeMap<usize, Rc<Written>>;
 
 /// The state that the program came in.
 pub(crate) const AS_GIVEN: &[Change] = &[];
@@ -340,25 +329,24 @@ impl<'a> Rig<'a> {
         self.walk(choices, &self.order(choices), Self::run_op)
     }
 
-    /// Runs the declared order for real, and returns why it failed. The recording is an error if there is no room for it.
-    pub fn record(&mut self, choices: &[Option<usize>]) -> Result<(Option<Fault>, Result<Recording, Error>), Error> {
-        let mut patches = Vec::new();
+    /// Runs the declared order for real, after the step that was recorded `earlier`, and returns why it failed. The recording
+    /// is an error if there is no room for it.
+    pub fn record(
+        &mut self,
+        choices: &[Option<usize>],
+        earlier: Option<&Recording>,
+    ) -> Result<(Option<Fault>, Result<Recording, Error>), Error> {
+        let mut all = Vec::new();
         let failure = self.walk(choices, &self.order(choices), |rig, serial, op| {
-            NUMBER_WAS_ASKED.set(false);
-            serial.run(rig.step, op)?;
-            if !accesses::is_repeatable(rig.step, op) {
-                // A message may arrive as late as its wait.
-                let declared = &rig.step.graph().ops()[op];
-                let done = Vec::from_iter(declared.posts.iter().copied().chain(declared.wait.is_none().then_some(op)));
-                let (buffers, regions) = (&rig.step.buffers, accesses::changed_by(rig.step, &done));
-                let has_input = accesses::of(rig.step, op).any(|(_, mode)| mode != Mode::Writes);
-                let is_prompted = has_input || accesses::communicates(rig.step, op) || NUMBER_WAS_ASKED.get();
-                let unprompted = (!is_prompted).then(|| digest(buffers, &regions)).transpose()?;
-                patches.push(Patch::of(buffers, regions).map(|patch| (op, Written { patch, unprompted }.into())));
+            if accesses::is_repeatable(rig.step, op) {
+                return serial.run(rig.step, op);
             }
+            let written =
+                Written::by(rig.step, serial, op, earlier.and_then(|earlier| earlier.get(&op)).map(Rc::as_ref))?;
+            all.push(written.map(|written| (op, written.into())));
             Ok(())
         })?;
-        Ok((failure, self.step.ranks.agree(patches.into_iter().collect())))
+        Ok((failure, self.step.ranks.agree(all.into_iter().collect())))
     }
 
     /// During a walk: runs an op to its end, or puts back what the recording has of it.
