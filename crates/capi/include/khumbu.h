@@ -18,12 +18,6 @@
 // A declaration, a file, an option or an argument is wrong.
 #define KHUMBU_BAD_INPUT 2
 
-// The device that runs ops on the CPU.
-#define KHUMBU_HOST 0
-
-// The GPU of the calling thread's CUDA context; call `cudaSetDevice` first.
-#define KHUMBU_CUDA 1
-
 // The type of a buffer of `double`. Floats are compared within a tolerance.
 #define KHUMBU_DOUBLE -1
 
@@ -54,8 +48,24 @@
 // The type of a buffer of pairs of quadruple precision.
 #define KHUMBU_COMPLEX_QUAD -10
 
+// The device that runs ops on the CPU.
+#define KHUMBU_HOST 0
+
+// The GPU of the calling thread's CUDA context; call `cudaSetDevice` first.
+#define KHUMBU_CUDA 1
+
 // One step of an application.
 typedef struct khumbu_program khumbu_program;
+
+// For the Fortran module: where the elements of an array are.
+typedef struct khumbu_fortran_memory {
+  // The first element.
+  void *data;
+  // The size of an element.
+  ptrdiff_t bytes;
+  // As for `khumbu_strided_buffer`.
+  ptrdiff_t strides[8];
+} khumbu_fortran_memory;
 
 // All that tuning needs of the other ranks. khumbu_mpi.h fills it in for an MPI communicator.
 // Each function gets `context`, and those with a result return 0 on success.
@@ -79,16 +89,6 @@ typedef struct khumbu_ranks {
   // Is called last, if it is not null.
   void (*release)(void *context);
 } khumbu_ranks;
-
-// For the Fortran module: where the elements of an array are.
-typedef struct khumbu_fortran_memory {
-  // The first element.
-  void *data;
-  // The size of an element.
-  ptrdiff_t bytes;
-  // As for `khumbu_strided_buffer`.
-  ptrdiff_t strides[8];
-} khumbu_fortran_memory;
 
 // An op's code, which returns 0 on success. `tag` is its channel's, or -1.
 //
@@ -159,13 +159,6 @@ int khumbu_threads(void);
 // time, so it can pick scratch memory or a library's handle. Any other caller gets 0.
 int khumbu_stream_index(void);
 
-// Collective: makes an empty program in `*program`, on `KHUMBU_HOST` or `KHUMBU_CUDA`. It takes over
-// `ranks`, which `khumbu_mpi` gives. If that is null, there is one rank.
-int khumbu_create(khumbu_program **program, const char *name, const khumbu_ranks *ranks, int device);
-
-// Frees a program, or does nothing if it is null. A tuning in a time loop saves its trials so far.
-int khumbu_destroy(khumbu_program *program);
-
 // Declares memory of yours as a row-major buffer of 0 to 8 dimensions. `element` is one of the float
 // types, or else the `sizeof` of what is compared bit for bit. Under CUDA the memory may be of any kind, but not
 // another GPU's, or the host's copy of an array that OpenACC or OpenMP keeps on the GPU.
@@ -208,6 +201,13 @@ struct khumbu_fortran_memory khumbu_fortran_memory_of(const void *array, int ran
 // Describes a member of the structs in a buffer: `count` values of the type `element`, as for `khumbu_buffer`, from
 // byte `offset` on. Once a buffer has fields, only they are compared, and all other bytes count as padding.
 int khumbu_field(khumbu_program *program, const char *buffer, const char *name, size_t offset, int element, size_t count);
+
+// Collective: makes an empty program in `*program`, on `KHUMBU_HOST` or `KHUMBU_CUDA`. It takes over
+// `ranks`, which `khumbu_mpi` gives. If that is null, there is one rank.
+int khumbu_create(khumbu_program **program, const char *name, const khumbu_ranks *ranks, int device);
+
+// Frees a program, or does nothing if it is null. A tuning in a time loop saves its trials so far.
+int khumbu_destroy(khumbu_program *program);
 
 // Adds an op that is queued on a stream. Its edges follow, in the order of declaration, from clauses such
 // as `reads u[0:3], f; writes v[1, 1:-1]; accumulates norm; after fill; uses block`. With the clause

@@ -6,6 +6,7 @@
 
 mod ahead;
 mod boundary;
+mod buffers;
 mod declare;
 mod loops;
 mod ranks;
@@ -17,6 +18,7 @@ use khumbu_queue as _;
 
 pub use ahead::*;
 pub use boundary::*;
+pub use buffers::*;
 pub use declare::*;
 pub use loops::*;
 pub use ranks::*;
