@@ -113,21 +113,12 @@ fn recorded_on(recording: &Path) -> Option<String> {
 
 /// The options that the flags give. Those that they leave out are the `stored` run's.
 fn options(arguments: &Arguments, stored: &Provenance) -> Result<Options, Error> {
-    let mut options = Options::of_run(stored);
-    // Any flag for the solver replaces all its stored options, and either budget replaces both.
-    let for_mcts = arguments.strategy.is_some() || arguments.keep_rollouts;
-    if for_mcts || arguments.solver.is_some() || arguments.goal.is_some() {
-        options.search = Search::default();
-        options.search.solver = if for_mcts { SolverKind::Mcts } else { SolverKind::Guided };
-        (options.search.seed, options.search.keep_rollouts) = (stored.seed, arguments.keep_rollouts);
-    }
-    if arguments.trials.is_some() || arguments.time.is_some() {
-        (options.trials, options.time) = (None, None);
-    }
+    let (mut options, rollouts) = (Options::default(), arguments.keep_rollouts.then(|| "kept".into()));
     for (key, flag) in [
         ("streams", &arguments.streams),
         ("solver", &arguments.solver),
         ("strategy", &arguments.strategy),
+        ("rollouts", &rollouts),
         ("goal", &arguments.goal),
         ("trials", &arguments.trials),
         ("time", &arguments.time),
@@ -138,8 +129,9 @@ fn options(arguments: &Arguments, stored: &Provenance) -> Result<Options, Error>
     ] {
         flag.iter().try_for_each(|value| options.set(key, value))?;
     }
-    let Search { solver, goal, .. } = options.search;
-    if for_mcts && solver != SolverKind::Mcts {
+    options.go_on_from(stored);
+    let Search { solver, goal, .. } = options.search();
+    if (arguments.strategy.is_some() || arguments.keep_rollouts) && solver != SolverKind::Mcts {
         return Err(Error::Input(format!("--strategy and --keep-rollouts are for --solver mcts, not {solver}")));
     }
     if goal != Goal::Speed && solver != SolverKind::Guided {

@@ -1,7 +1,7 @@
 //! The options of a tuning. The builder, the command and the other languages all fill this one set, and
 //! [`Options::set`] alone says which values are valid.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -41,7 +41,9 @@ pub(crate) const STOPS_WHEN_DONE: &str = "stops";
 #[non_exhaustive]
 pub struct Options {
     /// The solver, with its options and seed.
-    pub search: Search,
+    pub(crate) search: Search,
+    /// The keys that have been set. The fields of `search` have no other way to say that they are only the defaults.
+    given: BTreeSet<String>,
     /// The most streams that a schedule may use.
     pub streams: usize,
     /// The budget of trials.
@@ -72,6 +74,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             search: Search::default(),
+            given: BTreeSet::new(),
             streams: 2,
             trials: None,
             time: None,
@@ -100,8 +103,34 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 impl Options {
-    /// The solver, seed, budget and limits with which a stored run was last tuned.
-    pub fn of_run(provenance: &Provenance) -> Self {
+    /// The solver, with its options and seed.
+    pub fn search(&self) -> Search {
+        self.search
+    }
+
+    pub(crate) fn set_search(&mut self, search: Search) {
+        self.search = search;
+        self.given.extend(["solver".into(), "seed".into()]);
+    }
+
+    /// Takes what the user has not given from the run that is resumed: its solver, seed, budget and limits. Any option of
+    /// the solver replaces all its stored ones, and either budget replaces both.
+    pub fn go_on_from(&mut self, run: &Provenance) {
+        let stored = Self::of_run(run);
+        let has_solver = ["solver", "strategy", "rollouts", "goal"].iter().any(|&key| self.given.contains(key));
+        let mut search = if has_solver { self.search } else { stored.search };
+        search.seed = if self.given.contains("seed") { self.search.seed } else { stored.search.seed };
+        self.set_search(search);
+        if !self.has_budget() {
+            (self.trials, self.time) = (stored.trials, stored.time);
+        }
+        self.race_rounds = self.race_rounds.or(stored.race_rounds);
+        self.tolerance = self.tolerance.or(stored.tolerance);
+        self.timeout = self.timeout.or(stored.timeout);
+    }
+
+    /// The options with which a stored run was last tuned.
+    fn of_run(provenance: &Provenance) -> Self {
         let mut options = Self::default();
         options.search.seed = provenance.seed;
         for key in RECORDED {
@@ -165,6 +194,11 @@ impl Options {
                 }
             },
         }
+        // Only one solver has these options, so they pick it unless the user names another.
+        if ["strategy", "rollouts"].contains(&key) && !self.given.contains("solver") {
+            self.search.solver = SolverKind::Mcts;
+        }
+        self.given.insert(key.into());
         Ok(())
     }
 

@@ -53,7 +53,7 @@ impl<S> Tuner<S> {
 
     /// Picks a built-in solver, with its options and seed.
     pub fn search(self, search: Search) -> Self {
-        self.set(|options| options.search = search)
+        self.set(|options| options.set_search(search))
     }
 
     /// Uses a solver of one's own, except on a recording.
@@ -90,7 +90,8 @@ impl<S> Tuner<S> {
         self.set(|options| options.out = Some(folder.into()))
     }
 
-    /// Writes a run folder, going on from the trials in it if it has any.
+    /// Writes a run folder, going on from the trials in it if it has any. `tune` keeps that run's solver, seed, limits and
+    /// total budget, unless others are given.
     pub fn resume(self, folder: impl Into<PathBuf>) -> Self {
         self.out(folder).set(|options| options.resume = true)
     }
@@ -174,8 +175,11 @@ impl<'a> Tuner<&'a mut Step> {
     ///
     /// # Errors
     /// As for a [`Program`]. Then the schedule that was loaded stays.
-    pub fn tune(self) -> Result<Option<Run>, Error> {
+    pub fn tune(mut self) -> Result<Option<Run>, Error> {
         let _floats = DefaultFloats::enter();
+        if self.subject.rank() == 0 {
+            self.setup.keep_stored_options();
+        }
         now::step(self.setup, self.subject)
     }
 

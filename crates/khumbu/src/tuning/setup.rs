@@ -77,6 +77,14 @@ pub(super) fn winner(run: &Run) -> &Candidate {
 }
 
 impl Setup {
+    /// Goes on with the options of the run that is resumed, if there is one. A damaged folder is refused when it is opened.
+    pub fn keep_stored_options(&mut self) {
+        let folder = self.options.out.as_deref().filter(|_| self.options.resume);
+        if let Some(stored) = folder.and_then(|folder| khumbu_store::read_header(folder).ok()) {
+            self.options.go_on_from(&stored.provenance);
+        }
+    }
+
     /// Collective: takes rank 0's options, and notes what the step runs on.
     pub fn for_step(mut self, step: &Step) -> Result<Self, Error> {
         let ranks = khumbu_runtime::ranks(step);
@@ -99,6 +107,7 @@ impl Setup {
 
     /// Readies it for tuning what is not a program.
     pub fn without_step(mut self) -> Result<Self, Error> {
+        self.keep_stored_options();
         Options::parse(&self.options.texts())?;
         self.stops_when_done = !self.options.has_budget();
         self.limit_by_default(false);

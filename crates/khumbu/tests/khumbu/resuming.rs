@@ -48,7 +48,7 @@ fn an_outage_blames_nothing_and_loses_no_winner() {
     for samples in 0..30 {
         let (folder, seconds) = (tempfile::tempdir().unwrap(), [4.0, 2.0, 2.0, 2.0]);
         let first = tune(folder.path(), healthy(seconds), &[("trials", "2")]).unwrap();
-        let error = tune(folder.path(), Fixed { seconds, samples }, &[]).unwrap_err().to_string();
+        let error = tune(folder.path(), Fixed { seconds, samples }, &[("trials", "4")]).unwrap_err().to_string();
         assert!(error.contains("the disk is gone") && error.contains("none is blamed"), "{error}");
         assert_eq!(khumbu::store::load_run(folder.path()).unwrap().best(), first.best());
 
@@ -70,7 +70,39 @@ fn a_faster_trial_replaces_the_stored_winner() {
     let first = tune(folder.path(), healthy([4.0, 2.0, 2.0, 2.0]), &[("trials", "2")]).unwrap();
     let mut seconds = [4.0, 1.0, 1.0, 1.0];
     seconds[first.trials[1].schedule.choices[0].unwrap()] = 2.0;
-    assert!(tune(folder.path(), healthy(seconds), &[]).unwrap().best() > Some(1));
+    assert!(tune(folder.path(), healthy(seconds), &[("trials", "4")]).unwrap().best() > Some(1));
+}
+
+#[test]
+fn a_resumed_run_keeps_each_option_that_is_not_given_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let tune = |given: &[(&str, &str)]| {
+        let (mut options, folder) = (Options::default(), folder.path().to_owned());
+        given.iter().for_each(|(key, value)| options.set(key, value).unwrap());
+        let job = move |comm: Comm| {
+            let mut program = Program::new("four", &comm);
+            for name in ["a", "b", "c", "d"] {
+                program.device(name).run(|_| ());
+            }
+            Ok(Tuner::new(program).options(options.clone()).resume(&folder).tune()?.record().cloned())
+        };
+        let run = within(120, move || khumbu::launch(2, job)).unwrap().remove(0).unwrap();
+        let stored = ["solver", "strategy", "time", "race rounds", "tolerance"]
+            .map(|key| run.provenance.options.get(key).map_or("-", String::as_str));
+        format!("{} trials, seed {}, {}", run.trials.len(), run.provenance.seed, stored.join(" "))
+    };
+    let first = [
+        ("trials", "3"),
+        ("time", "1h"),
+        ("seed", "7"),
+        ("strategy", "coverage"),
+        ("race_rounds", "0"),
+        ("tolerance", "0.5"),
+    ];
+    assert_eq!(tune(&first), "3 trials, seed 7, mcts coverage 1h 0 5e-1");
+    assert_eq!(tune(&[]), "3 trials, seed 7, mcts coverage 1h 0 5e-1");
+    assert_eq!(tune(&[("trials", "4"), ("seed", "0")]), "4 trials, seed 0, mcts coverage - 0 5e-1");
+    assert_eq!(tune(&[("solver", "guided"), ("tolerance", "0")]), "4 trials, seed 0, guided - - 0 0e0");
 }
 
 #[test]
