@@ -105,8 +105,9 @@ pub(crate) fn other_buffers(then: &Provenance, now: &BTreeMap<String, String>) -
 pub(crate) fn warn_of_other_buffers(then: &Provenance, now: &BTreeMap<String, String>) {
     if let Some(differences) = other_buffers(then, now) {
         say(format_args!(
-            "warning: the schedule was tuned on other buffers ({differences}). Its choices and parameters were verified only for \
-             the old types and shapes, and may give a wrong result now; tune again in a new folder"
+            "warning: the schedule was tuned on other buffers ({differences}), so it may not be the fastest. If you declared \
+             alternatives or parameters, they were verified only for the old types and shapes, and may give a wrong result now; \
+             tune again in a new folder"
         ));
     }
 }
