@@ -381,6 +381,20 @@ fn names_stay_text_in_the_browser() {
 }
 
 #[test]
+fn going_to_an_op_that_the_rank_lacks_shows_a_rank_that_has_it() {
+    let mut run = tuned(&khumbu_testkit::spmv(), 5, 3);
+    for profiles in run.summary.as_mut().unwrap().profiles.values_mut() {
+        profiles[2].device.fill(None);
+    }
+    browse(move |browser| {
+        browser.open(&report(&run), 1280);
+        browser.evaluate("$('#rank').value = '2'; $('#rank').dispatchEvent(new Event('change'))");
+        go_to(browser, "yl");
+        assert_eq!(browser.evaluate("[$('#rank').value, $('#find-op').value]"), serde_json::json!(["0", "yl"]));
+    });
+}
+
+#[test]
 fn an_op_that_runs_within_its_launch_is_not_shown_as_a_long_launch() {
     let mut run = running_ahead();
     run.provenance.subject.insert("ranks".into(), "1".into());

@@ -127,6 +127,22 @@ export class TimelineState {
   }
 
   /**
+   * Selects an op and zooms to it. If this rank lacks the op, the next rank that has it is shown.
+   * @param {string} op
+   */
+  goTo(op) {
+    this.selected = undefined;
+    for (let tried = 0; op && tried < this.ranks; tried++) {
+      const found = this.timelines.map((_, timeline) => this.barsOfOp(timeline, op)).findLast((bars) => bars.length);
+      if (found) {
+        this.select(least(found, (bar) => bar.start - bar.end));
+        return this.zoomToSelected();
+      }
+      this.showRank((this.rank + 1) % this.ranks);
+    }
+  }
+
+  /**
    * @param {number} timeline
    * @param {number} lane
    * @returns {Bar[]} In order of time.

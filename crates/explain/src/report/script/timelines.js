@@ -1,7 +1,7 @@
 // Connects the timelines to the pointer, the keyboard and their controls.
 
 import { drawAtEveryWidth, find, onKeys } from "./dom.js";
-import { formatSeconds, least } from "./numbers.js";
+import { formatSeconds } from "./numbers.js";
 import { barDetails } from "./timeline-details.js";
 import { TimelineDrawing } from "./timeline-drawing.js";
 import { TimelineState } from "./timeline-state.js";
@@ -195,10 +195,7 @@ export function exploreTimelines(timelines) {
   find("#all-ranks", HTMLInputElement).addEventListener("change", redraw);
   const op = find("#find-op", HTMLSelectElement);
   op.addEventListener("change", () => {
-    const found = timelines.map((_, timeline) => state.barsOfOp(timeline, op.value)).findLast((bars) => bars.length);
-    state.selected = undefined;
-    state.select(least(found ?? [], (bar) => bar.start - bar.end));
-    if (found) state.zoomToSelected();
+    state.goTo(op.value);
     redraw();
   });
   drawAtEveryWidth(area, redraw);
