@@ -98,10 +98,11 @@ fn advice(run: &Run, explanation: &Explanation) -> Option<Markup> {
     let undone = attribution.map_or(0, |gain| gain.undone);
     let heading = match (has_advice, outcome::has_gain(run)) {
         (true, _) => "What to do",
+        _ if differences.is_empty() && cuts.is_empty() => "Where the gain is from",
         (false, Some(true)) => "What the winner does",
         (false, _) => "What the fastest trial does",
     };
-    (has_advice || has_more || !cuts.is_empty()).then(|| {
+    (has_advice || has_more || !cuts.is_empty() || explanation.split.is_some()).then(|| {
         html! {
             h2 {
                 (heading) @if has_advice {

@@ -57,6 +57,9 @@ impl Shown<'_> {
 fn chosen(run: &Run) -> Option<Vec<(String, usize)>> {
     let best = run.best()?;
     let contrast = match run.baseline() {
+        Some(baseline) if best != baseline && outcome::stand_in(run, baseline) == Some(best) => {
+            ("The declared ops, in their first order", best)
+        }
         Some(baseline) if outcome::is_original(run, baseline) => ("The declared ops, in their first order", baseline),
         Some(baseline) if baseline == best => ("Baseline, which is kept", baseline),
         Some(baseline) => ("Baseline", baseline),

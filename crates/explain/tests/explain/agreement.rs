@@ -243,6 +243,11 @@ fn ported(declared: f64, reordered: f64) -> Run {
 fn the_gain_from_the_port_is_told_apart_from_that_of_tuning() {
     let text = verdict(&ported(0.5e-3, 0.6e-3));
     assert!(text.contains("All of the gain is from the port") && !text.contains("order and streams"), "{text}");
+    let mut run = ported(0.5e-3, 0.6e-3);
+    let profile = khumbu_testkit::Machine::new(&run.graph, 0).profile(&run.trials[1].schedule);
+    run.summary.as_mut().unwrap().profiles.insert(1, vec![profile]);
+    let page = report(&run);
+    assert!(page.contains("All of the gain is from the port") && page.matches(" · trial 1 · ").count() == 1);
 
     let mut run = ported(0.5e-3, 0.4e-3);
     let text = verdict(&run);
