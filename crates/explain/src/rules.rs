@@ -330,8 +330,8 @@ impl Rules {
     pub(crate) fn caveat(&self) -> Option<&'static str> {
         match (self.classes.len(), self.has_gain) {
             (1, Some(true)) => Some(
-                "The race shows a gain, but the search's trials are too few or too noisy to give rules for it. \
-                 More trials with --goal rules may.",
+                "The race shows a gain, but the search's trials are too few, too noisy or too much alike to give rules. \
+                 If there are more schedules to try, --goal rules may help.",
             ),
             (1, Some(false)) => Some("No schedule beat the baseline, and the trials give no rules."),
             (1, None) => Some("These trials are too few or too much alike to give rules."),

@@ -64,6 +64,7 @@ pub(crate) fn finding(run: &Run) -> String {
         1 if stop == Some(StopReason::Cost) => {
             format!("Nothing faster was found in the time that the job could spare, so {baseline} is kept.")
         }
+        1 if run.dropped.is_empty() => format!("No other schedule entered the race, so {baseline} is kept."),
         1 => format!("No other schedule finished the race, so {baseline} is kept."),
         _ if high <= 1.0 => {
             format!("No other schedule is faster (95% interval {low:.3} to {high:.3}), so {baseline} is kept.")
