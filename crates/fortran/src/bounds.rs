@@ -74,8 +74,13 @@ impl<'a> Knowledge<'a> {
         Self { program, scope, changing: BTreeMap::new(), outer, writes_integers: false, used: Vec::new(), depth: 0 }
     }
 
+    /// An expression's value, if that is the same throughout the nest.
+    pub fn fixed(&mut self, expression: &[Item]) -> Option<Sum> {
+        self.bounds(expression)?.fixed().cloned()
+    }
+
     pub fn constant(&mut self, expression: &[Item]) -> Option<i64> {
-        self.bounds(expression)?.fixed()?.constant()
+        self.fixed(expression)?.constant()
     }
 
     pub fn step(&mut self, counter: &Counter) -> Option<i64> {

@@ -84,6 +84,7 @@ impl<'a> Constants<'a> {
             Item::Operator(text) => text.clone(),
             Item::Group(list) => format!("({})", self.list(scope, list)?),
             Item::Array(list) => format!("[{}]", self.list(scope, list)?),
+            Item::Reference(parts) if parts.len() > 1 => return Err(format!("it uses the constant {item}")),
             Item::Reference(parts) => {
                 let is_intrinsic = |scope| matches!(self.program.referent(scope, parts), Referent::Intrinsic);
                 let name = if is_intrinsic(scope) && is_intrinsic(self.scope) {

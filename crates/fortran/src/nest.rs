@@ -8,7 +8,7 @@ use crate::bounds::{Bounds, Knowledge};
 use crate::flow::{is_private, small_shape};
 use crate::openmp::Directive;
 use crate::operands::{Operands, Role};
-use crate::place::{Place, Referent};
+use crate::place::Referent;
 use crate::scope::{Base, Program, Reason};
 use crate::source::Form;
 use crate::sum::Sum;
@@ -23,8 +23,8 @@ pub(crate) struct Nest<'a> {
     pub index: Option<String>,
     /// The range of iterations.
     pub outer: Bounds,
-    /// About how many times the innermost statement runs, and what must be there to work that out.
-    pub count: (Sum, Vec<Place<'a>>),
+    /// About how many times the innermost statement runs.
+    pub count: Sum,
     /// How many loops deep it is, or the rank of an array statement.
     pub depth: usize,
     pub operands: Operands<'a>,
@@ -35,7 +35,7 @@ pub(crate) struct Nest<'a> {
 struct Reader<'a> {
     operands: Operands<'a>,
     body: Vec<(usize, String)>,
-    count: (Sum, Vec<Place<'a>>),
+    count: Sum,
     /// How many loops `count` covers.
     counted: usize,
 }
@@ -85,7 +85,7 @@ impl<'a> Nest<'a> {
                 operands.knowledge.changing.insert(name.clone(), None);
             }
         }
-        let mut reader = Reader { operands, body: Vec::new(), count: (1.into(), Vec::new()), counted: 0 };
+        let mut reader = Reader { operands, body: Vec::new(), count: 1.into(), counted: 0 };
         reader.check_lines(node)?;
         let index = match node.action.unconditional() {
             Action::Do(_, head) => Some(reader.outer_loop(node, head)?),
@@ -142,8 +142,7 @@ impl<'a> Reader<'a> {
         let (line, extents) = self.operands.array_statement(left, right)?;
         self.operands.knowledge.outer =
             Bounds { greatest: extents[extents.len() - 1].minus(&1.into()), ..Sum::from(0).into() };
-        self.count =
-            (extents.iter().fold(1.into(), |count, extent| extent.times(&count)), self.operands.knowledge.used.clone());
+        self.count = extents.iter().fold(1.into(), |count, extent| extent.times(&count));
         self.counted = extents.len();
         self.body.push((at, line));
         Ok(())
@@ -159,8 +158,7 @@ impl<'a> Reader<'a> {
         let (outer, others) = counters.split_first().ok_or_else(|| here("it has no index".into()))?;
         let knowledge = &mut self.operands.knowledge;
         let mut fixed = |bound: &[Item]| {
-            let value = knowledge.bounds(bound).and_then(|bounds| bounds.fixed().cloned());
-            value.ok_or_else(|| here(format!("its bound {} is not plain integer arithmetic", text(bound))))
+            knowledge.fixed(bound).ok_or_else(|| here(format!("its bound {} is not plain integer arithmetic", text(bound))))
         };
         let (first, last) = (fixed(&outer.first)?, fixed(&outer.last)?);
         let step =
@@ -179,7 +177,7 @@ impl<'a> Reader<'a> {
             (Bounds { slope: step.into(), ..first.into() }, (0.into(), trips.minus(&1.into())), ends)
         };
         let (name, knowledge) = (self.index(outer).map_err(here)?, &mut self.operands.knowledge);
-        self.count = (range.1.minus(&range.0).plus(&1.into()), knowledge.used.clone());
+        self.count = range.1.minus(&range.0).plus(&1.into());
         knowledge.outer = Bounds { slope: 0.into(), least: range.0, greatest: range.1 };
         knowledge.changing.insert(name.clone(), Some(index));
         self.body
@@ -199,15 +197,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Enters an inner loop, and returns its index and its bounds as text.
-    fn counter(&mut self, counter: &Counter, between: char, (count, depth): &mut Size<'a>) -> Result<String, String> {
+    fn counter(&mut self, counter: &Counter, between: char, (count, depth): &mut Size) -> Result<String, String> {
         let bounds = [Some(&counter.first), Some(&counter.last), counter.step.as_ref()].into_iter().flatten();
         let bounds = bounds.map(|bound| self.operands.expression(bound)).collect::<Result<Vec<_>, _>>()?;
         let (name, knowledge) = (self.index(counter)?, &mut self.operands.knowledge);
-        let known = knowledge.used.len();
         let values = knowledge.counted(counter);
         if let Some(trips) = knowledge.trips(counter) {
-            count.0 = count.0.times(&trips);
-            count.1.extend_from_slice(&knowledge.used[known..]);
+            *count = count.times(&trips);
             *depth += 1;
         }
         if *depth > self.counted {
@@ -217,7 +213,7 @@ impl<'a> Reader<'a> {
         Ok(format!("{name}={}", bounds.join(&between.to_string())))
     }
 
-    fn block(&mut self, nodes: &[Node], size: &Size<'a>, may_exit: bool) -> Result<(), Reason> {
+    fn block(&mut self, nodes: &[Node], size: &Size, may_exit: bool) -> Result<(), Reason> {
         nodes.iter().try_for_each(|node| self.node(node, size, may_exit))
     }
 
@@ -240,7 +236,7 @@ impl<'a> Reader<'a> {
         knowledge.changing = knowledge.changing.iter().map(either).collect();
     }
 
-    fn node(&mut self, node: &Node, size: &Size<'a>, may_exit: bool) -> Result<(), Reason> {
+    fn node(&mut self, node: &Node, size: &Size, may_exit: bool) -> Result<(), Reason> {
         let here = |text: String| Reason::new(node.at, text);
         let Knowledge { program, scope, .. } = self.operands.knowledge;
         match &node.action {
@@ -326,4 +322,4 @@ impl<'a> Reader<'a> {
 }
 
 /// The count of the loops that have been entered, and how many they are.
-type Size<'a> = ((Sum, Vec<Place<'a>>), usize);
+type Size = (Sum, usize);

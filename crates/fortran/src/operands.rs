@@ -275,7 +275,7 @@ impl<'a> Operands<'a> {
             };
             let mut end = |bound: &[Item], function| match bound {
                 [] => Ok(self.knowledge.end(function, place, dimension + 1)),
-                _ => self.knowledge.bounds(bound).map(|bounds| bounds.least).ok_or_else(refusal),
+                _ => self.knowledge.fixed(bound).ok_or_else(refusal),
             };
             let (least, greatest) = (end(first, "lbound")?, end(last, "ubound")?);
             extents.push(greatest.minus(&least).plus(&1.into()));

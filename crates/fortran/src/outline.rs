@@ -206,7 +206,7 @@ fn queueing(nest: &Nest, name: &str, block: &str, id: u64, is_reduced: bool) -> 
         start.into(),
         conditionally(&["khumbu_active/=0".into()], elements.into_iter().flatten().collect()),
         vec!["khumbu_count=0".into()],
-        conditionally(&conditions(&nest.count.1, true), vec![format!("khumbu_count={}", nest.count.0)]),
+        conditionally(&conditions(used, true), vec![format!("khumbu_count={}", nest.count)]),
         conditionally(&open, [conditionally(&needed, calls), vec!["call khumbu_close()".into()]].concat()),
     ]
     .concat()

@@ -142,6 +142,25 @@ contains
     print *, a(count)
   end subroutine
 
+  ! One bound is either of two values, one is in an array that is not there, and a constant is a part of another.
+  subroutine bounded(is_whole)
+    complex(8), parameter :: pole = (1, 2)
+    real(8), parameter :: height = pole%im
+    logical :: is_whole
+    integer, allocatable :: widths(:)
+    integer :: i, j, last
+    u(:, 1:merge(n, n - 1, is_whole)) = 11
+    v = height
+    do j = 1, n
+      if (is_whole) cycle
+      last = widths(2)
+      do i = 1, last
+        v(i, j) = 0
+      end do
+    end do
+    print *, u(n, n), v(n, n)
+  end subroutine
+
   subroutine shared()
     integer :: i, j
     !$omp do private(i)

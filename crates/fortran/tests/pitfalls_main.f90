@@ -9,6 +9,7 @@ program main
   call viewed()
   call named()
   call strided()
+  call bounded(.true.)
   allocate (grown(n, n))
   call fill(grown, 4d0)
   v = grown
