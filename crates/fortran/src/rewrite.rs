@@ -110,7 +110,9 @@ impl<'a> Rewriter<'a> {
         // The subroutine itself comes last, after the functions in its arguments.
         for (callee, may_defer) in needs.callees {
             let marker = Marker::new(self.procedure.program, callee, self.classes).name;
-            lines.push(format!("call {marker}(khumbu_{})", u8::from(may_defer && !needs.drains)));
+            // A callee may gain its first nest in an edit, after which make need not compile its callers again.
+            let may_defer = may_defer && self.defers && !needs.drains;
+            lines.push(format!("call {marker}(khumbu_{})", u8::from(may_defer)));
             if may_defer {
                 lines.extend(
                     needs

@@ -95,6 +95,15 @@ fn a_subroutine_that_is_called_for_each_particle_gets_no_guards() {
 }
 
 #[test]
+fn a_caller_that_expects_no_nests_lets_none_stay_queued() {
+    let is_allowed = |more: &str| {
+        let text = format!("subroutine a\ncall b\nend\nsubroutine b\ncommon x(999)\nx(1)=0\n{more}\nend");
+        String::from_utf8_lossy(&translated("p.f90", text.as_bytes()).files[0]).contains("(khumbu_1)\n#")
+    };
+    assert!(!is_allowed("") && is_allowed("x=1"));
+}
+
+#[test]
 fn the_nests_of_a_column_are_left_but_not_those_of_a_block() {
     let program = |shape: &str| {
         let column = format!("subroutine s(i,j)\ninteger i,j\nx({shape})=i+j\nend subroutine");
