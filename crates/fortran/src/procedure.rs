@@ -102,41 +102,43 @@ impl<'a> Procedure<'a> {
         self.left.extend(std::mem::take(&mut self.nests).into_keys().map(|at| (at, Reason::new(at, reason))));
     }
 
-    /// Whether a statement uses an array that is not small. With `index`, that must be in its subscripts.
-    fn uses_array(&self, action: &Action, index: Option<&str>) -> bool {
-        let mut found = false;
-        for expression in action.expressions() {
+    /// The highest rank among the arrays in a construct's assignments that are not small, or 0. With `index`, only
+    /// those count that have it in their subscripts.
+    fn highest_rank(&self, node: &Node, index: Option<&str>) -> usize {
+        let mut highest = 0;
+        let assignments = node.all().into_iter().filter(|it| matches!(it.action.unconditional(), Action::Assign(..)));
+        for expression in assignments.flat_map(|assignment| assignment.action.expressions()) {
             each_reference(&expression, &mut |parts| {
                 let mut is_indexed = index.is_none();
                 inner(&parts[parts.len() - 1..])
                     .for_each(|it| each_reference(it, &mut |own| is_indexed |= Some(own[0].name.as_str()) == index));
-                found |= is_indexed
-                    && match self.program.referent(self.scope, parts) {
-                        Referent::Data(place) => small_shape(self.program, place.symbol).is_none(),
-                        other => matches!(other, Referent::Unknown) && parts[parts.len() - 1].list.is_some(),
-                    };
+                highest = highest.max(match is_indexed.then(|| self.program.referent(self.scope, parts)) {
+                    Some(Referent::Data(place)) if small_shape(self.program, place.symbol).is_none() => place.rank(),
+                    Some(Referent::Unknown) => parts[parts.len() - 1].list.as_ref().map_or(0, Vec::len),
+                    _ => 0,
+                });
             });
         }
-        found
+        highest
     }
 
     /// Looks for nests that are at least `least` loops deep.
     fn find_nests(&mut self, body: &[Node], nodes: &[Node], least: usize) {
         let (program, scope) = (self.program, self.scope);
         for node in nodes {
-            let is_assignment = |node: &&Node| matches!(node.action.unconditional(), Action::Assign(..));
-            let assigns =
-                |index| node.all().into_iter().filter(is_assignment).any(|inner| self.uses_array(&inner.action, index));
+            let rank = |index| self.highest_rank(node, index);
             let (is_candidate, sweeps) = match node.action.unconditional() {
                 Action::Assign(left, _) => {
                     let is_data = matches!(program.referent(scope, left), Referent::Data(_));
-                    (is_data && !program.is_scalar(scope, &[Item::Reference(left.clone())]) && assigns(None), true)
+                    (is_data && !program.is_scalar(scope, &[Item::Reference(left.clone())]) && rank(None) > 0, true)
                 }
                 Action::Do(_, head) if !node.is_sealed && node.depth() > 1 && self.is_short(head) => (false, false),
-                Action::Do(_, head) => (
-                    !head.counters().is_empty() && assigns(None),
-                    head.counters().iter().any(|own| assigns(Some(&own.index))),
-                ),
+                // A time loop's index may select an entry of a record, but no part of the grid.
+                Action::Do(_, head) => {
+                    let (highest, counters) = (rank(None), head.counters());
+                    let is_candidate = highest > 0 && !counters.is_empty();
+                    (is_candidate, is_candidate && counters.iter().any(|own| rank(Some(&own.index)) == highest))
+                }
                 Action::Open(_) => {
                     let loops = node.inside.iter().filter(|inner| inner.depth() > 0);
                     self.left.extend(loops.map(|inner| {
@@ -146,7 +148,9 @@ impl<'a> Procedure<'a> {
                 }
                 _ => (false, false),
             };
-            if is_candidate && node.depth() >= least {
+            if self.nests.contains_key(&node.at) {
+                continue;
+            } else if is_candidate && node.depth() >= least {
                 let seed = format!("{} {} {}", program.source(scope).name, program.scopes[scope].name, node.at);
                 let outlined = |nest| {
                     Outlined::new(nest, node, crate::output::digest(&seed)).map_err(|text| Reason::new(node.at, text))
@@ -162,10 +166,14 @@ impl<'a> Procedure<'a> {
             }
             if !node.is_sealed {
                 // Within a loop over the grid, single rows are not worth a test each.
-                let (found, left) = (self.nests.len(), self.left.clone());
+                let left = self.left.clone();
                 self.find_nests(body, &node.inside, if sweeps { 2 } else { least });
-                if self.nests.len() > found {
+                if self.nests.range(node.at..=node.last).next().is_some() {
                     self.left.remove(&node.at);
+                    // With nests in it, it has tests anyway, and what is left there would end the queue.
+                    if sweeps && least < 2 {
+                        self.find_nests(body, &node.inside, least);
+                    }
                 } else if sweeps {
                     self.left = left;
                 }

@@ -117,6 +117,16 @@ fn the_nests_of_a_column_are_left_but_not_those_of_a_block() {
 }
 
 #[test]
+fn a_record_of_each_step_hides_no_nest_of_the_time_loop() {
+    let program = |record: &str, step: &str| {
+        let text = format!("real u(99,99), r(999), s(999,2)\ndo n=1,999\n{step}\nprint *, n\n{record}=u(5,5)\nend do\nend");
+        listing("p.f90", &text).matches("deferred").count()
+    };
+    assert_eq!(program("r(n)", "u=2*u"), 1);
+    assert_eq!(program("s(n,1)", "do j=1,99; do i=1,99; u(i,j)=i; end do; end do; u(1,:)=0"), 2);
+}
+
+#[test]
 fn only_an_operator_for_numbers_stops_the_translation() {
     let program = |kind: &str| {
         let module = "module m\ninterface operator(*)\nmodule procedure f\nend interface\ncontains";
