@@ -134,10 +134,7 @@ impl<'a> Knowledge<'a> {
             if expression[at].is("*") {
                 right.fixed().map(|factor| left.times(factor)).or_else(|| Some(right.times(left.fixed()?)))?
             } else {
-                let (left, divisor) = (left.fixed()?, right.fixed()?.constant().filter(|&divisor| divisor > 0)?);
-                left.constant()
-                    .map_or_else(|| Sum::term(format!("(({left})/{divisor}_khumbu_k)")), |left| (left / divisor).into())
-                    .into()
+                left.fixed()?.over(right.fixed()?.constant().filter(|&divisor| divisor > 0)?).into()
             }
         } else {
             match expression {

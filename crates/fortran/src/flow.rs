@@ -77,6 +77,12 @@ pub(crate) fn is_private(program: &Program, scope: usize, body: &[Node], nest: &
     })
 }
 
+/// Whether each iteration of a nest sets a scalar before it reads it.
+pub(crate) fn is_set_first(program: &Program, scope: usize, nest: &Node, name: &str) -> bool {
+    let knowledge = Knowledge::new(program, scope);
+    Walk { knowledge, nest: nest.at, name, shape: &[], all: 1, is_shared: false }.node(nest, 1).is_some()
+}
+
 /// Each function returns what is stale afterwards, or `None` if a stale element may be read.
 struct Walk<'a> {
     /// It has the indices of the short loops that are being followed iteration by iteration.

@@ -5,7 +5,8 @@
 
 use crate::action::{Action, Counter, Head};
 use crate::bounds::{Bounds, Knowledge};
-use crate::flow::{is_private, small_shape};
+use crate::flow::{is_private, is_set_first, small_shape};
+use crate::guard::conditionally;
 use crate::openmp::Directive;
 use crate::operands::{Operands, Role};
 use crate::place::Referent;
@@ -28,6 +29,8 @@ pub(crate) struct Nest<'a> {
     /// How many loops deep it is, or the rank of an array statement.
     pub depth: usize,
     pub operands: Operands<'a>,
+    /// Statements that give its last value to each index that later code may read.
+    pub endings: Vec<String>,
     /// Each line, with the statement that it came from.
     pub body: Vec<(usize, String)>,
 }
@@ -62,6 +65,23 @@ fn slowest_first<'c>(counters: &'c [Counter], node: &Node) -> Vec<&'c Counter> {
     counters
 }
 
+/// Statements that leave in `name` what `node` would, if it is only an index of loops that have fixed bounds.
+fn ending(knowledge: &mut Knowledge, node: &Node, name: &str) -> Option<Vec<String>> {
+    if assigned(node).iter().all(|left| left[0].name != name) {
+        return Some(Vec::new());
+    }
+    let Action::Do(_, Head::Counted(counter)) = &node.action else { return None };
+    let (first, last) = (knowledge.fixed(&counter.first)?, knowledge.fixed(&counter.last)?);
+    let step = knowledge.step(counter).filter(|&step| step != 0)?;
+    let trips = last.minus(&first).plus(&step.into()).over(step);
+    if counter.index == name {
+        let value = first.plus(&trips.extreme(&0.into(), true).times(&step.into()));
+        return Some(vec![format!("{name}=int({value},kind({name}))")]);
+    }
+    let inner = node.inside.iter().map(|inner| ending(knowledge, inner, name)).collect::<Option<Vec<_>>>()?;
+    Some(conditionally(&[format!("{trips}>0")], inner.concat()))
+}
+
 impl<'a> Nest<'a> {
     /// `procedure` has all the statements around `node`.
     pub fn read(program: &'a Program, scope: usize, procedure: &[Node], node: &Node) -> Result<Self, Reason> {
@@ -85,6 +105,17 @@ impl<'a> Nest<'a> {
                 operands.knowledge.changing.insert(name.clone(), None);
             }
         }
+        // The indices of many programs are a module's. What the nest leaves in them is known without running it.
+        let mut endings = Vec::new();
+        let has_jump = node.all().iter().any(|inner| matches!(inner.action.unconditional(), Action::Leave));
+        for (name, role) in operands.roles.iter_mut().filter(|(_, role)| **role == Role::Result && !has_jump) {
+            if let Some(lines) = ending(&mut operands.knowledge, node, name)
+                && is_set_first(program, scope, node, name)
+            {
+                endings.extend(lines);
+                *role = Role::Private;
+            }
+        }
         let mut reader = Reader { operands, body: Vec::new(), count: 1.into(), counted: 0 };
         reader.check_lines(node)?;
         let index = match node.action.unconditional() {
@@ -94,7 +125,7 @@ impl<'a> Nest<'a> {
         };
         let Reader { operands, body, count, counted } = reader;
         let depth = if index.is_some() { node.depth() } else { counted };
-        let nest = Self { index, outer: operands.knowledge.outer.clone(), count, depth, operands, body };
+        let nest = Self { index, outer: operands.knowledge.outer.clone(), count, depth, operands, endings, body };
         nest.check(!own_indices.is_empty()).map_err(here).map(|()| nest)
     }
 
@@ -171,7 +202,7 @@ impl<'a> Reader<'a> {
             )
         } else {
             // Such a loop's iterations are counted from 0.
-            let trips = Sum::term(format!("(({})/({step}))", last.minus(&first).plus(&step.into())));
+            let trips = last.minus(&first).plus(&step.into()).over(step);
             let start = self.operands.expression(&outer.first).map_err(here)?;
             let ends = ["1", "2"].map(|end| format!("{start}+({step})*khumbu_at({end})"));
             (Bounds { slope: step.into(), ..first.into() }, (0.into(), trips.minus(&1.into())), ends)

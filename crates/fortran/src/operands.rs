@@ -1,6 +1,6 @@
 //! The arrays, scalars and constants of a nest, which are gathered as its expressions are rewritten for its body.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use crate::bounds::{Bounds, Knowledge};
 use crate::constants::Constants;
@@ -15,7 +15,7 @@ const NEAR: i64 = 8;
 pub(crate) enum Role {
     /// It is copied when the nest is queued.
     Input,
-    /// No iteration needs what another left in it, and nor does later code.
+    /// No iteration needs what another left in it, and nor does later code, unless the nest has an ending for it.
     Private,
     /// It is copied in and out, so the nest ends the queue.
     Result,
@@ -43,7 +43,7 @@ pub(crate) struct Array<'a> {
 pub(crate) struct Operands<'a> {
     pub knowledge: Knowledge<'a>,
     /// Those of the variables that the nest assigns, apart from ordinary arrays.
-    pub roles: HashMap<String, Role>,
+    pub roles: BTreeMap<String, Role>,
     pub arrays: Vec<Array<'a>>,
     pub scalars: Vec<Scalar<'a>>,
     pub constants: Constants<'a>,
@@ -58,7 +58,7 @@ impl<'a> Operands<'a> {
         let constants = Constants::new(knowledge.program, knowledge.scope);
         Self {
             knowledge,
-            roles: HashMap::new(),
+            roles: BTreeMap::new(),
             arrays: Vec::new(),
             scalars: Vec::new(),
             constants,

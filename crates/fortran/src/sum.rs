@@ -59,6 +59,12 @@ impl Sum {
         }
     }
 
+    /// Fortran's quotient. Compilers warn of one between constants, so that is worked out here.
+    pub fn over(&self, divisor: i64) -> Self {
+        let quotient = self.constant().and_then(|own| own.checked_div(divisor));
+        quotient.map_or_else(|| Self::term(format!("(({self})/({divisor}_khumbu_k))")), Self::from)
+    }
+
     /// The greater of two, or the lesser.
     pub fn extreme(&self, other: &Self, greater: bool) -> Self {
         match self.minus(other).constant() {

@@ -31,6 +31,8 @@ NESTS = [
     "w=F\ndo j=1,m\ndo i=1,n\nw(1)=F*(w(2)+Y(i,j))\nX(i,j)=w(1)\nw(2)=w(1)\nend do\nend do",
     "v=0\ndo j=1,m\ndo i=1,n\nif (Y(i,j)>F) v=F*Y(i,j)\nX(i,j)=v\nend do\nend do",
     "do j=1,m\ndo i=1,n\nv=E\nX(i,j)=v\nend do\nend do\ntotal=total+v+i+j",
+    "i=3\ndo j=m,2,-3\ndo k=t,1\ndo i=2,n,2\nX(i,j)=E\nend do\nend do\nend do\ntotal=total+i+2*j+4*k",
+    "i=3\ndo j=1,m\nX(1,j)=F*i\ndo i=2,n\nX(i,j)=E\nend do\nend do\ntotal=total+i+2*j",
     "do j=1,m\ndo i=1,n\ntotal=total+X(i,j)*Y(i,j)\nend do\nend do",
     "do j=1,m\ndo i=1,n\nif (Y(i,j)<F) cycle\nif (i>j+5) exit\nX(i,j)=E\nend do\nend do",
     "do j=1,m\nX(1:n,j)=F*Y(0:n-1,j-1)+F*sum(Y(1:3,j+1))\nend do",

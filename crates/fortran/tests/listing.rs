@@ -35,6 +35,8 @@ fn each_nest_has_its_reach_or_a_reason() {
         ("real w(2)", "do k=1,2; w(k)=b(i,j); end do; a(i,j)=w(1)+w(2)", "4: deferred: reads b(:,j); writes a(:,j)"),
         ("real w(2)", "w(1) = b(i,j); a(i,j) = w(2)", "4: deferred: reads w(2), b(:,j); writes w(1), a(:,j)"),
         ("", "x = x + a(i,j)", "4: deferred: reads a(:,j); runs the queue, as later code may need x"),
+        ("common i, j", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
+        ("common i", "a(i,j) = 1; if (x > 0) exit", "4: deferred: writes a(:,j); runs the queue, as later code may need i"),
         ("", "call f(a(i,j)); a(i,j) = 1", "4: left: it calls f (line 6)"),
         ("", "a(i,j) = 1; if (x > 0) return", "4: left: it has a jump (line 6)"),
         (
