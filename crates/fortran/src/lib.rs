@@ -116,8 +116,7 @@ pub struct Translation {
 /// If a file cannot be read.
 pub fn translate(paths: &[PathBuf], options: &Options) -> Result<Translation, String> {
     let read = |path: &PathBuf| {
-        let mut lines = Vec::new();
-        lines::read(path, &options.include, 0, &mut lines)
+        let lines = lines::read(path, &options.include)
             .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
         Ok(Source::new(path, lines, options.long_lines))
     };

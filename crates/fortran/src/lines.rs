@@ -56,15 +56,33 @@ fn hidden_from_preprocessor(line: &str) -> String {
     line[..if is_comment(end) { end } else { line.len() }].into()
 }
 
+/// Lines name their files by whole paths, which a debugger finds from any folder. Where `__FILE__` would show that, or
+/// grow too long for its line, they keep the path that was given.
+pub(crate) fn read(path: &Path, folders: &[PathBuf]) -> std::io::Result<Vec<Line>> {
+    let mut lines = Vec::new();
+    let whole = folders.iter().map(std::path::absolute).filter_map(Result::ok).collect::<Vec<_>>();
+    append(&std::path::absolute(path)?, &whole, 0, &mut lines)?;
+    if lines.iter().any(|line| line.text.contains("__FILE__")) {
+        lines.clear();
+        append(path, folders, 0, &mut lines)?;
+    }
+    Ok(lines)
+}
+
 /// Included files take the place of their `include` lines, so what was analysed is what gets compiled. Files that
 /// are not in `folders` stay as they are, and so do MPI's and OpenMP's headers unless they lie beside the source.
-pub(crate) fn read(path: &Path, folders: &[PathBuf], depth: usize, lines: &mut Vec<Line>) -> std::io::Result<()> {
+fn append(path: &Path, folders: &[PathBuf], depth: usize, lines: &mut Vec<Line>) -> std::io::Result<()> {
     let content = std::fs::read(path)?;
-    let name = characters(std::path::absolute(path)?.as_os_str().as_encoded_bytes());
+    let name = characters(path.as_os_str().as_encoded_bytes());
     let (mut file, mut number): (Rc<str>, _) = (name.replace('\\', "\\\\").replace('"', "\\\"").into(), 0);
     let folders = [&[path.parent().unwrap_or(path).into()], folders].concat();
-    for text in characters(content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&content)).lines() {
+    let mut is_in_comment = false;
+    for mut text in characters(content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&content)).lines() {
         number += 1;
+        // A header such as config.h has C's comments, which the preprocessor takes out.
+        if let Some(comment) = if is_in_comment { Some(text) } else { text.strip_prefix("/*") } {
+            (text, is_in_comment) = comment.split_once("*/").map_or(("", true), |(_, rest)| (rest, false));
+        }
         let name = included(text).filter(|_| depth < DEEPEST_INCLUDE);
         let folders = if included_module(text).is_some() { &folders[..1] } else { &folders };
         if let Some((next, name)) = marker(text) {
@@ -72,7 +90,7 @@ pub(crate) fn read(path: &Path, folders: &[PathBuf], depth: usize, lines: &mut V
         } else if let Some(found) = name.and_then(|name| folders.iter().map(|at| at.join(name)).find(|at| at.is_file()))
         {
             let start = lines.len();
-            read(&found, folders, depth + 1, lines)?;
+            append(&found, folders, depth + 1, lines)?;
             if !text.starts_with('#') {
                 lines[start..].iter_mut().for_each(|line| line.text = hidden_from_preprocessor(&line.text));
             }

@@ -4,6 +4,7 @@ use crate::action::{Action, Head};
 use crate::openmp::Directive;
 use crate::scope::{Meaning, Program, Reason};
 use crate::source::{Form, Statement};
+use crate::syntax::{inner, name_of};
 
 /// Deeper constructs are not read, so that no input can exhaust the stack.
 const DEEPEST: usize = 100;
@@ -145,8 +146,13 @@ impl Builder<'_> {
         let label = match (&node.action, node.action.unconditional()) {
             (_, Action::Unknown) if !is_left_alone => return Err(self.unknown(node.at)),
             (Action::Assign(parts, _), _) if !is_left_alone && parts[0].list.is_some() => {
-                // This is a statement function that was taken for the first assignment.
-                let is_function = matches!(self.program.meaning(self.scope, &parts[0].name), Meaning::Undeclared);
+                // This is a statement function that was taken for the first assignment, or may be one.
+                let is_function = match self.program.meaning(self.scope, &parts[0].name) {
+                    Meaning::Unknown if node.at == self.program.scopes[self.scope].body => {
+                        inner(parts).all(|dummy| name_of(dummy).is_some())
+                    }
+                    meaning => matches!(meaning, Meaning::Undeclared),
+                };
                 return if is_function { Err(self.unknown(node.at)) } else { Ok(node) };
             }
             (Action::Do(label, _), _) => *label,

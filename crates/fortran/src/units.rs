@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::action::{Action, assignment};
+use crate::action::{Action, assignment, unnamed};
 use crate::declare::{Declaration, split_type, symbol};
 use crate::lines::{included, included_module};
 use crate::scope::{Derived, Program, Reason, Scope, Type, Unit};
@@ -158,9 +158,9 @@ impl<'a> Reader<'a> {
             let target = if is_declaring { &mut *scope } else { &mut unseen };
             if is_end(code) || code == "contains" {
                 return Ok(original);
-            } else if opens_interface(code) {
+            } else if opens_interface(unnamed(code)) {
                 self.interface(id, target, statement)?;
-            } else if let Some((name, attributes)) = type_header(code) {
+            } else if let Some((name, attributes)) = type_header(unnamed(code)) {
                 let derived = self.derived(id, attributes, statement)?;
                 target.types.insert(name.into(), derived);
                 let access = split(attributes, ',').into_iter().find(|word| ["public", "private"].contains(word));

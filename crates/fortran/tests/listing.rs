@@ -68,6 +68,8 @@ fn each_nest_has_its_reach_or_a_reason() {
             "a(i,j) = 1",
             "2: not translated: s, as it has its own int, which hides the intrinsic function",
         ),
+        ("interfaces: do k=1,2; end do interfaces", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
+        ("/* A comment\nof C's */", "a(i,j) = 1", "5: deferred: writes a(:,j)"),
         ("", "a(i,j) = int(x, kind=4)", "4: deferred: writes a(:,j)"),
         ("l = size([integer ::])", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
         ("#define DT 0.5", "a(i,j) = dt*DT", "1: not translated: this file, as DT is both a macro and a variable"),
@@ -139,7 +141,9 @@ fn only_an_operator_for_numbers_stops_the_translation() {
 }
 
 #[test]
-fn a_statement_function_may_give_a_character() {
+fn no_code_goes_before_a_statement_function() {
+    let unseen = listing("p.f90", "use other\nreal u(999)\nf(x)=x*x\nu=1\nend");
+    assert_eq!(unseen, "3: not translated: this unit, as `f(x)=x*x` is not translated");
     let text = translated("p.f90", b"real u(999)\ncharacter c\nc(k)=char(k)\nu=1\nprint *, c(65)\nend").files.remove(0);
     let place = |part: &[u8]| text.windows(part.len()).position(|window| window == part).unwrap();
     assert!(place(b"c(k)=") < place(b"khumbu_active/=0"));

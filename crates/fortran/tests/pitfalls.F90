@@ -158,7 +158,7 @@ contains
         v(i, j) = 0
       end do
     end do
-    print *, u(n, n), v(n, n)
+    print *, u(n, n), v(n, n), __FILE__
   end subroutine
 
   subroutine shared()
