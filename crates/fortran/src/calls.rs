@@ -95,7 +95,10 @@ impl Scan<'_, '_> {
                 );
                 self.needs.callees.push((callee, stable.iter().all(|stable| *stable)));
             }
-            (_, Some(buffers)) => self.needs.drains |= self.mpi(list, buffers).is_none(),
+            (_, Some(buffers)) => {
+                self.needs.drains |= self.mpi(list, buffers).is_none();
+                self.needs.is_message = true;
+            }
             // The memory that moves stays where it is. That which it replaces is freed.
             _ if is_move && self.is_adjacent && list.len() == 2 && argument(&list[0]).0.is_none() => {
                 self.address(&list[0]);

@@ -23,6 +23,8 @@ pub(crate) enum Class {
 #[derive(Default)]
 pub(crate) struct Needs<'a> {
     pub drains: bool,
+    /// Whether it may wait for another rank.
+    pub is_message: bool,
     /// Each guard's lines, and what it guards.
     pub guards: Vec<(Vec<String>, Place<'a>)>,
     /// The procedures whose class was relied on, and whether each may return with its nests still queued.

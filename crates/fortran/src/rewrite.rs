@@ -107,6 +107,7 @@ impl<'a> Rewriter<'a> {
         };
         let guards = needs.guards.iter().filter(|(_, place)| is_wanted(place)).flat_map(|(lines, _)| lines.clone());
         let mut lines = Vec::from_iter(needs.drains.then(|| DRAIN.into()).into_iter().chain(guards));
+        lines.extend(needs.is_message.then(|| "call khumbu_message()".into()));
         // The subroutine itself comes last, after the functions in its arguments.
         for (callee, may_defer) in needs.callees {
             let marker = Marker::new(self.procedure.program, callee, self.classes).name;

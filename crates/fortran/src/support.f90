@@ -57,6 +57,8 @@ intent(in) :: data
 end function
 subroutine khumbu_drain() bind(c, name='khumbu_queue_drain')
 end subroutine
+subroutine khumbu_message() bind(c, name='khumbu_queue_message')
+end subroutine
 subroutine khumbu_call(callee) bind(c, name='khumbu_queue_call')
 import
 integer(khumbu_k), value :: callee

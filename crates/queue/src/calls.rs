@@ -117,6 +117,12 @@ extern "C" fn khumbu_queue_drain() {
     with(Process::drain);
 }
 
+/// Comes right before one of MPI's common calls.
+#[unsafe(no_mangle)]
+extern "C" fn khumbu_queue_message() {
+    with(Process::message);
+}
+
 /// Comes right before a call of the procedure `callee`, if it may leave nests queued. Otherwise `callee` is 0.
 #[unsafe(no_mangle)]
 extern "C" fn khumbu_queue_call(callee: i64) {

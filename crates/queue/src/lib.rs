@@ -8,6 +8,7 @@
 //! | --- | --- |
 //! | the functions that translated code calls | `calls` |
 //! | when to defer a nest, and when to run the queue | `process` |
+//! | whether nests may stay queued over a message | `stalls` |
 //! | whether OpenMP has threads | `openmp` |
 //! | a nest's arguments, and the call of its body | `frame` |
 //! | which bytes a row touches, and which rows conflict | `band` |
@@ -22,6 +23,7 @@ mod frame;
 mod openmp;
 mod process;
 mod schedule;
+mod stalls;
 mod tuning;
 
 /// Tells the user something, on one rank of a job.

@@ -1,12 +1,14 @@
 //! When a nest is deferred, and when the queue runs.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Instant;
 
 use crate::band::{Band, Span};
 use crate::frame::Frame;
 use crate::openmp::has_threads;
 use crate::say;
 use crate::schedule::{Order, Schedule};
+use crate::stalls::Stalls;
 use crate::tuning::Tuning;
 
 /// A nest with fewer iterations is small: its data fit a core's cache, so it never starts a queue.
@@ -88,6 +90,7 @@ pub(crate) struct Process {
     /// Where the queue's large nests are in the source.
     sites: Vec<i64>,
     tuning: Tuning,
+    stalls: Stalls,
     idle: u32,
     credit: i64,
     pub draft: Draft,
@@ -123,6 +126,7 @@ impl Process {
             queued: 0,
             sites: Vec::new(),
             tuning: Tuning::new(folder.map(Into::into)),
+            stalls: Stalls::default(),
             idle: 0,
             credit: 0,
             draft: Draft::default(),
@@ -141,6 +145,7 @@ impl Process {
     /// Whether the queue is empty. Guards go on for a while after it has run: a compiler reloads an array only if it
     /// has been passed to one.
     fn is_idle(&mut self) -> bool {
+        self.stalls.end_message();
         self.idle = if self.queued == 0 { self.idle.saturating_add(1) } else { 0 };
         if self.idle == IDLE_CALLS {
             self.set_active(false);
@@ -238,12 +243,22 @@ impl Process {
         self.callee = callee;
     }
 
+    /// Comes before a call of MPI, which may wait for another rank.
+    pub fn message(&mut self) {
+        if self.stalls.take_turns() && self.mode == Mode::On {
+            self.drain();
+        } else if !self.is_idle() {
+            self.stalls.start_message();
+        }
+    }
+
     /// Runs all queued nests.
     pub fn drain(&mut self) {
         self.callee = 0;
         if self.is_idle() {
             return;
         }
+        let start = Instant::now();
         let (schedule, mut run) = (&mut self.schedule, |index: usize, rows| self.frames[index].run(rows));
         if self.mode == Mode::All {
             schedule.drain(TEST_TILES, &mut run);
@@ -260,6 +275,7 @@ impl Process {
                 self.large = self.large.max(self.largest + 1);
             }
         }
+        self.stalls.ran(self.sites.len(), start.elapsed());
         (self.queued, self.largest) = (0, 0);
         self.sites.clear();
     }
@@ -268,6 +284,9 @@ impl Process {
         match self.mode {
             Mode::Off => None,
             _ if self.deferred == 0 && has_threads() => Some("nests are not deferred under OpenMP threads".into()),
+            Mode::On if self.stalls.take_turns() => {
+                Some(self.tuning.verdict(self.deferred) + "; ranks waited for each other, so messages ended the queue")
+            }
             _ => Some(self.tuning.verdict(self.deferred)),
         }
     }
