@@ -84,9 +84,10 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
         "" => flags.get(index + 1).map(PathBuf::from),
         folder => Some(folder.into()),
     });
+    let width = flags.iter().rev().find_map(|flag| flag.strip_prefix("-ffixed-line-length"));
     let options = Options {
         include: arguments.include.iter().cloned().chain(included).collect(),
-        long_lines: arguments.long_lines,
+        long_lines: arguments.long_lines || width.is_some_and(|width| !width.ends_with("72")),
     };
     let place = |word: &OsString| files.iter().position(|file| is_same(file, word.as_ref()));
     if !compiler.is_empty() && compiler.iter().all(|word| place(word).is_none()) {
@@ -103,9 +104,9 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     }
 
     save(&out.join("khumbu-listing.txt"), listing.text.as_bytes())?;
-    Err(compile(
-        compiler.iter().map(|word| place(word).map_or(word.as_os_str(), |at| targets[at].as_os_str())).collect(),
-    ))
+    // Compilers warn of guards, as when they think that an array's bounds may not be set. No user can mend that.
+    let words = compiler.iter().filter(|word| *word != "-Werror");
+    Err(compile(words.map(|word| place(word).map_or(word.as_os_str(), |at| targets[at].as_os_str())).collect()))
 }
 
 /// Becomes the compiler, or returns why it could not.
