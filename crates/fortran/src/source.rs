@@ -211,8 +211,9 @@ impl Source {
                 }
                 if !self.is_fixed {
                     open.text.pop();
-                    piece.text =
-                        piece.text.trim_start().strip_prefix('&').map_or(format!(" {}", piece.text), Into::into);
+                    let is_in_string = quoted(&format!("{} ", open.text)).last().is_some_and(|(.., inside)| inside);
+                    let unmarked = if is_in_string { piece.text.clone() } else { format!(" {}", piece.text) };
+                    piece.text = piece.text.trim_start().strip_prefix('&').map_or(unmarked, Into::into);
                 }
                 open
             } else {

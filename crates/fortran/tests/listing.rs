@@ -197,6 +197,12 @@ fn fixed_form_ignores_blanks_and_card_numbers() {
 }
 
 #[test]
+fn a_string_that_is_written_anew_gains_no_blank_between_its_lines() {
+    let text = translated("p.f90", b"real u(999)\nu=1\nif (k>0) print *, 'a &\n  b', u(1)\nend").files.remove(0);
+    assert!(String::from_utf8_lossy(&text).contains("print *, 'a b', u(1)"));
+}
+
+#[test]
 fn what_is_not_translated_keeps_its_bytes() {
     let text = b"\xef\xbb\xbfprint *, 'caf\xe9'\r\nend\r\n";
     assert!(translated("a.f90", text).files[0].ends_with(b"a.f90\"\nprint *, 'caf\xe9'\nend\n"));
