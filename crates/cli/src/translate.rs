@@ -1,6 +1,7 @@
 //! `khumbu translate`: writes a Fortran program whose loop nests are fused, and may run the compiler on it.
 
 use std::ffi::{OsStr, OsString};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -77,6 +78,23 @@ fn listing(entries: &[Entry]) -> Output {
     Output::new(printable(&text), json!({"deferred": deferred, "left": left, "listing": Vec::from_iter(each)}))
 }
 
+fn save(target: &Path, content: &[u8]) -> Result<(), Error> {
+    write(target, content).map_err(|cause| Error::Failed(format!("cannot write {}: {cause}", target.display())))
+}
+
+fn translate(files: &[PathBuf], options: &Options, targets: &[PathBuf]) -> Result<Output, Error> {
+    let translation = khumbu_fortran::translate(files, options).map_err(Error::Input)?;
+    targets.iter().zip(&translation.files).try_for_each(|(target, content)| save(target, content))?;
+    Ok(listing(&translation.listing))
+}
+
+/// Stands for the input, the translations as they are now, and this build of the command.
+fn stamp(mut input: DefaultHasher, targets: &[PathBuf]) -> String {
+    std::env::current_exe().and_then(|command| command.metadata()?.modified()).ok().hash(&mut input);
+    targets.iter().for_each(|target| std::fs::read(target).ok().hash(&mut input));
+    format!("{:x}\n", input.finish())
+}
+
 pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     let Arguments { out, files, compiler, .. } = arguments;
     let flags = Vec::from_iter(compiler.iter().filter_map(|word| word.to_str()));
@@ -93,17 +111,19 @@ pub(crate) fn main(arguments: &Arguments) -> Result<Output, Error> {
     if !compiler.is_empty() && compiler.iter().all(|word| place(word).is_none()) {
         return Err(compile(compiler.iter().map(OsString::as_os_str).collect()));
     }
-    let translation = khumbu_fortran::translate(files, &options).map_err(Error::Input)?;
-    let (targets, listing) = (targets(arguments)?, listing(&translation.listing));
-    let save = |target: &Path, content: &[u8]| {
-        write(target, content).map_err(|cause| Error::Failed(format!("cannot write {}: {cause}", target.display())))
-    };
-    targets.iter().zip(&translation.files).try_for_each(|(target, content)| save(target, content))?;
+    let targets = targets(arguments)?;
     if compiler.is_empty() {
-        return Ok(listing);
+        return translate(files, &options, &targets);
     }
 
-    save(&out.join("khumbu-listing.txt"), listing.text.as_bytes())?;
+    // make runs this for each file, and a large program takes seconds to translate.
+    let mut input = DefaultHasher::new();
+    khumbu_fortran::hash_input(files, &options, &mut input).map_err(Error::Input)?;
+    let stamped = out.join(".khumbu-stamp");
+    if std::fs::read_to_string(&stamped).ok() != Some(stamp(input.clone(), &targets)) {
+        save(&out.join("khumbu-listing.txt"), translate(files, &options, &targets)?.text.as_bytes())?;
+        save(&stamped, stamp(input, &targets).as_bytes())?;
+    }
     // Compilers warn of guards, as when they think that an array's bounds may not be set. No user can mend that.
     let words = compiler.iter().filter(|word| *word != "-Werror");
     Err(compile(words.map(|word| place(word).map_or(word.as_os_str(), |at| targets[at].as_os_str())).collect()))

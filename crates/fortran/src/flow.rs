@@ -145,18 +145,17 @@ impl Walk<'_> {
     /// Whether a jump may land on a statement.
     fn is_target(&self, at: usize) -> bool {
         let (program, scope) = (self.knowledge.program, self.knowledge.scope);
-        let Some(label) = program.statement(scope, at).label else { return false };
-        program.scopes[scope].statements.clone().any(|other| {
-            let code = &program.statement(scope, other).code;
-            let numbers = || code.split(|char: char| !char.is_ascii_digit()).any(|number| number.parse() == Ok(label));
-            let may_jump = ["goto", "err=", "end=", "eor=", "call", "if("].iter().any(|word| code.contains(word));
-            may_jump && numbers()
-        })
+        program.statement(scope, at).label.is_some_and(|label| program.scopes[scope].targets.contains(&label))
     }
 
     fn node(&mut self, node: &Node, stale: Stale) -> Option<Stale> {
         let (program, scope) = (self.knowledge.program, self.knowledge.scope);
         let statement = program.statement(scope, node.at);
+        // Most statements of a long procedure have nothing to do with it.
+        let is_unnamed = |at| !program.statement(scope, at).code.contains(self.name);
+        if stale == self.all && (node.first..=node.last).all(is_unnamed) {
+            return Some(stale);
+        }
         let may_call_nest = self.may_call_nest(node);
         let mut stale = if self.is_target(node.at) || may_call_nest { self.all } else { stale };
         for directive in

@@ -42,7 +42,8 @@ mod tree;
 mod units;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::hash::{Hash, Hasher};
+use std::path::{Path, PathBuf};
 
 use guard::Class;
 pub use output::FIRST_LINE;
@@ -110,17 +111,25 @@ pub struct Translation {
     pub listing: Vec<Entry>,
 }
 
+fn read(path: &Path, options: &Options) -> Result<Vec<lines::Line>, String> {
+    lines::read(path, &options.include).map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+}
+
+/// Gives `hasher` all that a translation depends on, in a small part of the time that one takes.
+///
+/// # Errors
+/// If a file cannot be read.
+pub fn hash_input(paths: &[PathBuf], options: &Options, hasher: &mut impl Hasher) -> Result<(), String> {
+    paths.iter().try_for_each(|path| read(path, options).map(|lines| (path, lines, options.long_lines).hash(hasher)))
+}
+
 /// Translates files that will be linked together.
 ///
 /// # Errors
 /// If a file cannot be read.
 pub fn translate(paths: &[PathBuf], options: &Options) -> Result<Translation, String> {
-    let read = |path: &PathBuf| {
-        let lines = lines::read(path, &options.include)
-            .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-        Ok(Source::new(path, lines, options.long_lines))
-    };
-    let mut program = Program::new(paths.iter().map(read).collect::<Result<_, String>>()?);
+    let source = |path: &PathBuf| Ok(Source::new(path, read(path, options)?, options.long_lines));
+    let mut program = Program::new(paths.iter().map(source).collect::<Result<_, String>>()?);
     let formulas = Vec::from_iter((0..program.scopes.len()).filter(|&scope| formula::is_formula(&program, scope)));
     formulas.into_iter().for_each(|scope| program.scopes[scope].is_formula = true);
     let program = &program;

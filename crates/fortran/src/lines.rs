@@ -7,6 +7,7 @@ use std::rc::Rc;
 const DEEPEST_INCLUDE: usize = 16;
 
 /// Each byte is one character, so that text in any encoding is written back as it was.
+#[derive(Hash)]
 pub(crate) struct Line {
     pub text: String,
     pub file: Rc<str>,

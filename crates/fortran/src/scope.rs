@@ -1,6 +1,6 @@
 //! The program's units, what each declares, and what a name means in one.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use crate::source::{Source, Statement};
@@ -165,6 +165,8 @@ pub(crate) struct Scope {
     pub statements: Range<usize>,
     /// The first of those after the declarations.
     pub body: usize,
+    /// The labels that a jump may land on.
+    pub targets: HashSet<u32>,
     pub dummies: Vec<String>,
     pub is_pure: bool,
     /// Whether it is a function of its scalar arguments alone.
