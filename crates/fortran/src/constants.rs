@@ -120,7 +120,7 @@ impl<'a> Constants<'a> {
         let own = if scope == self.scope { name.into() } else { format!("khumbu_c{}", self.names.len()) };
         self.names.insert(key, own.clone());
         let source = program.source(self.scope);
-        match program.meaning(scope, name) {
+        match program.origin(scope, name) {
             Meaning::Constant(symbol) => {
                 self.open.push(symbol.name.clone());
                 self.declare(symbol, &own)?;
@@ -130,6 +130,8 @@ impl<'a> Constants<'a> {
             Meaning::Foreign(module, remote) if module != "mpi" => {
                 self.uses.push(format!("use {module}, only: {own} => {remote}"))
             }
+            // A nest's own statements have no such name. This one is in a kind or a constant, and so is a constant.
+            Meaning::Imported(module, remote) => self.uses.push(format!("use {module}, only: {own} => {remote}")),
             // Only a macro can be undeclared in a constant.
             Meaning::Undeclared
                 if source.is_preprocessed && program.scopes[scope].file == program.scopes[self.scope].file =>
@@ -150,6 +152,9 @@ impl<'a> Constants<'a> {
         if home.unit == Unit::Module && home.is_public(&symbol.name) {
             self.uses.push(format!("use {}, only: {own} => {}", home.name, symbol.name));
             return Ok(());
+        }
+        if symbol.values.is_empty() {
+            return Err(format!("the enumerator {} is not a module's public one", symbol.name));
         }
         for (at, kind, value) in &symbol.values {
             let statement = program.statement(symbol.scope, *at);

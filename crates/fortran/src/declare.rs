@@ -142,7 +142,8 @@ impl Declaration<'_> {
         } else if let Some((list, "")) = after("parameter").and_then(split_parentheses) {
             self.entities(&mut scope.symbols, None, &["parameter"], list)?;
         } else if let Some(rest) = after("enumerator") {
-            self.entities(&mut scope.symbols, None, &["unknown"], rest)?;
+            let kind = Type { base: Base::Integer, code: "integer".into(), scope: self.scope };
+            self.entities(&mut scope.symbols, Some(&kind), &["parameter"], rest)?;
         } else if let Some(rest) = after("common") {
             let blocks = split(rest, '/');
             let named = blocks[1..].chunks(2).map(|block| Some((block[0], *block.get(1)?)));

@@ -200,6 +200,8 @@ pub(crate) enum Meaning<'a> {
     Constant(&'a Symbol),
     /// A name from one of the known modules: that module, and its name there.
     Foreign(&'static str, String),
+    /// A name that is listed as coming from a module that was not seen: that module, and its name there.
+    Imported(&'a str, String),
     /// A module's or an internal procedure.
     Procedure(usize),
     Type(&'a Derived),
@@ -230,7 +232,15 @@ impl Program {
         std::iter::successors(Some(&self.scopes[scope]), |scope| scope.host.map(|host| &self.scopes[host]))
     }
 
+    /// What a name means. One that is imported is unknown.
     pub fn meaning(&self, scope: usize, name: &str) -> Meaning<'_> {
+        match self.origin(scope, name) {
+            Meaning::Imported(..) => Meaning::Unknown,
+            meaning => meaning,
+        }
+    }
+
+    pub fn origin(&self, scope: usize, name: &str) -> Meaning<'_> {
         let search = |by_start| self.chain(scope).find_map(|scope| self.within(scope, name, by_start, &mut Vec::new()));
         // The program's own names may start as a known module's do, so those come last.
         search(false).or_else(|| search(true)).unwrap_or(Meaning::Undeclared)
@@ -273,6 +283,7 @@ impl Program {
                     (None, Some((module, starts))) => (listed.is_some()
                         || by_start && starts.iter().any(|start| remote.starts_with(start)))
                     .then(|| Meaning::Foreign(module, remote.into())),
+                    _ if listed.is_some() && !used.is_conditional => Some(Meaning::Imported(&used.module, remote.into())),
                     _ => Some(Meaning::Unknown),
                 };
             match meaning {

@@ -176,6 +176,14 @@ fn an_unseen_module_may_hide_any_name() {
 }
 
 #[test]
+fn a_kind_may_come_from_an_unseen_module_and_a_choice_from_an_enumeration() {
+    let module = "module m\nuse kinds, only: wp => dp\nenum, bind(c)\nenumerator upwind\nend enum\nend";
+    let text = format!("{module}\nuse m\nreal(wp) u(999)\nu=upwind*2._wp\nend");
+    let body = String::from_utf8(translated("p.f90", text.as_bytes()).files.remove(0)).unwrap();
+    assert!(body.contains("use kinds, only: wp => dp\n# 9") && body.contains("use m, only: upwind => upwind"));
+}
+
+#[test]
 fn a_name_that_only_some_builds_export_is_the_only_one_in_doubt() {
     let text =
         "module m\nreal a(999), b(999)\n#ifdef A\nprivate b\n#endif\nend\nuse m\na=1\ndo i=1,999\nb(i)=1\nend do\nend";
