@@ -18,16 +18,20 @@ type Stale = u64;
 /// The most elements that an array may have and count as small.
 pub(crate) const SMALL: i64 = Stale::BITS as i64;
 
-/// The bounds of each dimension of a small array of constant size. A scalar has none.
-pub(crate) fn small_shape(program: &Program, symbol: Option<&Symbol>) -> Option<Vec<(i64, i64)>> {
-    let Some(symbol) = symbol else { return Some(Vec::new()) };
+/// The bounds of an array's dimension, if they are constants.
+pub(crate) fn constant_bounds(program: &Program, symbol: &Symbol, dimension: usize) -> Option<(i64, i64)> {
     let constant = |bound: &[Item]| Knowledge::new(program, symbol.scope).constant(bound);
-    let dimension = |bounds: &String| match triplet(&parse(bounds)?)[..] {
+    match triplet(&parse(&symbol.shape[dimension])?)[..] {
         [upper] => Some((1, constant(upper)?)),
         [lower, upper] => Some((constant(lower)?, constant(upper)?)),
         _ => None,
-    };
-    let shape = symbol.shape.iter().map(dimension).collect::<Option<Vec<_>>>().filter(|_| !symbol.is_assumed_size())?;
+    }
+}
+
+/// The bounds of each dimension of a small array of constant size. A scalar has none.
+pub(crate) fn small_shape(program: &Program, symbol: Option<&Symbol>) -> Option<Vec<(i64, i64)>> {
+    let Some(symbol) = symbol else { return Some(Vec::new()) };
+    let shape = (0..symbol.shape.len()).map(|at| constant_bounds(program, symbol, at)).collect::<Option<Vec<_>>>().filter(|_| !symbol.is_assumed_size())?;
     let size = shape.iter().try_fold(1_i64, |size, (lower, upper)| size.checked_mul(upper.checked_sub(*lower)? + 1))?;
     (1..=SMALL).contains(&size).then_some(shape)
 }

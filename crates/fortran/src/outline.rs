@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::bounds::Bounds;
 use crate::constants::selected;
-use crate::flow::small_shape;
+use crate::flow::{constant_bounds, small_shape};
 use crate::guard::{conditionally, contiguity, element_bytes, guard};
 use crate::nest::Nest;
 use crate::openmp::Directive;
@@ -75,9 +75,11 @@ fn declarations(nest: &mut Nest, name: &str) -> Result<(Vec<String>, Vec<String>
     let mut lower = (3..).step_by(2);
     for Array { place, name, .. } in &operands.arrays {
         let bounds = (1..=place.rank()).zip(&mut lower).map(|(dimension, at)| {
-            match place.is_assumed_size() && dimension == place.rank() {
-                true => format!("khumbu_at({at}):*"),
-                false => format!("khumbu_at({at}):khumbu_at({})", at + 1),
+            // The compiler makes faster code for bounds that it knows.
+            match place.symbol.and_then(|symbol| constant_bounds(operands.knowledge.program, symbol, dimension - 1)) {
+                _ if place.is_assumed_size() && dimension == place.rank() => format!("khumbu_at({at}):*"),
+                Some((lower, upper)) => format!("{lower}:{upper}"),
+                None => format!("khumbu_at({at}):khumbu_at({})", at + 1),
             }
         });
         lines.push(format!(
