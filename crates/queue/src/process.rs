@@ -1,5 +1,6 @@
 //! When a nest is deferred, and when the queue runs.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -23,6 +24,11 @@ const CHAIN: usize = 48;
 /// It does so sooner if a row of all arrays for each nest is this much, as with the planes of a large grid. That is
 /// about what the wavefront needs in the cache.
 const WAVEFRONT_BYTES: i64 = 8 << 20;
+/// A row goes across an array if it spans more than so many times the distance from the first row to the last.
+const ACROSS: i64 = 32;
+/// A nest that has run unfused so many times in a row starts a queue only once in `RETRY` times.
+const FUTILE: u64 = 10;
+const RETRY: u64 = 256;
 /// Bounds the search for conflicts.
 const MOST_NESTS: usize = 256;
 /// A count from a bound that is never used may be anything. This keeps sums of them in range.
@@ -89,6 +95,8 @@ pub(crate) struct Process {
     queued: usize,
     /// Where the queue's large nests are in the source.
     sites: Vec<i64>,
+    /// For each of those places, how many times in a row it has not been fused.
+    unfused: HashMap<i64, u64>,
     tuning: Tuning,
     stalls: Stalls,
     idle: u32,
@@ -126,6 +134,7 @@ impl Process {
             queued: 0,
             sites: Vec::new(),
             tuning: Tuning::new(folder.map(Into::into)),
+            unfused: HashMap::new(),
             stalls: Stalls::default(),
             idle: 0,
             credit: 0,
@@ -184,8 +193,16 @@ impl Process {
         if self.draft.is_spoilt || rows == 0 {
             return false;
         }
-        if !is_large && order == Order::Carried {
+        // With its loops in the wrong order, each row crosses the whole array and nothing can be fused with it. In its
+        // place the compiler may have swapped them, and then it is many times as fast as the body.
+        let mut written = self.draft.bands.iter().filter(|band| band.writes);
+        let is_across = written.any(|band| band.stride != 0 && band.bytes.len() > band.stride.abs() * rows * ACROSS);
+        let stays = if is_large { is_across && self.mode == Mode::On } else { order == Order::Carried };
+        if stays {
             std::mem::take(&mut self.draft.bands).iter().for_each(|band| self.settle(band));
+            return false;
+        }
+        if self.queued == 0 && self.is_futile(site) {
             return false;
         }
         let is_long = || {
@@ -213,6 +230,14 @@ impl Process {
             std::mem::swap(&mut self.frames[place], &mut self.draft.frame);
         }
         true
+    }
+
+    /// Whether a nest had better not start a queue. Its body may be slower than the original, of which the compiler
+    /// knew more, and only fusing makes up for that.
+    fn is_futile(&mut self, site: i64) -> bool {
+        let Some(times) = self.unfused.get_mut(&site).filter(|times| **times >= FUTILE) else { return false };
+        *times += 1;
+        !times.is_multiple_of(RETRY)
     }
 
     /// Ends a description. A nest that could not be described may touch anything.
@@ -260,20 +285,27 @@ impl Process {
         }
         let start = Instant::now();
         let (schedule, mut run) = (&mut self.schedule, |index: usize, rows| self.frames[index].run(rows));
-        if self.mode == Mode::All {
+        let may_fuse = if self.mode == Mode::All {
             schedule.drain(TEST_TILES, &mut run);
+            true
         } else if self.sites.len() < 2 {
             schedule.drain(1, &mut run);
+            false
         } else {
             // The key leaves out addresses, and takes the size only roughly, so that later jobs find it.
             let bytes = schedule.footprint().max(1);
             let mix = |key: u64, &site: &i64| (key ^ site as u64).wrapping_mul(0x0100_0000_01b3);
             let key = self.sites.iter().fold(bytes.ilog2().into(), mix);
             let percent = if bytes <= CACHED_BYTES { OVERHEAD_PERCENT } else { 0 };
-            self.tuning.run(key, schedule.work(), percent, |tile| schedule.drain(bytes / tile, &mut run));
+            let may_fuse = self.tuning.run(key, schedule.work(), percent, |tile| schedule.drain(bytes / tile, &mut run));
             if bytes <= CACHED_BYTES && self.tuning.is_in_vain() {
                 self.large = self.large.max(self.largest + 1);
             }
+            may_fuse
+        };
+        for &site in &self.sites {
+            let times = self.unfused.entry(site).or_default();
+            *times = if may_fuse { 0 } else { *times + 1 };
         }
         self.stalls.ran(self.sites.len(), start.elapsed());
         (self.queued, self.largest) = (0, 0);

@@ -58,8 +58,8 @@ impl Tuning {
     }
 
     /// Calls `run` with the bytes of a tile for the sequence `key`, which has `work` iterations. Fusing wins only if
-    /// it saves more than `percent` of the time.
-    pub fn run(&mut self, key: u64, work: i64, percent: u128, run: impl FnOnce(i64)) {
+    /// it saves more than `percent` of the time. It returns false if fusing had lost already.
+    pub fn run(&mut self, key: u64, work: i64, percent: u128, run: impl FnOnce(i64)) -> bool {
         let path = || Some(self.folder.as_ref()?.join(format!("{key:016x}.tile")));
         let sequence = self.sequences.entry(key).or_insert_with(|| {
             let saved = path().and_then(|path| std::fs::read_to_string(path).ok()?.trim().parse::<i64>().ok());
@@ -72,7 +72,7 @@ impl Tuning {
         sequence.work[tile] += work as u128;
         sequence.runs += 1;
         if sequence.winner.is_some() {
-            return;
+            return tile != UNFUSED;
         }
         let time = start.elapsed().as_nanos() * PER / work.max(1) as u128;
         sequence.fastest[tile] = Some(sequence.fastest[tile].map_or(time, |fastest| fastest.min(time)));
@@ -90,6 +90,7 @@ impl Tuning {
                 self.folder = None;
             }
         }
+        true
     }
 
     /// Whether some sequences have recurred, and fusing has lost in all of them.
