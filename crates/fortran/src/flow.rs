@@ -31,7 +31,10 @@ pub(crate) fn constant_bounds(program: &Program, symbol: &Symbol, dimension: usi
 /// The bounds of each dimension of a small array of constant size. A scalar has none.
 pub(crate) fn small_shape(program: &Program, symbol: Option<&Symbol>) -> Option<Vec<(i64, i64)>> {
     let Some(symbol) = symbol else { return Some(Vec::new()) };
-    let shape = (0..symbol.shape.len()).map(|at| constant_bounds(program, symbol, at)).collect::<Option<Vec<_>>>().filter(|_| !symbol.is_assumed_size())?;
+    let shape = (0..symbol.shape.len())
+        .map(|at| constant_bounds(program, symbol, at))
+        .collect::<Option<Vec<_>>>()
+        .filter(|_| !symbol.is_assumed_size())?;
     let size = shape.iter().try_fold(1_i64, |size, (lower, upper)| size.checked_mul(upper.checked_sub(*lower)? + 1))?;
     (1..=SMALL).contains(&size).then_some(shape)
 }

@@ -189,7 +189,9 @@ impl<'a> Reader<'a> {
         let (outer, others) = counters.split_first().ok_or_else(|| here("it has no index".into()))?;
         let knowledge = &mut self.operands.knowledge;
         let mut fixed = |bound: &[Item]| {
-            knowledge.fixed(bound).ok_or_else(|| here(format!("its bound {} is not plain integer arithmetic", text(bound))))
+            knowledge
+                .fixed(bound)
+                .ok_or_else(|| here(format!("its bound {} is not plain integer arithmetic", text(bound))))
         };
         let (first, last) = (fixed(&outer.first)?, fixed(&outer.last)?);
         let step =

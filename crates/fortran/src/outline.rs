@@ -45,9 +45,9 @@ impl Outlined {
         // OpenMP works on copies of such variables, which changes the order of a sum and what is left in an array.
         let own = program.scopes[scope].statements.clone().map(|at| (at, &program.statement(scope, at).code));
         let sets_scalars = nest.results().next().is_some() || !nest.endings.is_empty();
-        let is_reduced = own.filter(|(_, code)| code.starts_with("$omp")).any(|(at, code)| {
-            sets_scalars || node.holds(at) && Directive::new(code).copies(program, scope)
-        });
+        let is_reduced = own
+            .filter(|(_, code)| code.starts_with("$omp"))
+            .any(|(at, code)| sets_scalars || node.holds(at) && Directive::new(code).copies(program, scope));
         let block = format!("khumbu_nest_{}", node.at);
         let arrays = nest.operands.arrays.iter().filter_map(|array| Some(array.place.root?.name.clone())).collect();
         let before = queueing(&nest, &name, &block, id, is_reduced);

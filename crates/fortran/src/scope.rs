@@ -283,7 +283,9 @@ impl Program {
                     (None, Some((module, starts))) => (listed.is_some()
                         || by_start && starts.iter().any(|start| remote.starts_with(start)))
                     .then(|| Meaning::Foreign(module, remote.into())),
-                    _ if listed.is_some() && !used.is_conditional => Some(Meaning::Imported(&used.module, remote.into())),
+                    _ if listed.is_some() && !used.is_conditional => {
+                        Some(Meaning::Imported(&used.module, remote.into()))
+                    }
                     _ => Some(Meaning::Unknown),
                 };
             match meaning {

@@ -121,7 +121,8 @@ impl<'a> Reader<'a> {
         scope.statements.end = self.at - 1;
         let may_jump = |code: &&str| ["goto", "err=", "end=", "eor=", "call", "if("].iter().any(|it| code.contains(it));
         let jumps = self.source.statements[scope.statements.clone()].iter().map(|it| it.code.as_str()).filter(may_jump);
-        scope.targets = jumps.flat_map(|code| code.split(|char: char| !char.is_ascii_digit())).flat_map(str::parse).collect();
+        scope.targets =
+            jumps.flat_map(|code| code.split(|char: char| !char.is_ascii_digit())).flat_map(str::parse).collect();
         // These two statements alone may name a variable of a module or a host.
         let is_outer = |attribute: &String| ["asynchronous", "volatile"].contains(&attribute.as_str());
         for symbol in scope.symbols.values_mut().filter(|symbol| symbol.kind.is_none() && symbol.shape.is_empty()) {

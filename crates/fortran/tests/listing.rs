@@ -36,7 +36,11 @@ fn each_nest_has_its_reach_or_a_reason() {
         ("real w(2)", "w(1) = b(i,j); a(i,j) = w(2)", "4: deferred: reads w(2), b(:,j); writes w(1), a(:,j)"),
         ("", "x = x + a(i,j)", "4: deferred: reads a(:,j); runs the queue, as later code may need x"),
         ("common i, j", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
-        ("common i", "a(i,j) = 1; if (x > 0) exit", "4: deferred: writes a(:,j); runs the queue, as later code may need i"),
+        (
+            "common i",
+            "a(i,j) = 1; if (x > 0) exit",
+            "4: deferred: writes a(:,j); runs the queue, as later code may need i",
+        ),
         ("", "call f(a(i,j)); a(i,j) = 1", "4: left: it calls f (line 6)"),
         ("", "a(i,j) = 1; if (x > 0) return", "4: left: it has a jump (line 6)"),
         (
@@ -123,7 +127,8 @@ fn the_nests_of_a_column_are_left_but_not_those_of_a_block() {
 #[test]
 fn a_record_of_each_step_hides_no_nest_of_the_time_loop() {
     let program = |record: &str, step: &str| {
-        let text = format!("real u(99,99), r(999), s(999,2)\ndo n=1,999\n{step}\nprint *, n\n{record}=u(5,5)\nend do\nend");
+        let text =
+            format!("real u(99,99), r(999), s(999,2)\ndo n=1,999\n{step}\nprint *, n\n{record}=u(5,5)\nend do\nend");
         listing("p.f90", &text).matches("deferred").count()
     };
     assert_eq!(program("r(n)", "u=2*u"), 1);

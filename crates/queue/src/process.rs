@@ -297,7 +297,8 @@ impl Process {
             let mix = |key: u64, &site: &i64| (key ^ site as u64).wrapping_mul(0x0100_0000_01b3);
             let key = self.sites.iter().fold(bytes.ilog2().into(), mix);
             let percent = if bytes <= CACHED_BYTES { OVERHEAD_PERCENT } else { 0 };
-            let may_fuse = self.tuning.run(key, schedule.work(), percent, |tile| schedule.drain(bytes / tile, &mut run));
+            let may_fuse =
+                self.tuning.run(key, schedule.work(), percent, |tile| schedule.drain(bytes / tile, &mut run));
             if bytes <= CACHED_BYTES && self.tuning.is_in_vain() {
                 self.large = self.large.max(self.largest + 1);
             }
