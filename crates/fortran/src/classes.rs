@@ -7,9 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::action::Action;
 use crate::guard::{Class, Scan};
+use crate::place::Referent;
 use crate::procedure::Procedure;
 use crate::scope::Program;
 use crate::source::words;
+use crate::syntax::each_reference;
 use crate::tree::Node;
 
 /// Both have an entry for each scope.
@@ -27,25 +29,43 @@ fn callees<'a>(procedure: &Procedure, nodes: impl Iterator<Item = &'a Node>) -> 
     nodes.filter_map(callee).collect()
 }
 
-/// Leaves the nests of subroutines that are called for each column of a grid, since asking the queue would cost as much
-/// as they do. Such a call passes the indices of two loops, and leads to no nest of more than one loop.
+/// The subroutines and the functions that some of a procedure's statements call.
+fn callees_and_functions(procedure: &Procedure, nodes: Vec<&Node>) -> Vec<usize> {
+    let mut found = callees(procedure, nodes.iter().copied());
+    for expression in nodes.iter().flat_map(|node| node.action.expressions()) {
+        each_reference(&expression, &mut |parts| {
+            if let Referent::Procedure(function) = procedure.program.referent(procedure.scope, parts) {
+                found.extend(function);
+            }
+        });
+    }
+    found
+}
+
+/// Leaves the nests of procedures that are called for each column or point of a grid, since asking the queue would cost
+/// as much as they do. Such a call is within two loops, and leads to no nest of more than one. It passes their indices,
+/// or they are part of a nest that was left.
 pub(crate) fn leave_columns(procedures: &mut [Procedure]) {
     let places = BTreeMap::from_iter(procedures.iter().enumerate().map(|(place, procedure)| (procedure.scope, place)));
     let mut columns = BTreeSet::new();
     for procedure in &*procedures {
-        let takes_indices = |call: &&Node| {
-            let around = procedure.nodes().filter(|node| node.holds(call.at));
-            let counters =
-                around.flat_map(|node| if let Action::Do(_, head) = &node.action { head.counters() } else { &[] });
+        let loops = Vec::from_iter(procedure.nodes().filter_map(|node| match &node.action {
+            Action::Do(_, head) => Some((node, head.counters())),
+            _ => None,
+        }));
+        let is_for_each = |call: &&Node| {
+            let around = loops.iter().filter(|(node, _)| node.holds(call.at));
             let words = Vec::from_iter(words(&procedure.program.statement(procedure.scope, call.at).code));
-            counters.filter(|counter| words.contains(&counter.index.as_str())).count() > 1
+            around.clone().flat_map(|it| it.1).filter(|counter| words.contains(&counter.index.as_str())).count() > 1
+                || around.skip_while(|(node, _)| !procedure.left.contains_key(&node.at)).flat_map(|it| it.1).count() > 1
         };
-        let calls = procedure.nodes().filter(|node| matches!(node.action.unconditional(), Action::Call(_)));
-        for first in callees(procedure, calls.filter(takes_indices)) {
+        for first in
+            BTreeSet::from_iter(callees_and_functions(procedure, procedure.nodes().filter(is_for_each).collect()))
+        {
             let (mut open, mut reached) = (vec![first], BTreeSet::new());
             while let Some(scope) = open.pop() {
                 if let Some(&place) = places.get(&scope).filter(|&&place| reached.insert(place)) {
-                    open.extend(callees(&procedures[place], procedures[place].nodes()));
+                    open.extend(callees_and_functions(&procedures[place], procedures[place].nodes().collect()));
                 }
             }
             if reached.iter().all(|&place| procedures[place].nests.values().all(|nest| nest.depth == 1)) {
@@ -53,7 +73,7 @@ pub(crate) fn leave_columns(procedures: &mut [Procedure]) {
             }
         }
     }
-    columns.into_iter().for_each(|place| procedures[place].leave("its subroutine is called for each column of a grid"));
+    columns.into_iter().for_each(|place| procedures[place].leave("its procedure is called for each column of a grid"));
 }
 
 pub(crate) fn classify(program: &Program, procedures: &[Procedure]) -> Classes {

@@ -120,8 +120,14 @@ fn the_nests_of_a_column_are_left_but_not_those_of_a_block() {
             &format!("real x(99,99)\ndo j=1,n\ndo i=1,n\ncall s(i,j)\nend do\nend do\ncontains\n{column}\nend"),
         )
     };
-    assert_eq!(program(":,1"), "10: left: its subroutine is called for each column of a grid");
+    assert_eq!(program(":,1"), "10: left: its procedure is called for each column of a grid");
     assert_eq!(program(":,:"), "10: deferred: writes x(:,~k)");
+
+    let function = "function f(q)\nreal q(m), f(m)\nf=2*q\nend";
+    let text = format!(
+        "real x(99,99), q(4)\ndo j=1,n\ndo i=1,n\nq=f(q)\nx(i,j)=q(1)\nend do\nend do\ncontains\n{function}\nend"
+    );
+    assert!(listing("p.f90", &text).ends_with("11: left: its procedure is called for each column of a grid"));
 }
 
 #[test]
