@@ -126,6 +126,9 @@ impl<'a> Procedure<'a> {
     fn find_nests(&mut self, body: &[Node], nodes: &[Node], least: usize) {
         let (program, scope) = (self.program, self.scope);
         for node in nodes {
+            if self.nests.contains_key(&node.at) {
+                continue;
+            }
             let rank = |index| self.highest_rank(node, index);
             let (is_candidate, sweeps) = match node.action.unconditional() {
                 Action::Assign(left, _) => {
@@ -148,9 +151,7 @@ impl<'a> Procedure<'a> {
                 }
                 _ => (false, false),
             };
-            if self.nests.contains_key(&node.at) {
-                continue;
-            } else if is_candidate && node.depth() >= least {
+            if is_candidate && node.depth() >= least {
                 let seed = format!("{} {} {}", program.source(scope).name, program.scopes[scope].name, node.at);
                 let outlined = |nest| {
                     Outlined::new(nest, node, crate::output::digest(&seed)).map_err(|text| Reason::new(node.at, text))
