@@ -18,16 +18,23 @@ type Stale = u64;
 /// The most elements that an array may have and count as small.
 pub(crate) const SMALL: i64 = Stale::BITS as i64;
 
-/// The bounds of each dimension of a small array of constant size. A scalar has none.
-pub(crate) fn small_shape(program: &Program, symbol: Option<&Symbol>) -> Option<Vec<(i64, i64)>> {
-    let Some(symbol) = symbol else { return Some(Vec::new()) };
+/// The bounds of an array's dimension, if they are constants.
+pub(crate) fn constant_bounds(program: &Program, symbol: &Symbol, dimension: usize) -> Option<(i64, i64)> {
     let constant = |bound: &[Item]| Knowledge::new(program, symbol.scope).constant(bound);
-    let dimension = |bounds: &String| match triplet(&parse(bounds)?)[..] {
+    match triplet(&parse(&symbol.shape[dimension])?)[..] {
         [upper] => Some((1, constant(upper)?)),
         [lower, upper] => Some((constant(lower)?, constant(upper)?)),
         _ => None,
-    };
-    let shape = symbol.shape.iter().map(dimension).collect::<Option<Vec<_>>>().filter(|_| !symbol.is_assumed_size())?;
+    }
+}
+
+/// The bounds of each dimension of a small array of constant size. A scalar has none.
+pub(crate) fn small_shape(program: &Program, symbol: Option<&Symbol>) -> Option<Vec<(i64, i64)>> {
+    let Some(symbol) = symbol else { return Some(Vec::new()) };
+    let shape = (0..symbol.shape.len())
+        .map(|at| constant_bounds(program, symbol, at))
+        .collect::<Option<Vec<_>>>()
+        .filter(|_| !symbol.is_assumed_size())?;
     let size = shape.iter().try_fold(1_i64, |size, (lower, upper)| size.checked_mul(upper.checked_sub(*lower)? + 1))?;
     (1..=SMALL).contains(&size).then_some(shape)
 }
@@ -75,6 +82,12 @@ pub(crate) fn is_private(program: &Program, scope: usize, body: &[Node], nest: &
             false => tree::build(program, user).is_ok_and(|body| walk.block(&body, all).is_some()),
         }
     })
+}
+
+/// Whether each iteration of a nest sets a scalar before it reads it.
+pub(crate) fn is_set_first(program: &Program, scope: usize, nest: &Node, name: &str) -> bool {
+    let knowledge = Knowledge::new(program, scope);
+    Walk { knowledge, nest: nest.at, name, shape: &[], all: 1, is_shared: false }.node(nest, 1).is_some()
 }
 
 /// Each function returns what is stale afterwards, or `None` if a stale element may be read.
@@ -139,18 +152,17 @@ impl Walk<'_> {
     /// Whether a jump may land on a statement.
     fn is_target(&self, at: usize) -> bool {
         let (program, scope) = (self.knowledge.program, self.knowledge.scope);
-        let Some(label) = program.statement(scope, at).label else { return false };
-        program.scopes[scope].statements.clone().any(|other| {
-            let code = &program.statement(scope, other).code;
-            let numbers = || code.split(|char: char| !char.is_ascii_digit()).any(|number| number.parse() == Ok(label));
-            let may_jump = ["goto", "err=", "end=", "eor=", "call", "if("].iter().any(|word| code.contains(word));
-            may_jump && numbers()
-        })
+        program.statement(scope, at).label.is_some_and(|label| program.scopes[scope].targets.contains(&label))
     }
 
     fn node(&mut self, node: &Node, stale: Stale) -> Option<Stale> {
         let (program, scope) = (self.knowledge.program, self.knowledge.scope);
         let statement = program.statement(scope, node.at);
+        // Most statements of a long procedure have nothing to do with it.
+        let is_unnamed = |at| !program.statement(scope, at).code.contains(self.name);
+        if stale == self.all && (node.first..=node.last).all(is_unnamed) {
+            return Some(stale);
+        }
         let may_call_nest = self.may_call_nest(node);
         let mut stale = if self.is_target(node.at) || may_call_nest { self.all } else { stale };
         for directive in

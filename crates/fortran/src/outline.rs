@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::bounds::Bounds;
 use crate::constants::selected;
-use crate::flow::small_shape;
+use crate::flow::{constant_bounds, small_shape};
 use crate::guard::{conditionally, contiguity, element_bytes, guard};
 use crate::nest::Nest;
 use crate::openmp::Directive;
@@ -44,9 +44,10 @@ impl Outlined {
 
         // OpenMP works on copies of such variables, which changes the order of a sum and what is left in an array.
         let own = program.scopes[scope].statements.clone().map(|at| (at, &program.statement(scope, at).code));
-        let is_reduced = own.filter(|(_, code)| code.starts_with("$omp")).any(|(at, code)| {
-            nest.results().next().is_some() || node.holds(at) && Directive::new(code).copies(program, scope)
-        });
+        let sets_scalars = nest.results().next().is_some() || !nest.endings.is_empty();
+        let is_reduced = own
+            .filter(|(_, code)| code.starts_with("$omp"))
+            .any(|(at, code)| sets_scalars || node.holds(at) && Directive::new(code).copies(program, scope));
         let block = format!("khumbu_nest_{}", node.at);
         let arrays = nest.operands.arrays.iter().filter_map(|array| Some(array.place.root?.name.clone())).collect();
         let before = queueing(&nest, &name, &block, id, is_reduced);
@@ -74,9 +75,11 @@ fn declarations(nest: &mut Nest, name: &str) -> Result<(Vec<String>, Vec<String>
     let mut lower = (3..).step_by(2);
     for Array { place, name, .. } in &operands.arrays {
         let bounds = (1..=place.rank()).zip(&mut lower).map(|(dimension, at)| {
-            match place.is_assumed_size() && dimension == place.rank() {
-                true => format!("khumbu_at({at}):*"),
-                false => format!("khumbu_at({at}):khumbu_at({})", at + 1),
+            // The compiler makes faster code for bounds that it knows.
+            match place.symbol.and_then(|symbol| constant_bounds(operands.knowledge.program, symbol, dimension - 1)) {
+                _ if place.is_assumed_size() && dimension == place.rank() => format!("khumbu_at({at}):*"),
+                Some((lower, upper)) => format!("{lower}:{upper}"),
+                None => format!("khumbu_at({at}):khumbu_at({})", at + 1),
             }
         });
         lines.push(format!(
@@ -174,6 +177,7 @@ fn queueing(nest: &Nest, name: &str, block: &str, id: u64, is_reduced: bool) -> 
             format!("{0}=transfer(khumbu_bytes,{0})", result.name),
         ]);
     }
+    calls.extend_from_slice(&nest.endings);
     calls.extend([format!("exit {block}"), "end if".into()]);
 
     let used = &operands.knowledge.used;
@@ -206,7 +210,7 @@ fn queueing(nest: &Nest, name: &str, block: &str, id: u64, is_reduced: bool) -> 
         start.into(),
         conditionally(&["khumbu_active/=0".into()], elements.into_iter().flatten().collect()),
         vec!["khumbu_count=0".into()],
-        conditionally(&conditions(&nest.count.1, true), vec![format!("khumbu_count={}", nest.count.0)]),
+        conditionally(&conditions(used, true), vec![format!("khumbu_count={}", nest.count)]),
         conditionally(&open, [conditionally(&needed, calls), vec!["call khumbu_close()".into()]].concat()),
     ]
     .concat()

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::action::{Action, assignment};
+use crate::action::{Action, assignment, unnamed};
 use crate::declare::{Declaration, split_type, symbol};
 use crate::lines::{included, included_module};
 use crate::scope::{Derived, Program, Reason, Scope, Type, Unit};
@@ -119,6 +119,10 @@ impl<'a> Reader<'a> {
         (scope.dummies, scope.statements.start, scope.body) = (dummies, self.at, self.at);
         let mut last = self.own_statements(id, &mut scope, first)?;
         scope.statements.end = self.at - 1;
+        let may_jump = |code: &&str| ["goto", "err=", "end=", "eor=", "call", "if("].iter().any(|it| code.contains(it));
+        let jumps = self.source.statements[scope.statements.clone()].iter().map(|it| it.code.as_str()).filter(may_jump);
+        scope.targets =
+            jumps.flat_map(|code| code.split(|char: char| !char.is_ascii_digit())).flat_map(str::parse).collect();
         // These two statements alone may name a variable of a module or a host.
         let is_outer = |attribute: &String| ["asynchronous", "volatile"].contains(&attribute.as_str());
         for symbol in scope.symbols.values_mut().filter(|symbol| symbol.kind.is_none() && symbol.shape.is_empty()) {
@@ -158,9 +162,9 @@ impl<'a> Reader<'a> {
             let target = if is_declaring { &mut *scope } else { &mut unseen };
             if is_end(code) || code == "contains" {
                 return Ok(original);
-            } else if opens_interface(code) {
+            } else if opens_interface(unnamed(code)) {
                 self.interface(id, target, statement)?;
-            } else if let Some((name, attributes)) = type_header(code) {
+            } else if let Some((name, attributes)) = type_header(unnamed(code)) {
                 let derived = self.derived(id, attributes, statement)?;
                 target.types.insert(name.into(), derived);
                 let access = split(attributes, ',').into_iter().find(|word| ["public", "private"].contains(word));

@@ -35,6 +35,12 @@ fn each_nest_has_its_reach_or_a_reason() {
         ("real w(2)", "do k=1,2; w(k)=b(i,j); end do; a(i,j)=w(1)+w(2)", "4: deferred: reads b(:,j); writes a(:,j)"),
         ("real w(2)", "w(1) = b(i,j); a(i,j) = w(2)", "4: deferred: reads w(2), b(:,j); writes w(1), a(:,j)"),
         ("", "x = x + a(i,j)", "4: deferred: reads a(:,j); runs the queue, as later code may need x"),
+        ("common i, j", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
+        (
+            "common i",
+            "a(i,j) = 1; if (x > 0) exit",
+            "4: deferred: writes a(:,j); runs the queue, as later code may need i",
+        ),
         ("", "call f(a(i,j)); a(i,j) = 1", "4: left: it calls f (line 6)"),
         ("", "a(i,j) = 1; if (x > 0) return", "4: left: it has a jump (line 6)"),
         (
@@ -66,6 +72,8 @@ fn each_nest_has_its_reach_or_a_reason() {
             "a(i,j) = 1",
             "2: not translated: s, as it has its own int, which hides the intrinsic function",
         ),
+        ("interfaces: do k=1,2; end do interfaces", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
+        ("/* A comment\nof C's */", "a(i,j) = 1", "5: deferred: writes a(:,j)"),
         ("", "a(i,j) = int(x, kind=4)", "4: deferred: writes a(:,j)"),
         ("l = size([integer ::])", "a(i,j) = 1", "4: deferred: writes a(:,j)"),
         ("#define DT 0.5", "a(i,j) = dt*DT", "1: not translated: this file, as DT is both a macro and a variable"),
@@ -95,6 +103,15 @@ fn a_subroutine_that_is_called_for_each_particle_gets_no_guards() {
 }
 
 #[test]
+fn a_caller_that_expects_no_nests_lets_none_stay_queued() {
+    let is_allowed = |more: &str| {
+        let text = format!("subroutine a\ncall b\nend\nsubroutine b\ncommon x(999)\nx(1)=0\n{more}\nend");
+        String::from_utf8_lossy(&translated("p.f90", text.as_bytes()).files[0]).contains("(khumbu_1)\n#")
+    };
+    assert!(!is_allowed("") && is_allowed("x=1"));
+}
+
+#[test]
 fn the_nests_of_a_column_are_left_but_not_those_of_a_block() {
     let program = |shape: &str| {
         let column = format!("subroutine s(i,j)\ninteger i,j\nx({shape})=i+j\nend subroutine");
@@ -103,8 +120,25 @@ fn the_nests_of_a_column_are_left_but_not_those_of_a_block() {
             &format!("real x(99,99)\ndo j=1,n\ndo i=1,n\ncall s(i,j)\nend do\nend do\ncontains\n{column}\nend"),
         )
     };
-    assert_eq!(program(":,1"), "10: left: its subroutine is called for each column of a grid");
+    assert_eq!(program(":,1"), "10: left: its procedure is called for each column of a grid");
     assert_eq!(program(":,:"), "10: deferred: writes x(:,~k)");
+
+    let function = "function f(q)\nreal q(m), f(m)\nf=2*q\nend";
+    let text = format!(
+        "real x(99,99), q(4)\ndo j=1,n\ndo i=1,n\nq=f(q)\nx(i,j)=q(1)\nend do\nend do\ncontains\n{function}\nend"
+    );
+    assert!(listing("p.f90", &text).ends_with("11: left: its procedure is called for each column of a grid"));
+}
+
+#[test]
+fn a_record_of_each_step_hides_no_nest_of_the_time_loop() {
+    let program = |record: &str, step: &str| {
+        let text =
+            format!("real u(99,99), r(999), s(999,2)\ndo n=1,999\n{step}\nprint *, n\n{record}=u(5,5)\nend do\nend");
+        listing("p.f90", &text).matches("deferred").count()
+    };
+    assert_eq!(program("r(n)", "u=2*u"), 1);
+    assert_eq!(program("s(n,1)", "do j=1,99; do i=1,99; u(i,j)=i; end do; end do; u(1,:)=0"), 2);
 }
 
 #[test]
@@ -118,7 +152,9 @@ fn only_an_operator_for_numbers_stops_the_translation() {
 }
 
 #[test]
-fn a_statement_function_may_give_a_character() {
+fn no_code_goes_before_a_statement_function() {
+    let unseen = listing("p.f90", "use other\nreal u(999)\nf(x)=x*x\nu=1\nend");
+    assert_eq!(unseen, "3: not translated: this unit, as `f(x)=x*x` is not translated");
     let text = translated("p.f90", b"real u(999)\ncharacter c\nc(k)=char(k)\nu=1\nprint *, c(65)\nend").files.remove(0);
     let place = |part: &[u8]| text.windows(part.len()).position(|window| window == part).unwrap();
     assert!(place(b"c(k)=") < place(b"khumbu_active/=0"));
@@ -151,6 +187,14 @@ fn an_unseen_module_may_hide_any_name() {
 }
 
 #[test]
+fn a_kind_may_come_from_an_unseen_module_and_a_choice_from_an_enumeration() {
+    let module = "module m\nuse kinds, only: wp => dp\nenum, bind(c)\nenumerator upwind\nend enum\nend";
+    let text = format!("{module}\nuse m\nreal(wp) u(999)\nu=upwind*2._wp\nend");
+    let body = String::from_utf8(translated("p.f90", text.as_bytes()).files.remove(0)).unwrap();
+    assert!(body.contains("use kinds, only: wp => dp\n# 9") && body.contains("use m, only: upwind => upwind"));
+}
+
+#[test]
 fn a_name_that_only_some_builds_export_is_the_only_one_in_doubt() {
     let text =
         "module m\nreal a(999), b(999)\n#ifdef A\nprivate b\n#endif\nend\nuse m\na=1\ndo i=1,999\nb(i)=1\nend do\nend";
@@ -169,6 +213,12 @@ fn fixed_form_ignores_blanks_and_card_numbers() {
     assert_eq!(listing("old.f", &text), "4: deferred: writes a(:,j)");
     let long = listing("old.f", &text.replace("CARD0010", "-1"));
     assert!(long.starts_with("4: not translated: this file, as a line goes past column 72"), "{long}");
+}
+
+#[test]
+fn a_string_that_is_written_anew_gains_no_blank_between_its_lines() {
+    let text = translated("p.f90", b"real u(999)\nu=1\nif (k>0) print *, 'a &\n  b', u(1)\nend").files.remove(0);
+    assert!(String::from_utf8_lossy(&text).contains("print *, 'a b', u(1)"));
 }
 
 #[test]
