@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use khumbu::graph::{Run, Summary};
+use khumbu::search::Search;
 use khumbu::{Buffer, Comm, Error, Program, Step, Tuner};
 use khumbu_testkit::within;
 use rand::rngs::SmallRng;
@@ -31,10 +32,14 @@ fn counters(comm: &Comm, name: &str) -> Result<(Step, Buffer<u32>, Clock), Error
 
 /// Runs a job of `steps`, and returns how many it took to settle, and its record.
 fn job(folder: &Path, steps: u32) -> (u32, Option<Run>) {
+    job_with(Search::default(), folder, steps)
+}
+
+fn job_with(search: Search, folder: &Path, steps: u32) -> (u32, Option<Run>) {
     let folder = folder.to_owned();
     let job = move |comm: Comm| {
         let ((mut step, counts, clock), mut unsettled) = (counters(&comm, "counters")?, 0);
-        let mut online = clock.drive(Tuner::on(&mut step)).out(&folder).online(200)?;
+        let mut online = clock.drive(Tuner::on(&mut step)).search(search).out(&folder).online(200)?;
         for _ in 0..steps {
             unsettled += u32::from(!online.is_settled());
             online.step(&mut step)?;
@@ -249,8 +254,9 @@ fn a_trial_from_a_time_loop_does_not_count_as_verified() {
 fn values_that_an_earlier_tuning_verified_are_varied() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().to_owned();
+    // The first tuning's times are real, so a solver that is guided by them would follow noise.
     let search = || {
-        let mut search = khumbu::search::Search::default();
+        let mut search = Search::default();
         search.solver = "random".parse().unwrap();
         search
     };
@@ -258,7 +264,7 @@ fn values_that_an_earlier_tuning_verified_are_varied() {
         Tuner::on(&mut counters(&comm, "counters")?.0).search(search()).trials(10).race_rounds(0).out(&path).tune()
     };
     assert_eq!(values(&within(120, move || khumbu::launch(2, verify)).unwrap().remove(0).unwrap(), 1), 2);
-    let mut run = job(folder.path(), 200).1.unwrap();
+    let mut run = job_with(search(), folder.path(), 200).1.unwrap();
     run.trials.drain(..10);
     assert_eq!(values(&run, 1), 2);
 }
