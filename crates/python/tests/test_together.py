@@ -145,6 +145,21 @@ def test_data_at_rest_do_not_hide_a_variable_that_the_caller_changes(count, tmp_
     assert (step["u"] == right).all() and "reads a variable" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("earlier", [0, 1])
+@pytest.mark.parametrize("source", ["load", "online"])
+def test_a_loop_that_keeps_a_swapped_array_ends_a_running_job(source, earlier, tmp_path):
+    step, u, v = khumbu.Program("kept"), numpy.zeros((ROWS, 4)), numpy.zeros((ROWS, 4))
+    step.buffers(u=u, v=v)
+    step.loop("add", over="j in 0:", reads="u[j]", writes="v[j]")(lambda box: v.__setitem__(box[0], u[box[0]] + 1))
+    step.swap_each_step("u", "v")
+    step.run_ahead(8)
+    for _ in range(earlier):
+        step.step()
+    load(step, tmp_path, TOGETHER) if source == "load" else step.tune_online(12)
+    with pytest.raises(khumbu.Error, match="An op keeps to the memory"):
+        step.launch()
+
+
 def test_a_host_op_may_leave_some_of_its_region_to_others(tmp_path, capfd):
     step = khumbu.Program("lid")
     step.buffers(u=numpy.ones((ROWS, 4)))

@@ -81,9 +81,11 @@ impl Row {
         self.recordings.push(recording);
         let (steps, choices) = (self.recordings.len(), uncut(rig.step.graph(), &wanted.choices));
         let lacking = steps_to_test(rig.step.graph(), &wanted.choices) - steps;
+        rig.note_changes()?;
+        rig.recording = self.recordings.first().cloned();
         let found = match &self.rough {
-            _ if lacking == 0 => aside(&mut rig, steps, |rig, real| self.compare(rig, wanted, real)),
-            Some(rough) if lacking == 1 => aside(&mut rig, steps, |rig, _| {
+            _ if lacking == 0 => rig.aside(steps, |rig, real| self.compare(rig, wanted, real)),
+            Some(rough) if lacking == 1 => rig.aside(steps, |rig, _| {
                 self.digest = rough_digest(rig, &choices, rough, &self.recordings)?;
                 Ok(None)
             }),
@@ -131,23 +133,6 @@ impl Row {
             Err(_) => Ok(None),
         }
     }
-}
-
-/// After some real `steps`, of which the last lacks its swaps: makes `dry_runs`, which get their result, and puts that back.
-fn aside<T>(
-    rig: &mut Rig,
-    steps: usize,
-    dry_runs: impl FnOnce(&mut Rig, Snapshots) -> Result<T, Error>,
-) -> Result<T, Error> {
-    rig.note_changes()?;
-    let real = rig.snapshot(rig.changing.clone())?;
-    rig.recording = Some(Recording::new());
-    let found = dry_runs(rig, real.clone());
-    rig.set_disturbed(false);
-    let Step { hooks, buffers, .. } = &mut *rig.step;
-    hooks.swaps.undo(buffers);
-    (1..steps).for_each(|_| hooks.swaps.end_step(buffers));
-    rig.put_back(real).and(found)
 }
 
 /// A digest of what the first recorded step gives from the `rough` state, where that should keep its bits. Data at rest hide

@@ -22,7 +22,7 @@ use crate::verify::mask;
 use crate::verify::recording::Recording;
 use crate::verify::rig::{AS_GIVEN, Rig};
 use crate::verify::variation::{has_cuts, uncut};
-use crate::verify::{order, original};
+use crate::verify::{order, original, rows};
 use crate::{Error, Fault, Step};
 
 /// Forgets which schedules have passed, as the program may have changed since. A program without loops has its original
@@ -199,25 +199,30 @@ fn test(rig: &mut Rig, wanted: &Candidate, rough: Option<&[Change]>) -> Result<O
         let compared = if is_original { original::results(rig)? } else { accesses::outputs(rig.step, &rig.changing) };
         found = recording.and_then(|recording| {
             refuse_host_copies(rig)?;
-            let real = rig.snapshot(rig.changing.clone())?;
-            let mut given = Case::new(&choices, AS_GIVEN, 1, real.clone());
-            given.retain(&compared);
-            rig.recording = Some(recording);
-            let found = dry_runs(rig, given, is_original, rough, wanted);
-            rig.set_disturbed(false);
-            rig.recording.take_if(|_| is_original);
-            rig.put_back(real).and(found)
+            rig.aside(1, |rig, real| {
+                let mut given = Case::new(&choices, AS_GIVEN, 1, real);
+                given.retain(&compared);
+                rig.recording = Some(recording);
+                let found = dry_runs(rig, given, is_original, rough, wanted);
+                rig.recording.take_if(|_| is_original);
+                found
+            })
         });
     }
     rig.step.check_unbroken()?;
     // What cannot be tested, for want of room, is not trusted either.
     rig.step.trust.mistake =
         found.as_ref().map_or_else(|cause| Some(cause.to_string()), |found| found.as_ref().map(Finding::to_string));
-    let Ok(Some(Finding::Unrepeatable { difference })) = found else { return Ok(None) };
-    let harm = format!(
-        "a device op keeps state outside the buffers, which the test of a cut has changed by running it again: {difference}. \
-         In a program with loops, declare that state as a buffer, give it an `on_reset`, or make the op a host op"
-    );
+    // These two spoil the job's result even if it goes on untuned.
+    let harm = match found {
+        Ok(Some(Finding::IgnoresSwaps { sentence })) => sentence,
+        Ok(Some(Finding::Unrepeatable { difference })) => format!(
+            "a device op keeps state outside the buffers, which the test of a cut has changed by running it again: \
+             {difference}. In a program with loops, declare that state as a buffer, give it an `on_reset`, or make the op \
+             a host op"
+        ),
+        _ => return Ok(None),
+    };
     Ok(Some(rig.step.trust.mistake.insert(harm).clone()))
 }
 
@@ -266,7 +271,16 @@ fn dry_runs(
         None if is_original => Case::of_declared_order(rig, &choices, AS_GIVEN)?.map_err(Error::Failed)?,
         own => own.unwrap_or(given),
     };
-    match mask::first_mistake(rig, &mut case, &ops)? {
+    // In the memory that the buffers have after the swaps, the same run also shows an op that does not follow those.
+    case.is_swapped = true;
+    let mistake = mask::first_mistake(rig, &mut case, &ops)?;
+    case.is_swapped = false;
+    if mistake.is_some()
+        && let Some(cause @ Finding::IgnoresSwaps { .. }) = rows::declared_order_after_swaps(rig, &mut case)?
+    {
+        return Ok(Some(cause));
+    }
+    match mistake {
         None => rig.step.trust.passed.ops.extend(ops),
         Some(Finding::Unrepeatable { difference }) => return explain(rig, &choices, difference, false).map(Some),
         stray => return Ok(stray),

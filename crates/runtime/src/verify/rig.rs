@@ -51,8 +51,8 @@ pub(crate) struct Rig<'a> {
     pub saved: Snapshots,
     /// Copies that are no longer needed. Filling them again is much quicker than filling new memory.
     pub spare: Snapshots,
-    /// The copies that buffers have been seen to match, since anything last ran or was restored.
-    matched: BTreeMap<usize, Weak<Snapshot>>,
+    /// The copies that buffers have been seen to match since anything last ran or was restored, by their memory.
+    matched: BTreeMap<*mut u8, Weak<Snapshot>>,
     /// The buffers that a step changes, by its declarations or as far as has been seen.
     pub changing: Set,
     /// The others that have been changed since they were last restored.
@@ -148,12 +148,14 @@ impl<'a> Rig<'a> {
     pub fn holds(&mut self, buffer: usize, copy: &Rc<Snapshot>) -> Result<bool, Error> {
         let holds =
             self.has_matched(buffer, copy) || self.step.fatally(|step| copy.matches(&step.buffers.storage[buffer]))?;
-        self.matched.extend(holds.then(|| (buffer, Rc::downgrade(copy))));
+        self.matched.extend(holds.then(|| (self.step.buffers.storage[buffer].start, Rc::downgrade(copy))));
         Ok(holds)
     }
 
     fn has_matched(&self, buffer: usize, copy: &Rc<Snapshot>) -> bool {
-        self.matched.get(&buffer).is_some_and(|known| known.as_ptr() == Rc::as_ptr(copy))
+        self.matched
+            .get(&self.step.buffers.storage[buffer].start)
+            .is_some_and(|known| known.as_ptr() == Rc::as_ptr(copy))
     }
 
     /// After a step: learns which buffers it changes without declaring that. Returns whether any rank found one.
@@ -198,8 +200,17 @@ impl<'a> Rig<'a> {
         Ok(mended)
     }
 
-    /// After dry runs: gives some buffers their `real` contents again, and all others those that they came with.
-    pub fn put_back(&mut self, real: Snapshots) -> Result<(), Error> {
+    /// After some real `steps`, of which the last lacks its swaps: makes `dry_runs`, which get their result, and puts that back.
+    pub fn aside<T>(
+        &mut self,
+        steps: usize,
+        dry_runs: impl FnOnce(&mut Self, Snapshots) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let real = self.snapshot(self.changing.clone())?;
+        let found = dry_runs(self, real.clone());
+        self.set_disturbed(false);
+        self.step.hooks.swaps.undo(&mut self.step.buffers);
+        (1..steps).for_each(|_| self.step.hooks.swaps.end_step(&mut self.step.buffers));
         for (&buffer, own) in &real {
             if !self.has_matched(buffer, own) {
                 self.step.fatally(|step| own.restore(&mut step.buffers.storage[buffer]))?;
@@ -207,7 +218,7 @@ impl<'a> Rig<'a> {
         }
         self.mend(&real.keys().copied().collect())?;
         self.spare.extend(real);
-        Ok(())
+        found
     }
 
     fn restore(&mut self) -> Result<(), Error> {
@@ -244,7 +255,8 @@ impl<'a> Rig<'a> {
         for &buffer in &(&changed - &self.saved.keys().copied().collect()) {
             self.saved.insert(buffer, Rc::new(self.step.fatally(|step| Snapshot::of(&step.buffers.storage[buffer]))?));
         }
-        if is_swapped {
+        // Read-only memory cannot take another buffer's contents.
+        if is_swapped && accesses::swapped(self.step).is_subset(&self.changing) {
             self.step.hooks.swaps.apply(&mut self.step.buffers);
         }
         let stale = &std::mem::replace(&mut self.disturbed, changed.clone()) | &self.changing;

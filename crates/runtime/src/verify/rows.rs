@@ -5,6 +5,7 @@ use khumbu_core::Candidate;
 use crate::execute::serial::plain;
 use crate::verify::accesses::{self, Set};
 use crate::verify::case::{Case, Wrong};
+use crate::verify::finding::Finding;
 use crate::verify::rig::{AS_GIVEN, Rig};
 use crate::verify::variation::uncut;
 use crate::{Error, Fault};
@@ -22,13 +23,33 @@ pub(crate) fn after_swaps(
     buffers: &Set,
     schedule: &Candidate,
 ) -> Result<Option<Fault>, Error> {
+    let culprit = if schedule.is_original() { "The original step" } else { "An op" };
+    in_other_memory(rig, case, buffers, culprit, |rig| rig.run(schedule, 1))
+}
+
+/// The same for the declared order. Its result may also differ from run to run anyway.
+pub(crate) fn declared_order_after_swaps(rig: &mut Rig, case: &mut Case) -> Result<Option<Finding>, Error> {
+    let (choices, buffers) = (case.choices.clone(), case.buffers());
+    let Some(sentence) = in_other_memory(rig, case, &buffers, "An op", |rig| rig.run_serially(&choices))? else {
+        return Ok(None);
+    };
+    let unrepeatable = case.unrepeatable(rig)?.map(|difference| Finding::Unrepeatable { difference });
+    Ok(unrepeatable.or(Some(Finding::IgnoresSwaps { sentence })))
+}
+
+fn in_other_memory(
+    rig: &mut Rig,
+    case: &mut Case,
+    buffers: &Set,
+    culprit: &str,
+    run: impl FnMut(&mut Rig) -> Result<Option<Fault>, Error>,
+) -> Result<Option<Fault>, Error> {
     if rig.step.graph().spec().swaps.is_empty() {
         return Ok(None);
     }
     case.is_swapped = true;
-    let wrong = case.judge(rig, buffers, "a step before the swap", |rig| rig.run(schedule, 1));
+    let wrong = case.judge(rig, buffers, "a step before the swap", run);
     case.is_swapped = false;
-    let culprit = if schedule.is_original() { "The original step" } else { "An op" };
     Ok(wrong?.map(|wrong| {
         format!(
             "the step goes wrong once its buffers have been swapped: {}. {culprit} keeps to the memory that a \

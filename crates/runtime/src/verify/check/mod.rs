@@ -13,11 +13,11 @@ mod wild;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use khumbu_core::{Candidate, Process, Space};
+use khumbu_core::{Process, Space};
 
 use crate::execute::serial;
 use crate::verify::accesses::{self, Set};
-use crate::verify::case::{Case, DECLARED_ORDER};
+use crate::verify::case::Case;
 use crate::verify::change::{self, Change, Noise, Survey};
 use crate::verify::finding::Finding;
 use crate::verify::late::{self, Patience};
@@ -237,15 +237,7 @@ impl Checker<'_> {
         }
         // Any other mistake may make two runs differ as well.
         if known == 0 && found.is_empty() {
-            let (schedule, buffers) =
-                (Candidate::from(serial::schedule(&graph, &case.choices, &rig.order(&case.choices))), case.buffers());
-            if let Some(sentence) = rows::after_swaps(rig, case, &buffers, &schedule)? {
-                let difference = case.difference(rig, DECLARED_ORDER, |rig| rig.run(&schedule, 1))?;
-                found.push(
-                    difference
-                        .map_or(Finding::IgnoresSwaps { sentence }, |difference| Finding::Unrepeatable { difference }),
-                );
-            }
+            found.extend(rows::declared_order_after_swaps(rig, case)?);
         }
         self.add(found);
         Ok(())
