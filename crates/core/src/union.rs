@@ -65,7 +65,10 @@ impl Spec {
 /// An op that `ops` lacks goes right after the one that it follows in `others`.
 fn absorb_ops(ops: &mut Vec<OpSpec>, others: &[OpSpec]) -> Result<()> {
     let mut next = 0;
-    for other in others {
+    for (index, other) in others.iter().enumerate() {
+        if others[..index].iter().any(|earlier| earlier.name == other.name) {
+            return Err(GraphError::new(&[], format!("two ops are named {:?}; rename one", other.name)));
+        }
         let place = ops.iter().position(|op| op.name == other.name);
         match place {
             Some(place) => {

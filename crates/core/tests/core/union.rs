@@ -60,6 +60,7 @@ fn only_contradictions_are_refused() {
             json!([{"name": "a", "kind": "host"}]),
             "is a host op, but on a lower rank it is a device op",
         ),
+        (json!([post("x"), wait("p")]), json!([post("x"), wait("p")]), r#"two ops are named "p""#),
         (json!([post("x"), wait("w")]), json!([post("y"), wait("w")]), r#"is on channel "y""#),
         (json!([post("x"), wait("v")]), json!([post("x"), wait("w")]), "already completes"),
         (json!([post("x"), wait("w")]), json!([post("x")]), "has no wait"),
