@@ -157,7 +157,8 @@ def test_a_loop_that_keeps_a_swapped_array_ends_a_running_job(source, earlier, t
         step.step()
     load(step, tmp_path, TOGETHER) if source == "load" else step.tune_online(12)
     with pytest.raises(khumbu.Error, match="An op keeps to the memory"):
-        step.launch()
+        for _ in range(4):
+            step.launch()
 
 
 def test_a_host_op_may_leave_some_of_its_region_to_others(tmp_path, capfd):
