@@ -26,6 +26,8 @@ program solver
     next = 1/(2*centre/radius - rho)
     call update(u, r, d, w, next*rho, 2*next/radius)
     rho = next
+    ! A long job gets a new source now and then. Its residual would otherwise become subnormal, which some CPUs are slow on.
+    if (mod(step, 1000) == 0) r = r + 1
     if (mod(step, 20) == 0) then
       own = 0
       do j = 1, rows
