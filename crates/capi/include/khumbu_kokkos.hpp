@@ -58,6 +58,12 @@ template <class... Traits> auto adapt(const Kokkos::MDRangePolicy<Traits...> &po
     return Kokkos::MDRangePolicy<Traits...>(run.space, from, to, tile);
 }
 
+// Inlined among the code that adapts its policy, a kernel runs short of registers in its innermost loop.
+template <class Policy, class F>
+[[gnu::noinline]] void run_kernel(const std::string &name, const Policy &policy, const F &functor) {
+    Kokkos::parallel_for(name, policy, functor);
+}
+
 // A policy, or a count of iterations.
 template <class Policy> auto as_policy(const Policy &policy) {
     if constexpr (std::is_integral_v<Policy>) {
@@ -156,7 +162,7 @@ class Step final : detail::Waiter {
                              std::all_of(accesses.begin(), accesses.end(), is_bounded);
         add(name, is_loop ? detail::Kind::loop : detail::Kind::device, range, std::move(accesses), functor,
             [name, policy](const F &own, const detail::Run &run) {
-                Kokkos::parallel_for(name, detail::adapt(policy, run), own);
+                detail::run_kernel(name, detail::adapt(policy, run), own);
             });
     }
 
